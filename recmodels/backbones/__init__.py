@@ -1,0 +1,1 @@
+"""Backbones only encode: they know nothing of losses or debiasing."""

@@ -1,0 +1,52 @@
+"""The user side of any backbone: pref = Merge(e_u, Seq(history)), DCR Eq. 5 and 6."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tailwise.recmodels.data.layout import Layout
+from tailwise.recmodels.data.ragged import Ragged
+from tailwise.recmodels.layers import lookup, mlp
+from tailwise.recmodels.registry import BACKBONES, resolve
+from tailwise.recmodels.settings import ModelSettings
+
+
+class Tower(nn.Module):
+    """Matrix factorisation has only e_u, a sequential backbone usually only Seq; with both, an MLP merges them.
+
+    The head hands in the item and user vectors, so it can build several towers over different views of one table.
+    """
+
+    def __init__(self, settings: ModelSettings, user_width: int | None) -> None:
+        super().__init__()
+        encoder = BACKBONES[settings.backbone].encoder
+        self.max_len = settings.max_len
+        self.encoder: nn.Module | None = resolve(encoder)(settings) if encoder else None
+        self.merge = mlp(settings.width + user_width, settings.width, settings.width) if encoder and user_width else None
+
+    def forward(self, items: Tensor, users: Tensor | None, layout: Layout | None) -> Tensor:
+        """(positions, width) preferences, for training."""
+        if layout is None:
+            assert users is not None
+            return users
+        return self._read(items, users, layout, layout.real)
+
+    def latest(self, items: Tensor, users: Tensor | None, known: Tensor, histories: Ragged) -> Tensor:
+        """(histories, width) preferences after each whole history, none of which is empty.
+
+        Without an encoder, a user who is not ``known`` stands at the mean of their items.
+        """
+        if self.encoder is not None:
+            layout = Layout.of(histories.tail(self.max_len), items.device)
+            return self._read(items, users, layout, layout.last)
+        assert users is not None
+        values, starts = (torch.as_tensor(a, device=items.device) for a in (histories.values, histories.offsets[:-1]))
+        return torch.where(known[:, None], users, F.embedding_bag(values, items, starts, mode="mean"))
+
+    def _read(self, items: Tensor, users: Tensor | None, layout: Layout, slots: Tensor) -> Tensor:
+        assert self.encoder is not None
+        states = lookup(self.encoder(lookup(items, layout.items), layout), slots)
+        if self.merge is None or users is None:
+            return states
+        merged: Tensor = self.merge(torch.cat((states, users), dim=1))
+        return merged

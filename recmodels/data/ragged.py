@@ -1,0 +1,84 @@
+"""Rows of different lengths, held as values and offsets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Bools = NDArray[np.bool_]
+
+
+def offsets_of(lengths: Ints) -> Ints:
+    return np.concatenate(([0], np.cumsum(lengths, dtype=np.int64)))
+
+
+def spans(starts: Ints, lengths: Ints) -> Ints:
+    """The ranges ``start .. start + length``, one after another."""
+    offsets = offsets_of(lengths)
+    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Row ``r`` is ``values[offsets[r]:offsets[r + 1]]``. Values are not negative."""
+
+    values: Ints
+    offsets: Ints
+
+    @classmethod
+    def from_lists(cls, rows: Sequence[Sequence[int]]) -> "Ragged":
+        values = np.array([value for row in rows for value in row], dtype=np.int64)
+        return cls(values, offsets_of(np.array([len(row) for row in rows], dtype=np.int64)))
+
+    @classmethod
+    def concat(cls, parts: Sequence["Ragged"]) -> "Ragged":
+        lengths = np.concatenate([part.lengths for part in parts])
+        return cls(np.concatenate([part.values for part in parts]), offsets_of(lengths))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @cached_property
+    def lengths(self) -> Ints:
+        return np.diff(self.offsets)
+
+    @cached_property
+    def rows(self) -> Ints:
+        """The row of each value."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    @property
+    def places(self) -> Ints:
+        """Each value's place in its row, from 0."""
+        return np.arange(len(self.values)) - self.offsets[self.rows]
+
+    def take(self, rows: Ints) -> "Ragged":
+        return self._slices(self.offsets[rows], self.lengths[rows])
+
+    def tail(self, most: int) -> "Ragged":
+        """The last ``most`` values of each row."""
+        lengths = np.minimum(self.lengths, most)
+        return self._slices(self.offsets[1:] - lengths, lengths)
+
+    def keep(self, mask: Bools) -> "Ragged":
+        """The same rows with only the values that ``mask`` marks."""
+        return Ragged(self.values[mask], offsets_of(mask.astype(np.int64))[self.offsets])
+
+    def distinct(self) -> "Ragged":
+        """Each row sorted, without repeats."""
+        keys = np.sort(self._keys())
+        return Ragged(keys & 0xFFFFFFFF, self.offsets).keep(np.diff(keys, prepend=-1) > 0)
+
+    def without(self, other: "Ragged") -> "Ragged":
+        """Each row less the values in the same row of ``other``."""
+        return self.keep(~np.isin(self._keys(), other._keys()))
+
+    def _keys(self) -> Ints:
+        return self.rows << 32 | self.values
+
+    def _slices(self, starts: Ints, lengths: Ints) -> "Ragged":
+        return Ragged(self.values[spans(starts, lengths)], offsets_of(lengths))

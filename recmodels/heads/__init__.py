@@ -1,0 +1,1 @@
+"""Heads turn a backbone's vectors into scores and a loss."""

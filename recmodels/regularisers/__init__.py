@@ -1,0 +1,1 @@
+"""Regularisers add a term on the table that scores candidates."""

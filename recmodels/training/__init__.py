@@ -1,0 +1,1 @@
+"""The training loop, for one process or many."""
