@@ -49,9 +49,9 @@ class DCRSettings(Section):
 
 @dataclass(frozen=True)
 class IIDSettings(Section):
-    orthogonality: float = bounded(0.2, ge=0)
+    orthogonality: float = bounded(0.05, ge=0)
     """α₁ of Eq. 1: the weight that makes the item table's columns orthonormal."""
-    neutrality: float = bounded(0.2, ge=0)
+    neutrality: float = bounded(0.05, ge=0)
     """α₂ of Eq. 1: the weight that decorrelates each column from popularity."""
 
     def __post_init__(self) -> None:

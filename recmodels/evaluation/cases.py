@@ -10,7 +10,7 @@ from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
 from tailwise.recmodels.data.sampling import Outside, fixed_uniform
 from tailwise.recmodels.evaluation.ranker import Ranker, user_blocks
 from tailwise.recmodels.heads.base import Encoded
-from tailwise.recmodels.settings import Candidates, EvaluateSettings
+from tailwise.recmodels.settings import Candidates, EvaluateSettings, MetricWeighting
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,9 @@ class Protocol:
     counts: Floats
     """Events per item in this part and those before it. They weigh metrics; no model may see them."""
 
-    def weights(self, items: Ints) -> Floats:
+    def weights(self, items: Ints, weighting: MetricWeighting) -> Floats:
+        if weighting == "none":
+            return np.ones(len(items))
         floored: Floats = np.maximum(self.counts[items], self.settings.weight_floor)
         return floored**-self.settings.weight_exponent
 
@@ -56,7 +58,7 @@ class Protocol:
         shown_below = self.part if self.settings.validation_in_history else Part.VALIDATION
         histories = shard.items.keep(shard.parts < shown_below)
         targets = shard.items.keep(shard.parts == self.part).distinct()
-        hidden = histories.keep(np.full(len(histories.values), self.exclude_seen))
+        hidden = histories if self.exclude_seen else histories.tail(0)
         targets = targets.without(hidden)  # a model that may not repeat an item is not asked for it
         outside = Outside(shard.items.keep(shard.parts <= self.part), len(self.counts))
         known = shard.known_users

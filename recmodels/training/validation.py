@@ -20,7 +20,7 @@ def validation_sums(head: Head, shards: Iterable[Shard], protocol: Protocol, sel
     for shard in shards:
         for cases in protocol.cases(shard):
             targets = cases.targets
-            weights = protocol.weights(targets.values) if select.weighting == "ipw" else np.ones(len(targets.values))
+            weights = protocol.weights(targets.values, select.weighting)
             users = ranker.encode(cases.users, cases.histories)
             for index, ranks in enumerate(cases.ranks(ranker, users, select.candidates, head.knobs)):
                 accuracy = Accuracy.of(Ragged(ranks, targets.offsets), weights)

@@ -1,0 +1,1 @@
+"""The command line, config, lake access, engine start-up, and one module per job."""

@@ -1,0 +1,157 @@
+"""The whole config, and how presets, files and ``--set`` make one."""
+
+import difflib
+from collections.abc import Iterator, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.settings import (
+    FilterSettings,
+    InputSettings,
+    PropensitySettings,
+    Section,
+    ShardSettings,
+    SimulateSettings,
+    SplitSettings,
+)
+from tailwise.recmodels.settings import EvaluateSettings, ModelSettings, TrainSettings
+
+Tree = dict[str, Any]
+_PRESETS = resources.files("tailwise.jobs") / "presets"
+
+
+class RecommendSettings(Section):
+    k: int = Field(10, ge=1)
+    """The length of each user's list."""
+
+
+class SparkSettings(Section):
+    memory: str = Field("4g", pattern=r"^\d+[mg]$")
+    """The JVM's heap."""
+    jars: tuple[Path, ...] = ()
+    """Local copies of delta-spark and delta-storage. With these, nothing is fetched."""
+    jar_repository: str | None = None
+    """The URL of a Maven mirror to fetch them from, in place of Maven Central."""
+    conf: dict[str, str | int | float | bool] = {}
+    """Further Spark properties."""
+
+
+class RaySettings(Section):
+    cpus: int | None = Field(None, ge=1)
+    """How many cores Ray may use. Default: all."""
+
+
+class Config(Section):
+    seed: int = Field(0, ge=0, lt=2**31)
+    """Of the model and of the simulator."""
+    exclude_seen: bool = True
+    """Leave a user's whole history out of their rankings, in validation, evaluation and recommendation alike."""
+    input: InputSettings = InputSettings()
+    filter: FilterSettings = FilterSettings()
+    split: SplitSettings = SplitSettings()
+    shards: ShardSettings = ShardSettings()
+    propensity: PropensitySettings = PropensitySettings()
+    model: ModelSettings = ModelSettings()
+    train: TrainSettings = TrainSettings()
+    evaluate: EvaluateSettings = EvaluateSettings()
+    recommend: RecommendSettings = RecommendSettings()
+    simulate: SimulateSettings = SimulateSettings()
+    spark: SparkSettings = SparkSettings()
+    ray: RaySettings = RaySettings()
+
+    def portable(self) -> Tree:
+        """What is stored with a run. The engines' settings belong to a machine, and may hold credentials."""
+        return self.model_dump(mode="json", exclude={"spark", "ray", "simulate"})
+
+    def changed(self, *settings: str) -> "Config":
+        """A copy with some ``key=value`` settings applied."""
+        return load_config(settings=settings, base=self.model_dump(mode="json"))
+
+
+def preset_names() -> list[str]:
+    return sorted(file.name.removesuffix(".yaml") for file in _PRESETS.iterdir())
+
+
+def load_config(
+    preset: str | None = None, file: Path | None = None, settings: Sequence[str] = (), base: Tree | None = None
+) -> Config:
+    """Later sources win: ``base``, the preset, the file, then each setting in turn."""
+    tree = base or {}
+    if preset is not None:
+        tree = _merged(tree, _preset(preset))
+    if file is not None:
+        try:
+            tree = _merged(tree, _mapping(file.read_bytes(), str(file)))
+        except OSError as error:
+            raise InputError(f"cannot read the config {file}: {error.strerror}") from error
+    for setting in settings:
+        tree = _merged(tree, _setting(setting))
+    try:
+        return Config.model_validate(tree)
+    except ValidationError as error:
+        raise InputError("; ".join(map(_explain, error.errors()))) from error
+
+
+def config_keys(tree: Tree | None = None, prefix: str = "") -> Iterator[str]:
+    """Every dotted key that holds a value."""
+    for name, value in (tree or Config().model_dump()).items():
+        yield from config_keys(value, f"{prefix}{name}.") if isinstance(value, dict) and value else [prefix + name]
+
+
+def _preset(name: str) -> Tree:
+    if name not in preset_names():
+        raise InputError(f"there is no preset {name!r}; choose one of {', '.join(preset_names())}")
+    tree = _mapping((_PRESETS / f"{name}.yaml").read_bytes(), name)
+    return _merged(_preset(tree.pop("extends")), tree) if "extends" in tree else tree
+
+
+def _mapping(text: bytes, origin: str) -> Tree:
+    try:
+        tree = yaml.safe_load(text) or {}
+    except yaml.YAMLError as error:
+        raise InputError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from error
+    if not isinstance(tree, dict):
+        raise InputError(f"{origin} must map config keys to values")
+    return tree
+
+
+def _setting(setting: str) -> Tree:
+    key, equals, text = setting.partition("=")
+    if not equals:
+        raise InputError(f"--set takes key=value, not {setting!r}")
+    try:
+        value = yaml.safe_load(text)
+    except yaml.YAMLError:
+        value = text
+    if isinstance(value, dict) or (value is None and text != "null"):  # such as the separators :: and space
+        value = text
+    for name in reversed(key.split(".", 2 if key.startswith("spark.conf.") else -1)):
+        value = {name: value}
+    return dict(value)
+
+
+def _merged(under: Tree, over: Tree) -> Tree:
+    nested = {
+        key: _merged(under[key], value)
+        for key, value in over.items()
+        if isinstance(value, dict) and isinstance(under.get(key), dict)
+    }
+    return under | over | nested
+
+
+def _explain(error: ErrorDetails) -> str:
+    key = ".".join(map(str, error["loc"]))
+    if error["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+        if isinstance(error["input"], dict) and error["input"]:  # a misspelt section
+            key = next(config_keys(error["input"], f"{key}."))
+        nearest = difflib.get_close_matches(key, list(config_keys()), n=1, cutoff=0)[0]
+        return f"unknown config key {key}; did you mean {nearest}?"
+    if error["type"] == "value_error":
+        return f"{key}: {error['msg'].removeprefix('Value error, ')}"
+    return f"{key}: {error['msg']}, not {error['input']!r}"

@@ -1,0 +1,1 @@
+"""Starting and stopping Spark and Ray on this machine."""

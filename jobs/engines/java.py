@@ -1,0 +1,71 @@
+"""What Spark needs beside Python: a Java runtime and Delta's two jars."""
+
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+from xml.sax.saxutils import quoteattr
+
+import platformdirs
+
+from tailwise.jobs.config import SparkSettings
+from tailwise.jobs.errors import JobError
+from tailwise.pipelines.errors import InputError
+
+_INSTALL = "install Java 17 or 21 (apt install openjdk-17-jre-headless, or brew install openjdk@17)"
+
+
+def find_java() -> str:
+    """The ``java`` that Spark will use."""
+    home = os.environ.get("JAVA_HOME")
+    java = shutil.which("java", path=str(Path(home) / "bin") if home else None)
+    said = subprocess.run([java, "-version"], capture_output=True, text=True).stderr if java else ""
+    found = re.search(r'version "(?:1\.)?(\d+)', said)
+    if not java or not found:
+        raise JobError(f"no Java found {f'in JAVA_HOME ({home})' if home else 'on the PATH'}: {_INSTALL}")
+    if int(found[1]) < 17:
+        raise JobError(f"Java {found[1]} is too old for Spark: {_INSTALL}")
+    return java
+
+
+def delta_jars(java: str, settings: SparkSettings) -> list[Path]:
+    """The configured jars, or else the cached ones, which are fetched on first use."""
+    if settings.jars:
+        if missing := [str(jar) for jar in settings.jars if not jar.is_file()]:
+            raise InputError(f"spark.jars names files that do not exist: {', '.join(missing)}")
+        return [jar.resolve() for jar in settings.jars]
+    cache = Path(os.environ.get("TAILWISE_CACHE") or platformdirs.user_cache_dir("tailwise")).absolute() / "jars"
+    spark, delta = version("pyspark").rpartition(".")[0], version("delta-spark")
+    jars = {name: cache / f"{name}-{delta}.jar" for name in (f"delta-spark_{spark}_2.13", "delta-storage")}
+    for name, jar in jars.items():
+        if not jar.exists():
+            _fetch(java, name, delta, jar, settings.jar_repository)
+    return list(jars.values())
+
+
+def _fetch(java: str, name: str, release: str, jar: Path, mirror: str | None) -> None:
+    """With the Ivy inside PySpark, from one repository. ``spark.jars.packages`` would also ask a third party's."""
+    pyspark = importlib.util.find_spec("pyspark")
+    assert pyspark is not None
+    assert pyspark.origin is not None
+    ivy = next(Path(pyspark.origin).parent.glob("jars/ivy-*.jar"))
+    root = f" root={quoteattr(mirror)}" if mirror else ""
+    jar.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=jar.parent) as scratch:
+        (Path(scratch) / "ivy.xml").write_text(
+            '<ivysettings><settings defaultResolver="one"/>'
+            f'<resolvers><ibiblio name="one" m2compatible="true"{root}/></resolvers></ivysettings>'
+        )
+        command = [java, "-jar", str(ivy), "-settings", "ivy.xml", "-cache", f"{scratch}/cache", "-notransitive"]
+        command += ["-dependency", "io.delta", name, release, "-confs", "default", "-retrieve", "[artifact].[ext]"]
+        fetched = Path(scratch) / f"{name}.jar"
+        if subprocess.run(command, cwd=scratch).returncode or not fetched.exists():
+            raise JobError(
+                f"could not fetch {jar.name} from {'spark.jar_repository' if mirror else 'Maven Central'}: "
+                "set spark.jar_repository to a mirror that has it, or spark.jars to local copies"
+            )
+        fetched.replace(jar)

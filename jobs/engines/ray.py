@@ -1,0 +1,78 @@
+"""An embedded Ray that listens on loopback only and contacts nothing outside this machine."""
+
+import os
+import secrets
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tailwise.jobs.config import RaySettings
+
+_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+
+_REQUIRED = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds to loopback, on Linux too
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),  # or Ray writes one into the home folder
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or, under `uv run`, Ray uploads the working directory
+    "GLOO_SOCKET_IFNAME": _LOOPBACK,
+    "NCCL_SOCKET_IFNAME": _LOOPBACK,
+}
+
+_PREFERRED = {
+    "RAY_worker_niceness": "0",  # at Ray's 15, workers starve on a busy machine
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # one epoch is reported per check
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "300",
+    "RAY_TRAIN_COLLECTIVE_TIMEOUT_S": "1800",
+    # Keeps glibc from handing each step's tensors back to the kernel, only to fault them in again.
+    "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+}
+
+
+@contextmanager
+def embedded_ray(settings: RaySettings) -> Iterator[None]:
+    if "ray" in sys.modules and not _REQUIRED.items() <= os.environ.items():
+        raise RuntimeError("Ray reads its network settings on import, so it must not be imported before this point")
+    os.environ.update(_PREFERRED | dict(os.environ) | _REQUIRED)
+    import ray
+
+    with tempfile.TemporaryDirectory(prefix="tailwise-ray-") as home:
+        try:
+            with _api_server_home(Path(home)):
+                ray.init(address="local", num_cpus=settings.cpus, include_dashboard=False)
+            yield
+        finally:
+            ray.shutdown(wait_for_processes=True)
+
+
+@contextmanager
+def _api_server_home(home: Path) -> Iterator[None]:
+    """Keep Ray's API server from asking cloud metadata addresses where it runs.
+
+    No setting stops that, but a cluster config in its home folder does. Only this one process gets the private home:
+    workers keep the user's, with their credentials and packages.
+    """
+    from ray._private import services
+
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    start = services.start_api_server
+
+    def start_in_home(*args: Any, **kwargs: Any) -> Any:
+        own = str(Path.home())
+        os.environ["HOME"] = str(home)
+        try:
+            return start(*args, **kwargs)
+        finally:
+            os.environ["HOME"] = own
+
+    services.start_api_server = start_in_home
+    try:
+        yield
+    finally:
+        services.start_api_server = start

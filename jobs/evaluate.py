@@ -1,0 +1,49 @@
+"""The evaluate job: every metric of a stored model, on validation and on test."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from tailwise.jobs import ids, runs
+from tailwise.jobs.context import Context
+from tailwise.jobs.lake import Record
+from tailwise.jobs.tables import SCHEMAS
+from tailwise.jobs.workers.inputs import RunInputs
+
+
+def evaluate(context: Context, run_id: str | None = None) -> Record:
+    """The numbers of users evaluated and the rows of ``metrics``. Other evaluate settings replace a run's rows."""
+    run = runs.trained(context, run_id)
+    settings = ids.chosen(context.config, "evaluate", "exclude_seen")
+    users = context.once("evaluate", run.run_id, settings, lambda: _evaluate(context, run))
+    return {"run_id": run.run_id, "users": users, "metrics": context.lake.records("metrics", run_id=run.run_id)}
+
+
+def _evaluate(context: Context, run: RunInputs) -> Record:
+    with context.terminal.bar("evaluate", run.shards) as advance:
+        context.engines.start_ray()
+        from tailwise.jobs.engines.tasks import map_shards
+        from tailwise.jobs.workers.scoring import evaluate_shard, evaluators
+        from tailwise.recmodels.evaluation.tally import Tally
+
+        by_split = evaluators(run)
+        tallies = {split: Tally() for split in by_split}
+
+        def per_user() -> Iterator[pa.Table]:
+            for done, (shard_tallies, rows) in enumerate(map_shards(evaluate_shard, run), start=1):
+                for split, tally in shard_tallies.items():
+                    tallies[split].add(tally)
+                yield from rows
+                advance(done, "")
+
+        context.lake.replace("user_metrics", per_user(), run_id=run.run_id)
+        metrics = [
+            key._asdict() | {"split": split, "value": value, "users": users}
+            for split, evaluator in by_split.items()
+            for key, value, users in evaluator.metrics(tallies[split])
+        ]
+        context.lake.replace("metrics", [pa.Table.from_pylist(metrics, SCHEMAS["metrics"].remove(0))], run_id=run.run_id)
+    return {
+        split: {"evaluated": tally.evaluated, "not_evaluated": tally.users - tally.evaluated}
+        for split, tally in tallies.items()
+    }

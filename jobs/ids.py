@@ -1,0 +1,39 @@
+"""Ids are hashes of what decides a result, so asking for the same thing again finds it.
+
+Only settings that differ from their defaults count: a release that adds a setting keeps every id.
+"""
+
+import hashlib
+import json
+from typing import Any
+
+from tailwise.jobs.config import Config, Tree
+
+_DEFAULTS = Config().model_dump(mode="json")
+_VALIDATION_RULES = ("negatives", "weight_floor", "weight_exponent", "user_share")
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def chosen(config: Config, *sections: str) -> Tree:
+    """The settings of these sections that are not at their defaults."""
+    return _differences(config.model_dump(mode="json", include=set(sections)), _DEFAULTS)
+
+
+def dataset_id(config: Config, events_version: int) -> str:
+    return digest(events_version, chosen(config, "filter", "split", "shards"))
+
+
+def run_id(config: Config, dataset: str) -> str:
+    rules = {key: value for key, value in chosen(config, "evaluate").get("evaluate", {}).items() if key in _VALIDATION_RULES}
+    return digest(dataset, rules, chosen(config, "seed", "exclude_seen", "propensity", "model", "train"))
+
+
+def _differences(tree: Tree, defaults: Tree) -> Tree:
+    return {
+        key: _differences(value, defaults[key]) if isinstance(value, dict) else value
+        for key, value in tree.items()
+        if value != defaults[key]
+    }

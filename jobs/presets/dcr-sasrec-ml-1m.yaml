@@ -1,0 +1,2 @@
+extends: sasrec-ml-1m
+model: {method: dcr}

@@ -1,0 +1,47 @@
+"""The runs table: finding a run, and recording how it stands."""
+
+import json
+from datetime import UTC, datetime
+
+import pyarrow as pa
+
+from tailwise.jobs import ids
+from tailwise.jobs.context import Context
+from tailwise.jobs.lake import Lake, Record
+from tailwise.jobs.tables import INPUTS
+from tailwise.jobs.workers.inputs import RunInputs
+from tailwise.pipelines.errors import InputError
+
+OUTCOME = ("epochs", "best_epoch", "knob", "validation")
+
+
+def find_run(lake: Lake, run_id: str) -> Record | None:
+    return next(iter(lake.records("runs", run_id=run_id)), None)
+
+
+def finished_run(lake: Lake, run_id: str, missing: str) -> Record:
+    row = find_run(lake, run_id)
+    if row is None or row["status"] != "done":
+        done = sorted(lake.records("runs", status="done"), key=lambda row: row["updated_at"])
+        others = f", or give --run with a finished one (latest: {done[-1]['run_id']})" if done else ""
+        raise InputError(f"{missing}; run `tailwise train` first{others}")
+    return row
+
+
+def pinned(context: Context, run_id: str, dataset_id: str, versions: dict[str, int]) -> RunInputs:
+    shards = context.result_of("shards", dataset_id, {})
+    return RunInputs(context.lake, context.config, run_id, dataset_id, versions, shards["shards"], shards["user_rows"])
+
+
+def trained(context: Context, run_id: str | None = None) -> RunInputs:
+    """The inputs of a finished run: the one named, or else the one that the config describes."""
+    run_id = run_id or ids.run_id(context.config, context.dataset_id())
+    row = finished_run(context.lake, run_id, "no model has been trained with these settings on the latest events")
+    return pinned(context, run_id, row["dataset_id"], {table: row[f"{table}_version"] for table in INPUTS})
+
+
+def record(run: RunInputs, status: str, outcome: Record | None = None) -> None:
+    row: Record = {"dataset_id": run.dataset_id, "status": status, "config": json.dumps(run.config.portable())}
+    row |= {f"{table}_version": version for table, version in run.versions.items()}
+    rows = pa.Table.from_pylist([row | (outcome or dict.fromkeys(OUTCOME)) | {"updated_at": datetime.now(UTC)}])
+    run.lake.replace("runs", [rows], run_id=run.run_id)

@@ -1,0 +1,85 @@
+"""One command from start to exit code: config, engines, output and errors."""
+
+import json
+import signal
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from tailwise.jobs.config import load_config
+from tailwise.jobs.context import Context
+from tailwise.jobs.engines.pool import Engines
+from tailwise.jobs.errors import JobError
+from tailwise.jobs.lake import Lake, Record
+from tailwise.jobs.runs import finished_run
+from tailwise.jobs.summary import describe
+from tailwise.jobs.terminal import Terminal, quiet_terminal
+from tailwise.pipelines.errors import InputError
+
+Work = Callable[[Context], Iterable[tuple[str, Record]]]
+
+
+@dataclass(frozen=True)
+class Request:
+    lake: str
+    preset: str | None
+    file: Path | None
+    settings: list[str] | None
+    as_json: bool
+    run_id: str | None = None
+
+
+def execute(request: Request, work: Work) -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with quiet_terminal() as terminal:
+        try:
+            with _no_children_left():
+                _work(request, work, terminal)
+        except (InputError, JobError) as error:
+            terminal.say(f"tailwise: {error}")
+            return 2 if isinstance(error, InputError) else 1
+        except BaseException as error:
+            traceback.print_exc()
+            if _interrupted(error):
+                terminal.say("tailwise: interrupted; the same command goes on from here")
+                return 130
+            first_line = str(error).strip().partition("\n")[0][:300]
+            terminal.say(f"tailwise: {type(error).__name__}: {first_line} (see {terminal.log})")
+            return 1
+    return 0
+
+
+def _work(request: Request, work: Work, terminal: Terminal) -> None:
+    lake = Lake.at(request.lake)
+    stored = None
+    if request.run_id:
+        stored = json.loads(finished_run(lake, request.run_id, f"there is no finished run {request.run_id}")["config"])
+    config = load_config(request.preset, request.file, request.settings or (), stored)
+    results: dict[str, Record] = {}
+    with Engines(config) as engines:
+        for job, result in work(Context(config, lake, engines, terminal)):
+            results[job] = result
+            for piece in describe(job, results, config):
+                (terminal.err if request.as_json else terminal.out).print(piece, soft_wrap=isinstance(piece, str))
+    if request.as_json:
+        terminal.out.out(json.dumps(results, indent=1))
+
+
+def _interrupted(error: BaseException | None) -> bool:
+    """Py4J and Ray wrap a Ctrl-C in errors of their own, or exit."""
+    return error is not None and (isinstance(error, KeyboardInterrupt | SystemExit) or _interrupted(error.__context__))
+
+
+@contextmanager
+def _no_children_left() -> Iterator[None]:
+    """An engine that is interrupted while it starts cannot stop itself."""
+    try:
+        yield
+    finally:
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                child.kill()

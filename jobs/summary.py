@@ -1,0 +1,122 @@
+"""Jobs' results in words and tables."""
+
+from collections.abc import Iterator
+
+from rich import box
+from rich.console import RenderableType
+from rich.table import Table
+
+from tailwise.jobs.config import Config
+from tailwise.jobs.lake import Record
+
+_KEY = ("candidates", "weighting", "group", "metric", "k")
+
+
+def describe(job: str, results: dict[str, Record], config: Config) -> Iterator[RenderableType]:
+    """What to print when a job ends. ``results`` holds it and the jobs before it."""
+    r = results[job]
+    match job:
+        case "simulate":
+            yield f"Simulated {r['events']:,} events of {r['users']:,} users and {r['items']:,} items in {r['log']}"
+        case "ingest":
+            old = "" if r["new_files"] else " (all read before)"
+            yield (
+                f"Ingest: {r['rows']:,} rows = {r['events']:,} events + {r['rejects']:,} rejects + "
+                f"{r['duplicates']:,} duplicates{old}"
+            )
+            yield from (f"  rejected, {reason}: {count:,}" for reason, count in r["reasons"].items())
+        case "popularity":
+            yield from _dataset(r, config)
+        case "propensities":
+            yield f"Propensities: version {r['version']} of the table"
+        case "shards":
+            yield f"Shards: {r['shards']:,}"
+        case "train" | "base_train":
+            yield from _training(r, config, base=job == "base_train")
+        case "recommend":
+            yield f"Recommendations: {r['rows']:,} rows for {r['users']:,} users in {r['table']}"
+        case "evaluate":
+            yield from _metrics(r, results.get("base_evaluate"), config)
+
+
+def _dataset(r: Record, config: Config) -> Iterator[str]:
+    dropped = r["dropped"]
+    yield (
+        f"Dataset {r['dataset_id']}: {r['users']:,} users, {r['items']:,} items, {r['events']:,} events, "
+        f"Gini {r['gini']:.4f}"
+    )
+    yield f"  split {r['split']}: {r['train']:,} train, {r['validation']:,} validation, {r['test']:,} test"
+    yield (
+        f"  left out: {dropped['not_positive']:,} by label or rating, {dropped['repeats']:,} of {r['repeats']:,} "
+        f"repeats ({config.filter.repeats}), {dropped['too_few']:,} by the minimum counts"
+    )
+
+
+def _training(r: Record, config: Config, base: bool) -> Iterator[str]:
+    select, grid = config.train.select, config.model.dcr.c
+    name = f"{'Base run' if base else 'Run'} {r['run_id']}"
+    has_c = config.model.method == "dcr" and not base
+    chosen = f"epoch {r['best_epoch']} of {r['epochs']}" + (f", c = {r['knob']:g}" if has_c else "")
+    if r["validation"] is None:
+        yield f"{name}: {chosen}; nothing was tuned, as no user can be evaluated on validation"
+        return
+    yield f"{name}: {chosen}; validation {select.metric}@{select.k} {r['validation']:.4f} ({select.candidates}, {select.weighting})"
+    if has_c and len(grid) > 1 and r["knob"] == max(grid):
+        yield "  c is at the top of model.dcr.c: a wider grid may do better"
+
+
+def _metrics(result: Record, base: Record | None, config: Config) -> Iterator[RenderableType]:
+    settings, model = config.evaluate, config.model
+    users = result["users"]["test"]
+    if not users["evaluated"]:
+        yield "No user has both a history and a new test item, so there are no test metrics; check the split settings"
+        return
+    k = config.train.select.k if config.train.select.k in settings.ks else settings.ks[0]
+    columns = [
+        {tuple(row[name] for name in _KEY): row["value"] for row in evaluation["metrics"] if row["split"] == "test"}
+        for evaluation in ([base, result] if base else [result])
+    ]
+    name = model.method if model.weighting == "none" else f"{model.method} + {model.weighting}"
+    table = Table(f"Test, {model.backbone}", "Candidates", "Weights", box=box.SIMPLE_HEAD)
+    for heading in ["base", name, "change"] if base else [name]:
+        table.add_column(heading, justify="right")
+    for title, key in _rows(k):
+        if all(key in column for column in columns):
+            values = [column[key] for column in columns]
+            cells = [f"{value:,.1f}" if key[3] == "average_popularity" else f"{value:.4f}" for value in values]
+            table.add_row(title, key[0], key[1], *cells, *([_change(*values)] if base else []))
+    yield table
+
+    sample = f" in a sample of {settings.user_share:.0%}" if settings.user_share < 1 else ""
+    average = "" if settings.average == "evaluated" else f"; plain accuracy is averaged as {settings.average}"
+    yield f"{users['evaluated']:,} users evaluated and {users['not_evaluated']:,} not{sample}{average}."
+    yield (
+        f"full: the catalogue{' less seen items' if config.exclude_seen else ''}. "
+        f"sampled: {settings.negatives} negatives. ipw: 1/max(n, {settings.weight_floor})^{settings.weight_exponent:g}."
+    )
+    if base:
+        plain, weighted = ([column["full", w, "all", "ndcg", k] for column in columns] for w in ("none", "ipw"))
+        yield (
+            f"On full NDCG@{k}, {name} is {_compared(*weighted)} the base when weighted and {_compared(*plain)} it "
+            "when plain. This is one seed, with no significance test."
+        )
+
+
+def _rows(k: int) -> Iterator[tuple[str, tuple[str, str, str, str, int | None]]]:
+    for metric, title in (("ndcg", "NDCG"), ("hit_rate", "Hit rate"), ("recall", "Recall")):
+        for candidates in ("full",) if metric == "recall" else ("full", "sampled"):
+            for weighting in ("none", "ipw"):
+                yield f"{title}@{k}", (candidates, weighting, "all", metric, k)
+    for group in ("head", "mid", "tail"):
+        yield f"NDCG@{k}, {group} targets", ("full", "none", group, "ndcg", k)
+    for metric in ("average_popularity", "gini", "coverage", "tail_share"):
+        yield f"{metric.replace('_', ' ').capitalize()}@{k}", ("full", "none", "all", metric, k)
+    yield "PRU", ("full", "none", "all", "pru", None)
+
+
+def _change(base: float, value: float) -> str:
+    return f"{(value - base) / abs(base):+.1%}" if base else ""
+
+
+def _compared(base: float, value: float) -> str:
+    return "level with" if value == base else f"{'better' if value > base else 'worse'} than"

@@ -1,0 +1,1 @@
+"""Code that runs in Ray's worker processes. It imports no Spark."""

@@ -1,0 +1,71 @@
+"""The Ray tasks of the evaluate and recommend jobs, a shard each."""
+
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from tailwise.jobs.workers.inputs import LakeShards, RunInputs
+from tailwise.recmodels.data.dataset import Part
+from tailwise.recmodels.evaluation.ranker import user_blocks
+from tailwise.recmodels.evaluation.tally import Evaluator, Tally
+from tailwise.recmodels.recommender import Recommender
+
+
+def evaluators(run: RunInputs) -> dict[str, Evaluator]:
+    counts = run.items("item_popularity")["count"].to_numpy().astype(float)
+    return {part.name.lower(): Evaluator(run.protocol(part), counts) for part in (Part.VALIDATION, Part.TEST)}
+
+
+class _Loaded:
+    """What a worker process keeps from one shard of a run to the next."""
+
+    latest: "_Loaded | None" = None
+
+    def __init__(self, run: RunInputs) -> None:
+        torch.set_num_threads(1)
+        self.run, self.shards = run, LakeShards(run)
+        self.recommender = Recommender(run.lake.model(run.run_id), run.config.train.device)
+
+    @classmethod
+    def of(cls, run: RunInputs) -> "_Loaded":
+        if cls.latest is None or cls.latest.run != run:
+            cls.latest = cls(run)
+        return cls.latest
+
+    @cached_property
+    def evaluators(self) -> dict[str, Evaluator]:
+        return evaluators(self.run)
+
+
+def evaluate_shard(run: RunInputs, index: int) -> tuple[dict[str, Tally], list[pa.Table]]:
+    """A tally per split, and rows of ``user_metrics``."""
+    loaded = _Loaded.of(run)
+    shard, user_ids = loaded.shards.with_ids(index)
+    tallies, rows = {}, []
+    for split, evaluator in loaded.evaluators.items():
+        tallies[split], pieces = evaluator.shard(shard, loaded.recommender.ranker, loaded.recommender.stored.knob)
+        if pieces:
+            table = pa.concat_tables(pieces).combine_chunks()
+            table = table.append_column("user_id", user_ids.take(table["row"]))
+            rows.append(table.append_column("split", pa.repeat(split, len(table))))
+    return tallies, rows
+
+
+def recommend_shard(run: RunInputs, index: int) -> list[pa.Table]:
+    """Rows of ``recommendations``, from each user's whole history, held-out events included."""
+    loaded = _Loaded.of(run)
+    shard, user_ids = loaded.shards.with_ids(index)
+    known = shard.known_users
+    pieces = []
+    for rows in user_blocks(np.arange(len(known))):
+        top = loaded.recommender.top(known[rows], shard.items.take(rows), run.config.recommend.k, run.config.exclude_seen)
+        columns = {
+            "user_id": user_ids.take(rows[top.items.rows]),
+            "rank": top.items.places + 1,
+            "item_id": loaded.recommender.stored.item_ids.take(top.items.values),
+            "score": top.scores,
+        }
+        pieces.append(pa.table(columns))
+    return pieces

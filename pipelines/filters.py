@@ -1,0 +1,43 @@
+"""Which events count as positives of a dataset."""
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from tailwise.pipelines.settings import FilterSettings
+
+
+def event_order() -> Column:
+    """Events are ordered by time, then by the log's sequence column, then by their position in the input."""
+    return F.struct("event_time", "sequence", "position")
+
+
+def positives(events: DataFrame, settings: FilterSettings) -> DataFrame:
+    """A label of 0 is never a positive. With a rating threshold, neither is an event with no rating."""
+    taken = events.where(F.coalesce(F.col("label"), F.lit(True)))
+    return taken if settings.min_rating is None else taken.where(F.col("rating") >= settings.min_rating)
+
+
+def apply_repeat_policy(events: DataFrame, settings: FilterSettings) -> DataFrame:
+    if settings.repeats == "keep":
+        return events
+    pick = F.min_by if settings.repeats == "first" else F.max_by
+    kept = pick(F.struct(*events.columns), event_order()).alias("kept")
+    return events.groupBy("user_id", "item_id").agg(kept).select("kept.*")
+
+
+def k_core(events: DataFrame, settings: FilterSettings) -> DataFrame:
+    """Drop the users and items with too few events. One pass counts both before it drops either."""
+    least = {"user_id": settings.min_user_events, "item_id": settings.min_item_events}
+    while True:
+        scarce = {
+            key: events.groupBy(key).count().where(F.col("count") < minimum).select(key).localCheckpoint()
+            for key, minimum in least.items()
+            if minimum > 1
+        }
+        if all(ids.isEmpty() for ids in scarce.values()):
+            return events
+        for key, ids in scarce.items():
+            events = events.join(ids, key, "left_anti")
+        if not settings.iterate:
+            return events
+        events = events.localCheckpoint()  # or the plan would grow with every pass

@@ -1,0 +1,80 @@
+"""Which column is the user, the item, the time and so on. Needs no Spark."""
+
+import re
+
+from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.settings import ColumnName, InputSettings
+
+USUAL_NAMES = {
+    "user": "user userid uid customer customerid visitorid reviewerid memberid accountid clientid",
+    "item": "item itemid iid product productid movie movieid asin sku articleid videoid songid trackid bookid",
+    "time": "time timestamp ts eventtime datetime date eventdate createdat unixreviewtime",
+    "rating": "rating overall stars",
+    "label": "label click clicked isclick",
+    "sequence": "sequence seq",
+}
+ROLES = tuple(USUAL_NAMES)
+
+Roles = dict[str, int]
+"""For each role that the log has, its column, from 0."""
+
+
+def _plain(name: str) -> str:
+    """Without case, punctuation, or RecBole's type suffix."""
+    return re.sub(r":(token|float)$|[\W_]", "", name.strip().casefold())
+
+
+def _columns_for(role: str, names: list[str], settings: InputSettings) -> list[int]:
+    given: ColumnName | None = getattr(settings, role)
+    if isinstance(given, int):
+        return [given - 1] if 1 <= given <= len(names) else []
+    if given in names:
+        return [index for index, name in enumerate(names) if name == given]
+    wanted = USUAL_NAMES[role].split() if given is None else [_plain(given)]
+    return [index for index, name in enumerate(names) if _plain(name) in wanted]
+
+
+def names_columns(cells: list[str], settings: InputSettings) -> bool:
+    """Whether a first line is a header: it holds a usual name for the user or item, or the config names a column."""
+    if any(isinstance(getattr(settings, role), str) for role in ROLES):
+        return True
+    return any(_columns_for(role, cells, InputSettings()) for role in ("user", "item"))
+
+
+def named_roles(names: list[str], settings: InputSettings) -> Roles:
+    roles: Roles = {}
+    listed = ", ".join(names)
+    for role in sorted(ROLES, key=lambda role: getattr(settings, role) is None):  # the config's choices go first
+        found = [index for index in _columns_for(role, names, settings) if index not in roles.values()]
+        if len(found) > 1:
+            rivals = " and ".join(names[index] for index in found)
+            raise InputError(f"{rivals} both look like the {role}; choose with --set input.{role}=NAME")
+        if found:
+            roles[role] = found[0]
+        elif getattr(settings, role) is not None:
+            raise InputError(f"input.{role} is {getattr(settings, role)!r}, which is no free column among {listed}")
+        elif role in ("user", "item"):
+            raise InputError(f"no column among {listed} looks like the {role}; name it with --set input.{role}=NAME")
+    return roles
+
+
+def placed_roles(rows: list[list[str]], width: int, settings: InputSettings) -> Roles:
+    """Without a header, the columns that the config leaves are user, item[, rating][, time]."""
+    roles: Roles = {role: getattr(settings, role) - 1 for role in ROLES if isinstance(getattr(settings, role), int)}
+    if len(set(roles.values()) & set(range(width))) < len(roles):
+        raise InputError(f"the input settings must give distinct column numbers from 1 to {width}")
+    if "user" in roles and "item" in roles:
+        return roles
+    free = [index for index in range(width) if index not in roles.values()]
+    wanted = [role for role in ("user", "item", "rating", "time") if role not in roles]
+    if wanted[-2:] == ["rating", "time"] and len(free) == len(wanted) - 1:
+        cells = [row[free[-1]].strip() for row in rows if len(row) == width]
+        small_numbers = sum(bool(re.fullmatch(r"-?\d{1,5}([.,]\d+)?", cell)) for cell in cells)
+        wanted.remove("time" if small_numbers * 2 > len(cells) else "rating")
+    roles |= dict(zip(wanted, free, strict=False))
+    if len(free) > len(wanted) or not {"user", "item"} <= roles.keys():
+        raise InputError(
+            f"with no header, the columns must be user, item[, rating][, time], but there are {width}; "
+            "number them, as in --set input.user=1 --set input.item=2, or give input.separator"
+        )
+    return roles

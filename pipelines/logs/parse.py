@@ -1,0 +1,66 @@
+"""Text cells to typed values, with a reason for each row that has none.
+
+Spark runs in ANSI mode, where a bad cast fails the job, so every conversion here is a ``try_``.
+"""
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from tailwise.pipelines.logs.columns import ROLES, Roles
+from tailwise.pipelines.settings import InputSettings
+
+_PER_MICROSECOND = {"s": "0.000001", "ms": "0.001", "us": "1", "ns": "1000"}
+_YEARS_1_TO_9999 = (-62_135_596_800 * 10**6, 253_402_300_799 * 10**6)
+
+
+def parse(cells: DataFrame, roles: Roles, settings: InputSettings) -> DataFrame:
+    """Replace the cells by the columns of an event and ``reason``, null for a good row. Bad rows keep ``raw``."""
+    cells = cells.withColumns({role: F.nullif(F.trim(role), F.lit("")) for role in ROLES})
+    rating = F.replace(F.col("rating"), F.lit(","), F.lit(".")).try_cast("double")
+    label = F.regexp_replace("label", r"\.0+$", "")
+    typed = cells.withColumns(
+        {
+            "event_time": _time(F.col("time"), settings),
+            "rating_value": F.when(F.abs(rating) < float("inf"), rating),
+            "label_value": F.when(F.lower(label).isin("0", "1", "true", "false"), label.try_cast("boolean")),
+            "sequence_value": F.col("sequence").try_cast("decimal(38,9)"),
+        }
+    )
+    checks = [(F.col(role).isNull(), f"no {role}") for role in roles if role != "rating"]
+    checks += [(F.col(role).isin(list(settings.missing_ids)), f"placeholder for the {role}") for role in ("user", "item")]
+    checks += [
+        (F.col(role).isNotNull() & F.col(value).isNull(), reason)
+        for role, value, reason in (
+            ("time", "event_time", "unreadable time"),
+            ("rating", "rating_value", "rating is not a number"),
+            ("label", "label_value", "label is not 0 or 1"),
+            ("sequence", "sequence_value", "sequence is not a number"),
+        )
+    ]
+    reason = F.coalesce(F.col("fault"), *(F.when(failed, why) for failed, why in checks))
+    return typed.select(
+        F.col("user").alias("user_id"),
+        F.col("item").alias("item_id"),
+        "event_time",
+        *(F.col(f"{role}_value").alias(role) for role in ("rating", "label", "sequence")),
+        reason.alias("reason"),
+        F.when(reason.isNotNull(), F.col("raw")).alias("raw"),
+        "uri",
+        "block",
+        "serial",
+    )
+
+
+def _time(text: Column, settings: InputSettings) -> Column:
+    if settings.time_format:
+        return F.try_to_timestamp(text, F.lit(settings.time_format))
+    number = text.try_cast("decimal(28,6)")  # exact, where a double would lose the microseconds
+    units = {unit: F.lit(size).cast("decimal(10,6)") for unit, size in _PER_MICROSECOND.items()}
+    # 1e11 is the year 5138 in seconds and 1973 in milliseconds.
+    size = F.abs(number)
+    by_size = F.when(size < 10**11, units["s"]).when(size < 10**14, units["ms"]).when(size < 10**17, units["us"])
+    micros = F.try_divide(number, units.get(settings.time_unit, by_size.otherwise(units["ns"]))).try_cast("long")
+    from_number = F.timestamp_micros(F.when(micros.between(*_YEARS_1_TO_9999), micros))
+    # Spark would take a bare clock time for today's.
+    from_text = F.when(text.rlike(r"^\d{4}-\d\d?-\d\d?"), text.try_cast("timestamp"))
+    return F.when(number.isNotNull(), from_number).otherwise(from_text)

@@ -1,0 +1,111 @@
+"""A log's rows as text cells, numbered in the order of the input."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import StringType, StructField, StructType
+
+from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.logs.columns import ROLES
+from tailwise.pipelines.logs.files import Log
+from tailwise.pipelines.logs.layout import Layout
+from tailwise.pipelines.ordering import sum_before
+
+_BROKEN = "_tailwise_broken"
+
+
+@contextmanager
+def readable() -> Iterator[None]:
+    """Around the first full read of a log: a file or a time pattern that Spark cannot use is the user's to mend."""
+    try:
+        yield
+    except (PySparkException, Py4JJavaError) as error:
+        if file := re.search(r"FAILED_READ_FILE.*?(file:\S+?)\.?\s", str(error)):
+            raise InputError(f"cannot read {file[1]}: it is cut short, damaged, or unlike the other files") from error
+        if re.search("DATETIME_PATTERN|Illegal pattern|Unknown pattern", str(error)):
+            raise InputError("input.time_format is not a Spark datetime pattern, such as dd/MM/yyyy HH:mm") from error
+        raise
+
+
+def read_cells(spark: SparkSession, log: Log, layout: Layout, version: int | None = None) -> DataFrame:
+    """One text column per role, ``raw``, ``fault`` (why the row has no cells) and where the row came from.
+
+    ``version`` pins a Delta table.
+    """
+    paths = [_literal(file) for file in log.files]
+    if log.format in ("text", "json"):
+        rows = spark.read.text(paths)
+        cells, raw, fault = _line_cells(layout, log.format)
+        rows = rows.where(F.col("value").rlike(r"\S") & ~raw.isin(sorted(layout.headers)))
+    else:
+        if log.format == "delta":
+            rows = spark.read.format("delta").option("versionAsOf", version).load(str(log.root))
+        else:
+            rows = spark.read.option("basePath", str(log.root)).parquet(*paths)
+        named = {role: F.col("`" + name.replace("`", "``") + "`") for role, name in layout.columns.items()}
+        cells = {role: column.cast("string") for role, column in named.items()}
+        raw, fault = F.to_json(F.struct(*named.values())), F.lit(None)
+    return rows.select(
+        *(cells.get(role, F.lit(None)).cast("string").alias(role) for role in ROLES),
+        raw.alias("raw"),
+        fault.cast("string").alias("fault"),
+        F.col("_metadata.file_path").alias("uri"),
+        F.col("_metadata.file_block_start").alias("block"),
+        F.monotonically_increasing_id().alias("serial"),
+    )
+
+
+def number_rows(rows: DataFrame, root: Path) -> DataFrame:
+    """Replace ``uri``, ``block`` and ``serial`` by the file's names, the row's number in it and its position in all.
+
+    Spark reads blocks of files in any order, but the rows of one block in theirs. ``rows`` must be held, so that
+    both passes see the same serial numbers.
+    """
+    blocks = rows.groupBy("uri", "block").agg(F.min("serial").alias("first"), F.count("*").alias("n"))
+    path = F.url_decode(F.replace(F.regexp_replace("uri", "^file:/+", "/"), F.lit("+"), F.lit("%2B")))
+    starts = blocks.withColumn("source", path).select(
+        "uri",
+        "block",
+        "source",
+        F.substring("source", len(str(root).rstrip("/")) + 2, 2**30).alias("source_name"),
+        (sum_before("n", ["block"], ["source"]) - F.col("first")).alias("in_file"),
+        (sum_before("n", ["source", "block"]) - F.col("first")).alias("in_log"),
+    )
+    numbered = rows.join(F.broadcast(starts), ["uri", "block"], "inner").withColumns(
+        {"source_row": F.col("serial") + F.col("in_file") + 1, "position": F.col("serial") + F.col("in_log")}
+    )
+    return numbered.drop("uri", "block", "serial", "in_file", "in_log")
+
+
+def _line_cells(layout: Layout, kind: str) -> tuple[dict[str, Column], Column, Column]:
+    """Lines are read whole and then parsed, so that a rejected row keeps its text and no row can swallow another."""
+    raw = F.make_valid_utf8("value")
+    options = {"columnNameOfCorruptRecord": _BROKEN}
+    if kind == "json":
+        fields = layout.columns
+        parsed = F.from_json(raw, _strings([*fields.values(), _BROKEN]), options)
+        broken = "not a JSON object"
+    else:
+        fields = {role: f"c{index}" for role, index in layout.roles.items()}
+        line = F.regexp_replace(F.trim(raw), " +", " ") if layout.separator == " " else raw
+        schema = ", ".join(f"{name} string" for name in [*(f"c{index}" for index in range(len(layout.names))), _BROKEN])
+        separator = (layout.separator or ",").replace("\\", "\\\\")
+        parsed = F.from_csv(line, schema, options | {"sep": separator, "escape": '"', "ignoreLeadingWhiteSpace": "true"})
+        broken = f"not {len(layout.names)} fields"
+    fault = F.when(~F.is_valid_utf8("value"), "not UTF-8").when(parsed[_BROKEN].isNotNull(), broken)
+    return {role: parsed[name] for role, name in fields.items()}, raw, fault
+
+
+def _strings(names: list[str]) -> StructType:
+    return StructType([StructField(name, StringType()) for name in names])
+
+
+def _literal(file: Path) -> str:
+    """Spark takes every path for a glob."""
+    return re.sub(r"([\\\[\]{}*?])", r"\\\1", str(file))

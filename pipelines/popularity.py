@@ -1,0 +1,35 @@
+"""Counts per item, and the propensities that follow from them."""
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from tailwise.pipelines import schemas
+from tailwise.pipelines.ordering import total_before
+from tailwise.pipelines.settings import PropensitySettings
+
+
+def item_popularity(events: DataFrame, items: DataFrame) -> DataFrame:
+    """A row for each item of a split dataset, numbered from 0 in the order of the lake's own indices."""
+    names = {"count": schemas.TRAIN, "validation_count": schemas.VALIDATION, "test_count": schemas.TEST}
+    counts = events.groupBy("item_id").agg(*(F.count_if(F.col("part") == part).alias(n) for n, part in names.items()))
+    counts = counts.join(items.select("item_id", F.col("item_index").alias("stable")), "item_id", "inner")
+    numbered = total_before(counts.localCheckpoint(), "stable", F.lit(1), "item_index")
+    return schemas.conform(numbered, schemas.ITEM_POPULARITY)
+
+
+def propensities(popularity: DataFrame, settings: PropensitySettings) -> DataFrame:
+    """θ⁺ and θ⁻ of DCR Eq. 25, and the IPS weights, from training counts alone."""
+    floored = F.greatest("count", F.lit(1))
+    whole = popularity.agg(
+        F.max(floored).alias("most"), F.percentile(1 / floored, settings.ips_cap_quantile).alias("cap")
+    )
+    most, cap = F.col("most"), F.col("cap") * F.col("most")
+    capped = F.least(most / floored, cap)
+    columns = {
+        "positive": F.greatest((floored / most) ** settings.positive_exponent, F.lit(settings.positive_floor)),
+        "negative": F.greatest((1 - F.col("count") / most) ** settings.negative_exponent, F.lit(settings.negative_floor)),
+        "ips": (most / floored) ** settings.ips_exponent,
+        "ips_c": capped**settings.ips_exponent,
+        "ips_cn": (capped / cap) ** settings.ips_exponent,
+    }
+    return schemas.conform(popularity.crossJoin(F.broadcast(whole)).withColumns(columns), schemas.PROPENSITIES)

@@ -1,0 +1,53 @@
+"""The columns of the tables that Spark writes. docs/lake.md says what each means."""
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+TRAIN, VALIDATION, TEST = 0, 1, 2
+"""The values of a ``part``."""
+
+Schema = dict[str, str]
+
+EVENTS: Schema = {
+    "user_id": "string",
+    "item_id": "string",
+    "event_time": "timestamp",
+    "rating": "double",
+    "label": "boolean",
+    "sequence": "decimal(38,9)",
+    "position": "long",
+    "source": "string",
+    "source_name": "string",
+    "source_row": "long",
+    "ingest_id": "string",
+}
+REJECTS: Schema = {"source": "string", "source_row": "long", "raw": "string", "reason": "string"}
+ITEM_POPULARITY: Schema = {
+    "item_id": "string",
+    "item_index": "int",
+    "count": "long",
+    "validation_count": "long",
+    "test_count": "long",
+}
+PROPENSITIES: Schema = {
+    "item_id": "string",
+    "item_index": "int",
+    "positive": "double",
+    "negative": "double",
+    "ips": "double",
+    "ips_c": "double",
+    "ips_cn": "double",
+}
+SEQUENCES: Schema = {
+    "shard": "int",
+    "user_id": "string",
+    "user_index": "long",
+    "items": "array<int>",
+    "parts": "array<tinyint>",
+    "times": "array<timestamp>",
+}
+
+
+def conform(rows: DataFrame, schema: Schema) -> DataFrame:
+    """Exactly these columns, in this order, with these types."""
+    return rows.select(*(F.col(name).cast(kind).alias(name) for name, kind in schema.items()))

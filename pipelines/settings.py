@@ -1,0 +1,135 @@
+"""Settings of the Spark steps. This module imports no Spark, so a config is checked before a JVM starts."""
+
+from datetime import UTC, datetime
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+ColumnName = str | int
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class InputSettings(Section):
+    format: Literal["auto", "text", "json", "parquet", "delta"] = "auto"
+    """``auto`` goes by the file name's ending."""
+    separator: str | None = Field(None, min_length=1)
+    """Of delimited text."""
+    header: bool | None = None
+    """Whether the first line of delimited text names the columns."""
+    user: ColumnName | None = None
+    """A column's name, or its number from 1. Likewise the five below."""
+    item: ColumnName | None = None
+    time: ColumnName | None = None
+    rating: ColumnName | None = None
+    label: ColumnName | None = None
+    """A 0/1 column: 0 means shown but not taken."""
+    sequence: ColumnName | None = None
+    """A number that orders a user's events of equal time, or of no time."""
+    time_unit: Literal["auto", "s", "ms", "us", "ns"] = "auto"
+    """Of times given as numbers. ``auto`` goes by their size."""
+    time_format: str | None = None
+    """A Spark datetime pattern, for times that are neither numbers nor ISO text."""
+    missing_ids: tuple[str, ...] = ("NA", "N/A", "null", "NULL", "None", "NaN", "nan", "\\N")
+    """Texts that stand for no id. Their rows are rejected."""
+    max_rejected: float = Field(0.5, ge=0, le=1)
+    """Refuse a log when more than this share of its rows is rejected."""
+
+
+class FilterSettings(Section):
+    min_rating: float | None = None
+    """Keep only events rated at least this."""
+    repeats: Literal["keep", "first", "last"] = "keep"
+    """Which of a user's events with one item stay."""
+    min_user_events: int = Field(1, ge=1)
+    min_item_events: int = Field(1, ge=1)
+    iterate: bool = True
+    """Repeat the two minimums until both hold (a k-core), rather than apply them once."""
+
+
+class SplitSettings(Section):
+    kind: Literal["auto", "leave_one_out", "time", "per_item", "intervened", "files"] = "auto"
+    """``auto`` is ``time`` for a log with times and ``leave_one_out`` for one without."""
+    validation_share: float | None = Field(None, ge=0, lt=1)
+    """Default 0.1 of all events; for ``per_item``, 0.3 of those not in test."""
+    test_share: float | None = Field(None, ge=0, lt=1)
+    """Default 0.1 for ``time`` and 0.2 for ``intervened``."""
+    validation_from: datetime | None = None
+    """For ``time``: where validation starts, in place of a share."""
+    test_from: datetime | None = None
+    """For ``time``: where test starts, in place of a share."""
+    per_item: int | None = Field(None, ge=1)
+    """For ``per_item``: test events per item. Default: the smallest item count."""
+    validation_files: str = "valid*"
+    """For ``files``: a pattern of file names below the log's folder."""
+    test_files: str = "test*"
+    seed: int = Field(0, ge=0, lt=2**31)
+    """Of the random splits. It is apart from the model's seed, so that seeds share a dataset."""
+
+    @field_validator("validation_from", "test_from")
+    @classmethod
+    def _in_utc(cls, moment: datetime | None) -> datetime | None:
+        return moment and moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.kind != "per_item" and sum(self.shares) >= 1:
+            raise ValueError("validation_share + test_share must be below 1, or nothing is left to train on")
+        if self.validation_from and self.test_from and self.validation_from > self.test_from:
+            raise ValueError("validation_from is after test_from")
+        return self
+
+    @property
+    def shares(self) -> tuple[float, float]:
+        """Of validation and test, with the defaults filled in."""
+        validation, test = {"per_item": (0.3, 0.0), "intervened": (0.1, 0.2)}.get(self.kind, (0.1, 0.1))
+        return (
+            validation if self.validation_share is None else self.validation_share,
+            test if self.test_share is None else self.test_share,
+        )
+
+
+class ShardSettings(Section):
+    events: int = Field(1_000_000, ge=1)
+    """About the most events in a shard."""
+    at_least: int = Field(4, ge=1)
+    """The fewest shards. Evaluation runs one task per shard."""
+
+
+class PropensitySettings(Section):
+    positive_exponent: float = Field(0.5, ge=0)
+    """ω of DCR Eq. 25."""
+    negative_exponent: float = Field(0.5, ge=0)
+    """ρ of DCR Eq. 25."""
+    positive_floor: float = Field(0.0, ge=0, le=1)
+    """The least θ⁺. An item with no training event already counts as having one."""
+    negative_floor: float = Field(0.1, gt=0, le=1)
+    """The least θ⁻, which would be 0 for the top item."""
+    ips_cap_quantile: float = Field(0.5, gt=0, le=1)
+    """IPS-C and IPS-CN cap their weights at this quantile over items."""
+    ips_exponent: float = Field(1.0, ge=0)
+    """Applied last to the three IPS weights."""
+
+
+class SimulateSettings(Section):
+    users: int = Field(3000, ge=1)
+    items: int = Field(600, ge=2)
+    events: int = Field(60_000, ge=1)
+    topics: int = Field(10, ge=1)
+    """Each item has one, and each user a taste for one."""
+    conformity: float = Field(0.5, ge=0, le=1)
+    """The mean pull of a bestseller on a user, apart from their taste."""
+    rounds: int = Field(4, ge=1)
+    """How often what is shown is renewed from what was chosen."""
+    shown_at_random: int = Field(40, ge=1)
+    """Items shown to each user for validation, and as many for test."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.topics > min(self.users, self.items):
+            raise ValueError("topics cannot outnumber users or items")
+        if self.events < self.users * self.rounds:
+            raise ValueError("events must be at least users × rounds")
+        return self

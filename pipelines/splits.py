@@ -1,0 +1,91 @@
+"""Each split adds the column ``part`` to events. Random ones go by hash, so no row can land in two parts."""
+
+import fnmatch
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+
+from tailwise.pipelines.filters import event_order
+from tailwise.pipelines.ordering import cuts, uniform
+from tailwise.pipelines.schemas import TEST, TRAIN, VALIDATION
+from tailwise.pipelines.settings import SplitSettings
+
+
+def _with_part(events: DataFrame, test: Column, validation: Column) -> DataFrame:
+    return events.withColumn("part", F.when(test, TEST).when(validation, VALIDATION).otherwise(TRAIN))
+
+
+def _draw(settings: SplitSettings, purpose: str) -> Column:
+    """The same for all of a user's events with one item, so that a repeat does not give a held-out event away."""
+    return uniform(settings.seed, purpose, F.col("user_id"), F.col("item_id"))
+
+
+def leave_one_out(events: DataFrame, settings: SplitSettings) -> DataFrame:
+    """A user's last event is test and the one before it validation. Users with under three only train."""
+    newest_first = Window.partitionBy("user_id").orderBy(event_order().desc())
+    events = events.withColumn("back", F.row_number().over(newest_first))
+    last = F.col("back") == 1
+    enough = F.when(last, F.lead("back", 2).over(newest_first)).otherwise(F.lead("back").over(newest_first)).isNotNull()
+    return _with_part(events, enough & last, enough & (F.col("back") == 2)).drop("back")
+
+
+def time(events: DataFrame, settings: SplitSettings) -> DataFrame:
+    """Two cuts in time, the same for all users. Events of one instant stay together."""
+    micros = F.unix_micros("event_time")
+    validation_share, test_share = settings.shares
+    starts: list[float | None] = [_micros(settings.validation_from), _micros(settings.test_from)]
+    if settings.test_from is None:
+        by_share = cuts(events, micros, [1 - test_share - validation_share, 1 - test_share])
+        starts = [starts[0] if settings.validation_from else by_share[0], by_share[1]]
+    elif settings.validation_from is None:
+        starts[0] = cuts(events.where(micros < F.lit(starts[1])), micros, [1 - validation_share])[0]
+    return _with_part(events, micros >= F.lit(starts[1]), micros >= F.lit(starts[0]))
+
+
+def _micros(moment: datetime | None) -> int | None:
+    return None if moment is None else (moment - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
+
+
+def per_item(events: DataFrame, settings: SplitSettings) -> DataFrame:
+    """Every item gives the same number of random events to test (Xv et al. 2022). The rest is cut at random."""
+    each = settings.per_item or events.groupBy("item_id").count().agg(F.min("count")).collect()[0][0] or 1
+    shuffled = Window.partitionBy("item_id").orderBy(_draw(settings, "test"), "position")
+    # Filtering on the row number lets Spark cut each task's rows first, so a hot item never meets in one task.
+    test = events.withColumn("nth", F.row_number().over(shuffled)).where(F.col("nth") <= each)
+    marked = events.join(test.select("position", "nth"), "position", "left")
+    return _with_part(marked, F.col("nth").isNotNull(), _draw(settings, "rest") < settings.shares[0]).drop("nth")
+
+
+def intervened(events: DataFrame, settings: SplitSettings) -> DataFrame:
+    """DICE's split: a pool is drawn with weight 1/n, capped, and divided at random among test, validation and train.
+
+    Train gets as much of the pool as validation does.
+    """
+    validation, test = settings.shares
+    pool = min(2 * validation + test, 1)
+    weights = events.groupBy("item_id").agg((1 / F.count("*")).alias("weight"))
+    cap = weights.select("weight").distinct().agg(F.percentile("weight", 0.9).alias("cap"))
+    weights = weights.crossJoin(F.broadcast(cap)).select("item_id", F.least("weight", "cap").alias("weight"))
+    # The smallest keys are a weighted sample without replacement (Efraimidis and Spirakis 2006).
+    key = F.log(-F.log(_draw(settings, "pool")) / F.col("weight"))
+    keyed = events.join(weights, "item_id", "inner").select(*events.columns, key.alias("key"))
+    edge = cuts(keyed, F.col("key"), [pool])[0]
+    pooled = F.lit(True) if edge is None else F.col("key") < edge
+    draw = _draw(settings, "part") * pool
+    return _with_part(keyed, pooled & (draw < test), pooled & (draw < test + validation)).drop("key")
+
+
+def files(events: DataFrame, settings: SplitSettings) -> DataFrame:
+    """The user's own split, by file name. Without times, a user's order is train, validation, test."""
+    test, validation = (
+        F.col("source_name").rlike("^" + fnmatch.translate(pattern).removesuffix("\\z").removesuffix("\\Z") + "$")
+        for pattern in (settings.test_files, settings.validation_files)
+    )
+    return _with_part(events, test, validation).withColumn("sequence", F.coalesce("sequence", "part"))
+
+
+SPLITS: dict[str, Callable[[DataFrame, SplitSettings], DataFrame]] = {
+    split.__name__: split for split in (leave_one_out, time, per_item, intervened, files)
+}

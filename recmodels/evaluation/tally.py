@@ -1,0 +1,103 @@
+"""Every metric of one held-out part, kept as sums that shards can add, and divided only at the end."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple, get_args
+
+import numpy as np
+import pyarrow as pa
+
+from tailwise.recmodels.data.dataset import Shard
+from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
+from tailwise.recmodels.evaluation.accuracy import Accuracy
+from tailwise.recmodels.evaluation.bias import GROUPS, exposure_metrics, popularity_groups, pru
+from tailwise.recmodels.evaluation.cases import Cases, Protocol
+from tailwise.recmodels.evaluation.ranker import Ranker
+from tailwise.recmodels.settings import AccuracyMetric, Candidates, MetricWeighting
+
+ACCURACY_METRICS: tuple[AccuracyMetric, ...] = get_args(AccuracyMetric)
+
+
+class Key(NamedTuple):
+    candidates: str
+    weighting: str
+    group: str
+    metric: str
+    k: int | None
+
+
+@dataclass
+class Tally:
+    users: int = 0
+    """In the sample, evaluated or not."""
+    evaluated: int = 0
+    sums: dict[Key, Floats] = field(default_factory=dict)
+    """The weighted sum of values, the sum of weights, and the number of users."""
+    exposure: dict[int, Ints] = field(default_factory=dict)
+    """For each list length, how often each item is recommended."""
+
+    def count(self, key: Key, values: Floats, weights: Floats) -> None:
+        self.sums[key] = np.array([weights @ values, weights.sum(), np.count_nonzero(weights)]) + self.sums.get(key, 0)
+
+    def add(self, other: "Tally") -> None:
+        self.users += other.users
+        self.evaluated += other.evaluated
+        self.sums |= {key: sums + self.sums.get(key, 0) for key, sums in other.sums.items()}
+        self.exposure |= {k: shown + self.exposure.get(k, 0) for k, shown in other.exposure.items()}
+
+
+class Evaluator:
+    def __init__(self, protocol: Protocol, training_counts: Floats) -> None:
+        self._protocol, self._settings, self._counts = protocol, protocol.settings, training_counts
+        self._groups = popularity_groups(training_counts, self._settings.head_share, self._settings.tail_share)
+
+    def shard(self, shard: Shard, ranker: Ranker, knob: float) -> tuple[Tally, list[pa.Table]]:
+        """The shard's tally, and per-user results in which ``row`` is the user's row in the shard."""
+        tally = Tally(users=len(self._protocol.in_sample(shard)))
+        tally.exposure = {k: np.zeros(len(self._counts), dtype=np.int64) for k in self._settings.ks}
+        per_user: list[pa.Table] = []
+        for cases in self._protocol.cases(shard):
+            tally.evaluated += len(cases.rows)
+            users = ranker.encode(cases.users, cases.histories)
+            for candidates in get_args(Candidates):
+                ranks = Ragged(cases.ranks(ranker, users, candidates, [knob])[0], cases.targets.offsets)
+                per_user += self._count(tally, cases, candidates, ranks)
+            lists = ranker.top(users, cases.hidden, max(self._settings.ks), knob).items
+            for k, shown in tally.exposure.items():
+                np.add.at(shown, lists.values[lists.places < k], 1)
+        return tally, per_user
+
+    def metrics(self, tally: Tally) -> Iterator[tuple[Key, float, int]]:
+        """Each metric that is defined, with its value and the number of users behind it."""
+        everyone = {"all_users": tally.users, "pid_iid": tally.users + 2}.get(self._settings.average)
+        for key, (total, weight, users) in tally.sums.items():
+            if not users:
+                continue
+            if everyone and key.metric in ACCURACY_METRICS and (key.weighting, key.group) == ("none", "all"):
+                weight = users = everyone
+            yield key, float(total / weight), int(users)
+        for k, shown in tally.exposure.items():
+            for name, value in exposure_metrics(shown, self._counts, self._groups).items():
+                yield Key("full", "none", "all", name, k), value, tally.evaluated
+
+    def _count(self, tally: Tally, cases: Cases, candidates: Candidates, ranks: Ragged) -> list[pa.Table]:
+        items = cases.targets.values
+        correlation = pru(ranks, self._counts[items]) if candidates == "full" else np.full(len(ranks), np.nan)
+        defined = ~np.isnan(correlation)
+        tally.count(Key(candidates, "none", "all", "pru", None), np.nan_to_num(correlation), defined.astype(float))
+
+        per_user = []
+        members = {"all": np.full(len(items), True)} | {name: self._groups[items] == n for n, name in enumerate(GROUPS)}
+        for weighting, (group, inside) in itertools.product(get_args(MetricWeighting), members.items()):
+            accuracy = Accuracy.of(ranks.keep(inside), self._protocol.weights(items[inside], weighting))
+            for k in self._settings.ks:
+                values: dict[str, Floats] = {metric: accuracy.at(metric, k) for metric in ACCURACY_METRICS}
+                for metric, value in values.items():
+                    tally.count(Key(candidates, weighting, group, metric, k), value, accuracy.user_weights)
+                if group == "all":
+                    labels = {"candidates": candidates, "weighting": weighting, "k": k}
+                    columns = {name: pa.repeat(label, len(ranks)) for name, label in labels.items()}
+                    columns |= {"weight": accuracy.user_weights, "pru": pa.array(correlation, mask=~defined)}
+                    per_user.append(pa.table({"row": cases.rows} | columns | values))
+        return per_user
