@@ -49,7 +49,9 @@ def run(
 
 
 @app.command()
-def ingest(log: Log, lake: Lake, preset: Preset = None, file: File = None, sets: Set = None, json: Json = False) -> None:
+def ingest(
+    log: Log, lake: Lake, preset: Preset = None, file: File = None, sets: Set = None, json: Json = False
+) -> None:
     """Add a log to the lake's events."""
     from tailwise.jobs.ingest import ingest
 

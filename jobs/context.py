@@ -28,7 +28,9 @@ class Context:
         from tailwise.jobs.spark_tables import SparkTables
 
         places = [Path(self.lake.path("events")), *(incoming or [])]
-        size = sum(file.stat().st_size for place in places for file in ([place] if place.is_file() else place.rglob("*")))
+        size = sum(
+            file.stat().st_size for place in places for file in ([place] if place.is_file() else place.rglob("*"))
+        )
         return SparkTables(self.engines.spark(size), self.lake)
 
     def events_version(self) -> int:

@@ -50,7 +50,12 @@ class DatasetRows:
         version = self._tables.replace("sequences", rows, "dataset_id", self._id, "shard")
         trains = F.size(F.filter("parts", lambda part: part == schemas.TRAIN))
         found = rows.agg(F.max("shard"), F.max("user_index"), F.max(trains)).collect()[0]
-        return {"shards": found[0] + 1, "user_rows": found[1] + 1, "longest_training_history": found[2], "version": version}
+        return {
+            "shards": found[0] + 1,
+            "user_rows": found[1] + 1,
+            "longest_training_history": found[2],
+            "version": version,
+        }
 
     @cached_property
     def _popularity(self) -> DataFrame:

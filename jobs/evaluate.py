@@ -42,7 +42,9 @@ def _evaluate(context: Context, run: RunInputs) -> Record:
             for split, evaluator in by_split.items()
             for key, value, users in evaluator.metrics(tallies[split])
         ]
-        context.lake.replace("metrics", [pa.Table.from_pylist(metrics, SCHEMAS["metrics"].remove(0))], run_id=run.run_id)
+        context.lake.replace(
+            "metrics", [pa.Table.from_pylist(metrics, SCHEMAS["metrics"].remove(0))], run_id=run.run_id
+        )
     return {
         split: {"evaluated": tally.evaluated, "not_evaluated": tally.users - tally.evaluated}
         for split, tally in tallies.items()

@@ -8,6 +8,7 @@ import json
 from typing import Any
 
 from tailwise.jobs.config import Config, Tree
+from tailwise.recmodels.registry import METHODS
 
 _DEFAULTS = Config().model_dump(mode="json")
 _VALIDATION_RULES = ("negatives", "weight_floor", "weight_exponent", "user_share")
@@ -27,8 +28,12 @@ def dataset_id(config: Config, events_version: int) -> str:
 
 
 def run_id(config: Config, dataset: str) -> str:
-    rules = {key: value for key, value in chosen(config, "evaluate").get("evaluate", {}).items() if key in _VALIDATION_RULES}
-    return digest(dataset, rules, chosen(config, "seed", "exclude_seen", "propensity", "model", "train"))
+    settings = chosen(config, "seed", "exclude_seen", "propensity", "model", "train", "evaluate")
+    rules = {key: value for key, value in settings.pop("evaluate", {}).items() if key in _VALIDATION_RULES}
+    # The sections of other methods decide nothing, so all methods share one base run.
+    unused = METHODS.keys() - {config.model.method}
+    model = {key: value for key, value in settings.pop("model", {}).items() if key not in unused}
+    return digest(dataset, rules, model, settings)
 
 
 def _differences(tree: Tree, defaults: Tree) -> Tree:

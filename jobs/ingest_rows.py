@@ -20,7 +20,9 @@ _HINTS = {
 }
 
 
-def ingest_rows(context: Context, log: Log, layout: Layout, version: int | None, key: str, first_position: int) -> Record:
+def ingest_rows(
+    context: Context, log: Log, layout: Layout, version: int | None, key: str, first_position: int
+) -> Record:
     """Nothing is written until the whole log has been read. Each write can be repeated after a crash."""
     settings = context.config.input
     tables = context.tables(log.files)
@@ -39,12 +41,20 @@ def ingest_rows(context: Context, log: Log, layout: Layout, version: int | None,
     added = events.count()
 
     context.lake.create()
-    tables.replace("rejects", schemas.conform(rows.where(F.col("reason").isNotNull()), schemas.REJECTS), "ingest_id", key)
+    tables.replace(
+        "rejects", schemas.conform(rows.where(F.col("reason").isNotNull()), schemas.REJECTS), "ingest_id", key
+    )
     if added:
         for kind in ("user", "item"):
             tables.append(f"{kind}s", new_indices(events, tables.read_if_any(f"{kind}s"), kind))
         tables.append("events", schemas.conform(events, schemas.EVENTS))
-    return {"rows": good + rejected, "events": added, "rejects": rejected, "duplicates": good - added, "reasons": reasons}
+    return {
+        "rows": good + rejected,
+        "events": added,
+        "rejects": rejected,
+        "duplicates": good - added,
+        "reasons": reasons,
+    }
 
 
 def _refusal(rows: DataFrame, reasons: dict[str, int], good: int, log: Log) -> str:

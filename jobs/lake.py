@@ -115,7 +115,11 @@ class Lake:
 
     def finish(self, job: str, key: str, step: Step) -> None:
         """Record a job as done. This comes last, so a job that dies is simply run again."""
-        row = {"settings": json.dumps(step.settings), "result": json.dumps(step.result), "finished_at": datetime.now(UTC)}
+        row = {
+            "settings": json.dumps(step.settings),
+            "result": json.dumps(step.result),
+            "finished_at": datetime.now(UTC),
+        }
         self.replace("steps", [pa.Table.from_pylist([row])], job=job, key=key)
 
 

@@ -27,7 +27,9 @@ def propensities(popularity: DataFrame, settings: PropensitySettings) -> DataFra
     capped = F.least(most / floored, cap)
     columns = {
         "positive": F.greatest((floored / most) ** settings.positive_exponent, F.lit(settings.positive_floor)),
-        "negative": F.greatest((1 - F.col("count") / most) ** settings.negative_exponent, F.lit(settings.negative_floor)),
+        "negative": F.greatest(
+            (1 - F.col("count") / most) ** settings.negative_exponent, F.lit(settings.negative_floor)
+        ),
         "ips": (most / floored) ** settings.ips_exponent,
         "ips_c": capped**settings.ips_exponent,
         "ips_cn": (capped / cap) ** settings.ips_exponent,

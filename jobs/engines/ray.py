@@ -28,6 +28,8 @@ _PREFERRED = {
     "RAY_worker_niceness": "0",  # at Ray's 15, workers starve on a busy machine
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # one epoch is reported per check
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "300",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a process that one machine does not need
+    "RAY_TRAIN_METRICS_ENABLED": "0",
     "RAY_TRAIN_COLLECTIVE_TIMEOUT_S": "1800",
     # Keeps glibc from handing each step's tensors back to the kernel, only to fault them in again.
     "MALLOC_MMAP_THRESHOLD_": str(1 << 30),

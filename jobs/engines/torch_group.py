@@ -5,7 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import ray
-from ray.train.torch.config import TorchConfig, _set_torch_distributed_env_vars, _setup_torch_process_group, _TorchBackend
+from ray.train.torch.config import (
+    TorchConfig,
+    _set_torch_distributed_env_vars,
+    _setup_torch_process_group,
+    _TorchBackend,
+)
 
 
 class _FileBackend(_TorchBackend):

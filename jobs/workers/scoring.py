@@ -60,7 +60,9 @@ def recommend_shard(run: RunInputs, index: int) -> list[pa.Table]:
     known = shard.known_users
     pieces = []
     for rows in user_blocks(np.arange(len(known))):
-        top = loaded.recommender.top(known[rows], shard.items.take(rows), run.config.recommend.k, run.config.exclude_seen)
+        top = loaded.recommender.top(
+            known[rows], shard.items.take(rows), run.config.recommend.k, run.config.exclude_seen
+        )
         columns = {
             "user_id": user_ids.take(rows[top.items.rows]),
             "rank": top.items.places + 1,

@@ -27,7 +27,9 @@ def parse(cells: DataFrame, roles: Roles, settings: InputSettings) -> DataFrame:
         }
     )
     checks = [(F.col(role).isNull(), f"no {role}") for role in roles if role != "rating"]
-    checks += [(F.col(role).isin(list(settings.missing_ids)), f"placeholder for the {role}") for role in ("user", "item")]
+    checks += [
+        (F.col(role).isin(list(settings.missing_ids)), f"placeholder for the {role}") for role in ("user", "item")
+    ]
     checks += [
         (F.col(role).isNotNull() & F.col(value).isNull(), reason)
         for role, value, reason in (

@@ -41,24 +41,32 @@ def read_cells(spark: SparkSession, log: Log, layout: Layout, version: int | Non
     paths = [_literal(file) for file in log.files]
     if log.format in ("text", "json"):
         rows = spark.read.text(paths)
-        cells, raw, fault = _line_cells(layout, log.format)
+        raw = F.make_valid_utf8("value")
         rows = rows.where(F.col("value").rlike(r"\S") & ~raw.isin(sorted(layout.headers)))
+        cells, fields = _parsed(raw, layout, log.format)
+        fault = F.when(~F.is_valid_utf8("value"), "not UTF-8")
     else:
         if log.format == "delta":
             rows = spark.read.format("delta").option("versionAsOf", version).load(str(log.root))
         else:
             rows = spark.read.option("basePath", str(log.root)).parquet(*paths)
         named = {role: F.col("`" + name.replace("`", "``") + "`") for role, name in layout.columns.items()}
-        cells = {role: column.cast("string") for role, column in named.items()}
+        fields = {role: role for role in named}
+        cells = F.struct(*(column.alias(role) for role, column in named.items()), F.lit(None).alias(_BROKEN))
         raw, fault = F.to_json(F.struct(*named.values())), F.lit(None)
-    return rows.select(
-        *(cells.get(role, F.lit(None)).cast("string").alias(role) for role in ROLES),
+    rows = rows.select(
+        cells.alias("cells"),
         raw.alias("raw"),
         fault.cast("string").alias("fault"),
         F.col("_metadata.file_path").alias("uri"),
         F.col("_metadata.file_block_start").alias("block"),
         F.monotonically_increasing_id().alias("serial"),
     )
+    cells = F.col("cells")
+    broken = "not a JSON object" if log.format == "json" else f"not {len(layout.names)} fields"
+    columns = {role: (cells[fields[role]] if role in fields else F.lit(None)).cast("string") for role in ROLES}
+    columns["fault"] = F.coalesce("fault", F.when(cells[_BROKEN].isNotNull(), broken))
+    return rows.withColumns(columns).drop("cells")
 
 
 def number_rows(rows: DataFrame, root: Path) -> DataFrame:
@@ -83,27 +91,21 @@ def number_rows(rows: DataFrame, root: Path) -> DataFrame:
     return numbered.drop("uri", "block", "serial", "in_file", "in_log")
 
 
-def _line_cells(layout: Layout, kind: str) -> tuple[dict[str, Column], Column, Column]:
-    """Lines are read whole and then parsed, so that a rejected row keeps its text and no row can swallow another."""
-    raw = F.make_valid_utf8("value")
+def _parsed(line: Column, layout: Layout, kind: str) -> tuple[Column, dict[str, str]]:
+    """A struct of a line's cells, and each role's field in it.
+
+    Lines are read whole and then parsed, so that a rejected row keeps its text and no row can swallow another.
+    """
     options = {"columnNameOfCorruptRecord": _BROKEN}
     if kind == "json":
-        fields = layout.columns
-        parsed = F.from_json(raw, _strings([*fields.values(), _BROKEN]), options)
-        broken = "not a JSON object"
-    else:
-        fields = {role: f"c{index}" for role, index in layout.roles.items()}
-        line = F.regexp_replace(F.trim(raw), " +", " ") if layout.separator == " " else raw
-        schema = ", ".join(f"{name} string" for name in [*(f"c{index}" for index in range(len(layout.names))), _BROKEN])
-        separator = (layout.separator or ",").replace("\\", "\\\\")
-        parsed = F.from_csv(line, schema, options | {"sep": separator, "escape": '"', "ignoreLeadingWhiteSpace": "true"})
-        broken = f"not {len(layout.names)} fields"
-    fault = F.when(~F.is_valid_utf8("value"), "not UTF-8").when(parsed[_BROKEN].isNotNull(), broken)
-    return {role: parsed[name] for role, name in fields.items()}, raw, fault
-
-
-def _strings(names: list[str]) -> StructType:
-    return StructType([StructField(name, StringType()) for name in names])
+        schema = StructType([StructField(name, StringType()) for name in [*layout.columns.values(), _BROKEN]])
+        return F.from_json(line, schema, options), layout.columns
+    names = [f"c{index}" for index in range(len(layout.names))]
+    if layout.separator == " ":
+        line = F.regexp_replace(F.trim(line), " +", " ")
+    options |= {"sep": str(layout.separator).replace("\\", "\\\\"), "escape": '"', "ignoreLeadingWhiteSpace": "true"}
+    cells = F.from_csv(line, ", ".join(f"{name} string" for name in [*names, _BROKEN]), options)
+    return cells, {role: names[index] for role, index in layout.roles.items()}
 
 
 def _literal(file: Path) -> str:

@@ -22,7 +22,9 @@ class Tower(nn.Module):
         encoder = BACKBONES[settings.backbone].encoder
         self.max_len = settings.max_len
         self.encoder: nn.Module | None = resolve(encoder)(settings) if encoder else None
-        self.merge = mlp(settings.width + user_width, settings.width, settings.width) if encoder and user_width else None
+        self.merge = (
+            mlp(settings.width + user_width, settings.width, settings.width) if encoder and user_width else None
+        )
 
     def forward(self, items: Tensor, users: Tensor | None, layout: Layout | None) -> Tensor:
         """(positions, width) preferences, for training."""

@@ -54,7 +54,9 @@ class Ranker:
         return users.gates[:, None] * self._pairs(users.vectors, self._tensor(items), [knob])[0]
 
     @torch.no_grad()
-    def sampled_ranks(self, users: Encoded, targets: Ragged, negatives: Ints, live: Ints, knobs: Sequence[float]) -> Ints:
+    def sampled_ranks(
+        self, users: Encoded, targets: Ragged, negatives: Ints, live: Ints, knobs: Sequence[float]
+    ) -> Ints:
         """(knobs, targets) ranks among each user's targets and negatives. Users not ``live`` have no negatives."""
         rows = self._tensor(targets.rows)
         own = self._target_scores(users, targets, knobs)

@@ -90,7 +90,9 @@ class Trainer:
             if step % _CHECK_EVERY == 0 or step == len(losses):
                 broken = (~self._summed(losses[checked:step]).isfinite()).nonzero()
                 if len(broken):
-                    raise NotFiniteError(f"the loss is not finite at step {checked + int(broken[0]) + 1} of epoch {number}")
+                    raise NotFiniteError(
+                        f"the loss is not finite at step {checked + int(broken[0]) + 1} of epoch {number}"
+                    )
                 checked = step
         return float(losses.mean()) / self._workers
 
@@ -102,7 +104,9 @@ class Trainer:
             own = np.full(len(self.model.head.knobs) + 1, np.nan)
         *sums, weight = self._summed(torch.as_tensor(own, device=self._device)).tolist()
         if np.isnan(weight):
-            raise NotFiniteError(f"the model is not finite after step {self.stream.steps} of epoch {len(self.curve) + 1}")
+            raise NotFiniteError(
+                f"the model is not finite after step {self.stream.steps} of epoch {len(self.curve) + 1}"
+            )
         return [total / weight for total in sums] if weight else []
 
     def _summed(self, tensor: Tensor) -> Tensor:

@@ -1,0 +1,134 @@
+from math import log2
+
+import numpy as np
+import pytest
+import torch
+
+from tailwise.recmodels.data.dataset import Part
+from tailwise.recmodels.data.ragged import Ragged
+from tailwise.recmodels.evaluation import ranker as ranker_module
+from tailwise.recmodels.evaluation.ranker import NotFiniteError, Ranker
+from tailwise.recmodels.evaluation.tally import Evaluator, Tally
+from tests.recmodels import toys
+from tests.recmodels.toys import lists
+
+FALLING = [9.0, 8, 7, 6, 5, 4, 3, 2, 1, 0]
+
+
+def measure(head, shards, protocol):
+    evaluator, total = Evaluator(protocol, protocol.counts), Tally()
+    for shard in shards:
+        total.add(evaluator.shard(shard, Ranker(head), 0.0)[0])
+    return {tuple(key): value for key, value, _ in evaluator.metrics(total)}, total
+
+
+def only_cases(shard, **rules):
+    (cases,) = toys.protocol(Part.TEST, items=10, **rules).cases(shard)
+    return cases
+
+
+def test_a_whole_evaluation_by_hand():
+    # Counts are 10, 9, ... 1. The test targets 3 and 8 rank second and fifth once the seen items are gone.
+    shard = toys.shard([[0, 1, 3], [0, 1, 2, 3, 8], [4, 5]])
+    metrics, tally = measure(toys.fixed_scores(FALLING), [shard], toys.protocol(Part.TEST, 10, ks=(2, 5)))
+    assert (tally.users, tally.evaluated) == (3, 2)
+    assert metrics["full", "none", "all", "ndcg", 5] == pytest.approx((1 / log2(3) + 1 / log2(6)) / 2)
+    assert metrics["full", "ipw", "all", "hit_rate", 2] == pytest.approx((1 / 7) / (1 / 7 + 1 / 5))
+    assert metrics["full", "none", "head", "mrr", 5] == 1 / 2
+    assert metrics["full", "none", "tail", "mrr", 5] == pytest.approx(1 / 5)
+    assert ("full", "none", "mid", "mrr", 5) not in metrics
+    assert metrics["full", "none", "all", "average_popularity", 2] == (8 + 7 + 6 + 5) / 4
+    assert metrics["full", "none", "all", "coverage", 2] == 0.4
+
+
+@pytest.mark.parametrize(("average", "divisor"), [("evaluated", 1), ("all_users", 2), ("pid_iid", 4)])
+def test_averages(average, divisor):
+    protocol = toys.protocol(Part.TEST, 10, average=average)
+    metrics, _ = measure(toys.fixed_scores(FALLING), [toys.shard([[0, 1, 2], [4]])], protocol)
+    assert metrics["full", "none", "all", "recall", 5] == 1 / divisor
+
+
+@pytest.mark.parametrize("score", [0.0, 0.7])
+def test_a_model_that_scores_every_item_alike_hits_nothing(score):
+    metrics, _ = measure(toys.fixed_scores([score] * toys.ITEMS), toys.tastes(), toys.protocol(Part.TEST))
+    assert metrics["full", "none", "all", "hit_rate", 20] == metrics["sampled", "none", "all", "hit_rate", 20] == 0
+
+
+def test_a_model_of_nans_is_refused_rather_than_ranked_first():
+    with pytest.raises(NotFiniteError):
+        Ranker(toys.fixed_scores([1.0, np.nan]))
+
+
+def test_metrics_do_not_depend_on_how_users_are_divided():
+    head = toys.model().head
+    whole, _ = measure(head, toys.tastes(()), toys.protocol(Part.TEST))
+    divided, _ = measure(head, toys.tastes((1, 50))[::-1], toys.protocol(Part.TEST))
+    assert {"gini", "coverage"} <= {key[3] for key in whole}
+    assert divided == pytest.approx(whole)
+
+
+def test_sampled_negatives_belong_to_the_user_and_avoid_their_items():
+    torch.manual_seed(1)
+    alone = only_cases(toys.shard([[0, 1, 2]], users=[42]))
+    torch.manual_seed(2)
+    among = only_cases(toys.shard([[5, 6, 7], [0, 1, 2]], users=[7, 42]))
+    assert np.array_equal(alone.negatives[0], among.negatives[1])
+    assert set(alone.negatives[0]) == set(range(3, 10))
+
+
+def test_several_targets_share_one_history_and_a_repeated_one_counts_once():
+    shard = toys.shard([[0, 1, 5, 4, 5, 0]], parts=[[0, 1, 2, 2, 2, 2]])
+    cases = only_cases(shard)
+    assert (lists(cases.histories), lists(cases.targets)) == ([[0, 1]], [[4, 5]])
+    repeats_allowed = only_cases(shard, exclude_seen=False)
+    assert (lists(repeats_allowed.hidden), lists(repeats_allowed.targets)) == ([[]], [[0, 4, 5]])
+    assert lists(only_cases(shard, validation_in_history=False).hidden) == [[0]]
+
+
+def test_validation_knows_nothing_of_test():
+    one, other = (next(toys.protocol(items=10).cases(toys.shard([[0, 1, test]]))) for test in (2, 9))
+    assert (lists(one.histories), lists(one.targets)) == ([[0]], [[1]])
+    assert np.array_equal(one.negatives, other.negatives)
+
+
+def test_everyone_is_evaluated_unless_a_sample_is_asked_for():
+    head = toys.model().head
+    assert measure(head, toys.tastes(), toys.protocol())[1].evaluated == toys.USERS
+    sampled = measure(head, toys.tastes(), toys.protocol(user_share=0.5))[1]
+    assert 40 < sampled.users == sampled.evaluated < 80
+
+
+def test_lists_are_short_or_empty_and_never_padded():
+    ranker = Ranker(toys.fixed_scores(FALLING))
+    seen = Ragged.from_lists([list(range(10)), [0, 1, 2, 4, 5, 6, 7, 9], [9]])
+    top = ranker.top(ranker.encode(np.arange(3), seen), seen, 3, 0.0)
+    assert lists(top.items) == [[], [3, 8], [0, 1, 2]]
+    assert top.scores.tolist() == [6, 1, 9, 8, 7]
+
+
+@pytest.mark.parametrize("backbone", ["sasrec", "mf"])
+def test_blocks_give_the_ranks_and_lists_of_one_big_sort_for_every_knob(backbone, monkeypatch):
+    monkeypatch.setattr(ranker_module, "ITEM_BLOCK", 7)
+    monkeypatch.setattr(ranker_module, "USER_BLOCK", 2)
+    trainer = toys.trainer(toys.model(backbone=backbone))
+    trainer.run_epoch()
+    head = trainer.model.head
+    ranker = Ranker(head)
+    histories, targets = [list(range(20)), [59], [30, 31]], [[21, 40, 58], [0], [7, 6]]
+    hidden = Ragged.from_lists(histories)
+    users = ranker.encode(np.arange(3), hidden)
+    knobs = [0.0, 0.5, 30.0]
+    everything = np.tile(np.arange(toys.ITEMS), (3, 1))
+    scores = [ranker.scores(users, everything, knob) for knob in knobs]
+
+    match, widths = head.match, []
+    monkeypatch.setattr(head, "match", lambda users, items: widths.append(items.shape[-2]) or match(users, items))
+    ranks = ranker.full_ranks(users, Ragged.from_lists(targets), hidden, knobs)
+    for index, knob in enumerate(knobs):
+        order = scores[index].argsort(descending=True).tolist()
+        order = [[item for item in row if item not in seen] for row, seen in zip(order, histories, strict=True)]
+        assert ranks[index].tolist() == [order[u].index(item) + 1 for u in range(3) for item in targets[u]]
+        top = ranker.top(users, hidden, 10, knob)
+        assert lists(top.items) == [row[:10] for row in order]
+        assert top.scores == pytest.approx(scores[index][top.items.rows, top.items.values].numpy(), abs=1e-5)
+    assert max(widths) == 7
