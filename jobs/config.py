@@ -27,28 +27,28 @@ _PRESETS = resources.files("tailwise.jobs") / "presets"
 
 
 class RecommendSettings(Section):
-    k: int = Field(10, ge=1)
+    k: int = Field(default=10, ge=1)
     """The length of each user's list."""
 
 
 class SparkSettings(Section):
-    memory: str = Field("4g", pattern=r"^\d+[mg]$")
+    memory: str = Field(default="4g", pattern=r"^\d+[mg]$")
     """The JVM's heap."""
     jars: tuple[Path, ...] = ()
     """Local copies of delta-spark and delta-storage. With these, nothing is fetched."""
     jar_repository: str | None = None
     """The URL of a Maven mirror to fetch them from, in place of Maven Central."""
-    conf: dict[str, str | int | float | bool] = {}
+    conf: dict[str, str | int | float | bool] = Field(default_factory=dict)
     """Further Spark properties."""
 
 
 class RaySettings(Section):
-    cpus: int | None = Field(None, ge=1)
+    cpus: int | None = Field(default=None, ge=1)
     """How many cores Ray may use. Default: all."""
 
 
 class Config(Section):
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: int = Field(default=0, ge=0, lt=2**31)
     """Of the model and of the simulator."""
     exclude_seen: bool = True
     """Leave a user's whole history out of their rankings, in validation, evaluation and recommendation alike."""

@@ -60,7 +60,8 @@ def _training(r: Record, config: Config, base: bool) -> Iterator[str]:
     if r["validation"] is None:
         yield f"{name}: {chosen}; nothing was tuned, as no user can be evaluated on validation"
         return
-    yield f"{name}: {chosen}; validation {select.metric}@{select.k} {r['validation']:.4f} ({select.candidates}, {select.weighting})"
+    protocol = f"{select.candidates}, {select.weighting}"
+    yield f"{name}: {chosen}; validation {select.metric}@{select.k} {r['validation']:.4f} ({protocol})"
     if has_c and len(grid) > 1 and r["knob"] == max(grid):
         yield "  c is at the top of model.dcr.c: a wider grid may do better"
 

@@ -49,7 +49,7 @@ def quiet_terminal() -> Iterator[Terminal]:
     folder.mkdir(parents=True, exist_ok=True)
     log = folder / f"{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}.log"
     with ExitStack() as stack:
-        stack.callback(lambda: log.stat().st_size or log.unlink())
+        stack.callback(lambda: None if log.stat().st_size else log.unlink())
         noise = stack.enter_context(log.open("ab"))
         consoles = []
         for stream in (sys.stdout, sys.stderr):

@@ -84,7 +84,7 @@ def _fit(context: Context, run: RunInputs) -> Record:
         share = ray.cluster_resources()["CPU"] / settings.workers
         threads = max(1, int(share))
         trainer = TorchTrainer(
-            train_worker,
+            train_worker,  # type: ignore[arg-type]
             train_loop_config={"run": run, "threads": threads, "progress": str(progress)},
             torch_config=OneMachineTorchConfig(backend="nccl" if gpu else "gloo", folder=scratch),
             scaling_config=ScalingConfig(
@@ -94,7 +94,7 @@ def _fit(context: Context, run: RunInputs) -> Record:
                 name=run.run_id,  # Ray resumes whatever it finds under this name
                 storage_path=str(run.lake.checkpoints),
                 checkpoint_config=CheckpointConfig(num_to_keep=2),
-                failure_config=FailureConfig(max_failures=2, controller_failure_limit=2),
+                failure_config=FailureConfig(max_failures=2, controller_failure_limit=2),  # type: ignore[call-arg]
             ),
         )
         outcome: Record = trainer.fit().return_value  # type: ignore[attr-defined]

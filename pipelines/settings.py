@@ -15,7 +15,7 @@ class Section(BaseModel):
 class InputSettings(Section):
     format: Literal["auto", "text", "json", "parquet", "delta"] = "auto"
     """``auto`` goes by the file name's ending."""
-    separator: str | None = Field(None, min_length=1)
+    separator: str | None = Field(default=None, min_length=1)
     """Of delimited text."""
     header: bool | None = None
     """Whether the first line of delimited text names the columns."""
@@ -34,7 +34,7 @@ class InputSettings(Section):
     """A Spark datetime pattern, for times that are neither numbers nor ISO text."""
     missing_ids: tuple[str, ...] = ("NA", "N/A", "null", "NULL", "None", "NaN", "nan", "\\N")
     """Texts that stand for no id. Their rows are rejected."""
-    max_rejected: float = Field(0.5, ge=0, le=1)
+    max_rejected: float = Field(default=0.5, ge=0, le=1)
     """Refuse a log when more than this share of its rows is rejected."""
 
 
@@ -43,8 +43,8 @@ class FilterSettings(Section):
     """Keep only events rated at least this."""
     repeats: Literal["keep", "first", "last"] = "keep"
     """Which of a user's events with one item stay."""
-    min_user_events: int = Field(1, ge=1)
-    min_item_events: int = Field(1, ge=1)
+    min_user_events: int = Field(default=1, ge=1)
+    min_item_events: int = Field(default=1, ge=1)
     iterate: bool = True
     """Repeat the two minimums until both hold (a k-core), rather than apply them once."""
 
@@ -52,20 +52,20 @@ class FilterSettings(Section):
 class SplitSettings(Section):
     kind: Literal["auto", "leave_one_out", "time", "per_item", "intervened", "files"] = "auto"
     """``auto`` is ``time`` for a log with times and ``leave_one_out`` for one without."""
-    validation_share: float | None = Field(None, ge=0, lt=1)
+    validation_share: float | None = Field(default=None, ge=0, lt=1)
     """Default 0.1 of all events; for ``per_item``, 0.3 of those not in test."""
-    test_share: float | None = Field(None, ge=0, lt=1)
+    test_share: float | None = Field(default=None, ge=0, lt=1)
     """Default 0.1 for ``time`` and 0.2 for ``intervened``."""
     validation_from: datetime | None = None
     """For ``time``: where validation starts, in place of a share."""
     test_from: datetime | None = None
     """For ``time``: where test starts, in place of a share."""
-    per_item: int | None = Field(None, ge=1)
+    per_item: int | None = Field(default=None, ge=1)
     """For ``per_item``: test events per item. Default: the smallest item count."""
     validation_files: str = "valid*"
     """For ``files``: a pattern of file names below the log's folder."""
     test_files: str = "test*"
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: int = Field(default=0, ge=0, lt=2**31)
     """Of the random splits. It is apart from the model's seed, so that seeds share a dataset."""
 
     @field_validator("validation_from", "test_from")
@@ -92,38 +92,40 @@ class SplitSettings(Section):
 
 
 class ShardSettings(Section):
-    events: int = Field(1_000_000, ge=1)
+    events: int = Field(default=1_000_000, ge=1)
     """About the most events in a shard."""
-    at_least: int = Field(4, ge=1)
+    at_least: int = Field(default=4, ge=1)
     """The fewest shards. Evaluation runs one task per shard."""
 
 
 class PropensitySettings(Section):
-    positive_exponent: float = Field(0.5, ge=0)
+    positive_exponent: float = Field(default=0.5, ge=0)
     """ω of DCR Eq. 25."""
-    negative_exponent: float = Field(0.5, ge=0)
+    negative_exponent: float = Field(default=0.5, ge=0)
     """ρ of DCR Eq. 25."""
-    positive_floor: float = Field(0.0, ge=0, le=1)
+    positive_floor: float = Field(default=0.0, ge=0, le=1)
     """The least θ⁺. An item with no training event already counts as having one."""
-    negative_floor: float = Field(0.1, gt=0, le=1)
+    negative_floor: float = Field(default=0.1, gt=0, le=1)
     """The least θ⁻, which would be 0 for the top item."""
-    ips_cap_quantile: float = Field(0.5, gt=0, le=1)
+    ips_cap_quantile: float = Field(default=0.5, gt=0, le=1)
     """IPS-C and IPS-CN cap their weights at this quantile over items."""
-    ips_exponent: float = Field(1.0, ge=0)
+    ips_exponent: float = Field(default=1.0, ge=0)
     """Applied last to the three IPS weights."""
 
 
 class SimulateSettings(Section):
-    users: int = Field(3000, ge=1)
-    items: int = Field(600, ge=2)
-    events: int = Field(60_000, ge=1)
-    topics: int = Field(10, ge=1)
+    users: int = Field(default=3000, ge=1)
+    items: int = Field(default=600, ge=2)
+    events: int = Field(default=60_000, ge=1)
+    topics: int = Field(default=10, ge=1)
     """Each item has one, and each user a taste for one."""
-    conformity: float = Field(0.5, ge=0, le=1)
+    conformity: float = Field(default=0.5, ge=0, le=1)
     """The mean pull of a bestseller on a user, apart from their taste."""
-    rounds: int = Field(4, ge=1)
+    rounds: int = Field(default=4, ge=1)
     """How often what is shown is renewed from what was chosen."""
-    shown_at_random: int = Field(40, ge=1)
+    blockbuster: float = Field(default=0.0, ge=0, lt=1)
+    """The share of visits that take item 0 whatever is shown, to try jobs on a skewed log."""
+    shown_at_random: int = Field(default=40, ge=1)
     """Items shown to each user for validation, and as many for test."""
 
     @model_validator(mode="after")

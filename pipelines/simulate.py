@@ -106,7 +106,8 @@ class Shop:
         first = self._interest(user, bestseller) + self._conformity(user)
         second = first + self._interest(user, peer)
         draw = uniform(self.seed, "choice", F.col("id")) * (second + _DISCOVERY * self._interest(user, found))
-        return F.when(draw < first, bestseller).when(draw < second, peer).otherwise(found)
+        forced = uniform(self.seed, "blockbuster", F.col("id")) < self.settings.blockbuster
+        return F.when(forced, 0).when(draw < first, bestseller).when(draw < second, peer).otherwise(found)
 
 
 def _named(kind: str, number: Column) -> Column:

@@ -2,6 +2,6 @@
 split: {kind: files}
 model: {backbone: sasrec, method: dcr, width: 32, blocks: 1, max_len: 20}
 train:
-  epochs: 12
+  epochs: 25
   learning_rate: 0.005
   select: {weighting: none}

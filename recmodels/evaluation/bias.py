@@ -17,7 +17,7 @@ def popularity_groups(counts: Floats, head_share: float, tail_share: float) -> I
 
 
 def gini(values: Floats | Ints, items: Ints) -> float:
-    """Of a population in which ``items[i]`` members have ``values[i]``, rising. With the factor n/(n-1), 1 is the top."""
+    """Where ``items[i]`` members have ``values[i]``, rising. With the factor n/(n-1), so that 1 is the top."""
     n, mass = int(items.sum()), values * items.astype(np.float64)
     mean_rank = np.cumsum(items) - (items - 1) / 2
     return float((2 * mean_rank - n - 1) @ mass / ((n - 1) * mass.sum())) if n > 1 else 0.0

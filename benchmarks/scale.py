@@ -1,0 +1,62 @@
+"""Time and peak memory of the Spark jobs on a simulated log: ``python -m benchmarks.scale EVENTS FOLDER``.
+
+There is a user per 20 events and an item per 100, and one item has a tenth of all events.
+"""
+
+import json
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pyarrow as pa
+
+TAILWISE = str(Path(sys.executable).with_name("tailwise"))
+
+
+def watched(command: list[str]) -> tuple[float, float]:
+    """The command's seconds, and the most gigabytes that it and its children held at once."""
+    started, peak = time.perf_counter(), 0
+    process = psutil.Popen(command)
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
+        time.sleep(0.5)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return time.perf_counter() - started, peak / 1e9
+
+
+def stages(folder: Path) -> dict[tuple[str, int], list[float]]:
+    """The seconds of each task of each stage, from Spark's event logs."""
+    tasks = defaultdict(list)
+    for file in folder.rglob("events_*"):
+        for line in pa.input_stream(file, compression="zstd").read().splitlines():
+            if (event := json.loads(line))["Event"] == "SparkListenerTaskEnd":
+                task = event["Task Info"]
+                tasks[file.name, event["Stage ID"]].append((task["Finish Time"] - task["Launch Time"]) / 1000)
+    return tasks
+
+
+def main(events: int, folder: Path) -> None:
+    memory = ["--set", "spark.memory=6g"]
+    if not (folder / "shop").exists():
+        sizes = {"events": events, "users": events // 20, "items": events // 100}
+        sizes |= {"blockbuster": 0.1, "shown_at_random": 1}
+        settings = [f"--set=simulate.{key}={value}" for key, value in sizes.items()]
+        subprocess.run([TAILWISE, "simulate", str(folder / "shop"), *memory, *settings], check=True)
+    rows = ["| Job | Seconds | Peak GB | Slowest task, s |", "|---|---|---|---|"]
+    for job in (["ingest", str(folder / "shop/log/train")], ["popularity"], ["propensities"], ["shards"]):
+        logs = folder / "spark" / job[0]
+        logs.mkdir(parents=True)
+        logged = ["--set=spark.conf.spark.eventLog.enabled=true", f"--set=spark.conf.spark.eventLog.dir={logs}"]
+        seconds, peak = watched([TAILWISE, *job, "--lake", str(folder / "lake"), *memory, *logged])
+        rows.append(f"| {job[0]} | {seconds:.0f} | {peak:.1f} | {max(map(max, stages(logs).values())):.0f} |")
+    print("\n".join(rows))
+
+
+if __name__ == "__main__":
+    main(int(float(sys.argv[1])), Path(sys.argv[2]).resolve())
