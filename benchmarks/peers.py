@@ -54,7 +54,9 @@ def rectools(data: Path, name: str, rounds: int) -> dict[str, list[float]]:
     ).fit(dataset)
     found = {f"rectools/sasrec/{name}": np.diff(marks)[::2].tolist()}
     if name == "games":
-        top = partial(model.recommend, np.unique(users), dataset, TOP, filter_viewed=True, on_unsupported_targets="ignore")
+        top = partial(
+            model.recommend, np.unique(users), dataset, TOP, filter_viewed=True, on_unsupported_targets="ignore"
+        )
         found["rectools/top/games"] = [seconds(top) for _ in range(rounds)]
     return found
 

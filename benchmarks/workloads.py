@@ -1,4 +1,4 @@
-"""The work that both sides of a comparison do. This module needs only NumPy, so the peers' environment can import it."""
+"""The work that both sides of a comparison do. It needs only NumPy, so that the peers' environment can import it."""
 
 import time
 from collections.abc import Callable

@@ -20,7 +20,8 @@ from tailwise.pipelines.settings import (
     SimulateSettings,
     SplitSettings,
 )
-from tailwise.recmodels.settings import EvaluateSettings, ModelSettings, TrainSettings
+from tailwise.recmodels.registry import METHODS
+from tailwise.recmodels.settings import SWITCHES, EvaluateSettings, ModelSettings, TrainSettings
 
 Tree = dict[str, Any]
 _PRESETS = resources.files("tailwise.jobs") / "presets"
@@ -72,6 +73,16 @@ class Config(Section):
     def changed(self, *settings: str) -> "Config":
         """A copy with some ``key=value`` settings applied."""
         return load_config(settings=settings, base=self.model_dump(mode="json"))
+
+    def undebiased(self) -> "Config":
+        """The base: the same backbone and loss with no debiasing."""
+        switched_off = [f"model.{key}=none" for key in ("method", *SWITCHES)]
+        return self.changed(*switched_off, f"model.loss={self.model.parts.loss}")
+
+    def before_reranking(self) -> "Config":
+        """The model whose scores this one's re-ranker changes."""
+        named = METHODS[self.model.method].reranker != "none"
+        return self.changed("model.reranker=none", *(["model.method=none"] if named else []))
 
 
 def preset_names() -> list[str]:

@@ -8,7 +8,6 @@ import json
 from typing import Any
 
 from tailwise.jobs.config import Config, Tree
-from tailwise.recmodels.registry import METHODS
 
 _DEFAULTS = Config().model_dump(mode="json")
 _VALIDATION_RULES = ("negatives", "weight_floor", "weight_exponent", "user_share")
@@ -31,9 +30,12 @@ def run_id(config: Config, dataset: str) -> str:
     settings = chosen(config, "seed", "exclude_seen", "propensity", "model", "train", "evaluate")
     rules = {key: value for key, value in settings.pop("evaluate", {}).items() if key in _VALIDATION_RULES}
     # The sections of other methods decide nothing, so all methods share one base run.
-    unused = METHODS.keys() - {config.model.method}
-    model = {key: value for key, value in settings.pop("model", {}).items() if key not in unused}
-    return digest(dataset, rules, model, settings)
+    parts = config.model.parts
+    used = (parts.section, parts.regulariser, parts.reranker)
+    model = {
+        key: value for key, value in settings.pop("model", {}).items() if key in used or not isinstance(value, dict)
+    }
+    return digest(dataset, rules, model | {"loss": parts.loss}, settings)
 
 
 def _differences(tree: Tree, defaults: Tree) -> Tree:

@@ -20,10 +20,10 @@ def run(context: Context, log: str, with_base: bool = False) -> Iterator[tuple[s
     The base is the same config with no debiasing. It is shown when the lake holds it, and trained if ``with_base``.
     """
     check_resources(context.config)
-    base = replace(context, config=context.config.changed("model.method=none", "model.weighting=none"))
-    debiased = base.config != context.config
+    base = replace(context, config=context.config.undebiased())
+    debiased = context.config.model.name != "none"
     if with_base and not debiased:
-        raise InputError("--with-base needs a debiasing method or weighting to set beside the base")
+        raise InputError("--with-base needs a debiasing method to set beside the base")
 
     yield "ingest", ingest(context, log)
     dataset = Dataset(context)

@@ -31,8 +31,10 @@ def describe(job: str, results: dict[str, Record], config: Config) -> Iterator[R
             yield f"Propensities: version {r['version']} of the table"
         case "shards":
             yield f"Shards: {r['shards']:,}"
-        case "train" | "base_train":
-            yield from _training(r, config, base=job == "base_train")
+        case "train":
+            yield from _training(r, config, "Run")
+        case "base_train":
+            yield from _training(r, config.undebiased(), "Base run")
         case "recommend":
             yield f"Recommendations: {r['rows']:,} rows for {r['users']:,} users in {r['table']}"
         case "evaluate":
@@ -52,18 +54,18 @@ def _dataset(r: Record, config: Config) -> Iterator[str]:
     )
 
 
-def _training(r: Record, config: Config, base: bool) -> Iterator[str]:
-    select, grid = config.train.select, config.model.dcr.c
-    name = f"{'Base run' if base else 'Run'} {r['run_id']}"
-    has_c = config.model.method == "dcr" and not base
-    chosen = f"epoch {r['best_epoch']} of {r['epochs']}" + (f", c = {r['knob']:g}" if has_c else "")
+def _training(r: Record, config: Config, title: str) -> Iterator[str]:
+    select, model = config.train.select, config.model
+    knob = model.knob and model.knob.partition(".")[2]
+    chosen = f"epoch {r['best_epoch']} of {r['epochs']}" if model.learns else "no training of its own"
+    line = f"{title} {r['run_id']}: {chosen}" + (f", {knob} = {r['knob']:g}" if knob else "")
     if r["validation"] is None:
-        yield f"{name}: {chosen}; nothing was tuned, as no user can be evaluated on validation"
+        yield f"{line}; nothing was tuned, as no user can be evaluated on validation"
         return
     protocol = f"{select.candidates}, {select.weighting}"
-    yield f"{name}: {chosen}; validation {select.metric}@{select.k} {r['validation']:.4f} ({protocol})"
-    if has_c and len(grid) > 1 and r["knob"] == max(grid):
-        yield "  c is at the top of model.dcr.c: a wider grid may do better"
+    yield f"{line}; validation {select.metric}@{select.k} {r['validation']:.4f} ({protocol})"
+    if len(model.knobs) > 1 and r["knob"] == max(model.knobs):
+        yield f"  {knob} is at the top of model.{model.knob}: a wider grid may do better"
 
 
 def _metrics(result: Record, base: Record | None, config: Config) -> Iterator[RenderableType]:
@@ -77,7 +79,7 @@ def _metrics(result: Record, base: Record | None, config: Config) -> Iterator[Re
         {tuple(row[name] for name in _KEY): row["value"] for row in evaluation["metrics"] if row["split"] == "test"}
         for evaluation in ([base, result] if base else [result])
     ]
-    name = model.method if model.weighting == "none" else f"{model.method} + {model.weighting}"
+    name = model.name
     table = Table(f"Test, {model.backbone}", "Candidates", "Weights", box=box.SIMPLE_HEAD)
     for heading in ["base", name, "change"] if base else [name]:
         table.add_column(heading, justify="right")

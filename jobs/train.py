@@ -6,6 +6,7 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from tailwise.jobs import ids, runs
@@ -29,10 +30,12 @@ def train(context: Context) -> Record:
     row = runs.find_run(context.lake, run_id)
     if row is None or row["status"] != "done":
         check_resources(config)
+        reranks = config.model.parts.reranker != "none"
+        finished = train(replace(context, config=config.before_reranking()))["model"] if reranks else None
         run = _pin(context, run_id, dataset_id, events_version)
         runs.record(run, "running")
         try:
-            row = _fit(context, run)
+            row = _fit(context, run, finished)
         except BaseException as failure:
             runs.record(run, "failed" if isinstance(failure, Exception) else "interrupted")
             raise
@@ -59,16 +62,18 @@ def _pin(context: Context, run_id: str, dataset_id: str, events_version: int) ->
         "propensities": context.result_of("propensities", dataset_id, ids.chosen(context.config, "propensity")),
         "sequences": context.result_of("shards", dataset_id, {}),
     }
-    if context.config.model.sequential and results["sequences"]["longest_training_history"] < 2:
+    model = context.config.model
+    if model.learns and model.sequential and results["sequences"]["longest_training_history"] < 2:
         raise InputError("no user has two training events, so there is no sequence to learn; try model.backbone=mf")
     versions = {table: result["version"] for table, result in results.items()}
     return runs.pinned(context, run_id, dataset_id, versions | {"events": events_version})
 
 
-def _fit(context: Context, run: RunInputs) -> Record:
+def _fit(context: Context, run: RunInputs, finished: str | None) -> Record:
+    """``finished`` is the folder of the model that a re-ranker takes over."""
     settings, model = run.config.train, run.config.model
     with (
-        context.terminal.bar(f"train {model.backbone}/{model.method}", settings.epochs) as advance,
+        context.terminal.bar(f"train {model.backbone}/{model.name}", settings.epochs) as advance,
         tempfile.TemporaryDirectory(prefix="tailwise-train-") as scratch,
         _following(Path(scratch) / "progress.jsonl", advance) as progress,
     ):
@@ -85,7 +90,7 @@ def _fit(context: Context, run: RunInputs) -> Record:
         threads = max(1, int(share))
         trainer = TorchTrainer(
             train_worker,  # type: ignore[arg-type]
-            train_loop_config={"run": run, "threads": threads, "progress": str(progress)},
+            train_loop_config={"run": run, "threads": threads, "progress": str(progress), "finished": finished},
             torch_config=OneMachineTorchConfig(backend="nccl" if gpu else "gloo", folder=scratch),
             scaling_config=ScalingConfig(
                 num_workers=settings.workers, use_gpu=gpu, resources_per_worker={"CPU": int(share)}

@@ -1,54 +1,70 @@
 """Small layers that backbones and heads share."""
 
+from functools import cache
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+_MASK_STARTS = 1 << 18
 
-def linear(inputs: int, outputs: int) -> nn.Linear:
+
+def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
     """Glorot weights and zero biases: torch's default biases would swamp a freshly made item table."""
-    layer = nn.Linear(inputs, outputs)
+    layer = nn.Linear(inputs, outputs, bias)
     nn.init.xavier_uniform_(layer.weight)
-    nn.init.zeros_(layer.bias)
+    if bias:
+        nn.init.zeros_(layer.bias)
     return layer
 
 
 def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(linear(inputs, hidden), nn.ReLU(), linear(hidden, outputs))
-
-
-def table(rows: int, width: int) -> nn.Parameter:
-    return nn.Parameter(nn.init.xavier_uniform_(torch.empty(rows, width)))
+    return nn.Sequential(linear(inputs, hidden), nn.ReLU(inplace=True), linear(hidden, outputs))
 
 
 def lookup(rows: Tensor, index: Tensor) -> Tensor:
     """``rows[index]``, whose gradient is summed in a fixed order on the CPU."""
-    return rows.index_select(0, index.flatten()).unflatten(0, index.shape)  # type: ignore[no-any-return]
+    if index.ndim == 1:
+        return rows.index_select(0, index)
+    return rows.index_select(0, index.flatten()).view(*index.shape, *rows.shape[1:])
 
 
-def dot(users: Tensor, items: Tensor) -> Tensor:
-    """(users, n) products of (users, d) with items that are shared, (n, d), or each user's own, (users, n, d)."""
-    return users @ items.T if items.ndim == 2 else (users[:, None] * items).sum(-1)
+class Table(nn.Module):
+    """A vector per id. The optimiser makes a large table ``sparse``: its gradient then holds only the rows read."""
+
+    def __init__(self, rows: int, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(rows, width)))
+        self.sparse = False
+
+    def forward(self, index: Tensor) -> Tensor:
+        return F.embedding(index, self.weight, sparse=True) if self.sparse else lookup(self.weight, index)
 
 
 class Dropout(nn.Module):
-    """Dropout that spends one random byte per element on the CPU, where drawing floats would dominate a step.
+    """On the CPU, drawing a number per element would dominate a step.
 
-    The rate is therefore rounded to a multiple of 1/256.
+    There, a mask is a stretch of one long, fixed run of independent draws, from a random start.
     """
 
     def __init__(self, rate: float) -> None:
         super().__init__()
-        self._dropped = round(rate * 256)
+        self._rate = rate
 
     @property
     def rate(self) -> float:
         """The rate in force: 0 outside training."""
-        return self._dropped / 256 if self.training else 0.0
+        return self._rate if self.training else 0.0
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.rate or x.is_cuda:
             return F.dropout(x, self.rate)
-        words = torch.empty(-(-x.numel() // 8), dtype=torch.int64).random_(-(2**63), None)
-        kept = words.view(torch.uint8)[: x.numel()].view(x.shape).ge_(self._dropped)
-        return x * kept.to(x.dtype).mul_(1 / (1 - self.rate))
+        start = int(torch.randint(_MASK_STARTS, ()))
+        draws = _draws(self.rate, (x.numel() + _MASK_STARTS).bit_length(), x.dtype)
+        return x * draws[start : start + x.numel()].view(x.shape)
+
+
+@cache
+def _draws(rate: float, bits: int, dtype: torch.dtype) -> Tensor:
+    kept = torch.rand(1 << bits, generator=torch.Generator().manual_seed(bits)) >= rate
+    return (kept / (1 - rate)).to(dtype)

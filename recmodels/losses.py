@@ -1,14 +1,15 @@
 """Recommendation losses. Each takes (positions, 1 + negatives) scores, the positive first, and gives (positions,)."""
 
-from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from tailwise.recmodels.data.batches import Batch
 from tailwise.recmodels.data.ragged import Floats
-
-Loss = Callable[[Tensor, Tensor | None], Tensor]
+from tailwise.recmodels.registry import LOSSES, resolve
+from tailwise.recmodels.settings import ModelSettings
 
 
 def bce(scores: Tensor, weights: Tensor | None = None) -> Tensor:
@@ -23,6 +24,32 @@ def bpr(scores: Tensor, weights: Tensor | None = None) -> Tensor:
     return terms if weights is None else terms * weights[:, 0]
 
 
+def gbce(scores: Tensor, weights: Tensor | None = None, *, items: int, calibration: float) -> Tensor:
+    """Petrov and Macdonald's BCE, whose positive counts for less the more items the k negatives leave out."""
+    columns = scores.shape[1]
+    beta = 1 - calibration * (1 - min((columns - 1) / max(items - 1, 1), 1))
+    shares = F.pad(scores.new_full((1,), beta), (0, columns - 1), value=1) / columns
+    return bce(scores, shares if weights is None else shares * weights)
+
+
+def softmax(scores: Tensor, weights: Tensor | None = None) -> Tensor:
+    """-ln of the positive's share of exp(score), with the positive's weight."""
+    terms = F.cross_entropy(scores, scores.new_zeros(len(scores), dtype=torch.int64), reduction="none")
+    return terms if weights is None else terms * weights[:, 0]
+
+
+class RankLoss:
+    """The settings' loss, on scores as ``Batch.scores`` gives them."""
+
+    def __init__(self, settings: ModelSettings, items: int) -> None:
+        function = resolve(LOSSES[settings.parts.loss].function)
+        self._function = partial(gbce, items=items, calibration=settings.calibration) if function is gbce else function
+
+    def __call__(self, scores: Tensor, batch: Batch, weights: Tensor | None) -> Tensor:
+        loss: Tensor = self._function(batch.corrected(scores.float()), weights)
+        return loss
+
+
 class Weights(nn.Module):
     """Per-item loss weights. Without ``negative``, the positive's weight covers the whole position."""
 
@@ -34,6 +61,8 @@ class Weights(nn.Module):
         for name, values in (("positive", positive), ("negative", negative)):
             self.register_buffer(name, None if values is None else torch.tensor(values).float(), persistent=False)
 
-    def forward(self, candidates: Tensor) -> Tensor:
-        first = self.positive[candidates[:, :1]]
-        return first if self.negative is None else torch.cat((first, self.negative[candidates[:, 1:]]), dim=1)
+    def forward(self, batch: Batch) -> Tensor:
+        first = self.positive[batch.items[batch.candidates[:, :1]]]
+        if self.negative is None:
+            return first
+        return torch.cat((first, batch.spread(self.negative[batch.items])[:, 1:]), dim=1)

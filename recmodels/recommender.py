@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tailwise.recmodels.data.ragged import Ints, Ragged
-from tailwise.recmodels.evaluation.ranker import Ranker, TopLists
+from tailwise.recmodels.evaluation.ranker import TopLists
 from tailwise.recmodels.store import load_model, load_users
 
 
@@ -15,7 +15,7 @@ class Recommender:
     def __init__(self, folder: str | Path, device: str = "cpu") -> None:
         self._folder = Path(folder)
         self.stored = load_model(self._folder)
-        self.ranker = Ranker(self.stored.model.to(device).head)
+        self.ranker = self.stored.model.to(device).ranker()
 
     def recommend(
         self, history: Sequence[str], user_id: str | None = None, k: int = 10, exclude_seen: bool = True

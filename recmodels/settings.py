@@ -1,62 +1,18 @@
-"""Settings of models, training and evaluation.
+"""Settings of models, training and evaluation."""
 
-These are plain dataclasses, so that they work without pydantic. ``jobs`` validates them, bounds included.
-"""
+from dataclasses import dataclass, replace
+from operator import attrgetter
+from typing import Literal
 
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, TypeVar
+from tailwise.recmodels import method_settings as methods
+from tailwise.recmodels.registry import BACKBONES, LOSSES, METHODS, Method
+from tailwise.recmodels.sections import Section, bounded
 
-from tailwise.recmodels.registry import BACKBONES, LOSSES, METHODS
-
-T = TypeVar("T")
 AccuracyMetric = Literal["ndcg", "hit_rate", "recall", "precision", "mrr", "map"]
 Candidates = Literal["full", "sampled"]
 MetricWeighting = Literal["none", "ipw"]
-
-
-def bounded(default: T, **bounds: float) -> T:
-    """A field with the bounds ``ge``, ``gt``, ``le`` or ``lt``."""
-    return field(default=default, metadata=bounds)
-
-
-class Section:
-    """Tells pydantic, where it is used, to refuse unknown keys."""
-
-    __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "forbid", "allow_inf_nan": False}
-
-
-@dataclass(frozen=True)
-class DCRSettings(Section):
-    alpha: float = bounded(0.02, ge=0)
-    """Weight of the interest and conformity losses (Eq. 30)."""
-    beta: float = bounded(0.02, ge=0)
-    """Weight of the item popularity loss (Eq. 30)."""
-    gamma: float = bounded(0.5, ge=0)
-    """Weight of the orthogonality losses (Eq. 30)."""
-    c: tuple[float, ...] = (0, 0.5, 1, 2, 3, 5, 7, 10, 15, 20, 30, 40, 50, 60, 70, 80)
-    """Values of c (Eq. 31) among which validation chooses."""
-    interest_hidden: int = bounded(150, ge=1)
-    """Hidden width of the interest networks (Eq. 9, 11)."""
-    popularity_hidden: int = bounded(100, ge=1)
-    """Hidden width of the conformity and popularity networks (Eq. 8, 10)."""
-    attention_hidden: int = bounded(50, ge=1)
-    """Hidden width of the network that mixes the two matches (Eq. 18)."""
-
-    def __post_init__(self) -> None:
-        if not self.c:
-            raise ValueError("c needs at least one value")
-
-
-@dataclass(frozen=True)
-class IIDSettings(Section):
-    orthogonality: float = bounded(0.05, ge=0)
-    """α₁ of Eq. 1: the weight that makes the item table's columns orthonormal."""
-    neutrality: float = bounded(0.05, ge=0)
-    """α₂ of Eq. 1: the weight that decorrelates each column from popularity."""
-
-    def __post_init__(self) -> None:
-        if self.orthogonality + self.neutrality >= 1:
-            raise ValueError("orthogonality + neutrality must be below 1: the rest weighs the recommendation loss")
+SWITCHES = ("weighting", "regulariser", "reranker")
+"""The kinds of debiasing that can join any method."""
 
 
 @dataclass(frozen=True)
@@ -65,10 +21,26 @@ class ModelSettings(Section):
     """What encodes users and items."""
     method: str = "dcr"
     """The debiasing method."""
-    loss: str = "bce"
-    """The recommendation loss."""
     weighting: Literal["none", "ips", "ips_c", "ips_cn", "ipw"] = "none"
-    """Inverse-propensity weights on that loss, with any method."""
+    """Adds inverse-propensity weights to the method's loss."""
+    regulariser: Literal["none", "iid"] = "none"
+    """Adds a term on the item table to the method's loss."""
+    reranker: Literal["none", "penalty", "xquad"] = "none"
+    """Adds a step after the method's finished scores."""
+    loss: str = "auto"
+    """The recommendation loss. ``auto`` is the one that the method was published with."""
+    negatives: int | None = bounded(None, ge=1)
+    """Per positive. Default: 1 for BCE and BPR, 256 for gBCE and sampled softmax."""
+    sampler: Literal["uniform", "popularity", "mixed"] = "uniform"
+    """Of sampled softmax. ``mixed`` draws half of the negatives each way."""
+    log_q: bool = True
+    """Correct sampled softmax for its sampler. Without that, popular negatives act as a popularity penalty."""
+    calibration: float = bounded(0.75, ge=0, le=1)
+    """gBCE's t: 0 is BCE, and 1 aims at true probabilities."""
+    matching: Literal["dot", "cosine", "mlp"] = "dot"
+    """How a user's vector meets an item's."""
+    temperature: float = bounded(0.05, gt=0)
+    """Divides a cosine."""
     width: int = bounded(50, ge=1)
     """Length of an item's vector."""
     user_width: int | None = bounded(None, ge=1)
@@ -76,22 +48,79 @@ class ModelSettings(Section):
     max_len: int = bounded(50, ge=1)
     """How many of the newest items a sequential backbone reads."""
     blocks: int = bounded(2, ge=1)
-    """Depth of a sequential backbone."""
+    """Depth of a sequential backbone, or LightGCN's layers."""
     heads: int = bounded(1, ge=1)
     """Attention heads."""
     dropout: float = bounded(0.2, ge=0, le=0.99)
     """Dropout rate of a sequential backbone."""
-    dcr: DCRSettings = DCRSettings()
-    iid: IIDSettings = IIDSettings()
+    dcr: methods.DCRSettings = methods.DCRSettings()
+    iid: methods.IIDSettings = methods.IIDSettings()
+    pid: methods.PIDSettings = methods.PIDSettings()
+    macr: methods.MACRSettings = methods.MACRSettings()
+    dice: methods.DICESettings = methods.DICESettings()
+    pd: methods.PDSettings = methods.PDSettings()
+    cause: methods.CausESettings = methods.CausESettings()
+    recent: methods.RecentSettings = methods.RecentSettings()
+    penalty: methods.PenaltySettings = methods.PenaltySettings()
+    xquad: methods.XQuADSettings = methods.XQuADSettings()
 
     def __post_init__(self) -> None:
-        for key, known in (("backbone", BACKBONES), ("method", METHODS), ("loss", LOSSES)):
+        for key, known in (("backbone", BACKBONES), ("method", METHODS), ("loss", ["auto", *LOSSES])):
             if getattr(self, key) not in known:
                 raise ValueError(f"{key} {getattr(self, key)!r} is unknown; choose one of {', '.join(known)}")
         if self.width % self.heads:
             raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
+        if reason := self._why_meaningless():
+            raise ValueError(reason)
+
+    def _why_meaningless(self) -> str | None:
+        method, parts = METHODS[self.method], self.parts
+        for kind in SWITCHES:
+            if getattr(method, kind) not in ("none", getattr(parts, kind)):
+                return f"{self.method} has its own {kind}, so {kind} cannot be {getattr(self, kind)}"
+        if method.only_loss and parts.loss != method.loss:
+            return f"{self.method} names its loss; for these weights on {self.loss}, use method none with weighting ipw"
+        if not method.learns and {parts.weighting, parts.regulariser} != {"none"}:
+            return f"{self.method} learns nothing, so it has no loss for a weighting or a regulariser to change"
         if self.user_width and not self.sequential:
-            raise ValueError(f"user_width is for sequential backbones: the users of {self.backbone} have `width`")
+            return f"user_width is for sequential backbones: the users of {self.backbone} have `width`"
+        if self.sampler != "uniform" and parts.loss != "sampled_softmax":
+            return f"sampler {self.sampler} is for sampled_softmax: {parts.loss} cannot correct for it"
+        if self.negatives and parts.loss == "softmax":
+            return "softmax takes every item as a negative; for fewer, use sampled_softmax"
+        if method.head.startswith("heads.pid:") and (self.matching != "dot" or self.width < 2):
+            return "PID's frozen column adds to a score only in a dot product, of width 2 or more"
+        return None
+
+    @property
+    def parts(self) -> Method:
+        """The method with the switches and the loss filled in."""
+        chosen = {kind: getattr(self, kind) for kind in (*SWITCHES, "loss")}
+        return replace(METHODS[self.method], **{k: name for k, name in chosen.items() if name not in ("none", "auto")})
+
+    @property
+    def name(self) -> str:
+        """The method and whatever the switches add to it."""
+        added = [getattr(self, kind) for kind in SWITCHES if getattr(METHODS[self.method], kind) == "none"]
+        return " + ".join(name for name in (self.method, *added) if name != "none") or "none"
+
+    @property
+    def knob(self) -> str | None:
+        """The key, below ``model``, of the grid that validation sweeps. A re-ranker leaves its model's as it was."""
+        section = self.parts.section if self.parts.reranker == "none" else self.parts.reranker
+        name = getattr(getattr(self, section), "KNOB", None) if section else None
+        return name and f"{section}.{name}"
+
+    @property
+    def knobs(self) -> tuple[float, ...]:
+        """The values among which validation chooses."""
+        knobs: tuple[float, ...] = attrgetter(self.knob)(self) if self.knob else (0.0,)
+        return knobs
+
+    @property
+    def learns(self) -> bool:
+        """A control has nothing to learn, and a re-ranker takes over a finished model."""
+        return self.parts.learns and self.parts.reranker == "none"
 
     @property
     def sequential(self) -> bool:
@@ -121,8 +150,6 @@ class TrainSettings(Section):
     """Stop after this many epochs without a gain on validation."""
     batch_size: int = bounded(128, ge=1)
     """Examples per step over all workers: users for a sequential backbone, events for the others."""
-    negatives: int = bounded(1, ge=1)
-    """Uniform negatives per positive."""
     learning_rate: float = bounded(0.001, gt=0)
     """Adam's step size."""
     decay_patience: int | None = bounded(None, ge=1)
@@ -137,6 +164,10 @@ class TrainSettings(Section):
     """Training processes."""
     device: Literal["cpu", "cuda"] = "cpu"
     """``cuda`` gives each worker one GPU and uses NCCL; ``cpu`` uses gloo."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of a step's matrix products; weights and ranking stay float32. ``auto`` is bfloat16 on a GPU only."""
+    updates: Literal["auto", "dense", "rows"] = "auto"
+    """``rows`` updates and exchanges only the table rows that a step touches. ``auto``: for large tables on a CPU."""
     select: Selection = Selection()
 
     def __post_init__(self) -> None:

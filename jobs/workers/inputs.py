@@ -61,9 +61,10 @@ class LakeShards(Sequence[Shard]):
 
     def with_ids(self, index: int) -> tuple[Shard, pa.ChunkedArray]:
         wanted = (ds.field("dataset_id") == self._run.dataset_id) & (ds.field("shard") == index)
-        rows = self._files.to_table(["user_id", "user_index", "items", "parts"], wanted).sort_by("user_index")
+        rows = self._files.to_table(["user_id", "user_index", "items", "parts", "times"], wanted).sort_by("user_index")
         items = Ragged(_ints(pc.list_flatten(rows["items"])), offsets_of(_ints(pc.list_value_length(rows["items"]))))
-        return Shard(_ints(rows["user_index"]), items, _ints(pc.list_flatten(rows["parts"]))), rows["user_id"]
+        times = None if rows["times"].null_count else _ints(pc.list_flatten(rows["times"]).cast(pa.int64())) // 10**6
+        return Shard(_ints(rows["user_index"]), items, _ints(pc.list_flatten(rows["parts"])), times), rows["user_id"]
 
 
 def _ints(column: pa.ChunkedArray) -> Ints:

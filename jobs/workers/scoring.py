@@ -59,7 +59,7 @@ def recommend_shard(run: RunInputs, index: int) -> list[pa.Table]:
     shard, user_ids = loaded.shards.with_ids(index)
     known = shard.known_users
     pieces = []
-    for rows in user_blocks(np.arange(len(known))):
+    for rows in user_blocks(np.arange(len(known)), shard.items):
         top = loaded.recommender.top(
             known[rows], shard.items.take(rows), run.config.recommend.k, run.config.exclude_seen
         )

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from tailwise.recmodels.backbones.encoder import Encoder
 from tailwise.recmodels.data.layout import Layout
 from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.layers import lookup, mlp
@@ -19,19 +20,17 @@ class Tower(nn.Module):
 
     def __init__(self, settings: ModelSettings, user_width: int | None) -> None:
         super().__init__()
-        encoder = BACKBONES[settings.backbone].encoder
+        encoder, width = BACKBONES[settings.backbone].encoder, settings.width
         self.max_len = settings.max_len
-        self.encoder: nn.Module | None = resolve(encoder)(settings) if encoder else None
-        self.merge = (
-            mlp(settings.width + user_width, settings.width, settings.width) if encoder and user_width else None
-        )
+        self.encoder: Encoder | None = resolve(encoder)(settings) if encoder else None
+        self.merge = mlp(width + user_width, width, width) if encoder and user_width else None
 
     def forward(self, items: Tensor, users: Tensor | None, layout: Layout | None) -> Tensor:
         """(positions, width) preferences, for training."""
-        if layout is None:
+        if self.encoder is None or layout is None:
             assert users is not None
             return users
-        return self._read(items, users, layout, layout.real)
+        return self._merged(lookup(self.encoder(lookup(items, layout.items), layout), layout.real), users)
 
     def latest(self, items: Tensor, users: Tensor | None, known: Tensor, histories: Ragged) -> Tensor:
         """(histories, width) preferences after each whole history, none of which is empty.
@@ -40,15 +39,18 @@ class Tower(nn.Module):
         """
         if self.encoder is not None:
             layout = Layout.of(histories.tail(self.max_len), items.device)
-            return self._read(items, users, layout, layout.last)
+            return self._merged(self.encoder.last(lookup(items, layout.items), layout), users)
         assert users is not None
-        values, starts = (torch.as_tensor(a, device=items.device) for a in (histories.values, histories.offsets[:-1]))
-        return torch.where(known[:, None], users, F.embedding_bag(values, items, starts, mode="mean"))
+        return torch.where(known[:, None], users, mean_of(items, histories))
 
-    def _read(self, items: Tensor, users: Tensor | None, layout: Layout, slots: Tensor) -> Tensor:
-        assert self.encoder is not None
-        states = lookup(self.encoder(lookup(items, layout.items), layout), slots)
+    def _merged(self, states: Tensor, users: Tensor | None) -> Tensor:
         if self.merge is None or users is None:
             return states
         merged: Tensor = self.merge(torch.cat((states, users), dim=1))
         return merged
+
+
+def mean_of(items: Tensor, histories: Ragged) -> Tensor:
+    """The mean of each history's item vectors."""
+    values, starts = (torch.as_tensor(a, device=items.device) for a in (histories.values, histories.offsets[:-1]))
+    return F.embedding_bag(values, items, starts, mode="mean")

@@ -16,7 +16,7 @@ class Part(IntEnum):
     TEST = 2
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Shard:
     """Some users with all their events, oldest first."""
 
@@ -24,10 +24,16 @@ class Shard:
     items: Ragged
     parts: Ints
     """The ``Part`` of each of ``items.values``."""
+    times: Ints | None = None
+    """Likewise their Unix times in seconds, if the log has any."""
 
     @cached_property
     def train(self) -> Ragged:
         return self.items.keep(self.parts == Part.TRAIN)
+
+    @property
+    def train_times(self) -> Ints | None:
+        return None if self.times is None else self.times[self.parts == Part.TRAIN]
 
     @property
     def known_users(self) -> Ints:

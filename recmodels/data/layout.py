@@ -12,17 +12,20 @@ import torch
 from torch import Tensor
 
 from tailwise.recmodels.data.ragged import Ints, Ragged, offsets_of, spans
+from tailwise.recmodels.devices import sent
 
-_WORTH_A_BUCKET = 96
+_WORTH_A_BUCKET = {"cpu": 96, "cuda": 4096}
 """Padding slots that cost about as much as the fixed overhead of one more bucket."""
 
 
 @dataclass(frozen=True)
 class Layout:
     buckets: list[tuple[int, int]]
-    """(histories, padded length) of each bucket."""
+    """(histories, padded length) of each bucket, the longest first."""
     items: Tensor
     """(slots,) the item in each slot; padding holds item 0."""
+    places: Tensor
+    """(slots,) 0 for a history's oldest item, 1 for the next, and so on through its padding."""
     ages: Tensor
     """(slots,) 0 for a history's newest item, 1 for the one before it, and so on."""
     real: Tensor
@@ -35,28 +38,36 @@ class Layout:
         """Arrange histories, none of which is empty."""
         lengths = histories.lengths
         order = np.argsort(-lengths, kind="stable")
-        buckets = _buckets(lengths[order])
-        edges = offsets_of(np.repeat([length for _, length in buckets], [rows for rows, _ in buckets]))
+        buckets = _buckets(lengths[order], _WORTH_A_BUCKET[device.type])
+        padded = np.repeat([length for _, length in buckets], [rows for rows, _ in buckets])
         starts = np.empty_like(lengths)
-        starts[order] = edges[:-1]
-        real = spans(starts, lengths)
-        last = starts + lengths - 1
-        items, ages = np.zeros((2, edges[-1]), dtype=np.int64)
+        starts[order] = offsets_of(padded)[:-1]
+        real, places = spans(starts, lengths), spans(np.zeros_like(padded), padded)
+        ages = np.maximum(np.repeat(lengths[order] - 1, padded) - places, 0)
+        items = np.zeros_like(places)
         items[real] = histories.values
-        ages[real] = np.repeat(last, lengths) - real
-        return cls(buckets, *(torch.as_tensor(array, device=device) for array in (items, ages, real, last)))
+        return cls(buckets, *(sent(array, device) for array in (items, places, ages, real, starts + lengths - 1)))
 
     def split(self, x: Tensor) -> list[Tensor]:
         """View (slots, ...) as one (histories, length, ...) tensor per bucket."""
         chunks = x.split([rows * length for rows, length in self.buckets])
-        return [chunk.unflatten(0, shape) for chunk, shape in zip(chunks, self.buckets, strict=True)]
+        return [chunk.view(*shape, *x.shape[1:]) for chunk, shape in zip(chunks, self.buckets, strict=True)]
+
+    def split_heads(self, x: Tensor, heads: int) -> list[Tensor]:
+        """View (slots, width) as one (histories, heads, length, width / heads) tensor per bucket."""
+        return [bucket.transpose(1, 2) for bucket in self.split(x.unflatten(1, (heads, -1)))]
+
+    @staticmethod
+    def join_heads(buckets: list[Tensor]) -> Tensor:
+        """Undo ``split_heads``."""
+        return torch.cat([bucket.transpose(1, 2).flatten(2).flatten(0, 1) for bucket in buckets])
 
 
-def _buckets(falling: Ints) -> list[tuple[int, int]]:
+def _buckets(falling: Ints, most_padding: int) -> list[tuple[int, int]]:
     buckets = []
     while len(falling):
         padding = np.cumsum(falling[0] - falling)
-        rows = int(np.searchsorted(padding, _WORTH_A_BUCKET, side="right"))
+        rows = int(np.searchsorted(padding, most_padding, side="right"))
         buckets.append((rows, int(falling[0])))
         falling = falling[rows:]
     return buckets

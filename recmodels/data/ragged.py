@@ -68,6 +68,11 @@ class Ragged:
         """The same rows with only the values that ``mask`` marks."""
         return Ragged(self.values[mask], offsets_of(mask.astype(np.int64))[self.offsets])
 
+    def joined(self, other: "Ragged") -> "Ragged":
+        """Each row followed by the same row of ``other``."""
+        values = np.insert(self.values, self.offsets[other.rows + 1], other.values)
+        return Ragged(values, self.offsets + other.offsets)
+
     def distinct(self) -> "Ragged":
         """Each row sorted, without repeats."""
         keys = np.sort(self._keys())

@@ -1,28 +1,61 @@
-"""Uniform draws from the items outside a user's own, in one step: no rejection loop that might never end."""
+"""Uniform draws from the items outside a user's own, with no rejection loop that might never end."""
+
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
 
 
 class Outside:
-    """For each row, the catalogue less that row's items."""
+    """For each row, the catalogue less that row's items. Methods take (rows,) and arrays shaped (rows, n)."""
 
     def __init__(self, owned: Ragged, items: int) -> None:
-        owned = owned.distinct()
-        self.sizes = items - owned.lengths
-        self._items = items
-        self._offsets = owned.offsets
-        # An owned item less its place is the number of free items before it.
-        self._free_before = owned.rows << 32 | (owned.values - owned.places)
+        self._owned, self._items = owned.distinct(), items
+        self.sizes = items - self._owned.lengths
+        self._keys = self._owned.rows << 32 | self._owned.values
+        self._free_before = self._keys - self._owned.places  # an owned item less its place: the free items before it
+
+    def nth(self, rows: Ints, nth: Ints) -> Ints:
+        """The free items at these places, from 0. A row with ``sizes`` 0 gets one of its own."""
+        rows = rows[:, None]
+        skipped = np.searchsorted(self._free_before, rows << 32 | nth, side="right") - self._owned.offsets[rows]
+        found: Ints = np.minimum(nth + skipped, self._items - 1)
+        return found
+
+    def free_below(self, rows: Ints, items: Ints) -> Ints:
+        """How many free items come before each of these."""
+        rows = rows[:, None]
+        return items - (np.searchsorted(self._keys, rows << 32 | items) - self._owned.offsets[rows])
 
     def draw(self, rows: Ints, uniform: Floats) -> Ints:
-        """Turn numbers in [0, 1), shaped (rows, n), into items. A row with ``sizes`` 0 gets one of its own."""
-        rows = rows[:, None]
-        nth = (uniform * self.sizes[rows]).astype(np.int64)
-        skipped = np.searchsorted(self._free_before, rows << 32 | nth, side="right") - self._offsets[rows]
-        drawn: Ints = np.minimum(nth + skipped, self._items - 1)
+        """Turn numbers in [0, 1) into items."""
+        return self.nth(rows, (uniform * self.sizes[rows, None]).astype(np.int64))
+
+    def sample(self, rows: Ints, n: int, rng: np.random.Generator) -> Ints:
+        """As ``draw`` with fresh numbers, but faster: a first try stands unless it is one of the row's own."""
+        drawn = rng.integers(self._items, size=(len(rows), n))
+        keys = (rows[:, None] << 32 | drawn).ravel()
+        places = self._place(keys)
+        suspect = np.flatnonzero(self._bits[places >> 3] >> (places & 7) & 1)
+        owned = suspect[self._keys.take(np.searchsorted(self._keys, keys[suspect]), mode="clip") == keys[suspect]]
+        drawn.ravel()[owned] = self.draw(rows[owned // n], rng.random((len(owned), 1)))[:, 0]
         return drawn
+
+    @cached_property
+    def _bits(self) -> NDArray[np.uint8]:
+        """Set for every owned pair, and so by chance for a few others."""
+        bits = np.zeros(self._bit_mask + 1, dtype=bool)
+        bits[self._place(self._keys)] = True
+        return np.packbits(bits, bitorder="little")
+
+    @property
+    def _bit_mask(self) -> int:
+        return (16 << len(self._keys).bit_length()) - 1
+
+    def _place(self, keys: Ints) -> Ints:
+        return ((keys >> 32) * (self._items | 1) + (keys & 0xFFFFFFFF)) & self._bit_mask
 
 
 def fixed_uniform(keys: Ints, stream: int, n: int) -> Floats:

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from tailwise.recmodels.data.batches import Batch, Batcher, Examples
+from tailwise.recmodels.data.batcher import Batcher
+from tailwise.recmodels.data.batches import Batch
 from tailwise.recmodels.data.dataset import Shards
-from tailwise.recmodels.data.ragged import Ints, Ragged, offsets_of
-from tailwise.recmodels.settings import TrainSettings
+from tailwise.recmodels.data.ragged import Floats, Ints, offsets_of
+from tailwise.recmodels.settings import ModelSettings, TrainSettings
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,8 @@ class Stream:
     shards: Shards
     sizes: Ints
     """Examples in each shard."""
-    kind: Examples
-    items: int
+    model: ModelSettings
+    counts: Floats
     settings: TrainSettings
     seed: int
     rank: int = 0
@@ -37,11 +38,8 @@ class Stream:
         """Exactly ``steps`` batches."""
         rng = np.random.default_rng([self.seed, epoch, 1 + self.rank])
         for shards, share, steps in self._windows(epoch):
-            held = [self.shards[int(shard)] for shard in shards]
-            train = Ragged.concat([shard.train for shard in held])
-            users = np.concatenate([shard.users for shard in held])
-            batcher = Batcher(users, train, self.items, self.kind, self.settings.negatives)
-            for examples in np.array_split(rng.permutation(self.kind.of(train)[share]), steps):
+            batcher = Batcher([self.shards[int(shard)] for shard in shards], self.model, self.counts, epoch)
+            for examples in np.array_split(rng.permutation(batcher.examples[share]), steps):
                 yield batcher.batch(np.sort(examples), rng, device)
 
     def _windows(self, epoch: int) -> Iterator[tuple[Ints, slice, int]]:

@@ -27,10 +27,12 @@ class Cases:
     negatives: Ints
     has_negatives: Ints
 
-    def ranks(self, ranker: Ranker, users: Encoded, candidates: Candidates, knobs: Sequence[float]) -> Ints:
-        """(knobs, targets)"""
+    def ranks(
+        self, ranker: Ranker, users: Encoded, candidates: Candidates, knobs: Sequence[float], limit: int | None
+    ) -> Ints:
+        """(knobs, targets) ranks, exact up to ``limit``."""
         if candidates == "full":
-            return ranker.full_ranks(users, self.targets, self.hidden, knobs)
+            return ranker.full_ranks(users, self.targets, self.hidden, knobs, limit)
         return ranker.sampled_ranks(users, self.targets, self.negatives, self.has_negatives, knobs)
 
 
@@ -63,7 +65,7 @@ class Protocol:
         outside = Outside(shard.items.keep(shard.parts <= self.part), len(self.counts))
         known = shard.known_users
         sample = self.in_sample(shard)
-        for rows in user_blocks(sample[(histories.lengths[sample] > 0) & (targets.lengths[sample] > 0)]):
+        for rows in user_blocks(sample[(histories.lengths[sample] > 0) & (targets.lengths[sample] > 0)], histories):
             negatives = outside.draw(rows, fixed_uniform(shard.users[rows], self.part.value, self.settings.negatives))
             yield Cases(
                 rows,

@@ -9,11 +9,17 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tailwise.recmodels.data.ragged import Ints, Ragged
-from tailwise.recmodels.heads.base import Encoded, Head
+from tailwise.recmodels.evaluation.selection import largest
+from tailwise.recmodels.heads.base import Ceiling, Encoded, Head
 from tailwise.recmodels.layers import lookup
 
 USER_BLOCK = 256
-ITEM_BLOCK = 4096
+ITEM_BLOCK = 1 << 15
+FIRST_ITEM_BLOCK = 512
+_CACHED = 1 << 19
+"""Scores that are compared at once."""
+_PRUNED_SHARE = 8
+"""Pairs are matched one by one for at most this fraction of a block, being dearer than a whole block's."""
 _TIE = 1e-6
 """Scores this close, relative to their size, are tied: a block and a pair of the same vectors can round apart."""
 
@@ -22,7 +28,9 @@ class NotFiniteError(ArithmeticError):
     """A loss or a score is NaN or infinite."""
 
 
-def user_blocks(rows: Ints) -> Iterator[Ints]:
+def user_blocks(rows: Ints, histories: Ragged) -> Iterator[Ints]:
+    """Users with histories of like length go together, so that an encoder pads little."""
+    rows = rows[np.argsort(histories.lengths[rows], kind="stable")]
     for start in range(0, len(rows), USER_BLOCK):
         yield rows[start : start + USER_BLOCK]
 
@@ -43,6 +51,7 @@ class Ranker:
         self._head = head.eval()
         self.items = _finite(head.encode_items())
         self._device = self.items.vectors.device
+        self._ceilings: dict[int, Ceiling | None] = {}
 
     @torch.no_grad()
     def encode(self, users: Ints, histories: Ragged) -> Encoded:
@@ -65,18 +74,30 @@ class Ranker:
         return _ranks(ahead * self._tensor(live)[rows], own, targets)
 
     @torch.no_grad()
-    def full_ranks(self, users: Encoded, targets: Ragged, hidden: Ragged, knobs: Sequence[float]) -> Ints:
-        """(knobs, targets) ranks in the whole catalogue less the ``hidden`` items. Ties go against the target."""
+    def full_ranks(
+        self, users: Encoded, targets: Ragged, hidden: Ragged, knobs: Sequence[float], limit: int | None = None
+    ) -> Ints:
+        """(knobs, targets) ranks in the whole catalogue less the ``hidden`` items. Ties go against the target.
+
+        Counting stops for a target once it is past ``limit``, as most soon are: such a rank is only a lower bound.
+        """
         own = self._target_scores(users, targets, knobs)
-        bars = _bar(own)
+        bars, values = _bar(own), own.new_tensor(knobs)
         ahead = torch.zeros_like(own, dtype=torch.int64)
-        rows = self._tensor(targets.rows)
-        for _, matches, gates in self._blocks(users, hidden, targets):
-            for start in range(0, len(rows), USER_BLOCK):
-                some = slice(start, start + USER_BLOCK)
-                rivals = lookup(matches, rows[some])
-                for index, knob in enumerate(knobs):
-                    ahead[index, some] += rivals.sub(gates, alpha=knob).ge_(bars[index, some, None]).sum(1).long()
+        rows, masked = self._tensor(targets.rows), hidden.joined(targets)
+        for block in self._blocks(first=FIRST_ITEM_BLOCK if limit else ITEM_BLOCK):
+            at_knob, at_target = (ahead < (limit or torch.inf)).nonzero(as_tuple=True)
+            if not len(at_knob):
+                break
+            counted, places = rows[at_target].unique(return_inverse=True)
+            matches = self._head.match(lookup(users.vectors, counted), self.items.vectors[block])
+            self._mask(matches, masked.take(counted.cpu().numpy()), block)
+            for some in torch.arange(len(places), device=self._device).split(max(1, _CACHED // matches.shape[1])):
+                pairs = at_knob[some], at_target[some]
+                rivals = lookup(matches, places[some]).addcmul_(
+                    values[pairs[0], None], self.items.gates[block], value=-1
+                )
+                ahead[pairs] += rivals.ge_(bars[pairs][:, None]).sum(1).long()
         return _ranks(ahead, own, targets)
 
     @torch.no_grad()
@@ -84,25 +105,54 @@ class Ranker:
         """The ``k`` best items per user, less the ``hidden`` ones."""
         scores = users.vectors.new_empty((len(hidden), 0))
         items = torch.empty_like(scores, dtype=torch.int64)
-        for start, matches, gates in self._blocks(users, hidden):
-            best = matches.sub_(gates, alpha=knob).topk(min(k, len(gates)))
-            scores, items = torch.cat((scores, best.values), 1), torch.cat((items, best.indices + start), 1)
-            scores, order = scores.topk(min(k, scores.shape[1]))
-            items = items.gather(1, order)
+        for block in self._blocks(first=ITEM_BLOCK):
+            best, columns = self._top_of(block, users.vectors, hidden, k, knob)
+            scores, order = largest(torch.cat((scores, best), 1), k)
+            items = torch.cat((items, columns + block.start), 1).gather(1, order)
         real = scores.isfinite().cpu().numpy().ravel()
         lists = Ragged(items.cpu().numpy().ravel(), np.arange(len(hidden) + 1) * items.shape[1])
         return TopLists(lists.keep(real), (scores * users.gates[:, None]).cpu().numpy().ravel()[real])
 
-    def _blocks(self, users: Encoded, *masks: Ragged) -> Iterator[tuple[int, Tensor, Tensor]]:
-        """Each block's first item, its matches with -inf at the masked items, and its gates."""
-        rows = np.concatenate([mask.rows for mask in masks])
-        items = np.concatenate([mask.values for mask in masks])
-        for start in range(0, len(self.items.gates), ITEM_BLOCK):
-            block = slice(start, start + ITEM_BLOCK)
-            matches = self._head.match(users.vectors, self.items.vectors[block])
-            inside = (items >= block.start) & (items < block.stop)
-            matches[self._tensor(rows[inside]), self._tensor(items[inside] - start)] = -torch.inf
-            yield start, matches, self.items.gates[block]
+    def _top_of(self, block: slice, users: Tensor, hidden: Ragged, k: int, knob: float) -> tuple[Tensor, Tensor]:
+        """A head with a ceiling is matched only with the items of highest ceiling, until no other could come in."""
+
+        def finished(matches: Tensor, hidden: Ragged) -> Tensor:
+            return self._mask(matches.sub_(self.items.gates[block], alpha=knob) if knob else matches, hidden, block)
+
+        vectors = self.items.vectors[block]
+        ceiling = self._ceiling(block) if len(vectors) >= _PRUNED_SHARE * 4 * k else None
+        if ceiling is None:
+            return largest(finished(self._head.match(users, vectors), hidden), k)
+        ceilings = finished(ceiling(users), hidden)
+        best, columns = users.new_empty((len(users), k)), users.new_empty((len(users), k), dtype=torch.int64)
+        unsure, tried = torch.arange(len(users), device=self._device), 4 * k
+        while len(unsure) and _PRUNED_SHARE * tried <= len(vectors):
+            bounds, hopefuls = largest(ceilings if len(unsure) == len(users) else ceilings[unsure], tried)
+            exact = self._pairs(users[unsure], hopefuls + block.start, [knob])[0]
+            found = exact.masked_fill_(bounds.isinf(), -torch.inf).topk(k)
+            best[unsure], columns[unsure] = found.values, hopefuls.gather(1, found.indices)
+            unsure, tried = unsure[found.values[:, -1] < bounds[:, -1]], 4 * tried
+        if len(unsure):
+            matches = self._head.match(users[unsure], vectors)
+            best[unsure], columns[unsure] = largest(finished(matches, hidden.take(unsure.cpu().numpy())), k)
+        return best, columns
+
+    def _ceiling(self, block: slice) -> Ceiling | None:
+        if block.start not in self._ceilings:
+            self._ceilings[block.start] = self._head.ceiling(self.items.vectors[block])
+        return self._ceilings[block.start]
+
+    def _blocks(self, first: int) -> Iterator[slice]:
+        """The catalogue, in blocks that grow from this size."""
+        start, size = 0, min(first, ITEM_BLOCK)
+        while start < len(self.items.gates):
+            yield slice(start, start + size)
+            start, size = start + size, min(2 * size, ITEM_BLOCK)
+
+    def _mask(self, scores: Tensor, masked: Ragged, block: slice) -> Tensor:
+        inside = (masked.values >= block.start) & (masked.values < block.stop)
+        scores[self._tensor(masked.rows[inside]), self._tensor(masked.values[inside] - block.start)] = -torch.inf
+        return scores
 
     def _target_scores(self, users: Encoded, targets: Ragged, knobs: Sequence[float]) -> Tensor:
         vectors = lookup(users.vectors, self._tensor(targets.rows))

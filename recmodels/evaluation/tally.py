@@ -60,8 +60,9 @@ class Evaluator:
         for cases in self._protocol.cases(shard):
             tally.evaluated += len(cases.rows)
             users = ranker.encode(cases.users, cases.histories)
+            limit = max(self._settings.ks) if cases.targets.lengths.max() == 1 else None  # only PRU looks further
             for candidates in get_args(Candidates):
-                ranks = Ragged(cases.ranks(ranker, users, candidates, [knob])[0], cases.targets.offsets)
+                ranks = Ragged(cases.ranks(ranker, users, candidates, [knob], limit)[0], cases.targets.offsets)
                 per_user += self._count(tally, cases, candidates, ranks)
             lists = ranker.top(users, cases.hidden, max(self._settings.ks), knob).items
             for k, shown in tally.exposure.items():

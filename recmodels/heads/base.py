@@ -1,18 +1,21 @@
-"""What every head offers to training and to ranking."""
+"""What every head offers to ranking, and what those that learn offer to training."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor, nn
 
+from tailwise.recmodels.backbones.tables import Rows, Tables
 from tailwise.recmodels.data.batches import Batch
-from tailwise.recmodels.data.dataset import Popularity
+from tailwise.recmodels.data.dataset import Popularity, Shards
 from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.layers import lookup, table
-from tailwise.recmodels.losses import Loss
-from tailwise.recmodels.registry import LOSSES, resolve
+from tailwise.recmodels.losses import RankLoss
+from tailwise.recmodels.registry import BACKBONES, resolve
 from tailwise.recmodels.settings import ModelSettings
+
+Ceiling = Callable[[Tensor], Tensor]
+"""From users' vectors to an upper bound of their matches with some items, much cheaper than the matches."""
 
 
 @dataclass(frozen=True)
@@ -28,19 +31,8 @@ class Encoded:
 
 
 class Head(nn.Module, ABC):
-    knob_name: str | None = None
-    knobs: tuple[float, ...] = (0.0,)
-    """The values among which validation chooses."""
-
-    def __init__(self, settings: ModelSettings, users: int, popularity: Popularity) -> None:
-        super().__init__()
-        self.rank_loss: Loss = resolve(LOSSES[settings.loss])
-        self.item_table = table(len(popularity.count), settings.width)
-        self.user_table = table(users, settings.user_table_width) if settings.user_table_width else None
-
-    @abstractmethod
-    def loss(self, batch: Batch, weights: Tensor | None) -> Tensor:
-        """(positions,) losses. ``weights`` belong to the main recommendation loss."""
+    def observe(self, shards: Shards) -> None:
+        """Called on every worker before training, for what counts alone cannot tell. Read training events only."""
 
     @abstractmethod
     def encode_items(self) -> Encoded:
@@ -54,8 +46,28 @@ class Head(nn.Module, ABC):
     def match(self, users: Tensor, items: Tensor) -> Tensor:
         """(users, n) matches of encoded vectors. Items are shared, (n, d), or each user's own, (users, n, d)."""
 
-    def user_vectors(self, users: Tensor) -> Tensor | None:
-        """Rows of the user table, if there is one; zeros for an unknown user."""
-        if self.user_table is None:
-            return None
-        return torch.where(users[:, None] >= 0, lookup(self.user_table, users.clamp(min=0)), 0)
+    def ceiling(self, items: Tensor) -> Ceiling | None:
+        """For these shared items, if the head has one."""
+        return None
+
+
+class Learner(Head):
+    views = 1
+    """How many vectors of the backbone's width each item and user has."""
+
+    def __init__(self, settings: ModelSettings, users: int, popularity: Popularity) -> None:
+        super().__init__()
+        items = len(popularity.count)
+        self.rank_loss = RankLoss(settings, items)
+        self.tables: Tables = resolve(BACKBONES[settings.backbone].tables)(settings, users, items, self.views)
+
+    def observe(self, shards: Shards) -> None:
+        self.tables.observe(shards)
+
+    def undecayed(self) -> Iterable[nn.Parameter]:
+        """Parameters that weight decay must leave alone."""
+        return ()
+
+    @abstractmethod
+    def loss(self, batch: Batch, rows: Rows, weights: Tensor | None) -> Tensor:
+        """(positions,) losses, from the rows of the batch's items and users. ``weights`` belong to the main loss."""

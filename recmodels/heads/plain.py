@@ -1,32 +1,40 @@
-"""The backbone as it is: the score is a dot product (DCR Eq. 7)."""
+"""The backbone as it is (DCR Eq. 7). Heads with one tower start from this one."""
 
 from torch import Tensor
 
+from tailwise.recmodels.backbones.tables import Rows
 from tailwise.recmodels.backbones.tower import Tower
 from tailwise.recmodels.data.batches import Batch
 from tailwise.recmodels.data.dataset import Popularity
 from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.heads.base import Encoded, Head
-from tailwise.recmodels.layers import dot, lookup
+from tailwise.recmodels.heads.base import Encoded, Learner
+from tailwise.recmodels.matching import matcher
 from tailwise.recmodels.settings import ModelSettings
 
 
-class Plain(Head):
+class Plain(Learner):
     def __init__(self, settings: ModelSettings, users: int, popularity: Popularity) -> None:
         super().__init__(settings, users, popularity)
+        self.width = settings.width
         self.tower = Tower(settings, settings.user_table_width)
+        self.matcher = matcher(settings)
 
-    def loss(self, batch: Batch, weights: Tensor | None) -> Tensor:
-        items = lookup(self.item_table, batch.items)
-        preferences = self.tower(items, self.user_vectors(batch.users), batch.layout)
-        return self.rank_loss(dot(preferences, lookup(items, batch.candidates)), weights)
+    def loss(self, batch: Batch, rows: Rows, weights: Tensor | None) -> Tensor:
+        return self.objective(batch, self.tower(rows.items, rows.users, batch.layout), rows.items, weights)
+
+    def objective(self, batch: Batch, preferences: Tensor, items: Tensor, weights: Tensor | None) -> Tensor:
+        """The loss, from (positions, width) preferences and (distinct, width) items."""
+        return self.rank_loss(batch.scores(self.matcher, preferences, items), batch, weights)
 
     def encode_items(self) -> Encoded:
-        return Encoded(self.item_table.detach(), self.item_table.new_zeros(len(self.item_table)))
+        """A subclass may add columns after the item's vector."""
+        items = self.tables.whole().items
+        return Encoded(items, items.new_zeros(len(items)))
 
     def encode_users(self, users: Tensor, histories: Ragged, items: Encoded) -> Encoded:
-        preferences = self.tower.latest(items.vectors, self.user_vectors(users), users >= 0, histories)
+        vectors = items.vectors[:, : self.width]
+        preferences = self.tower.latest(vectors, self.tables.of_users(users), users >= 0, histories)
         return Encoded(preferences, preferences.new_ones(len(users)))
 
     def match(self, users: Tensor, items: Tensor) -> Tensor:
-        return dot(users, items)
+        return self.matcher(users, items[..., : self.width])

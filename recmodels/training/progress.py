@@ -9,7 +9,8 @@ from tailwise.recmodels.settings import TrainSettings
 class Epoch:
     epoch: int
     """From 1."""
-    loss: float
+    loss: float | None
+    """None for a model that does not learn."""
     validation: float | None
     """At the best knob. None for a dataset with no validation cases."""
     knob: float

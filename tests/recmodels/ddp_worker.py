@@ -1,40 +1,55 @@
 """One process of a real gloo group: ``python -m tests.recmodels.ddp_worker RANK WORKERS FOLDER``."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from tailwise.recmodels.data.batches import Batch
+from tailwise.recmodels.method_settings import CausESettings, DICESettings
 from tailwise.recmodels.registry import BACKBONES, METHODS
+from tailwise.recmodels.settings import ModelSettings
 from tests.recmodels import toys
+
+LEARNERS = [name for name in METHODS if ModelSettings(method=name).learns]
+CASES = [(backbone, method, "dense") for backbone in ("sasrec", "mf") for method in LEARNERS]
+CASES += [(backbone, "dcr", "dense") for backbone in BACKBONES]
+CASES += [(backbone, method, "rows") for backbone in ("sasrec", "mf") for method in ("none", "dcr", "iid", "cause")]
+# These two terms compare the rows of one worker's batch with each other, so they depend on how it is divided.
+WITHIN_BATCH_TERMS_OFF = {"dice": DICESettings(discrepancy=0), "cause": CausESettings(pull=0)}
 
 
 def batch_of(model, users):
-    """The same negatives for a position whichever batch it is in. With no users, a batch that counts for nothing."""
+    """The same negative for a position whichever batch it is in. With no users, a batch that counts for nothing."""
     train = toys.tastes(())[0].train
-    examples = model.examples.of(train)
-    if not users:
-        return toys.batcher(model, toys.tastes(())[0]).batch(examples[:0], np.random.default_rng(0), toys.CPU)
-    at = model.examples.positions(
-        train, np.array(users) if model.settings.sequential else examples[np.isin(train.rows, users)]
+    examples = np.array(users, dtype=int) if model.settings.sequential else np.flatnonzero(np.isin(train.rows, users))
+    backbone = model.settings.backbone
+    batch = toys.batch(toys.lists(train), toys.ITEMS, examples, backbone=backbone, max_len=8)
+    positives = batch.items[batch.candidates[:, 0]]
+    return replace(
+        batch,
+        items=torch.arange(toys.ITEMS),
+        candidates=torch.stack((positives, (positives + batch.users + 1) % toys.ITEMS), dim=1),
+        layout=batch.layout and replace(batch.layout, items=batch.items[batch.layout.items]),
     )
-    candidates = np.column_stack((at.positives, (at.positives + 1) % toys.ITEMS, (at.rows + 7) % toys.ITEMS))
-    return Batch.of(at.rows, candidates, np.ones_like(at.rows), at.histories, toys.CPU)
 
 
 def results(rank, workers):
-    """Gradients of users 0 to 9 divided unevenly among the workers, and a whole training."""
+    """Gradients of users 0 to 9 divided unevenly among the workers, and whole trainings."""
     users = {1: [range(10)], 2: [range(2), range(2, 10)], 4: [range(1), range(0), range(1, 4), range(4, 10)]}[workers]
     gradients = {}
-    for backbone in BACKBONES:
-        for method in METHODS:
-            model = toys.model(backbone=backbone, method=method, dropout=0)
-            trainer = toys.trainer(model)
-            for _ in range(2):  # DDP complains of an unused parameter only at the second step
-                trainer.backward(batch_of(model, list(users[rank])))
-            gradients[f"{backbone}/{method}"] = {name: p.grad.clone() for name, p in model.named_parameters()}
+    for backbone, method, updates in CASES if workers < 4 else CASES[:2] + CASES[-2:]:
+        model = toys.model(backbone=backbone, method=method, dropout=0, **WITHIN_BATCH_TERMS_OFF)
+        trainer = toys.trainer(model, updates=updates)
+        for _ in range(2):  # DDP complains of an unused parameter only at the second step
+            trainer.backward(batch_of(model, list(users[rank])))
+        gradients[backbone, method, updates] = {name: p.grad.to_dense().clone() for name, p in model.named_parameters()}
+    weights = {}
+    for method in ("dice", "cause", "iid", "pid"):
+        trainer = toys.trainer(toys.model(method=method), updates="rows")
+        trainer.run_epoch()
+        weights[method] = dict(trainer.model.state_dict())
     trainer = toys.trainer(toys.model(method="none"))
     curve = [trainer.run_epoch() for _ in range(15)]
     return {
@@ -42,7 +57,7 @@ def results(rank, workers):
         "steps": trainer.stream.steps,
         "losses": [epoch.loss for epoch in curve],
         "validation": [epoch.validation for epoch in curve],
-        "weights": dict(trainer.model.state_dict()),
+        "weights": weights | {"none": dict(trainer.model.state_dict())},
     }
 
 

@@ -3,11 +3,10 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from tailwise.recmodels.data.batches import Batcher, Events, NextItems
 from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.data.sampling import Outside, fixed_uniform
 from tailwise.recmodels.data.stream import Stream
-from tailwise.recmodels.settings import TrainSettings
+from tailwise.recmodels.settings import ModelSettings, TrainSettings
 from tests.recmodels import toys
 from tests.recmodels.toys import CPU, lists
 
@@ -31,19 +30,33 @@ def test_negatives_are_uniform_over_exactly_the_items_outside_the_history():
 
 
 def test_a_user_who_has_seen_the_whole_catalogue_ends_sampling_and_does_not_count():
-    train = Ragged.from_lists([list(range(10)), [1, 2]])
-    batch = Batcher(np.arange(2), train, 10, Events(), 3).batch(np.arange(12), np.random.default_rng(0), CPU)
+    batch = toys.batch([list(range(10)), [1, 2]], 10, backbone="mf", negatives=3)
     assert batch.live.tolist() == [0] * 10 + [1] * 2
     assert batch.items.max() < 10
 
 
 def test_negatives_avoid_the_whole_history_and_not_only_the_window():
-    train = Ragged.from_lists([list(range(9))])
-    batch = Batcher(np.arange(1), train, 10, NextItems(2), 50).batch(np.arange(1), np.random.default_rng(0), CPU)
+    batch = toys.batch([list(range(9))], 10, max_len=2, negatives=50)
     candidates = batch.items[batch.candidates]
     assert batch.items[batch.layout.items[batch.layout.real]].tolist() == [6, 7]
     assert candidates[:, 0].tolist() == [7, 8]
     assert candidates[:, 1:].unique().tolist() == [9]
+
+
+def test_fresh_negatives_are_uniform_outside_the_history_too():
+    drawn = Outside(Ragged.from_lists([[0, 3, 9], [8, 1]]), 10).sample(np.arange(2), 28_000, np.random.default_rng(0))
+    assert Counter(drawn[0].tolist()) == pytest.approx(dict.fromkeys([1, 2, 4, 5, 6, 7, 8], 4000), rel=0.06)
+    assert Counter(drawn[1].tolist()) == pytest.approx(dict.fromkeys([0, 2, 3, 4, 5, 6, 7, 9], 3500), rel=0.06)
+
+
+@pytest.mark.parametrize(
+    ("sampler", "chances"), [("popularity", [0.1, 0.2, 0.3, 0.4]), ("mixed", [0.175, 0.225, 0.275, 0.325])]
+)
+def test_shared_negatives_come_with_the_chances_that_the_loss_corrects_for(sampler, chances):
+    batch = toys.batch([[0, 1]], 4, loss="sampled_softmax", sampler=sampler, negatives=40_000)
+    assert batch.log_q.exp().tolist() == pytest.approx(chances)
+    assert (batch.shared.bincount() / 40_000).tolist() == pytest.approx(chances, abs=0.01)
+    assert toys.batch([[0, 1]], 4, loss="sampled_softmax", sampler=sampler, log_q=False).log_q is None
 
 
 def test_fixed_draws_depend_on_the_key_and_the_stream_alone():
@@ -65,7 +78,9 @@ class Watched(list):
 
 def stream(shards, rank, workers, **settings):
     sizes = np.array([len(shard.train.values) for shard in shards])
-    return Stream(shards, sizes, Events(), toys.ITEMS, TrainSettings(**settings), 0, rank, workers)
+    return Stream(
+        shards, sizes, ModelSettings(backbone="mf"), np.ones(toys.ITEMS), TrainSettings(**settings), 0, rank, workers
+    )
 
 
 def examples(batch):

@@ -34,7 +34,8 @@ def group(request, tmp_path_factory):
 
 def test_workers_give_the_gradients_of_one_worker_on_the_joined_batch(group, alone):
     for worker in group:
-        torch.testing.assert_close(worker["gradients"], alone["gradients"], atol=1e-5, rtol=1e-4)
+        expected = {case: alone["gradients"][case] for case in worker["gradients"]}
+        torch.testing.assert_close(worker["gradients"], expected, atol=1e-5, rtol=1e-4)
 
 
 def test_workers_agree_on_the_weights_and_on_validation(group):

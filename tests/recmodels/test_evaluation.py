@@ -9,6 +9,8 @@ from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.evaluation import ranker as ranker_module
 from tailwise.recmodels.evaluation.ranker import NotFiniteError, Ranker
 from tailwise.recmodels.evaluation.tally import Evaluator, Tally
+from tailwise.recmodels.settings import ModelSettings
+from tailwise.recmodels.training.trainer import seeded_model
 from tests.recmodels import toys
 from tests.recmodels.toys import lists
 
@@ -109,7 +111,6 @@ def test_lists_are_short_or_empty_and_never_padded():
 @pytest.mark.parametrize("backbone", ["sasrec", "mf"])
 def test_blocks_give_the_ranks_and_lists_of_one_big_sort_for_every_knob(backbone, monkeypatch):
     monkeypatch.setattr(ranker_module, "ITEM_BLOCK", 7)
-    monkeypatch.setattr(ranker_module, "USER_BLOCK", 2)
     trainer = toys.trainer(toys.model(backbone=backbone))
     trainer.run_epoch()
     head = trainer.model.head
@@ -132,3 +133,23 @@ def test_blocks_give_the_ranks_and_lists_of_one_big_sort_for_every_knob(backbone
         assert lists(top.items) == [row[:10] for row in order]
         assert top.scores == pytest.approx(scores[index][top.items.rows, top.items.values].numpy(), abs=1e-5)
     assert max(widths) == 7
+
+
+@pytest.mark.parametrize("settings", [{"method": "none"}, {}, {"matching": "mlp"}, {"reranker": "penalty"}])
+@pytest.mark.parametrize("knob", [0.0, 3.0])
+@torch.no_grad()
+def test_the_short_cuts_of_a_large_catalogue_are_exact(settings, knob):
+    items, users = 3001, np.arange(20)
+    model = seeded_model(ModelSettings(backbone="mf", width=8, **settings), 20, toys.popularity(np.arange(items)), 0)
+    for table in model.head.tables.parameters():
+        table.normal_(std=3)
+    ranker, seen = model.ranker(), Ragged.from_lists([range(user, items, 3) for user in users])
+    encoded = ranker.encode(users, seen)
+    scores = ranker.scores(encoded, np.tile(np.arange(items), (20, 1)), knob)
+    scores[seen.rows, seen.values] = -torch.inf
+    order = scores.argsort(descending=True)
+    assert lists(ranker.top(encoded, seen, 5, knob).items) == order[:, :5].tolist()
+
+    targets = Ragged.from_lists(order[users, users**2][:, None].tolist())
+    ranks = ranker.full_ranks(encoded, targets, seen, [knob], limit=10)[0]
+    assert np.minimum(ranks, 11).tolist() == [1, 2, 5, 10] + [11] * 16

@@ -1,10 +1,14 @@
+import numpy as np
 import pytest
 import torch
 
 from tailwise.recmodels.evaluation.ranker import NotFiniteError
-from tailwise.recmodels.settings import TrainSettings
+from tailwise.recmodels.registry import BACKBONES
+from tailwise.recmodels.settings import ModelSettings, TrainSettings
 from tailwise.recmodels.training.checkpoint import load_checkpoint, save_checkpoint
+from tailwise.recmodels.training.optimiser import LARGE_TABLE
 from tailwise.recmodels.training.progress import Epoch, best_epoch, finished, learning_rate
+from tailwise.recmodels.training.trainer import seeded_model
 from tests.recmodels import toys
 
 
@@ -41,7 +45,7 @@ def test_training_stops_early_and_keeps_the_best_epoch_and_its_knob():
     trainer = finish(toys.trainer(toys.model(), epochs=200, patience=2))
     best = best_epoch(trainer.curve)
     assert len(trainer.curve) == best.epoch + 2
-    assert best.validation == best.by_knob[trainer.model.head.knobs.index(best.knob)] == max(best.by_knob)
+    assert best.validation == best.by_knob[trainer.model.settings.knobs.index(best.knob)] == max(best.by_knob)
     at_best = finish(toys.trainer(toys.model(), epochs=best.epoch))
     torch.testing.assert_close(trainer.best_weights, dict(at_best.model.state_dict()), rtol=0, atol=0)
 
@@ -66,3 +70,41 @@ def test_a_loss_that_is_not_finite_stops_training_and_names_the_step():
     with pytest.raises(NotFiniteError, match="step 2 of epoch 1"):
         trainer.run_epoch()
     assert not trainer.best_weights
+
+
+def test_adam_is_torchs():
+    ours, theirs = (toys.trainer(toys.model(backbone="mf"), weight_decay=0.01) for _ in range(2))
+    reference = torch.optim.Adam(theirs.model.parameters(), 0.01, (0.9, 0.98), weight_decay=0.01)
+    for batch in ours.stream.epoch(1, toys.CPU):
+        for trainer, optimiser in ((ours, ours.optimiser), (theirs, reference)):
+            trainer.backward(batch)
+            optimiser.step()
+    torch.testing.assert_close(ours.model.state_dict(), theirs.model.state_dict(), atol=1e-4, rtol=1e-3)
+
+
+def test_updating_by_rows_moves_the_touched_rows_as_a_dense_step_does_and_no_others():
+    batch = toys.batch([[0, 1, 2]], toys.ITEMS, backbone="mf")
+    tables = {}
+    for updates in ("dense", "rows"):
+        trainer = toys.trainer(toys.model(backbone="mf", method="none"), updates=updates, weight_decay=0.1)
+        tables["start"] = trainer.model.head.tables.items.weight.clone()
+        trainer.train([batch])
+        tables[updates] = trainer.model.head.tables.items.weight
+    torch.testing.assert_close(tables["rows"][batch.items], tables["dense"][batch.items])
+    assert (tables["rows"] != tables["start"]).any(1).nonzero()[:, 0].tolist() == batch.items.tolist()
+
+
+def test_iid_touches_a_bounded_sample_of_a_large_table():
+    model = seeded_model(ModelSettings(method="iid", width=8), 1, toys.popularity(np.arange(1, LARGE_TABLE + 1)), 0)
+    toys.trainer(model).backward(toys.batch([[0, 1, 2]], LARGE_TABLE))
+    assert 3000 < len(model.head.tables.items.weight.grad.values()) < 5000
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_bfloat16_follows_float32(backbone):
+    full, half = (
+        toys.trainer(toys.model(backbone=backbone, dropout=0), precision=precision).run_epoch().loss
+        for precision in ("float32", "bfloat16")
+    )
+    assert half != full
+    assert half == pytest.approx(full, rel=0.02)

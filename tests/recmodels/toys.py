@@ -1,9 +1,12 @@
 """Small datasets and models, made in memory."""
 
+import math
+
 import numpy as np
 import torch
 
-from tailwise.recmodels.data.batches import Batcher
+from tailwise.recmodels.data.batcher import Batcher
+from tailwise.recmodels.data.batches import Batch
 from tailwise.recmodels.data.dataset import Part, Popularity, Shard
 from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.evaluation.cases import Protocol
@@ -53,18 +56,46 @@ def trainer(model, seed=0, shards=None, **settings):
     return Trainer(model, shards or tastes(), protocol(), TrainSettings(**defaults | settings), seed)
 
 
-def batcher(model, shard, negatives=2):
-    return Batcher(shard.users, shard.train, len(model.popularity.count), model.examples, negatives)
+def batch(histories, items, examples=None, **settings):
+    """Of these training histories: all their examples, unless some are named."""
+    source = shard(histories, [[0] * len(history) for history in histories])
+    batcher = Batcher([source], ModelSettings(**settings), np.arange(1.0, items + 1), 1)
+    return batcher.batch(batcher.examples if examples is None else examples, np.random.default_rng(0), CPU)
+
+
+def pair(items=2, **fields):
+    """User 0, with item 0 as the positive and item 1 as the negative."""
+    return Batch(torch.arange(items), torch.tensor([0]), torch.tensor([[0, 1]]), torch.ones(1), **fields)
+
+
+@torch.no_grad()
+def factorised(users, items, counts, **settings):
+    """Matrix factorisation with these vectors."""
+    settings = ModelSettings(**{"backbone": "mf", "width": len(items[0])} | settings)
+    built = seeded_model(settings, len(users), popularity(counts), 0)
+    built.head.tables.users.weight.copy_(torch.tensor(users))
+    built.head.tables.items.weight.copy_(torch.tensor(items))
+    return built
+
+
+def scores(model, knob=0.0, history=(0,)):
+    """User 0's final score of every item."""
+    ranker = model.ranker()
+    user = ranker.encode(np.array([0]), Ragged.from_lists([history]))
+    return ranker.scores(user, np.arange(len(model.counts))[None], knob)[0].tolist()
+
+
+def softplus(x):
+    return math.log(1 + math.exp(x))
+
+
+def sigmoid(x):
+    return 1 / (1 + math.exp(-x))
 
 
 def fixed_scores(scores):
     """A head that gives every user these item scores."""
-    settings = ModelSettings(backbone="mf", method="none", width=1)
-    head = seeded_model(settings, 1000, popularity(np.ones(len(scores))), 0).head
-    with torch.no_grad():
-        head.user_table.fill_(1)
-        head.item_table.copy_(torch.tensor(scores)[:, None])
-    return head
+    return factorised([[1.0]] * 1000, [[score] for score in scores], np.ones(len(scores)), method="none").head
 
 
 def lists(ragged):

@@ -1,0 +1,18 @@
+"""What a sequential backbone offers."""
+
+from abc import ABC, abstractmethod
+
+from torch import Tensor, nn
+
+from tailwise.recmodels.data.layout import Layout
+from tailwise.recmodels.layers import lookup
+
+
+class Encoder(nn.Module, ABC):
+    @abstractmethod
+    def forward(self, x: Tensor, layout: Layout) -> Tensor:
+        """The item vectors in a layout's slots to the state after each: (slots, width) to (slots, width)."""
+
+    def last(self, x: Tensor, layout: Layout) -> Tensor:
+        """Only the state after each whole history, (histories, width), for ranking."""
+        return lookup(self(x, layout), layout.last)

@@ -1,0 +1,52 @@
+"""Negatives for the training histories that are in memory."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
+from tailwise.recmodels.data.sampling import Outside
+from tailwise.recmodels.settings import ModelSettings
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a sampler may know."""
+
+    settings: ModelSettings
+    counts: Floats
+    train: Ragged
+    epoch: int
+
+
+class Uniform:
+    """Each position's own negatives, from outside its user's whole training history."""
+
+    def __init__(self, source: Source) -> None:
+        self.outside = Outside(source.train, len(source.counts))
+
+    def draw(self, rows: Ints, positives: Ints, n: int, rng: np.random.Generator) -> Ints:
+        return self.outside.sample(rows, n, rng)
+
+
+class Shared:
+    """Negatives that a whole batch shares, so that hundreds cost one matrix product."""
+
+    def __init__(self, source: Source, n: int) -> None:
+        self._n, self._items = n, len(source.counts)
+        self._popular = {"uniform": 0, "popularity": n, "mixed": n // 2}[source.settings.sampler]
+        self._running = np.cumsum(source.counts)
+        share = self._popular / n
+        chances = (1 - share) / self._items + share * np.maximum(source.counts, 1) / self._running[-1]
+        self.log_q = np.log(chances).astype(np.float32) if share and source.settings.log_q else None
+
+    def draw(self, rng: np.random.Generator) -> Ints:
+        popular = np.searchsorted(self._running, rng.random(self._popular) * self._running[-1], side="right")
+        return np.concatenate((popular, rng.integers(self._items, size=self._n - self._popular)))
+
+
+class Catalogue(Shared):
+    """Every item once."""
+
+    def draw(self, rng: np.random.Generator) -> Ints:
+        return np.arange(self._items)

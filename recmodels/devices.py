@@ -1,0 +1,18 @@
+"""What differs between a CPU and a GPU."""
+
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+
+def sent(array: NDArray[Any], device: torch.device) -> Tensor:
+    """On the device. A copy from pinned memory lets the host go on to the next batch while a GPU works."""
+    tensor = torch.from_numpy(array)
+    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
+
+
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    halved = precision == "bfloat16" or (precision == "auto" and device.type == "cuda")
+    return torch.autocast(device.type, torch.bfloat16, enabled=halved)

@@ -1,0 +1,48 @@
+"""This process among the workers of a training. With no process group, it is the only one."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, distributed
+
+from tailwise.recmodels.data.dataset import Shard, Shards
+
+
+def rank() -> int:
+    return distributed.get_rank() if distributed.is_initialized() else 0
+
+
+def size() -> int:
+    return distributed.get_world_size() if distributed.is_initialized() else 1
+
+
+def own(shards: Shards) -> Iterator[Shard]:
+    """This worker's part of a pass over all shards."""
+    return (shards[index] for index in range(rank(), len(shards), size()))
+
+
+def summed(tensor: Tensor) -> Tensor:
+    """Add a tensor over all workers, in place."""
+    if size() > 1:
+        distributed.all_reduce(tensor)
+    return tensor
+
+
+def gathered(tensor: Tensor) -> list[Tensor]:
+    """Every worker's tensor, in the order of their ranks. The shapes must be equal."""
+    if size() == 1:
+        return [tensor]
+    pieces = [torch.empty_like(tensor) for _ in range(size())]
+    distributed.all_gather(pieces, tensor)
+    return pieces
+
+
+def training_period(shards: Shards, device: torch.device) -> tuple[int, int] | None:
+    """The times of the first and the last training event; None for a log without times."""
+    first, last = 2**62, -(2**62)
+    for shard in own(shards):
+        if (times := shard.train_times) is not None:
+            first, last = int(times.min(initial=first)), int(times.max(initial=last))
+    found = torch.stack(gathered(torch.tensor([first, last], device=device)))
+    first, last = int(found[:, 0].min()), int(found[:, 1].max())
+    return (first, last) if first <= last else None

@@ -1,0 +1,1 @@
+"""Re-rankers change a finished model's lists, with no retraining."""

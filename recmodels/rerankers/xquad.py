@@ -1,0 +1,113 @@
+"""xQuAD for the long tail (Abdollahpouri, Burke and Mobasher 2019, Eq. 4)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tailwise.recmodels.data.dataset import Popularity
+from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged
+from tailwise.recmodels.evaluation.bias import popularity_groups
+from tailwise.recmodels.evaluation.ranker import Ranker, TopLists
+from tailwise.recmodels.heads.base import Encoded, Head
+from tailwise.recmodels.settings import ModelSettings
+
+
+@dataclass(frozen=True)
+class _Users(Encoded):
+    tail_shares: Floats
+    """P(tail | user): the tail's share of each history."""
+
+
+class XQuAD(Ranker):
+    """Its knob is λ. It puts each user's pool in a new order; what lies below the pool keeps its place."""
+
+    def __init__(self, head: Head, head_knob: float, settings: ModelSettings, popularity: Popularity) -> None:
+        super().__init__(head)
+        self._settings, self._head_knob = settings.xquad, head_knob
+        self._in_tail = popularity_groups(popularity.count, self._settings.head_share, 0) > 0
+
+    def encode(self, users: Ints, histories: Ragged) -> Encoded:
+        encoded = super().encode(users, histories)
+        in_tail = np.bincount(histories.rows, self._in_tail[histories.values], len(histories))
+        return _Users(encoded.vectors, encoded.gates, in_tail / histories.lengths)
+
+    def top(self, users: Encoded, hidden: Ragged, k: int, knob: float) -> TopLists:
+        """A score is Eq. 4's value when the item was picked, capped by those before it. Past the pool it is -1."""
+        best = super().top(users, hidden, max(k, self._settings.pool), self._head_knob)
+        places, values = self._reordered(users, best.items, best.scores.astype(float), knob)
+        order = np.lexsort((places, best.items.rows))
+        kept = best.items.places < k
+        items = Ragged(best.items.values[order], best.items.offsets).keep(kept)
+        return TopLists(items, values[order][kept].astype(np.float32))
+
+    def sampled_ranks(
+        self, users: Encoded, targets: Ragged, negatives: Ints, live: Ints, knobs: Sequence[float]
+    ) -> Ints:
+        ranks = super().sampled_ranks(users, targets, negatives, live, [self._head_knob])[0]
+        scores = self._pairs(users.vectors, self._tensor(negatives), [self._head_knob])[0].cpu().numpy().ravel()
+        rivals = Ragged(negatives.ravel(), np.arange(len(targets) + 1) * negatives.shape[1])
+        real = live[rivals.rows] > 0
+        return self._among(users, targets, ranks, rivals.keep(real), scores[real], knobs)
+
+    def full_ranks(
+        self, users: Encoded, targets: Ragged, hidden: Ragged, knobs: Sequence[float], limit: int | None = None
+    ) -> Ints:
+        pool = self._settings.pool
+        ranks = super().full_ranks(users, targets, hidden, [self._head_knob], limit and max(limit, pool))[0]
+        ungated = Encoded(users.vectors, users.gates.new_ones(len(targets)))
+        rivals = super().top(ungated, hidden.joined(targets), pool, self._head_knob)
+        return self._among(users, targets, ranks, rivals.items, rivals.scores.astype(float), knobs)
+
+    def _among(
+        self, users: Encoded, targets: Ragged, ranks: Ints, rivals: Ragged, scores: Floats, knobs: Sequence[float]
+    ) -> Ints:
+        """The targets' new ranks. Each enters its user's list at its old rank, so ties still go against it."""
+        pooled = ranks <= self._settings.pool
+        own = self._target_scores(users, targets, [self._head_knob])[0].cpu().numpy()[pooled]
+        entering = targets.keep(pooled)
+        offsets = entering.offsets + rivals.offsets
+        at = offsets[entering.rows] + ranks[pooled] - 1
+        others, by_score = np.setdiff1d(np.arange(offsets[-1]), at), np.lexsort((-scores, rivals.rows))
+        items, all_scores = np.empty(offsets[-1], dtype=np.int64), np.empty(offsets[-1])
+        items[at], items[others] = entering.values, rivals.values[by_score]
+        all_scores[at], all_scores[others] = own, scores[by_score]
+        new = np.tile(ranks, (len(knobs), 1))
+        for at_knob, knob in zip(new, knobs, strict=True):
+            at_knob[pooled] = self._reordered(users, Ragged(items, offsets), all_scores, knob)[0][at] + 1
+        return new
+
+    def _reordered(self, users: Encoded, lists: Ragged, scores: Floats, weight: float) -> tuple[Ints, Floats]:
+        assert isinstance(users, _Users)
+        places, values = lists.places, np.full(len(scores), -1.0)
+        pooled = places < self._settings.pool
+        pools = lists.keep(pooled)
+        tail = Ragged(self._in_tail[pools.values].astype(np.int64), pools.offsets)
+        places[pooled], values[pooled] = greedy(tail, scores[pooled], users.tail_shares, weight, self._settings.smooth)
+        return places, values
+
+
+def greedy(tail: Ragged, scores: Floats, tail_shares: Floats, weight: float, smooth: bool) -> tuple[Ints, Floats]:
+    """Each candidate's new place and value. Rows are best first, and ``tail`` is 1 for a tail item and 0 for a head.
+
+    Within a group the order never changes, so each pick is between the two groups' best that are left.
+    """
+    best, worst = scores[tail.offsets[tail.rows]], scores[tail.offsets[tail.rows + 1] - 1]
+    relevance = (scores - worst) / np.maximum(best - worst, 1e-30)
+    queues = np.lexsort((tail.values, tail.rows))  # each row's head items, then its tail items
+    sizes = np.bincount(2 * tail.rows + tail.values, minlength=2 * len(tail)).reshape(-1, 2)
+    starts = tail.offsets[:-1, None] + sizes[:, :1] * [0, 1]
+    wanted, taken = np.column_stack((1 - tail_shares, tail_shares)), np.zeros_like(sizes)
+    places, values, cap = np.empty(len(scores), dtype=np.int64), np.empty(len(scores)), np.ones(len(tail))
+    for place in range(int(tail.lengths.max(initial=0))):
+        rows = np.flatnonzero(tail.lengths > place)
+        fronts = queues.take((starts + taken)[rows], mode="clip")
+        unmet = (1 - taken[rows] / max(place, 1)) ** place if smooth else taken[rows] == 0
+        gains = (1 - weight) * relevance[fronts] + weight * wanted[rows] * unmet
+        gains[(taken == sizes)[rows]] = -np.inf
+        to_tail: Bools = (gains[:, 1] > gains[:, 0]) | (gains[:, 1] == gains[:, 0]) & (fronts[:, 1] < fronts[:, 0])
+        picked = np.where(to_tail, fronts[:, 1], fronts[:, 0])
+        cap[rows] = np.minimum(cap[rows], gains.max(1))
+        places[picked], values[picked] = place, cap[rows]
+        taken[rows, to_tail.astype(int)] += 1
+    return places, values

@@ -1,0 +1,110 @@
+"""Adam, in which a large table pays only for the rows that a step touches."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tailwise.recmodels import group
+from tailwise.recmodels.heads.base import Learner
+from tailwise.recmodels.layers import Table
+from tailwise.recmodels.model import Model
+from tailwise.recmodels.settings import TrainSettings
+
+LARGE_TABLE = 50_000
+"""Rows from which ``updates: auto`` stops updating a table whole."""
+
+
+class Adam:
+    """Calls torch's fused kernel itself. A row that a step leaves out keeps its value and its moments."""
+
+    def __init__(self, model: Model, settings: TrainSettings) -> None:
+        assert isinstance(model.head, Learner)
+        self.learning_rate, self._settings = settings.learning_rate, settings
+        self._parameters = dict(model.named_parameters())
+        tables = {f"{name}.weight": table for name, table in model.named_modules() if isinstance(table, Table)}
+        for table in tables.values():
+            large = len(table.weight) >= LARGE_TABLE and not table.weight.is_cuda
+            wanted = settings.updates == "rows" or (settings.updates == "auto" and large)
+            table.sparse = wanted and model.head.tables.by_rows
+        self.by_rows = [name for name, table in tables.items() if table.sparse]
+        """The parameters whose gradients this class exchanges between workers, and DDP must not."""
+        undecayed = set(model.head.undecayed())
+        self._by_decay: dict[float, list[str]] = {}
+        for name, parameter in self._parameters.items():
+            if name not in self.by_rows:
+                self._by_decay.setdefault(0.0 if parameter in undecayed else settings.weight_decay, []).append(name)
+        self._first, self._second = ({n: torch.zeros_like(p) for n, p in self._parameters.items()} for _ in range(2))
+        self._steps = torch.zeros((), device=model.counts.device)
+
+    @property
+    def has_dense(self) -> bool:
+        return bool(self._by_decay)
+
+    def state(self) -> dict[str, Tensor]:
+        """The tensors themselves, not copies."""
+        moments = {"first": self._first, "second": self._second}
+        return {f"{name}/{kind}": value for kind in moments for name, value in moments[kind].items()} | {
+            "steps": self._steps
+        }
+
+    def zero_grad(self) -> None:
+        for parameter in self._parameters.values():
+            parameter.grad = None
+
+    def exchange_rows(self) -> None:
+        """Make each sparse gradient the workers' mean, with distinct rows. NCCL cannot reduce a sparse tensor."""
+        for name in self.by_rows:
+            table = self._parameters[name]
+            rows, values = _summed_by_row(_gradient(table)._indices()[0], _gradient(table)._values())
+            if group.size() > 1:
+                sizes = torch.cat(group.gathered(rows.new_tensor([len(rows)]))).tolist()
+                rows, values = _summed_by_row(_concatenated(rows, sizes), _concatenated(values / len(sizes), sizes))
+            table.grad = torch.sparse_coo_tensor(
+                rows[None], values, table.shape, check_invariants=False, is_coalesced=True
+            )
+
+    @torch.no_grad()
+    def step(self) -> None:
+        self._steps += 1
+        stores = (self._parameters, self._first, self._second)
+        for decay, names in self._by_decay.items():
+            gradients = [_gradient(self._parameters[name]) for name in names]
+            self._update(gradients, decay, *([store[name] for name in names] for store in stores))
+        for name in self.by_rows:
+            gradient = _gradient(self._parameters[name])
+            rows = gradient.indices()[0]
+            touched = [store[name].index_select(0, rows) for store in stores]
+            self._update([gradient.values()], self._settings.weight_decay, *([part] for part in touched))
+            for store, part in zip(stores, touched, strict=True):
+                store[name].index_put_((rows,), part)
+
+    def _update(self, gradients: list[Tensor], decay: float, *state: list[Tensor]) -> None:
+        (weights, first, second), (beta1, beta2) = state, self._settings.betas
+        torch._fused_adam_(
+            *(weights, gradients, first, second, [], [self._steps] * len(weights)),
+            lr=self.learning_rate,
+            beta1=beta1,
+            beta2=beta2,
+            weight_decay=decay,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+        )
+
+
+def _gradient(parameter: nn.Parameter) -> Tensor:
+    assert parameter.grad is not None
+    return parameter.grad
+
+
+def _summed_by_row(rows: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+    if bool((rows.diff() > 0).all()):  # as a batch's items come
+        return rows, values.contiguous()
+    distinct, places = rows.unique(return_inverse=True)
+    return distinct, values.new_zeros(len(distinct), values.shape[1]).index_add_(0, places, values)
+
+
+def _concatenated(tensor: Tensor, sizes: list[int]) -> Tensor:
+    """All workers' tensors, which have these numbers of rows."""
+    padded = F.pad(tensor, (0, 0) * (tensor.ndim - 1) + (0, max(sizes) - len(tensor)))
+    return torch.cat([piece[:size] for piece, size in zip(group.gathered(padded), sizes, strict=True)])

@@ -1,0 +1,113 @@
+import numpy as np
+import pytest
+import torch
+
+from tailwise.recmodels.backbones.tower import Tower
+from tailwise.recmodels.data.layout import Layout
+from tailwise.recmodels.data.ragged import Ragged
+from tailwise.recmodels.layers import Dropout
+from tailwise.recmodels.registry import BACKBONES
+from tailwise.recmodels.settings import ModelSettings
+from tests.recmodels import toys
+from tests.recmodels.toys import CPU
+
+SEQUENTIAL = [name for name, backbone in BACKBONES.items() if backbone.encoder]
+
+
+def padded_sasrec(net, items, histories, length):
+    """The authors' model as they wrote it: padded on the left, with masked keys."""
+    ids = torch.tensor([[0] * (length - len(h)) + h for h in histories])
+    real = torch.tensor([[False] * (length - len(h)) + [True] * len(h) for h in histories])
+    allowed = torch.ones(length, length).tril().bool() & real[:, None, None, :]
+    x = items[ids] * net.scale + net.positions.flip(0)
+    for block in [*net.blocks, net.top]:
+        normed = block.attention_norm(x)
+        q, k, v = (
+            t.unflatten(2, (block.heads, -1)).transpose(1, 2)
+            for t in (block.query(normed), block.key(x), block.value(x))
+        )
+        weights = (q @ k.mT / q.shape[-1] ** 0.5).masked_fill(~allowed, -1e9).softmax(-1)
+        f = block.feed_norm(normed + (weights @ v).transpose(1, 2).flatten(2))
+        x = f + block.feed_out(block.feed_in(f).relu())
+    return net.norm(x)[real]
+
+
+@pytest.mark.parametrize("heads", [1, 2])
+@pytest.mark.parametrize("fused", [True, False])
+def test_ragged_outputs_and_gradients_equal_padded_ones(heads, fused, monkeypatch):
+    if not fused:  # take the path for dropout, but drop nothing
+        monkeypatch.setattr(Dropout, "forward", lambda self, x: x)
+    torch.manual_seed(0)
+    rng = np.random.default_rng(0)
+    histories = [rng.integers(0, 30, n).tolist() for n in [1, 130, *rng.integers(1, 130, 30)]]
+    tower = Tower(ModelSettings(width=8, heads=heads, max_len=130, dropout=0 if fused else 0.5), None)
+    items = torch.randn(30, 8, requires_grad=True)
+    layout = Layout.of(Ragged.from_lists(histories), CPU)
+    assert len(layout.buckets) > 1
+
+    ours, theirs = tower(items, None, layout), padded_sasrec(tower.encoder, items, histories, 130)
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
+    probe = torch.randn_like(ours)
+    gradients = [torch.autograd.grad((out * probe).sum(), [items, *tower.parameters()]) for out in (ours, theirs)]
+    torch.testing.assert_close(*gradients, atol=2e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("backbone", SEQUENTIAL)
+@pytest.mark.parametrize("training", [False, True])
+def test_no_later_item_and_no_other_user_changes_an_output(backbone, training):
+    tower = Tower(ModelSettings(backbone=backbone, width=8), None).train(training)
+    items = torch.randn(20, 8)
+
+    def outputs(histories):
+        torch.manual_seed(1)
+        return tower(items, None, Layout.of(Ragged.from_lists(histories), CPU))
+
+    before, after = outputs([[1, 2, 3, 4, 5], [6, 7]]), outputs([[1, 2, 3, 14, 15], [16, 17]])
+    assert torch.equal(before[:3], after[:3])
+    assert not torch.allclose(before[3], after[3])
+
+
+def test_dropout_keeps_its_share_and_the_mean():
+    torch.manual_seed(0)
+    out = Dropout(0.2)(torch.ones(1001, 333))
+    assert (out == 0).float().mean() == pytest.approx(0.2, abs=0.005)
+    assert out.mean() == pytest.approx(1, abs=0.005)
+    assert Dropout(0.2).eval()(torch.ones(9)).tolist() == [1] * 9
+
+
+@pytest.mark.parametrize("backbone", SEQUENTIAL)
+def test_a_history_is_encoded_alike_alone_in_a_batch_and_for_ranking(backbone):
+    rng = np.random.default_rng(0)
+    histories = [rng.integers(0, 30, n).tolist() for n in rng.integers(1, 50, 25)]
+    tower, items = Tower(ModelSettings(backbone=backbone, width=8, heads=2), None).eval(), torch.randn(30, 8)
+    alone = [tower(items, None, Layout.of(Ragged.from_lists([history]), CPU)) for history in histories]
+    batch = Ragged.from_lists(histories)
+    close = {"atol": 1e-4, "rtol": 1e-4}
+    torch.testing.assert_close(tower(items, None, Layout.of(batch, CPU)), torch.cat(alone), **close)
+    torch.testing.assert_close(tower.latest(items, None, None, batch), torch.stack([a[-1] for a in alone]), **close)
+
+
+def test_gru4rec_is_torchs_gru():
+    net, x = Tower(ModelSettings(backbone="gru4rec", width=8), None).encoder.eval(), torch.randn(6, 8)
+    gru = torch.nn.GRU(8, 8, 2, bias=False)
+    gru.load_state_dict(
+        {f"{n}_l{layer}": p for layer, cell in enumerate(net.cells) for n, p in cell.named_parameters()}
+    )
+    torch.testing.assert_close(net(x, Layout.of(Ragged.from_lists([range(6)]), CPU)), net.out(gru(x)[0]))
+
+
+def test_nextitnets_taps_are_a_dilated_causal_convolution():
+    layer, x = Tower(ModelSettings(backbone="nextitnet", width=8), None).encoder.first[1], torch.randn(20, 8)
+    kernel = layer.taps.weight.view(8, 3, 8).mT
+    convolved = torch.conv1d(torch.cat((torch.zeros(8, 8), x)).T, kernel, layer.taps.bias, dilation=4).T
+    torch.testing.assert_close(layer(x, Layout.of(Ragged.from_lists([range(20)]), CPU)), layer.norm(convolved).relu())
+
+
+def test_lightgcn_averages_over_training_edges_only():
+    model = toys.factorised([[1.0], [2]], [[3.0], [5], [7]], [2, 1, 0], backbone="lightgcn", method="none", blocks=1)
+    model.head.observe([toys.shard([[0, 1, 2], [0, 0]], parts=[[0, 0, 2], [0, 0]])])
+    root = 2**0.5
+    user = (1 + 3 / 2 + 5 / root) / 2
+    assert toys.scores(model) == pytest.approx(
+        [user * (3 + 1 / 2 + 2 / root) / 2, user * (5 + 1 / root) / 2, user * 3.5]
+    )

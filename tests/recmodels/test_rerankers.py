@@ -1,0 +1,44 @@
+from math import log
+
+import numpy as np
+import pytest
+
+from tailwise.recmodels.data.ragged import Ragged
+from tailwise.recmodels.method_settings import XQuADSettings
+from tests.recmodels import toys
+
+
+def test_the_penalty():
+    model = toys.factorised([[1.0]], [[2.0], [1], [0]], [15, 3, 0], method="penalty")
+    assert toys.scores(model, 0.5) == pytest.approx([2 - log(4), 1 - log(2), 0])
+
+
+def test_the_penalty_comes_after_the_finished_models_own_knob():
+    finished, model = toys.model(), toys.model(seed=1, reranker="penalty")
+    model.take_over(finished, 3)
+    expected = np.array(toys.scores(finished, 3)) - 0.5 * np.log1p(model.popularity.count)
+    assert toys.scores(model, 0.5) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("weight", "settings", "expected"),
+    [
+        (0, {}, [0, 1, 2, 3, 4]),
+        # Half of the history is tail, so a group with no place yet gains 0.6 · 0.5. Relevance falls by 0.4 / 4 an item.
+        (0.6, {"smooth": False}, [0, 3, 1, 2, 4]),
+        (0.9, {}, [0, 3, 1, 4, 2]),
+        (0.9, {"pool": 3}, [0, 1, 2, 3, 4]),
+    ],
+)
+def test_xquad(weight, settings, expected):
+    items, counts = [[4.0], [3], [2], [1], [0], [9], [9]], [30, 30, 30, 1, 1, 30, 1]
+    ranker = toys.factorised([[1.0]], items, counts, method="xquad", xquad=XQuADSettings(**settings)).ranker()
+    seen = Ragged.from_lists([[5, 6]])
+    user = ranker.encode(np.array([0]), seen)
+    top = ranker.top(user, seen, 5, weight)
+    assert top.items.values.tolist() == expected
+    assert (np.diff(top.scores) <= 0).all()
+
+    targets, ranks = Ragged.from_lists([[1, 3]]), [[expected.index(1) + 1, expected.index(3) + 1]]
+    assert ranker.full_ranks(user, targets, seen, [weight]).tolist() == ranks
+    assert ranker.sampled_ranks(user, targets, np.array([[4, 0, 2]]), np.array([1]), [weight]).tolist() == ranks
