@@ -15,8 +15,6 @@ from tailwise.pipelines.sequences import sequences
 from tailwise.pipelines.splits import SPLITS
 from tailwise.recmodels.evaluation.bias import gini
 
-_COLUMNS = ("user_id", "item_id", "event_time", "sequence", "position", "source_name")
-
 
 class DatasetRows:
     def __init__(self, context: Context, dataset_id: str, events_version: int) -> None:
@@ -28,14 +26,14 @@ class DatasetRows:
             raise InputError("split.kind=time needs a log with times; use leave_one_out, or name input.time")
 
     def write_popularity(self) -> Record:
-        events, counts = self._split
+        sizes = self._sizes
         version = self._tables.replace("item_popularity", self._popularity, "dataset_id", self._id)
         total = F.col("count") + F.col("validation_count") + F.col("test_count")
         # n events have under √(2n) distinct counts.
         histogram = np.array(sorted(self._popularity.groupBy(total).count().collect()))
-        users = events.select("user_id").distinct().count()
-        items = int(histogram[:, 1].sum())
-        return counts | {"users": users, "items": items, "gini": gini(*histogram.T), "version": version}
+        users = self._split.select("user_id").distinct().count()
+        found = {"split": self._kind, "users": users, "items": int(histogram[:, 1].sum()), "gini": gini(*histogram.T)}
+        return found | sizes | self._left_out(sizes["events"]) | {"version": version}
 
     def write_propensities(self) -> Record:
         counts = self._tables.read("item_popularity").where(F.col("dataset_id") == self._id)
@@ -43,13 +41,13 @@ class DatasetRows:
         return {"version": self._tables.replace("propensities", rows, "dataset_id", self._id)}
 
     def write_shards(self) -> Record:
-        events, counts = self._split
-        settings = self._config.shards
-        shard_events = -(-counts["events"] // max(settings.at_least, -(-counts["events"] // settings.events)))
-        rows = sequences(events, self._popularity, self._tables.read("users"), shard_events).localCheckpoint()
+        events, settings = self._sizes["events"], self._config.shards
+        shard_events = -(-events // max(settings.at_least, -(-events // settings.events)))
+        rows = sequences(self._split, self._popularity, self._tables.read("users"), shard_events)
         version = self._tables.replace("sequences", rows, "dataset_id", self._id, "shard")
-        trains = F.size(F.filter("parts", lambda part: part == schemas.TRAIN))
-        found = rows.agg(F.max("shard"), F.max("user_index"), F.max(trains)).collect()[0]
+        written = self._tables.read("sequences", version).where(F.col("dataset_id") == self._id)
+        trains = F.size(F.array_remove(F.array_remove("parts", schemas.VALIDATION), schemas.TEST))
+        found = written.agg(F.max("shard"), F.max("user_index"), F.max(trains)).collect()[0]
         return {
             "shards": found[0] + 1,
             "user_rows": found[1] + 1,
@@ -58,31 +56,48 @@ class DatasetRows:
         }
 
     @cached_property
-    def _popularity(self) -> DataFrame:
-        return item_popularity(self._split[0], self._tables.read("items")).localCheckpoint()
+    def _log(self) -> DataFrame:
+        return self._tables.read("events", self._events_version)
 
     @cached_property
-    def _split(self) -> tuple[DataFrame, Record]:
-        """The dataset's events with their parts, and how many events each stage left."""
-        settings = self._config.filter
-        stages = {"log": self._tables.read("events", self._events_version)}
-        stages["positive"] = filters.positives(stages["log"], settings).select(*_COLUMNS)
-        stages["single"] = filters.apply_repeat_policy(stages["positive"], settings)
-        events = SPLITS[self._kind](filters.k_core(stages["single"], settings), self._config.split)
-        events = events.drop("source_name").localCheckpoint()
+    def _positives(self) -> DataFrame:
+        columns = ["user_id", "item_id", *filters.ORDER, *(["source_name"] if self._kind == "files" else [])]
+        return filters.positives(self._log, self._config.filter).select(columns)
 
-        parts = {row["part"]: row["count"] for row in events.groupBy("part").count().collect()}
-        total = sum(parts.values())
-        log, positive = stages["log"].count(), stages["positive"].count()
-        pairs = stages["positive"].select("user_id", "item_id").distinct().count()
-        single = positive if settings.repeats == "keep" else pairs
-        dropped = {"not_positive": log - positive, "repeats": positive - single, "too_few": single - total}
-        if not total:
+    @cached_property
+    def _singles(self) -> DataFrame:
+        return filters.apply_repeat_policy(self._positives, self._config.filter)
+
+    @cached_property
+    def _split(self) -> DataFrame:
+        return SPLITS[self._kind](filters.k_core(self._singles, self._config.filter), self._config.split)
+
+    @cached_property
+    def _popularity(self) -> DataFrame:
+        return item_popularity(self._split, self._tables.read("items")).localCheckpoint()
+
+    @cached_property
+    def _sizes(self) -> Record:
+        """The events in each part. A dataset that cannot be trained on is refused here."""
+        columns = {"train": "count", "validation": "validation_count", "test": "test_count"}
+        sums = self._popularity.agg(*map(F.sum, columns.values())).collect()[0]
+        sizes = {part: size or 0 for part, size in zip(columns, sums, strict=True)}
+        if not any(sizes.values()):
+            dropped = self._left_out(0)["dropped"]
             why = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in dropped.items() if count)
-            raise InputError(f"the filter settings leave none of the {log:,} events ({why})")
-        if schemas.TRAIN not in parts:
+            raise InputError(f"the filter settings leave none of the {sum(dropped.values()):,} events ({why})")
+        if not sizes["train"]:
             raise InputError(f"the {self._kind} split leaves nothing to train on; check the split settings")
-        if self._kind == "files" and schemas.TEST not in parts:
+        if self._kind == "files" and not sizes["test"]:
             raise InputError(f"no file with events matches split.test_files ({self._config.split.test_files})")
-        sizes = {name: parts.get(part, 0) for part, name in enumerate(("train", "validation", "test"))}
-        return events, {"split": self._kind, "events": total, "repeats": positive - pairs, "dropped": dropped} | sizes
+        return sizes | {"events": sum(sizes.values())}
+
+    def _left_out(self, events: int) -> Record:
+        """How many events each filter took, if this many are left."""
+        log, positives = self._log.count(), self._positives.count()
+        if self._config.filter.repeats == "keep":  # then the figure is only shown, and hashes are far cheaper to count
+            singles, pairs = positives, self._positives.select(F.xxhash64("user_id", "item_id")).distinct().count()
+        else:
+            singles = pairs = self._singles.count()
+        dropped = {"not_positive": log - positives, "repeats": positives - singles, "too_few": singles - events}
+        return {"repeats": positives - pairs, "dropped": dropped}

@@ -8,6 +8,7 @@ from tailwise.jobs.lake import Record
 from tailwise.pipelines import schemas
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.events import drop_duplicates, new_indices
+from tailwise.pipelines.holding import held
 from tailwise.pipelines.logs.files import Log
 from tailwise.pipelines.logs.layout import Layout
 from tailwise.pipelines.logs.parse import parse
@@ -27,7 +28,7 @@ def ingest_rows(
     settings = context.config.input
     tables = context.tables(log.files)
     with readable():
-        rows = parse(read_cells(tables.spark, log, layout, version), layout.roles, settings).localCheckpoint()
+        rows = held(parse(read_cells(tables.spark, log, layout, version), layout.roles, settings))
     reasons = {row["reason"]: row["count"] for row in rows.groupBy("reason").count().collect()}
     good = reasons.pop(None, 0)
     rejected = sum(reasons.values())
@@ -37,7 +38,7 @@ def ingest_rows(
     rows = number_rows(rows, log.root).withColumn("position", F.col("position") + first_position)
     events = schemas.conform(rows.where(F.col("reason").isNull()).withColumn("ingest_id", F.lit(key)), schemas.EVENTS)
     ordered = bool({"time", "sequence"} & layout.roles.keys())
-    events = drop_duplicates(events, tables.read_if_any("events"), ordered).localCheckpoint()
+    events = drop_duplicates(events, tables.read_if_any("events"), ordered)
     added = events.count()
 
     context.lake.create()

@@ -1,14 +1,13 @@
 """Which events count as positives of a dataset."""
 
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from tailwise.pipelines.holding import held
 from tailwise.pipelines.settings import FilterSettings
 
-
-def event_order() -> Column:
-    """Events are ordered by time, then by the log's sequence column, then by their position in the input."""
-    return F.struct("event_time", "sequence", "position")
+ORDER = ("event_time", "sequence", "position")
+"""Events are ordered by time, then by the log's sequence column, then by their position in the input."""
 
 
 def positives(events: DataFrame, settings: FilterSettings) -> DataFrame:
@@ -21,8 +20,8 @@ def apply_repeat_policy(events: DataFrame, settings: FilterSettings) -> DataFram
     if settings.repeats == "keep":
         return events
     pick = F.min_by if settings.repeats == "first" else F.max_by
-    kept = pick(F.struct(*events.columns), event_order()).alias("kept")
-    return events.groupBy("user_id", "item_id").agg(kept).select("kept.*")
+    kept = pick(F.struct(*events.columns), F.struct(*ORDER)).alias("kept")
+    return held(events.groupBy("user_id", "item_id").agg(kept).select("kept.*"))
 
 
 def k_core(events: DataFrame, settings: FilterSettings) -> DataFrame:
@@ -38,6 +37,6 @@ def k_core(events: DataFrame, settings: FilterSettings) -> DataFrame:
             return events
         for key, ids in scarce.items():
             events = events.join(ids, key, "left_anti")
+        events = held(events)
         if not settings.iterate:
             return events
-        events = events.localCheckpoint()  # or the plan would grow with every pass

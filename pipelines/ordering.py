@@ -4,10 +4,19 @@ A window with no partition would send every row through one task. Here rows are 
 the ranges' totals meet in one place.
 """
 
+from functools import cache
+from typing import NamedTuple
+
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 _RANGES = 4096
+
+
+class _Range(NamedTuple):
+    low: float
+    high: float
+    rows: int
 
 
 def total_before(rows: DataFrame, key: str, amount: Column, name: str, *ties: str) -> DataFrame:
@@ -35,14 +44,30 @@ def sum_before(amount: str, order: list[str], partition: list[str] | None = None
 
 
 def cuts(rows: DataFrame, key: Column, shares: list[float]) -> list[float | None]:
-    """For each share, the least key with at least that share of the rows below it; None if there is no such key."""
-    counts = rows.groupBy(key.alias("key")).agg(F.count("*").alias("n")).persist()
-    total = counts.agg(F.sum("n")).collect()[0][0] or 0
-    below = total_before(counts, "key", F.col("n"), "below")
-    found = below.agg(*(F.min(F.when(F.col("below") >= round(total * share), F.col("key"))) for share in shares))
-    keys = list(found.collect()[0])
-    counts.unpersist()
-    return keys
+    """For each share, the least key with at least that share of the rows below it; None if there is no such key.
+
+    Histograms close in on the last row below the cut. Each costs a pass with next to no shuffle.
+    """
+    keys = rows.select(key.alias("key"))
+
+    @cache
+    def histogram(low: float, high: float) -> list[_Range]:
+        place = F.floor((F.col("key") - low) / (high - low) * _RANGES)
+        ranges = keys.where(F.col("key").between(low, high)).groupBy(place).agg(*summary)
+        return sorted(_Range(*row[1:]) for row in ranges.collect())
+
+    def cut(below: int) -> float | None:
+        inside, after = whole, None
+        while below and inside.low < inside.high:
+            ranges = iter(histogram(inside.low, inside.high))
+            while below > (inside := next(ranges)).rows:
+                below -= inside.rows
+            after = next((later.low for later in ranges), after)
+        return after if below else whole.low
+
+    summary = F.min("key"), F.max("key"), F.count("key")
+    whole = _Range(*keys.agg(*summary).collect()[0])
+    return [cut(round(whole.rows * share)) for share in shares]
 
 
 def uniform(*keys: Column | int | str) -> Column:

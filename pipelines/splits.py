@@ -1,4 +1,7 @@
-"""Each split adds the column ``part`` to events. Random ones go by hash, so no row can land in two parts."""
+"""Each split adds the column ``part`` to events. Its result is cheap to read again.
+
+Random splits go by hash, so no row can land in two parts.
+"""
 
 import fnmatch
 from collections.abc import Callable
@@ -7,7 +10,8 @@ from datetime import UTC, datetime, timedelta
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from tailwise.pipelines.filters import event_order
+from tailwise.pipelines.filters import ORDER
+from tailwise.pipelines.holding import held
 from tailwise.pipelines.ordering import cuts, uniform
 from tailwise.pipelines.schemas import TEST, TRAIN, VALIDATION
 from tailwise.pipelines.settings import SplitSettings
@@ -24,11 +28,11 @@ def _draw(settings: SplitSettings, purpose: str) -> Column:
 
 def leave_one_out(events: DataFrame, settings: SplitSettings) -> DataFrame:
     """A user's last event is test and the one before it validation. Users with under three only train."""
-    newest_first = Window.partitionBy("user_id").orderBy(event_order().desc())
+    newest_first = Window.partitionBy("user_id").orderBy(*map(F.desc, ORDER))
     events = events.withColumn("back", F.row_number().over(newest_first))
     last = F.col("back") == 1
     enough = F.when(last, F.lead("back", 2).over(newest_first)).otherwise(F.lead("back").over(newest_first)).isNotNull()
-    return _with_part(events, enough & last, enough & (F.col("back") == 2)).drop("back")
+    return held(_with_part(events, enough & last, enough & (F.col("back") == 2)).drop("back"))
 
 
 def time(events: DataFrame, settings: SplitSettings) -> DataFrame:
@@ -55,7 +59,7 @@ def per_item(events: DataFrame, settings: SplitSettings) -> DataFrame:
     # Filtering on the row number lets Spark cut each task's rows first, so a hot item never meets in one task.
     test = events.withColumn("nth", F.row_number().over(shuffled)).where(F.col("nth") <= each)
     marked = events.join(test.select("position", "nth"), "position", "left")
-    return _with_part(marked, F.col("nth").isNotNull(), _draw(settings, "rest") < settings.shares[0]).drop("nth")
+    return held(_with_part(marked, F.col("nth").isNotNull(), _draw(settings, "rest") < settings.shares[0]).drop("nth"))
 
 
 def intervened(events: DataFrame, settings: SplitSettings) -> DataFrame:
@@ -70,7 +74,7 @@ def intervened(events: DataFrame, settings: SplitSettings) -> DataFrame:
     weights = weights.crossJoin(F.broadcast(cap)).select("item_id", F.least("weight", "cap").alias("weight"))
     # The smallest keys are a weighted sample without replacement (Efraimidis and Spirakis 2006).
     key = F.log(-F.log(_draw(settings, "pool")) / F.col("weight"))
-    keyed = events.join(weights, "item_id", "inner").select(*events.columns, key.alias("key"))
+    keyed = held(events.join(weights, "item_id", "inner").select(*events.columns, key.alias("key")))
     edge = cuts(keyed, F.col("key"), [pool])[0]
     pooled = F.lit(True) if edge is None else F.col("key") < edge
     draw = _draw(settings, "part") * pool

@@ -28,7 +28,11 @@ _ALWAYS = {
     "spark.sql.legacy.parquet.nanosAsLong": "true",  # pandas writes nanoseconds
     "spark.sql.legacy.timeParserPolicy": "CORRECTED",
     "spark.python.sql.dataFrameDebugging.enabled": "false",
+    "spark.driver.extraJavaOptions": "-XX:+UseParallelGC",
+    "spark.sql.files.maxPartitionBytes": "32m",  # so that a task's hash table fits its share of the heap
+    "spark.sql.autoBroadcastJoinThreshold": "64m",  # a million item ids
     "spark.databricks.delta.snapshotPartitions": "1",
+    "spark.databricks.delta.properties.defaults.dataSkippingNumIndexedCols": "3",
     # Runs pin table versions, which Delta would otherwise stop serving after a week.
     "spark.databricks.delta.properties.defaults.deletedFileRetentionDuration": "interval 365 days",
     "spark.databricks.delta.properties.defaults.logRetentionDuration": "interval 365 days",

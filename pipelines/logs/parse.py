@@ -6,7 +6,7 @@ Spark runs in ANSI mode, where a bad cast fails the job, so every conversion her
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from tailwise.pipelines.logs.columns import ROLES, Roles
+from tailwise.pipelines.logs.columns import Roles
 from tailwise.pipelines.settings import InputSettings
 
 _PER_MICROSECOND = {"s": "0.000001", "ms": "0.001", "us": "1", "ns": "1000"}
@@ -15,12 +15,13 @@ _YEARS_1_TO_9999 = (-62_135_596_800 * 10**6, 253_402_300_799 * 10**6)
 
 def parse(cells: DataFrame, roles: Roles, settings: InputSettings) -> DataFrame:
     """Replace the cells by the columns of an event and ``reason``, null for a good row. Bad rows keep ``raw``."""
-    cells = cells.withColumns({role: F.nullif(F.trim(role), F.lit("")) for role in ROLES})
+    texts = [role for role in roles if dict(cells.dtypes)[role] == "string"]
+    cells = cells.withColumns({role: F.nullif(F.trim(role), F.lit("")) for role in texts})
     rating = F.replace(F.col("rating"), F.lit(","), F.lit(".")).try_cast("double")
-    label = F.regexp_replace("label", r"\.0+$", "")
+    label = F.when(F.length("label") > 1, F.regexp_replace("label", r"\.0+$", "")).otherwise(F.col("label"))
     typed = cells.withColumns(
         {
-            "event_time": _time(F.col("time"), settings),
+            "event_time": _time(F.col("time"), settings) if "time" in texts else F.col("time").cast("timestamp"),
             "rating_value": F.when(F.abs(rating) < float("inf"), rating),
             "label_value": F.when(F.lower(label).isin("0", "1", "true", "false"), label.try_cast("boolean")),
             "sequence_value": F.col("sequence").try_cast("decimal(38,9)"),
@@ -65,4 +66,9 @@ def _time(text: Column, settings: InputSettings) -> Column:
     from_number = F.timestamp_micros(F.when(micros.between(*_YEARS_1_TO_9999), micros))
     # Spark would take a bare clock time for today's.
     from_text = F.when(text.rlike(r"^\d{4}-\d\d?-\d\d?"), text.try_cast("timestamp"))
-    return F.when(number.isNotNull(), from_number).otherwise(from_text)
+    time = F.when(number.isNotNull(), from_number).otherwise(from_text)
+    if settings.time_unit != "auto":
+        return time
+    # Whole seconds and milliseconds of our age are most logs' times, and need no decimal arithmetic.
+    usual = F.length(text).isin(10, 13) & (F.translate(text, "0123456789", "") == "") & ~text.startswith("0")
+    return F.when(usual, F.timestamp_millis(F.rpad(text, 13, "0").try_cast("long"))).otherwise(time)

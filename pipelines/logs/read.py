@@ -36,37 +36,43 @@ def readable() -> Iterator[None]:
 def read_cells(spark: SparkSession, log: Log, layout: Layout, version: int | None = None) -> DataFrame:
     """One text column per role, ``raw``, ``fault`` (why the row has no cells) and where the row came from.
 
-    ``version`` pins a Delta table.
+    A time that the log holds as a timestamp stays one. ``version`` pins a Delta table.
     """
     paths = [_literal(file) for file in log.files]
     if log.format in ("text", "json"):
         rows = spark.read.text(paths)
         raw = F.make_valid_utf8("value")
-        rows = rows.where(F.col("value").rlike(r"\S") & ~raw.isin(sorted(layout.headers)))
-        cells, fields = _parsed(raw, layout, log.format)
-        fault = F.when(~F.is_valid_utf8("value"), "not UTF-8")
+        rows = _placed(rows.where(F.col("value").rlike(r"\S") & ~raw.isin(sorted(layout.headers))), F.col("value"))
+        parsed, fields = _parsed(raw, layout, log.format)
+        rows = rows.withColumn("cells", parsed)
+        cells = {role: F.col("cells")[field] for role, field in fields.items()}
+        broken = "not a JSON object" if log.format == "json" else f"not {len(layout.names)} fields"
+        fault = F.when(~F.is_valid_utf8("value"), "not UTF-8").when(F.col("cells")[_BROKEN].isNotNull(), broken)
     else:
         if log.format == "delta":
             rows = spark.read.format("delta").option("versionAsOf", version).load(str(log.root))
         else:
             rows = spark.read.option("basePath", str(log.root)).parquet(*paths)
-        named = {role: F.col("`" + name.replace("`", "``") + "`") for role, name in layout.columns.items()}
-        fields = {role: role for role in named}
-        cells = F.struct(*(column.alias(role) for role, column in named.items()), F.lit(None).alias(_BROKEN))
-        raw, fault = F.to_json(F.struct(*named.values())), F.lit(None)
-    rows = rows.select(
-        cells.alias("cells"),
-        raw.alias("raw"),
-        fault.cast("string").alias("fault"),
+        named = [F.col("`" + name.replace("`", "``") + "`").alias(role) for role, name in layout.columns.items()]
+        rows = _placed(rows, *named)
+        cells = {role: F.col(role) for role in layout.columns}
+        raw = F.to_json(F.struct(*(F.col(role).alias(name) for role, name in layout.columns.items())))
+        fault = F.lit(None)
+    columns = {role: cells.get(role, F.lit(None)).cast("string") for role in ROLES}
+    if dict(rows.dtypes).get("time") in ("timestamp", "timestamp_ntz", "date"):
+        columns["time"] = cells["time"].cast("timestamp")
+    columns |= {"raw": raw, "fault": fault.cast("string")}
+    return rows.select(*(column.alias(name) for name, column in columns.items()), "uri", "block", "serial")
+
+
+def _placed(rows: DataFrame, *columns: Column) -> DataFrame:
+    """In a step of its own: Spark computes all that stands beside a serial number, whether it is needed or not."""
+    return rows.select(
+        *columns,
         F.col("_metadata.file_path").alias("uri"),
         F.col("_metadata.file_block_start").alias("block"),
         F.monotonically_increasing_id().alias("serial"),
     )
-    cells = F.col("cells")
-    broken = "not a JSON object" if log.format == "json" else f"not {len(layout.names)} fields"
-    columns = {role: (cells[fields[role]] if role in fields else F.lit(None)).cast("string") for role in ROLES}
-    columns["fault"] = F.coalesce("fault", F.when(cells[_BROKEN].isNotNull(), broken))
-    return rows.withColumns(columns).drop("cells")
 
 
 def number_rows(rows: DataFrame, root: Path) -> DataFrame:
@@ -85,7 +91,7 @@ def number_rows(rows: DataFrame, root: Path) -> DataFrame:
         (sum_before("n", ["block"], ["source"]) - F.col("first")).alias("in_file"),
         (sum_before("n", ["source", "block"]) - F.col("first")).alias("in_log"),
     )
-    numbered = rows.join(F.broadcast(starts), ["uri", "block"], "inner").withColumns(
+    numbered = rows.join(F.broadcast(starts.localCheckpoint()), ["uri", "block"], "inner").withColumns(
         {"source_row": F.col("serial") + F.col("in_file") + 1, "position": F.col("serial") + F.col("in_log")}
     )
     return numbered.drop("uri", "block", "serial", "in_file", "in_log")

@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.holding import held
 from tailwise.pipelines.logs.files import find_log
 from tailwise.pipelines.logs.layout import find_layout
 from tailwise.pipelines.logs.parse import parse
@@ -25,7 +26,7 @@ def read(spark):
         log = find_log(str(path), settings)
         layout = find_layout(log, settings)
         with readable():
-            rows = parse(read_cells(spark, log, layout), layout.roles, settings).localCheckpoint()
+            rows = held(parse(read_cells(spark, log, layout), layout.roles, settings))
         return number_rows(rows, log.root).toArrow().sort_by("position").to_pylist()
 
     return read

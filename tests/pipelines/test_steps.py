@@ -4,7 +4,7 @@ from pyspark.sql import functions as F
 
 from tailwise.pipelines import filters
 from tailwise.pipelines.events import new_indices
-from tailwise.pipelines.ordering import total_before
+from tailwise.pipelines.ordering import cuts, total_before
 from tailwise.pipelines.popularity import item_popularity, propensities
 from tailwise.pipelines.sequences import sequences
 from tailwise.pipelines.settings import FilterSettings, PropensitySettings
@@ -15,6 +15,13 @@ def test_running_totals_are_exact_at_the_ends_of_the_number_range(spark):
     keys = [2**63 - 1, -(2**63), 0, 2**63 - 2, 5]
     frame = spark.createDataFrame(pa.table({"key": keys, "n": [1, 10, 100, 1000, 10_000]}))
     assert column(total_before(frame, "key", F.col("n"), "before"), "before", "key") == [0, 10, 110, 10_110, 11_110]
+
+
+def test_cuts_are_exact_among_crowded_and_repeated_keys(spark):
+    keys = sorted([0, 10**15] + [10**9 + n * n // 50 for n in range(998)])
+    shares = [0, 0.001, 0.005, 0.5, 0.998, 0.999, 1]
+    expected = [next((key for key in keys if keys.index(key) >= round(1000 * share)), None) for share in shares]
+    assert cuts(spark.createDataFrame(pa.table({"key": keys})), F.col("key"), shares) == expected
 
 
 def test_a_label_of_zero_is_never_a_positive_and_ratings_have_a_threshold(spark):
