@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+# As in Ray's workers: glibc keeps a step's memory rather than hand it back. The peers get the same.
+MALLOC := MALLOC_MMAP_THRESHOLD_=1073741824 MALLOC_TRIM_THRESHOLD_=1073741824
+
+.PHONY: install demo test lint bench
 
 install: .venv/installed
 
@@ -25,3 +28,12 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+.peers/installed: benchmarks/peers.txt | install
+	$(PYTHON) -m venv .peers
+	$(BIN)/uv pip install --quiet --python .peers/bin/python --requirement $<
+	@touch $@
+
+bench: install .peers/installed
+	@test -d "$(TAILWISE_DATA)" || { echo "Set TAILWISE_DATA to the folder of data sets: see docs/results.md"; exit 2; }
+	$(MALLOC) $(BIN)/python -m benchmarks.speed "$(TAILWISE_DATA)" .peers/bin/python

@@ -18,6 +18,14 @@ from tailwise.recmodels.training.trainer import Trainer, seeded_model
 Work = Callable[[], object]
 
 
+def random_shard(users: int, items: int, mean_length: int, first_user: int = 0) -> Shard:
+    """Histories of geometric length, in which an item's chance falls with its number."""
+    rng = np.random.default_rng(first_user)
+    offsets = offsets_of(1 + rng.geometric(1 / (mean_length - 1), users))
+    values = (items * rng.random(offsets[-1]) ** 3).astype(np.int64)
+    return Shard(first_user + np.arange(users), Ragged(values, offsets), np.zeros_like(values))
+
+
 def trainer_of(shards: list[Shard], items: int, model: ModelSettings, train: TrainSettings) -> Trainer:
     counts = sum((np.bincount(shard.train.values, minlength=items) for shard in shards), np.zeros(items))
     share = np.maximum(counts, 1) / counts.max()

@@ -55,7 +55,8 @@ def main(events: int, folder: Path) -> None:
         logged = ["--set=spark.conf.spark.eventLog.enabled=true", f"--set=spark.conf.spark.eventLog.dir={logs}"]
         seconds, peak = watched([TAILWISE, *job, "--lake", str(folder / "lake"), *memory, *logged])
         rows.append(f"| {job[0]} | {seconds:.0f} | {peak:.1f} | {max(map(max, stages(logs).values())):.0f} |")
-    print("\n".join(rows))
+    print("\n".join(rows), flush=True)
+    subprocess.run([sys.executable, "-m", "benchmarks.worker", str(folder / "lake")], check=True)
 
 
 if __name__ == "__main__":

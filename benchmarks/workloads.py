@@ -1,7 +1,7 @@
 """The work that both sides of a comparison do. It needs only NumPy, so that the peers' environment can import it."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,6 +27,10 @@ class Log:
 
 
 LOGS = {"ml-1m": Log("ml-1m/ml-1m.txt", 200, 0.2), "games": Log("video-games/Video.txt", 50, 0.5)}
+
+
+def spread(values: Sequence[float]) -> str:
+    return f"{np.median(values):.2f} ({min(values):.2f}–{max(values):.2f})"
 
 
 def seconds(work: Callable[[], object]) -> float:

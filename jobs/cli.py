@@ -100,6 +100,27 @@ def recommend(
 
 
 @app.command()
+def diagnose(
+    lake: Lake,
+    preset: Preset = None,
+    file: File = None,
+    sets: Set = None,
+    json: Json = False,
+    run: Run = None,
+    vectors: Annotated[Path | None, typer.Option(metavar="FILE", help="Your own item vectors, CSV or Parquet.")] = None,
+    fit: Annotated[str | None, typer.Option(metavar="NAME", help="Fit wmf, eals or itemae, and diagnose it.")] = None,
+    picture: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw head and tail in 2-D.")] = None,
+) -> None:
+    """Measure how much of popularity item vectors hold."""
+    from tailwise.jobs.diagnose import diagnose
+
+    _execute(
+        lambda context: [("diagnose", diagnose(context, run, vectors, fit, picture))],
+        *(lake, preset, file, sets, json, run),
+    )
+
+
+@app.command()
 def simulate(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
     preset: Preset = None,

@@ -140,7 +140,7 @@ def _setting(setting: str) -> Tree:
         value = yaml.safe_load(text)
     except yaml.YAMLError:
         value = text
-    if isinstance(value, dict) or (value is None and text != "null"):  # such as the separators :: and space
+    if isinstance(value, dict) or (value in (None, "") and text != "null"):  # such as the separators ::, | and space
         value = text
     for name in reversed(key.split(".", 2 if key.startswith("spark.conf.") else -1)):
         value = {name: value}

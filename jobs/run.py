@@ -12,6 +12,7 @@ from tailwise.jobs.lake import Record
 from tailwise.jobs.recommend import recommend
 from tailwise.jobs.train import check_resources, train
 from tailwise.pipelines.errors import InputError
+from tailwise.recmodels.registry import RERANKERS
 
 
 def run(context: Context, log: str, with_base: bool = False) -> Iterator[tuple[str, Record]]:
@@ -33,7 +34,8 @@ def run(context: Context, log: str, with_base: bool = False) -> Iterator[tuple[s
     context.engines.stop_spark()  # its memory is the workers' now
 
     base_run = runs.find_run(context.lake, ids.run_id(base.config, dataset.id))
-    with_base = with_base or (debiased and base_run is not None and base_run["status"] == "done")
+    with_base |= debiased and base_run is not None and base_run["status"] == "done"
+    with_base |= context.config.model.name in RERANKERS  # which train the base anyway
     if with_base:
         yield "base_train", train(base)
     yield "train", train(context)

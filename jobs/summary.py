@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rich import box
 from rich.console import RenderableType
-from rich.table import Table
+from rich.table import Column, Table
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.lake import Record
@@ -39,6 +39,25 @@ def describe(job: str, results: dict[str, Record], config: Config) -> Iterator[R
             yield f"Recommendations: {r['rows']:,} rows for {r['users']:,} users in {r['table']}"
         case "evaluate":
             yield from _metrics(r, results.get("base_evaluate"), config)
+        case "diagnose":
+            yield _diagnosis(r["vectors"])
+            yield from [f"Picture: {r['picture']}"] if r["picture"] else []
+
+
+def _diagnosis(tables: dict[str, Record]) -> Table:
+    table = Table("Vectors", *(Column(name, justify="right") for name in tables), box=box.SIMPLE_HEAD)
+    for key, title, form in (
+        ("items", "Items", ","),
+        ("directions", "Directions", ","),
+        ("separating", "  that separate head from tail (the paper's r)", ".1%"),
+        ("positive", "  that rise with popularity (the paper's p)", ".1%"),
+        ("correlated", "  correlated with it either way, at the 5% level", ".1%"),
+        ("mean_correlation", "Mean size of Spearman's correlation", ".3f"),
+        ("r_squared", "R² of popularity from the vectors", ".3f"),
+        ("chance_r_squared", "  by chance", ".3f"),
+    ):
+        table.add_row(title, *(format(measures[key], form) for measures in tables.values()))
+    return table
 
 
 def _dataset(r: Record, config: Config) -> Iterator[str]:
@@ -80,7 +99,7 @@ def _metrics(result: Record, base: Record | None, config: Config) -> Iterator[Re
         for evaluation in ([base, result] if base else [result])
     ]
     name = model.name
-    table = Table(f"Test, {model.backbone}", "Candidates", "Weights", box=box.SIMPLE_HEAD)
+    table = Table(f"Test, {model.backbone}" if base or model.parts.learns else "Test", "Candidates", "Weights", box=box.SIMPLE_HEAD)
     for heading in ["base", name, "change"] if base else [name]:
         table.add_column(heading, justify="right")
     for title, key in _rows(k):

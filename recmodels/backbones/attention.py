@@ -19,8 +19,8 @@ def causal_attention(q: Tensor, k: Tensor, v: Tensor, layout: Layout, heads: int
     """Each slot attends to itself and the earlier slots of its history. All tensors are (slots, width)."""
     if q.is_cuda or not dropout.rate:  # torch's fused CPU kernel has no dropout
         outputs = [
-            F.scaled_dot_product_attention(*bucket, dropout_p=dropout.rate, is_causal=True)
-            for bucket in zip(*(layout.split_heads(x, heads) for x in (q, k, v)), strict=True)
+            F.scaled_dot_product_attention(queries, keys, values, dropout_p=dropout.rate, is_causal=True)
+            for queries, keys, values in zip(*(layout.split_heads(x, heads) for x in (q, k, v)), strict=True)
         ]
         return layout.join_heads(outputs)
     by_head = (x.unflatten(1, (heads, -1)).transpose(0, 1).flatten(0, 1).contiguous() for x in (q, k, v))

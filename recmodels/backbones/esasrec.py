@@ -42,7 +42,7 @@ class ESASRec(Encoder):
         self.blocks = nn.ModuleList(GatedBlock(settings) for _ in range(settings.blocks))
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
-        x = self.dropout(x + lookup(self.positions, layout.ages))
+        states: Tensor = self.dropout(x + lookup(self.positions, layout.ages))
         for block in self.blocks:
-            x = block(x, layout)
-        return x
+            states = block(states, layout)
+        return states

@@ -46,10 +46,10 @@ class HSTU(Encoder):
         self.blocks = nn.ModuleList(Unit(settings) for _ in range(settings.blocks))
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
-        x = self.dropout(lookup(self.positions, layout.places).add_(x, alpha=self.scale))
+        states: Tensor = self.dropout(lookup(self.positions, layout.places).add_(x, alpha=self.scale))
         for block in self.blocks:
-            x = block(x, layout)
-        return x
+            states = block(states, layout)
+        return states
 
 
 def _normalised(x: Tensor) -> Tensor:

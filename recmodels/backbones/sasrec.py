@@ -66,7 +66,7 @@ class SASRec(Encoder):
         return out
 
     def _below_top(self, x: Tensor, layout: Layout) -> Tensor:
-        x = self.dropout(lookup(self.positions, layout.ages).add_(x, alpha=self.scale))
+        states: Tensor = self.dropout(lookup(self.positions, layout.ages).add_(x, alpha=self.scale))
         for block in self.blocks:
-            x = block(x, layout)
-        return x
+            states = block(states, layout)
+        return states

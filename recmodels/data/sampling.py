@@ -55,7 +55,8 @@ class Outside:
         return (16 << len(self._keys).bit_length()) - 1
 
     def _place(self, keys: Ints) -> Ints:
-        return ((keys >> 32) * (self._items | 1) + (keys & 0xFFFFFFFF)) & self._bit_mask
+        places: Ints = ((keys >> 32) * (self._items | 1) + (keys & 0xFFFFFFFF)) & self._bit_mask
+        return places
 
 
 def fixed_uniform(keys: Ints, stream: int, n: int) -> Floats:

@@ -64,6 +64,10 @@ class Learner(Head):
     def observe(self, shards: Shards) -> None:
         self.tables.observe(shards)
 
+    def item_vectors(self) -> dict[str, Tensor]:
+        """The tables that meet users' vectors, by name, for a diagnosis."""
+        return {"item": self.encode_items().vectors[:, : self.tables.items.weight.shape[1]]}
+
     def undecayed(self) -> Iterable[nn.Parameter]:
         """Parameters that weight decay must leave alone."""
         return ()

@@ -73,6 +73,10 @@ class DCR(Learner):
         item_part = self.attention.item_part(both) if self.attention else both[:, :0]
         return Encoded(torch.cat((both, item_part, gates), dim=1), gates[:, 0])
 
+    def item_vectors(self) -> dict[str, Tensor]:
+        e = self.tables.whole().items
+        return {"interest": self.item_interest(e), "popularity": self.item_popularity(e)}
+
     def encode_users(self, users: Tensor, histories: Ragged, items: Encoded) -> Encoded:
         v, p, _, _ = items.vectors.split([*self._parts, 1], dim=1)
         e_int, e_con = self._users(self.tables.of_users(users))
@@ -87,7 +91,8 @@ class DCR(Learner):
         r_int, r_con, user_part = users.split(self._parts, dim=-1)
         v, p, item_part, gates = items.split([*self._parts, 1], dim=-1)
         logit = self.attention.join(user_part, item_part) if self.attention else None
-        return self.mix(self.match_interest(r_int, v), self.match_conformity(r_con, p), logit) * gates[..., 0]
+        gate: Tensor = gates[..., 0]
+        return self.mix(self.match_interest(r_int, v), self.match_conformity(r_con, p), logit) * gate
 
     def ceiling(self, items: Tensor) -> Ceiling | None:
         """Eq. 18 is most of the cost. m is at most s_con, or the mix at an upper bound of w where s_int is larger."""

@@ -62,6 +62,9 @@ class DICE(Learner):
         items = self.tables.whole().items
         return Encoded(items, items.new_zeros(len(items)))
 
+    def item_vectors(self) -> dict[str, Tensor]:
+        return dict(zip(("interest", "conformity"), self.tables.whole().items.chunk(2, dim=1), strict=True))
+
     def encode_users(self, users: Tensor, histories: Ragged, items: Encoded) -> Encoded:
         (v_int, v_con), (e_int, e_con) = items.vectors.chunk(2, dim=1), _halves(self.tables.of_users(users))
         r_int = self.interest_tower.latest(v_int, e_int, users >= 0, histories)

@@ -96,7 +96,7 @@ def greedy(tail: Ragged, scores: Floats, tail_shares: Floats, weight: float, smo
     relevance = (scores - worst) / np.maximum(best - worst, 1e-30)
     queues = np.lexsort((tail.values, tail.rows))  # each row's head items, then its tail items
     sizes = np.bincount(2 * tail.rows + tail.values, minlength=2 * len(tail)).reshape(-1, 2)
-    starts = tail.offsets[:-1, None] + sizes[:, :1] * [0, 1]
+    starts: Ints = tail.offsets[:-1, None] + sizes[:, :1] * [0, 1]
     wanted, taken = np.column_stack((1 - tail_shares, tail_shares)), np.zeros_like(sizes)
     places, values, cap = np.empty(len(scores), dtype=np.int64), np.empty(len(scores)), np.ones(len(tail))
     for place in range(int(tail.lengths.max(initial=0))):

@@ -1,5 +1,7 @@
 """Adam, in which a large table pays only for the rows that a step touches."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -66,7 +68,7 @@ class Adam:
     @torch.no_grad()
     def step(self) -> None:
         self._steps += 1
-        stores = (self._parameters, self._first, self._second)
+        stores: tuple[Mapping[str, Tensor], ...] = (self._parameters, self._first, self._second)
         for decay, names in self._by_decay.items():
             gradients = [_gradient(self._parameters[name]) for name in names]
             self._update(gradients, decay, *([store[name] for name in names] for store in stores))

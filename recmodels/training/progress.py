@@ -16,6 +16,8 @@ class Epoch:
     knob: float
     by_knob: list[float]
     seconds: float
+    validation_seconds: float = 0.0
+    """The part of ``seconds`` that validation took."""
 
 
 def best_epoch(curve: list[Epoch]) -> Epoch:

@@ -44,7 +44,7 @@ class Validation:
 
     def epoch(self, model: Model, shards: Shards, number: int, loss: float | None, started: float) -> Epoch:
         """Validate on all workers, each of which gets the same figures."""
-        device = model.counts.device
+        device, trained = model.counts.device, time.perf_counter()
         try:
             own = self.sums(model, group.own(shards))
         except NotFiniteError:  # the other workers are waiting for this one's sums, and must stop with it
@@ -54,4 +54,5 @@ class Validation:
             raise NotFiniteError(f"the model is not finite after the last step of epoch {number}")
         by_knob = [total / weight for total in sums] if weight else []
         knob = model.settings.knobs[int(np.argmax(by_knob)) if by_knob else 0]
-        return Epoch(number, loss, max(by_knob, default=None), knob, by_knob, time.perf_counter() - started)
+        now = time.perf_counter()
+        return Epoch(number, loss, max(by_knob, default=None), knob, by_knob, now - started, now - trained)

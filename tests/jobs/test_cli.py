@@ -1,0 +1,101 @@
+"""The installed command, where it ends before an engine has started."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tailwise.jobs.config import SparkSettings, load_config
+from tailwise.jobs.engines.java import delta_jars, find_java
+from tailwise.jobs.summary import describe
+
+RUN = ["run", "log.csv", "--lake", "lake"]
+
+
+@pytest.fixture
+def tailwise(tmp_path):
+    (tmp_path / "log.csv").write_text("user,item\na,b\n")
+
+    def call(*arguments, **environment):
+        command = [Path(sys.executable).with_name("tailwise"), *arguments]
+        done = subprocess.run(command, cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True)
+        assert not (tmp_path / "lake").exists()
+        assert "Traceback" not in done.stderr
+        return done.returncode, done.stderr.splitlines()[-1]
+
+    return call
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "absent.csv", "--lake", "lake"], "no log at absent.csv"),
+        ([*RUN, "--set", "train.worker=2"], "did you mean train.workers?"),
+        ([*RUN, "--set", "train.workers=9999"], "cores take at most"),
+        ([*RUN, "--preset", "best"], "there is no preset 'best'"),
+        ([*RUN, "--config", "absent.yaml"], "cannot read the config absent.yaml"),
+        ([*RUN, "--set", "spark.jars=[absent.jar]"], "absent.jar"),
+        (["run", "log.csv", "--lake", "log.csv"], "the lake must be a folder"),
+        (["train", "--lake", "lake"], "run `tailwise ingest` first"),
+        (["evaluate", "--lake", "lake", "--run", "' OR 1"], "there is no finished run ' OR 1"),
+        (["simulate", "."], "overwrites nothing"),
+    ],
+)
+def test_bad_input_exits_2_with_the_cause(tailwise, arguments, message):
+    code, line = tailwise(*arguments)
+    assert code == 2
+    assert message in line
+
+
+def test_a_missing_or_old_java_says_what_to_install(tailwise, tmp_path):
+    code, line = tailwise(*RUN, JAVA_HOME=str(tmp_path))
+    assert (code, line.startswith("tailwise: no Java found"), "install Java 17" in line) == (1, True, True)
+    java = tmp_path / "bin" / "java"
+    java.parent.mkdir()
+    java.write_text("#!/bin/sh\necho 'java version \"1.8.0_402\"' >&2\n")
+    java.chmod(0o755)
+    assert "Java 8 is too old for Spark: install Java 17" in tailwise(*RUN, JAVA_HOME=str(tmp_path))[1]
+
+
+def test_a_failed_fetch_says_so_in_one_line(tailwise, tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        mirror = f"spark.jar_repository=http://127.0.0.1:{closed.getsockname()[1]}"
+        code, line = tailwise(*RUN, "--set", mirror, TAILWISE_CACHE=str(tmp_path / "cache"))
+    assert code == 1
+    assert line.startswith("tailwise: could not fetch delta-spark")
+
+
+def test_jars_come_from_a_mirror_once(tmp_path, monkeypatch):
+    java, mirror = find_java(), tmp_path / "mirror"
+    jars = delta_jars(java, SparkSettings())
+    for jar in jars:
+        copy = mirror.joinpath("io", "delta", *jar.stem.rsplit("-", 1), jar.name)
+        copy.parent.mkdir(parents=True)
+        copy.write_bytes(jar.read_bytes())
+    monkeypatch.setenv("TAILWISE_CACHE", str(tmp_path / "cache"))
+    settings = SparkSettings(jar_repository=mirror.as_uri())
+    fetched = delta_jars(java, settings)
+    mirror.rename(tmp_path / "gone")
+    assert delta_jars(java, settings) == fetched != jars
+    assert [jar.read_bytes() for jar in fetched] == [jar.read_bytes() for jar in jars]
+
+
+def test_help_imports_nothing_heavy():
+    script = "import sys, tailwise.jobs.cli; print({'pydantic', 'numpy', 'torch', 'pyspark'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def test_the_result_says_when_debiasing_did_worse_and_when_users_were_sampled():
+    def evaluation(plain, weighted):
+        key = {"split": "test", "candidates": "full", "group": "all", "metric": "ndcg", "k": 10}
+        rows = [key | {"weighting": "none", "value": plain}, key | {"weighting": "ipw", "value": weighted}]
+        return {"metrics": rows, "users": {"test": {"evaluated": 5, "not_evaluated": 1}}}
+
+    results = {"base_evaluate": evaluation(0.2, 0.2), "evaluate": evaluation(0.3, 0.1)}
+    text = " ".join(map(str, describe("evaluate", results, load_config(settings=["evaluate.user_share=0.1"]))))
+    assert "dcr is worse than the base when weighted and better than it when plain" in text
+    assert "in a sample of 10%" in text

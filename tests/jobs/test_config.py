@@ -1,0 +1,75 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from tailwise.jobs import ids
+from tailwise.jobs.config import config_keys, load_config, preset_names
+from tailwise.pipelines.errors import InputError
+from tailwise.recmodels.registry import BACKBONES, LOSSES, METHODS
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def run_id(*settings):
+    return ids.run_id(load_config(settings=settings), "dataset")
+
+
+def test_later_sources_win(tmp_path):
+    (tmp_path / "c.yaml").write_text("train: {epochs: 7, patience: 2}\n")
+    config = load_config("dcr-sasrec-ml-1m", tmp_path / "c.yaml", ["train.epochs=5", "train.epochs=3"])
+    assert (config.train.epochs, config.train.patience, config.model.max_len, config.model.method) == (3, 2, 200, "dcr")
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("train.epoch=3", "did you mean train.epochs"),
+        ("modle.method=iid", "did you mean model.method"),
+        ("train.epochs=0", "train.epochs: .* greater than or equal to 1"),
+        ("model.method=dcrr", "choose one of none, dcr"),
+        ("model.dcr.c=[]", "model.dcr.c"),
+        ("train.learning_rate=.nan", "train.learning_rate"),
+        ("train.epochs", "key=value"),
+    ],
+)
+def test_a_bad_setting_is_named(setting, message):
+    with pytest.raises(InputError, match=message):
+        load_config(settings=[setting])
+
+
+@pytest.mark.parametrize("separator", ["::", " ", ",", "\t", "|"])
+def test_any_separator_can_be_set(separator):
+    assert load_config(settings=[f"input.separator={separator}"]).input.separator == separator
+
+
+@pytest.mark.parametrize("preset", preset_names())
+def test_presets_survive_being_stored_with_a_run(preset):
+    config = load_config(preset)
+    assert load_config(base=config.portable()) == config != load_config()
+
+
+def test_a_runs_id_follows_what_decides_the_model_and_nothing_else():
+    assert run_id() == run_id("recommend.k=3", "spark.memory=1g", "model.macr.alpha=1", "model.loss=bce")
+    others = ["seed=1", "model.dcr.alpha=1", "model.method=iid", "model.loss=bpr", "evaluate.weight_floor=1"]
+    assert len({run_id(), *map(run_id, others)}) == 6
+
+
+def test_ids_never_change_between_releases():
+    assert (ids.dataset_id(load_config(), 0), run_id()) == ("cb4d2423efa0c9af", "5e2a97f1861bfb1a")
+
+
+def test_methods_share_the_base_of_their_loss():
+    def base(*settings):
+        return ids.run_id(load_config(settings=settings).undebiased(), "dataset")
+
+    assert base("model.dcr.alpha=1") == base("model.method=iid", "model.reranker=xquad") == run_id("model.method=none")
+    assert base("model.method=dice") == run_id("model.method=none", "model.loss=bpr")
+
+
+def test_the_manual_names_every_key_preset_and_method():
+    def named(page):
+        return set(re.findall(r"`([^`\n]+)`", (DOCS / page).read_text()))
+
+    assert {*config_keys(), *preset_names()} - named("configuration.md") == set()
+    assert {*BACKBONES, *LOSSES, *METHODS} - named("methods.md") == set()

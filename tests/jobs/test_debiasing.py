@@ -1,0 +1,58 @@
+"""On the simulator's randomly shown test set, debiasing must beat its base. Epochs and knobs go by validation."""
+
+from functools import cache
+
+import pytest
+
+from tailwise.jobs import runs
+from tailwise.jobs.dataset import Dataset
+from tailwise.jobs.ingest import ingest
+from tailwise.jobs.simulate import simulate
+from tailwise.jobs.tables import INPUTS
+from tailwise.jobs.workers.inputs import LakeShards
+from tailwise.recmodels.data.dataset import Part
+from tailwise.recmodels.evaluation.tally import Evaluator, Key, Tally
+from tailwise.recmodels.training.progress import best_epoch
+from tailwise.recmodels.training.trainer import Trainer, seeded_model
+from tailwise.recmodels.training.validation import Validation
+
+SETTINGS = ["split.kind=files", "model.backbone=mf", "model.width=16", "model.loss=bpr", "train.epochs=30"]
+SETTINGS += ["train.batch_size=1024", "train.learning_rate=0.01", "train.select.weighting=none"]
+
+
+@pytest.fixture(scope="module")
+def measured(context_of, tmp_path_factory):
+    """From a method to its model, its test NDCG@10 and the mean popularity of its lists."""
+    folder = tmp_path_factory.mktemp("shop")
+    context = context_of(folder / "lake", *SETTINGS)
+    ingest(context, simulate(context.config, context.engines, context.terminal, folder / "shop")["log"])
+    dataset = Dataset(context)
+    dataset.popularity(), dataset.propensities(), dataset.shards()
+    run = runs.pinned(context, "none", dataset.id, dict.fromkeys(INPUTS, 0))
+    shards, validation, settings = list(LakeShards(run)), run.protocol(Part.VALIDATION), context.config.train
+
+    @cache
+    def measure(method):
+        model = seeded_model(context.config.changed(f"model.method={method}").model, run.user_rows, run.popularity(), 0)
+        if model.settings.learns:
+            trainer = Trainer(model, shards, validation, settings, 0)
+            best = best_epoch([trainer.run_epoch() for _ in range(settings.epochs)])
+            model.load_state_dict(trainer.best_weights)
+        else:
+            model.take_over(measure("none")[0], 0)
+            best = Validation(validation, settings.select).epoch(model, shards, 1, None, 0)
+        print(method, best)
+        evaluator, tally = Evaluator(run.protocol(Part.TEST), model.popularity.count), Tally()
+        for shard in shards:
+            tally.add(evaluator.shard(shard, model.ranker(), best.knob)[0])
+        metrics = {key: value for key, value, _ in evaluator.metrics(tally)}
+        return model, *(metrics[Key("full", "none", "all", name, 10)] for name in ("ndcg", "average_popularity"))
+
+    return measure
+
+
+@pytest.mark.parametrize("method", ["dcr", "iid", "penalty"])
+def test_it_is_more_accurate_than_the_base_with_less_popular_lists(measured, method):
+    (_, base_ndcg, base_popularity), (_, ndcg, popularity) = measured("none"), measured(method)
+    assert ndcg > base_ndcg
+    assert popularity < base_popularity
