@@ -1,9 +1,10 @@
 """Every job in order."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tailwise.jobs import ids, runs
+from tailwise.jobs import ids
 from tailwise.jobs.context import Context
 from tailwise.jobs.dataset import Dataset
 from tailwise.jobs.evaluate import evaluate
@@ -33,8 +34,8 @@ def run(context: Context, log: str, with_base: bool = False) -> Iterator[tuple[s
     yield "shards", dataset.shards()
     context.engines.stop_spark()  # its memory is the workers' now
 
-    base_run = runs.find_run(context.lake, ids.run_id(base.config, dataset.id))
-    with_base |= debiased and base_run is not None and base_run["status"] == "done"
+    if debiased and not with_base and (found := _finished_base(base, dataset.id)):
+        base, with_base = found, True
     with_base |= context.config.model.name in RERANKERS  # which train the base anyway
     if with_base:
         yield "base_train", train(base)
@@ -44,3 +45,12 @@ def run(context: Context, log: str, with_base: bool = False) -> Iterator[tuple[s
     evaluation = evaluate(context)
     yield "recommend", recommend(context)
     yield "evaluate", evaluation
+
+
+def _finished_base(base: Context, dataset_id: str) -> Context | None:
+    """Trained with any number of workers, since the batch size is global."""
+    for row in base.lake.records("runs", dataset_id=dataset_id, status="done"):
+        config = base.config.changed(f"train.workers={json.loads(row['config'])['train']['workers']}")
+        if ids.run_id(config, dataset_id) == row["run_id"]:
+            return replace(base, config=config)
+    return None

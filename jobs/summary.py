@@ -99,7 +99,12 @@ def _metrics(result: Record, base: Record | None, config: Config) -> Iterator[Re
         for evaluation in ([base, result] if base else [result])
     ]
     name = model.name
-    table = Table(f"Test, {model.backbone}" if base or model.parts.learns else "Test", "Candidates", "Weights", box=box.SIMPLE_HEAD)
+    table = Table(
+        f"Test, {model.backbone}" if base or model.parts.learns else "Test",
+        "Candidates",
+        "Weights",
+        box=box.SIMPLE_HEAD,
+    )
     for heading in ["base", name, "change"] if base else [name]:
         table.add_column(heading, justify="right")
     for title, key in _rows(k):

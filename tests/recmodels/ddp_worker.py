@@ -9,7 +9,7 @@ import torch
 
 from tailwise.recmodels.method_settings import CausESettings, DICESettings
 from tailwise.recmodels.registry import BACKBONES, METHODS
-from tailwise.recmodels.settings import ModelSettings
+from tailwise.recmodels.settings import ModelSettings, Selection
 from tests.recmodels import toys
 
 LEARNERS = [name for name in METHODS if ModelSettings(method=name).learns]
@@ -50,8 +50,8 @@ def results(rank, workers):
         trainer = toys.trainer(toys.model(method=method), updates="rows")
         trainer.run_epoch()
         weights[method] = dict(trainer.model.state_dict())
-    trainer = toys.trainer(toys.model(method="none"))
-    curve = [trainer.run_epoch() for _ in range(15)]
+    trainer = toys.trainer(toys.model(method="none"), select=Selection(weighting="none"))
+    curve = [trainer.run_epoch() for _ in range(30)]
     return {
         "gradients": gradients,
         "steps": trainer.stream.steps,
