@@ -10,7 +10,7 @@ from tailwise.jobs.diagnosis.measures import head_and_tail
 from tailwise.recmodels.data.ragged import Floats
 
 _MOST_POINTS = 1000
-_SIDES = (("head: the most popular tenth", "#d55e00", "o"), ("tail: the least popular tenth", "#0072b2", "^"))
+_SIDES = (("head: top tenth", "#d55e00", "o"), ("tail: bottom tenth", "#0072b2", "^"))
 
 
 def draw(tables: dict[str, Floats], counts: Floats, seed: int, file: Path) -> None:

@@ -41,7 +41,6 @@ def measured(context_of, tmp_path_factory):
         else:
             model.take_over(measure("none")[0], 0)
             best = Validation(validation, settings.select).epoch(model, shards, 1, None, 0)
-        print(method, best)
         evaluator, tally = Evaluator(run.protocol(Part.TEST), model.popularity.count), Tally()
         for shard in shards:
             tally.add(evaluator.shard(shard, model.ranker(), best.knob)[0])
