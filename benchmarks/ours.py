@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.workloads import BPR, LOGS, SASREC, TOP
 from tailwise.recmodels.data.dataset import Part, Popularity, Shard
-from tailwise.recmodels.data.ragged import Ragged, offsets_of
+from tailwise.recmodels.data.ragged import Floats, Ragged, offsets_of
 from tailwise.recmodels.evaluation.cases import Protocol
 from tailwise.recmodels.evaluation.ranker import user_blocks
 from tailwise.recmodels.settings import EvaluateSettings, ModelSettings, TrainSettings
@@ -26,11 +26,14 @@ def random_shard(users: int, items: int, mean_length: int, first_user: int = 0) 
     return Shard(first_user + np.arange(users), Ragged(values, offsets), np.zeros_like(values))
 
 
+def popularity_of(counts: Floats) -> Popularity:
+    share = np.maximum(counts, 1) / counts.max()
+    return Popularity(counts, share**0.5, np.maximum((1 - share) ** 0.5, 0.1), *[1 / share] * 3)
+
+
 def trainer_of(shards: list[Shard], items: int, model: ModelSettings, train: TrainSettings) -> Trainer:
     counts = sum((np.bincount(shard.train.values, minlength=items) for shard in shards), np.zeros(items))
-    share = np.maximum(counts, 1) / counts.max()
-    popularity = Popularity(counts, share**0.5, np.maximum((1 - share) ** 0.5, 0.1), *[1 / share] * 3)
-    net = seeded_model(model, sum(len(shard.users) for shard in shards), popularity, 0).to(train.device)
+    net = seeded_model(model, sum(len(shard.users) for shard in shards), popularity_of(counts), 0).to(train.device)
     return Trainer(net, shards, Protocol(Part.VALIDATION, EvaluateSettings(), True, counts), train, 0)
 
 

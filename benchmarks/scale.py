@@ -56,7 +56,6 @@ def main(events: int, folder: Path) -> None:
         seconds, peak = watched([TAILWISE, *job, "--lake", str(folder / "lake"), *memory, *logged])
         rows.append(f"| {job[0]} | {seconds:.0f} | {peak:.1f} | {max(map(max, stages(logs).values())):.0f} |")
     print("\n".join(rows), flush=True)
-    subprocess.run([sys.executable, "-m", "benchmarks.worker", str(folder / "lake")], check=True)
 
 
 if __name__ == "__main__":
