@@ -17,8 +17,7 @@ install: .venv/installed
 	@touch $@
 
 demo: install
-	@test -d .demo/shop || $(BIN)/tailwise simulate .demo/shop
-	@$(BIN)/tailwise run .demo/shop/log --lake .demo/lake --preset demo --with-base
+	@$(BIN)/tailwise demo .demo
 
 test: install
 	$(BIN)/pytest

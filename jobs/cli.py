@@ -17,6 +17,8 @@ app = typer.Typer(
 )
 
 Log = Annotated[str, typer.Argument(metavar="LOG", help="A file, a folder, a glob or a Delta table.")]
+AnyLog = Annotated[str | None, typer.Argument(metavar="[LOG]", help="Ingested first. Default: the lake's events.")]
+Best = Annotated[Path | None, typer.Option("--out", metavar="FILE", help="Where to write the best config.")]
 Lake = Annotated[str, typer.Option("--lake", metavar="DIR", help="The folder of tables and models.")]
 Preset = Annotated[str | None, typer.Option("--preset", metavar="NAME", help="A built-in config.")]
 File = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="A YAML config; wins over the preset.")]
@@ -100,6 +102,75 @@ def recommend(
 
 
 @app.command()
+def compare(
+    lake: Lake,
+    log: AnyLog = None,
+    preset: Preset = None,
+    file: File = None,
+    sets: Set = None,
+    json: Json = False,
+    out: Best = None,
+) -> None:
+    """Find the least biased method within an accuracy budget."""
+    from tailwise.jobs.compare import compare
+
+    _execute(lambda context: compare(context, log, out), lake, preset, file, sets, json)
+
+
+@app.command()
+def tune(
+    lake: Lake,
+    log: AnyLog = None,
+    preset: Preset = None,
+    file: File = None,
+    sets: Set = None,
+    json: Json = False,
+    out: Best = None,
+) -> None:
+    """Search the training settings on validation."""
+    from tailwise.jobs.tune import tune
+
+    _execute(lambda context: tune(context, log, out), lake, preset, file, sets, json)
+
+
+@app.command()
+def audit(
+    log: Log,
+    shown: Annotated[list[str], typer.Argument(metavar="SHOWN...", help="Tables of top lists or impressions.")],
+    later: Annotated[str | None, typer.Option(metavar="LOG", help="Later events, to measure accuracy.")] = None,
+    lake: Annotated[str | None, typer.Option("--lake", metavar="DIR", help="Keeps the result.")] = None,
+    preset: Preset = None,
+    file: File = None,
+    sets: Set = None,
+    json: Json = False,
+) -> None:
+    """Measure the bias of another system's lists, or read out an A/B test."""
+    from tailwise.jobs.audit import audit
+
+    _execute(
+        lambda context: [("audit", audit(context, log, shown, later, keep=lake is not None))],
+        *(lake or ".", preset, file, sets, json),
+    )
+
+
+@app.command()
+def report(
+    lake: Lake,
+    out: Annotated[Path, typer.Option("--out", metavar="FILE", help="The HTML file to write.")],
+    preset: Preset = None,
+    file: File = None,
+    sets: Set = None,
+    json: Json = False,
+    run: Run = None,
+    comparison: Annotated[str | None, typer.Option(metavar="ID", help="Default: the lake's latest.")] = None,
+) -> None:
+    """Write a comparison, or one run beside its base, as a web page."""
+    from tailwise.jobs.report import report
+
+    _execute(lambda context: [("report", report(context, out, run, comparison))], lake, preset, file, sets, json, run)
+
+
+@app.command()
 def diagnose(
     lake: Lake,
     preset: Preset = None,
@@ -135,6 +206,19 @@ def simulate(
         lambda context: [("simulate", simulate(context.config, context.engines, context.terminal, folder))],
         *(str(folder), preset, file, sets, json),
     )
+
+
+@app.command()
+def demo(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="For the log, the lake and the report.")],
+    file: File = None,
+    sets: Set = None,
+    json: Json = False,
+) -> None:
+    """Try it all on a simulated shop."""
+    from tailwise.jobs.demo import demo
+
+    _execute(lambda context: demo(context, folder), str(folder / "lake"), "demo", file, sets, json)
 
 
 def main() -> None:

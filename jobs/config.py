@@ -10,8 +10,10 @@ import yaml
 from pydantic import Field, ValidationError
 from pydantic_core import ErrorDetails
 
+from tailwise.jobs.study_settings import CompareSettings, TrackSettings, TuneSettings
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.settings import (
+    AuditSettings,
     FilterSettings,
     InputSettings,
     PropensitySettings,
@@ -24,6 +26,10 @@ from tailwise.recmodels.registry import METHODS
 from tailwise.recmodels.settings import SWITCHES, EvaluateSettings, ModelSettings, TrainSettings
 
 Tree = dict[str, Any]
+RUN_SECTIONS = {"seed", "exclude_seen", "input", "filter", "split", "shards", "propensity"}
+RUN_SECTIONS |= {"model", "train", "evaluate", "recommend"}
+_DOTTED = ("spark.conf.", "tune.space.")
+"""Below these, a key holds dots of its own."""
 _PRESETS = resources.files("tailwise.jobs") / "presets"
 
 
@@ -62,13 +68,17 @@ class Config(Section):
     train: TrainSettings = TrainSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
     recommend: RecommendSettings = RecommendSettings()
+    track: TrackSettings = TrackSettings()
+    compare: CompareSettings = CompareSettings()
+    tune: TuneSettings = TuneSettings()
+    audit: AuditSettings = AuditSettings()
     simulate: SimulateSettings = SimulateSettings()
     spark: SparkSettings = SparkSettings()
     ray: RaySettings = RaySettings()
 
     def portable(self) -> Tree:
-        """What is stored with a run. The engines' settings belong to a machine, and may hold credentials."""
-        return self.model_dump(mode="json", exclude={"spark", "ray", "simulate"})
+        """What is stored with a run. The rest belongs to a machine or to one command, and may hold credentials."""
+        return self.model_dump(mode="json", include=RUN_SECTIONS)
 
     def changed(self, *settings: str) -> "Config":
         """A copy with some ``key=value`` settings applied."""
@@ -77,12 +87,12 @@ class Config(Section):
     def undebiased(self) -> "Config":
         """The base: the same backbone and loss with no debiasing."""
         switched_off = [f"model.{key}=none" for key in ("method", *SWITCHES)]
-        return self.changed(*switched_off, f"model.loss={self.model.parts.loss}")
+        return self.changed(*switched_off, "model.fixed_knob=null", f"model.loss={self.model.parts.loss}")
 
     def before_reranking(self) -> "Config":
-        """The model whose scores this one's re-ranker changes."""
-        named = METHODS[self.model.method].reranker != "none"
-        return self.changed("model.reranker=none", *(["model.method=none"] if named else []))
+        """The model that this one takes over: without its re-ranker and its fixed knob."""
+        named = ["model.method=none"] if METHODS[self.model.method].reranker != "none" else []
+        return self.changed("model.reranker=none", "model.fixed_knob=null", *named)
 
 
 def preset_names() -> list[str]:
@@ -109,10 +119,15 @@ def load_config(
         raise InputError("; ".join(map(_explain, error.errors()))) from error
 
 
+def flattened(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Every dotted key that holds a value, with it."""
+    for name, value in tree.items():
+        key = f"{prefix}{name}"
+        yield from flattened(value, f"{key}.") if isinstance(value, dict) and value else [(key, value)]
+
+
 def config_keys(tree: Tree | None = None, prefix: str = "") -> Iterator[str]:
-    """Every dotted key that holds a value."""
-    for name, value in (tree or Config().model_dump()).items():
-        yield from config_keys(value, f"{prefix}{name}.") if isinstance(value, dict) and value else [prefix + name]
+    return (key for key, _ in flattened(tree or Config().model_dump(), prefix))
 
 
 def _preset(name: str) -> Tree:
@@ -140,9 +155,10 @@ def _setting(setting: str) -> Tree:
         value = yaml.safe_load(text)
     except yaml.YAMLError:
         value = text
-    if isinstance(value, dict) or (value in (None, "") and text != "null"):  # such as the separators ::, | and space
+    mapping = isinstance(value, dict) and not text.startswith("{")
+    if mapping or (value in (None, "") and text != "null"):  # such as the separators ::, | and space
         value = text
-    for name in reversed(key.split(".", 2 if key.startswith("spark.conf.") else -1)):
+    for name in reversed(key.split(".", 2 if key.startswith(_DOTTED) else -1)):
         value = {name: value}
     return dict(value)
 

@@ -19,6 +19,21 @@ def evaluate(context: Context, run_id: str | None = None) -> Record:
     return {"run_id": run.run_id, "users": users, "metrics": context.lake.records("metrics", run_id=run.run_id)}
 
 
+def figure(
+    result: Record, split: str, candidates: str, weighting: str, metric: str, k: int | None, group: str = "all"
+) -> float | None:
+    """One value of an evaluation; None where it is undefined."""
+    wanted = {
+        "split": split,
+        "candidates": candidates,
+        "weighting": weighting,
+        "metric": metric,
+        "k": k,
+        "group": group,
+    }
+    return next((row["value"] for row in result["metrics"] if wanted.items() <= row.items()), None)
+
+
 def _evaluate(context: Context, run: RunInputs) -> Record:
     with context.terminal.bar("evaluate", run.shards) as advance:
         context.engines.start_ray()

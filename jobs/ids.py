@@ -40,7 +40,7 @@ def run_id(config: Config, dataset: str) -> str:
 
 def _differences(tree: Tree, defaults: Tree) -> Tree:
     return {
-        key: _differences(value, defaults[key]) if isinstance(value, dict) else value
+        key: _differences(value, defaults[key]) if isinstance(value, dict) and defaults[key] else value
         for key, value in tree.items()
         if value != defaults[key]
     }

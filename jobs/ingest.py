@@ -12,6 +12,7 @@ from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.logs.columns import named_roles
 from tailwise.pipelines.logs.files import Log, find_log
 from tailwise.pipelines.logs.layout import Layout, find_layout
+from tailwise.pipelines.settings import InputSettings
 
 _COUNTS = ("rows", "events", "rejects", "duplicates")
 
@@ -30,7 +31,7 @@ def ingest(context: Context, path: str) -> Record:
     fresh = {file: stamp for file, stamp in stamps.items() if file not in read}
     if fresh:
         log = replace(log, files=[Path(file) for file in fresh])
-        layout = _layout(context, log)
+        layout = layout_of(log, context.config.input)
         timed = "time" in layout.roles
         if any(step.result["timed"] != timed for step in earlier):
             has, lacks = (path, "the lake") if timed else ("the lake", path)
@@ -65,8 +66,8 @@ def _stamp(file: Path) -> str:
     return f"{file.stat().st_size} {file.stat().st_mtime_ns}"
 
 
-def _layout(context: Context, log: Log) -> Layout:
+def layout_of(log: Log, settings: InputSettings) -> Layout:
     if log.format != "delta":
-        return find_layout(log, context.config.input)
+        return find_layout(log, settings)
     names = [field.name for field in DeltaTable(log.root).schema().fields]
-    return Layout(names, named_roles(names, context.config.input))
+    return Layout(names, named_roles(names, settings))

@@ -13,10 +13,11 @@ from tailwise.pipelines.logs.files import Log
 from tailwise.pipelines.logs.layout import Layout
 from tailwise.pipelines.logs.parse import parse
 from tailwise.pipelines.logs.read import number_rows, read_cells, readable
+from tailwise.pipelines.settings import InputSettings
 
 _HINTS = {
     "unreadable time": "give input.time_format, such as dd/MM/yyyy, or name another column with input.time",
-    "placeholder for the user": "name another column with input.user, or change input.missing_ids",
+    "placeholder for the user": "name another column with {user}, or change input.missing_ids",
     "not UTF-8": "save the log as UTF-8",
 }
 
@@ -29,11 +30,8 @@ def ingest_rows(
     tables = context.tables(log.files)
     with readable():
         rows = held(parse(read_cells(tables.spark, log, layout, version), layout.roles, settings))
-    reasons = {row["reason"]: row["count"] for row in rows.groupBy("reason").count().collect()}
-    good = reasons.pop(None, 0)
+    good, reasons = counted(rows, log, settings)
     rejected = sum(reasons.values())
-    if not good or rejected > settings.max_rejected * (good + rejected):
-        raise InputError(_refusal(rows, reasons, good, log))
 
     rows = number_rows(rows, log.root).withColumn("position", F.col("position") + first_position)
     events = schemas.conform(rows.where(F.col("reason").isNull()).withColumn("ingest_id", F.lit(key)), schemas.EVENTS)
@@ -58,14 +56,24 @@ def ingest_rows(
     }
 
 
-def _refusal(rows: DataFrame, reasons: dict[str, int], good: int, log: Log) -> str:
+def counted(rows: DataFrame, log: Log, settings: InputSettings) -> tuple[int, dict[str, int]]:
+    """How many rows are good, and how many are bad for each reason. Too many bad ones are refused."""
+    reasons = {row["reason"]: row["count"] for row in rows.groupBy("reason").count().collect()}
+    good = reasons.pop(None, 0)
+    if not good or sum(reasons.values()) > settings.max_rejected * (good + sum(reasons.values())):
+        raise InputError(_refusal(rows, reasons, good, log, settings))
+    return good, reasons
+
+
+def _refusal(rows: DataFrame, reasons: dict[str, int], good: int, log: Log, settings: InputSettings) -> str:
     if not reasons:
         return f"{log.files[0]} has no rows"
     reason = max(reasons, key=lambda reason: reasons[reason])
     example = rows.where(F.col("reason") == reason).select(F.substring("raw", 1, 200)).take(1)[0][0]
-    hint = _HINTS.get(reason, "check the input settings")
+    hint = _HINTS.get(reason, "check which columns are read").format(user=settings.key("user"))
     rejected = sum(reasons.values())
     return (
-        f"{rejected:,} of {good + rejected:,} rows are bad, {reasons[reason]:,} of them for this reason: {reason}, "
+        f"{log.files[0] if len(log.files) == 1 else log.root}: {rejected:,} of {good + rejected:,} rows are bad, "
+        f"{reasons[reason]:,} of them for this reason: {reason}, "
         f"as in {example!r}; {hint}" + (", or raise input.max_rejected" if good else "")
     )

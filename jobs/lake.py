@@ -56,6 +56,10 @@ class Lake:
     def checkpoints(self) -> Path:
         return self.root / "checkpoints"
 
+    @property
+    def tuning(self) -> Path:
+        return self.root / "tuning"
+
     def model(self, run_id: str) -> Path:
         return self.root / "models" / run_id
 

@@ -27,14 +27,8 @@ def run(context: Context, log: str, with_base: bool = False) -> Iterator[tuple[s
     if with_base and not debiased:
         raise InputError("--with-base needs a debiasing method to set beside the base")
 
-    yield "ingest", ingest(context, log)
-    dataset = Dataset(context)
-    yield "popularity", dataset.popularity()
-    yield "propensities", dataset.propensities()
-    yield "shards", dataset.shards()
-    context.engines.stop_spark()  # its memory is the workers' now
-
-    if debiased and not with_base and (found := _finished_base(base, dataset.id)):
+    yield from prepare(context, log)
+    if debiased and not with_base and (found := finished_base(base, context.dataset_id())):
         base, with_base = found, True
     with_base |= context.config.model.name in RERANKERS  # which train the base anyway
     if with_base:
@@ -47,7 +41,18 @@ def run(context: Context, log: str, with_base: bool = False) -> Iterator[tuple[s
     yield "evaluate", evaluation
 
 
-def _finished_base(base: Context, dataset_id: str) -> Context | None:
+def prepare(context: Context, log: str | None) -> Iterator[tuple[str, Record]]:
+    """The Spark jobs. Without a log, they work on the events that the lake has."""
+    if log is not None:
+        yield "ingest", ingest(context, log)
+    dataset = Dataset(context)
+    yield "popularity", dataset.popularity()
+    yield "propensities", dataset.propensities()
+    yield "shards", dataset.shards()
+    context.engines.stop_spark()  # its memory is the workers' now
+
+
+def finished_base(base: Context, dataset_id: str) -> Context | None:
     """Trained with any number of workers, since the batch size is global."""
     for row in base.lake.records("runs", dataset_id=dataset_id, status="done"):
         config = base.config.changed(f"train.workers={json.loads(row['config'])['train']['workers']}")

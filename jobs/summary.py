@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from rich import box
 from rich.console import RenderableType
-from rich.table import Column, Table
+from rich.table import Table
 
+from tailwise.jobs import study_summary
 from tailwise.jobs.config import Config
 from tailwise.jobs.lake import Record
 
@@ -39,13 +40,21 @@ def describe(job: str, results: dict[str, Record], config: Config) -> Iterator[R
             yield f"Recommendations: {r['rows']:,} rows for {r['users']:,} users in {r['table']}"
         case "evaluate":
             yield from _metrics(r, results.get("base_evaluate"), config)
+        case "compare":
+            yield from study_summary.comparison(r)
+        case "tune":
+            yield from study_summary.search(r, config)
+        case "audit":
+            yield from study_summary.audit(r)
+        case "report":
+            yield f"Report: {r['file']}"
         case "diagnose":
-            yield _diagnosis(r["vectors"])
+            yield study_summary.table_of(*diagnosis_grid(r["vectors"]))
             yield from [f"Picture: {r['picture']}"] if r["picture"] else []
 
 
-def _diagnosis(tables: dict[str, Record]) -> Table:
-    table = Table("Vectors", *(Column(name, justify="right") for name in tables), box=box.SIMPLE_HEAD)
+def diagnosis_grid(tables: dict[str, Record]) -> tuple[list[str], list[list[str]]]:
+    rows = []
     for key, title, form in (
         ("items", "Items", ","),
         ("directions", "Directions", ","),
@@ -56,8 +65,8 @@ def _diagnosis(tables: dict[str, Record]) -> Table:
         ("r_squared", "R² of popularity from the vectors", ".3f"),
         ("chance_r_squared", "  by chance", ".3f"),
     ):
-        table.add_row(title, *(format(measures[key], form) for measures in tables.values()))
-    return table
+        rows.append([title, *(format(measures[key], form) for measures in tables.values())])
+    return ["Vectors", *tables], rows
 
 
 def _dataset(r: Record, config: Config) -> Iterator[str]:

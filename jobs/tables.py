@@ -25,7 +25,7 @@ SCHEMAS = {
     "user_metrics": pa.schema(
         dict.fromkeys(("run_id", "split", "candidates", "weighting", "user_id"), _TEXT)
         | {"k": pa.int32()}
-        | dict.fromkeys(("weight", *get_args(AccuracyMetric), "pru"), pa.float64())
+        | dict.fromkeys(("weight", *get_args(AccuracyMetric), "pru", "average_popularity", "tail_share"), pa.float64())
     ),
     "recommendations": pa.schema(
         {"run_id": _TEXT, "user_id": _TEXT, "rank": pa.int32(), "item_id": _TEXT, "score": pa.float64()}

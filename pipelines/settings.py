@@ -6,6 +6,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 ColumnName = str | int
+ROLES = ("user", "item", "time", "rating", "label", "sequence")
 
 
 class Section(BaseModel):
@@ -36,6 +37,59 @@ class InputSettings(Section):
     """Texts that stand for no id. Their rows are rejected."""
     max_rejected: float = Field(default=0.5, ge=0, le=1)
     """Refuse a log when more than this share of its rows is rejected."""
+
+    @property
+    def columns(self) -> dict[str, ColumnName | None]:
+        """For each role that a column can have, the one that is given."""
+        return {role: getattr(self, role) for role in ROLES}
+
+    def key(self, role: str) -> str:
+        """The config key that gives a role's column."""
+        return f"input.{role}"
+
+
+class AuditSettings(Section):
+    user: ColumnName | None = None
+    """A column of the audited tables, where its name is not a usual one. Likewise the three below."""
+    item: ColumnName | None = None
+    rank: ColumnName | None = None
+    arm: ColumnName | None = None
+    """Splits one table into the arms of an A/B test."""
+    control: str | int | None = None
+    """The arm that the others are measured against. Default: the first by name, or the first table."""
+    outcomes: tuple[str, ...] = ()
+    """Columns of numbers, such as views or watch time, to add up per user."""
+    k: int | None = Field(default=None, ge=1)
+    """Count only each user's first k ranks."""
+    tail_below: int | None = Field(default=None, ge=1)
+    """With ``head_above``, groups items by their events in the log, in place of the evaluate section's shares."""
+    head_above: int | None = Field(default=None, ge=0)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.tail_below is None) != (self.head_above is None) or (self.tail_below or 0) > (
+            self.head_above or 0
+        ) + 1:
+            raise ValueError("give tail_below and head_above together, so that no item is in both groups")
+        return self
+
+
+class ShownInput(InputSettings):
+    """How an audited table is read: by its header, with the columns that the audit section names."""
+
+    header: bool | None = True
+    audit: AuditSettings
+    arms: bool
+    """Whether an arm column splits the table."""
+
+    @property
+    def columns(self) -> dict[str, ColumnName | None]:
+        roles = ("user", "item", "rank", *(["arm"] if self.arms else []))
+        outcomes = {f"outcome{place}": name for place, name in enumerate(self.audit.outcomes)}
+        return {role: getattr(self.audit, role) for role in roles} | outcomes
+
+    def key(self, role: str) -> str:
+        return "audit.outcomes" if role.startswith("outcome") else f"audit.{role}"
 
 
 class FilterSettings(Section):

@@ -53,6 +53,8 @@ class ModelSettings(Section):
     """Attention heads."""
     dropout: float = bounded(0.2, ge=0, le=0.99)
     """Dropout rate of a sequential backbone."""
+    fixed_knob: float | None = None
+    """Rank with this value of the knob, not validation's best. The weights stay those that training chose."""
     dcr: methods.DCRSettings = methods.DCRSettings()
     iid: methods.IIDSettings = methods.IIDSettings()
     pid: methods.PIDSettings = methods.PIDSettings()
@@ -90,6 +92,10 @@ class ModelSettings(Section):
             return "softmax takes every item as a negative; for fewer, use sampled_softmax"
         if method.head.startswith("heads.pid:") and (self.matching != "dot" or self.width < 2):
             return "PID's frozen column adds to a score only in a dot product, of width 2 or more"
+        if self.fixed_knob is not None and not self.knob:
+            return f"{self.name} has no knob for fixed_knob to set"
+        if parts.reranker == "xquad" and not 0 <= (self.fixed_knob or 0) <= 1:
+            return "xQuAD's fixed_knob must be from 0 to 1"
         return None
 
     @property
@@ -114,13 +120,20 @@ class ModelSettings(Section):
     @property
     def knobs(self) -> tuple[float, ...]:
         """The values among which validation chooses."""
+        if self.fixed_knob is not None:
+            return (self.fixed_knob,)
         knobs: tuple[float, ...] = attrgetter(self.knob)(self) if self.knob else (0.0,)
         return knobs
 
     @property
     def learns(self) -> bool:
-        """A control has nothing to learn, and a re-ranker takes over a finished model."""
-        return self.parts.learns and self.parts.reranker == "none"
+        """A control has nothing to learn."""
+        return self.parts.learns and not self.takes_over
+
+    @property
+    def takes_over(self) -> bool:
+        """A re-ranker and a fixed knob start from a finished model."""
+        return self.parts.reranker != "none" or self.fixed_knob is not None
 
     @property
     def sequential(self) -> bool:
@@ -168,6 +181,8 @@ class TrainSettings(Section):
     """Of a step's matrix products; weights and ranking stay float32. ``auto`` is bfloat16 on a GPU only."""
     updates: Literal["auto", "dense", "rows"] = "auto"
     """``rows`` updates and exchanges only the table rows that a step touches. ``auto``: for large tables on a CPU."""
+    validation_share: float = bounded(1.0, gt=0, le=1)
+    """After each epoch, validate on a fixed sample of this share of the evaluated users."""
     select: Selection = Selection()
 
     def __post_init__(self) -> None:

@@ -20,6 +20,7 @@ _REQUIRED = {
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),  # or Ray writes one into the home folder
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or, under `uv run`, Ray uploads the working directory
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # or, after Ctrl-C, a search returns as if it were done
     "GLOO_SOCKET_IFNAME": _LOOPBACK,
     "NCCL_SOCKET_IFNAME": _LOOPBACK,
 }

@@ -2,6 +2,9 @@
 split: {kind: files}
 model: {backbone: sasrec, method: dcr, width: 32, blocks: 1, max_len: 20}
 train:
-  epochs: 25
+  epochs: 20
   learning_rate: 0.005
   select: {weighting: none}
+evaluate: {ks: [10]}
+compare: {methods: [dcr], seeds: 1}
+simulate: {shown_at_random: 25}

@@ -1,4 +1,4 @@
-"""The Ray tasks of the evaluate and recommend jobs, a shard each."""
+"""The Ray tasks that score a stored model, a shard each."""
 
 from functools import cached_property
 
@@ -8,7 +8,9 @@ import torch
 
 from tailwise.jobs.workers.inputs import LakeShards, RunInputs
 from tailwise.recmodels.data.dataset import Part
+from tailwise.recmodels.data.ragged import Floats, Ints
 from tailwise.recmodels.evaluation.ranker import user_blocks
+from tailwise.recmodels.evaluation.sweep import Sweep
 from tailwise.recmodels.evaluation.tally import Evaluator, Tally
 from tailwise.recmodels.recommender import Recommender
 
@@ -24,12 +26,12 @@ class _Loaded:
     latest: "_Loaded | None" = None
 
     def __init__(self, run: RunInputs) -> None:
-        torch.set_num_threads(1)
         self.run, self.shards = run, LakeShards(run)
         self.recommender = Recommender(run.lake.model(run.run_id), run.config.train.device)
 
     @classmethod
     def of(cls, run: RunInputs) -> "_Loaded":
+        torch.set_num_threads(1)
         if cls.latest is None or cls.latest.run != run:
             cls.latest = cls(run)
         return cls.latest
@@ -37,6 +39,10 @@ class _Loaded:
     @cached_property
     def evaluators(self) -> dict[str, Evaluator]:
         return evaluators(self.run)
+
+    @cached_property
+    def sweep(self) -> Sweep:
+        return sweep_of(self.run)
 
 
 def evaluate_shard(run: RunInputs, index: int) -> tuple[dict[str, Tally], list[pa.Table]]:
@@ -51,6 +57,15 @@ def evaluate_shard(run: RunInputs, index: int) -> tuple[dict[str, Tally], list[p
             table = table.append_column("user_id", user_ids.take(table["row"]))
             rows.append(table.append_column("split", pa.repeat(split, len(table))))
     return tallies, rows
+
+
+def sweep_of(run: RunInputs) -> Sweep:
+    return Sweep(run.protocol(Part.VALIDATION), run.config.compare.accuracy, run.config.model.knobs)
+
+
+def sweep_shard(run: RunInputs, index: int) -> tuple[Floats, Ints]:
+    loaded = _Loaded.of(run)
+    return loaded.sweep.shard(loaded.shards[index], loaded.recommender.ranker)
 
 
 def recommend_shard(run: RunInputs, index: int) -> list[pa.Table]:

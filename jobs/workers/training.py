@@ -1,19 +1,17 @@
-"""What each Ray Train worker runs."""
+"""One run from its pinned inputs to its model folder, in one process or in each of a group."""
 
 import json
 import shutil
-import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import pyarrow as pa
-import ray.train
-import ray.train.torch
 import torch
 
+from tailwise.jobs import ids
 from tailwise.jobs.workers.inputs import LakeShards, RunInputs
 from tailwise.recmodels import group
 from tailwise.recmodels.data.dataset import Part
@@ -26,20 +24,56 @@ from tailwise.recmodels.training.trainer import Trainer, seeded_model
 from tailwise.recmodels.training.validation import Validation
 
 
-def train_worker(arguments: dict[str, Any]) -> dict[str, Any]:
+class Checkpoints(Protocol):
+    def restore(self, trainer: Trainer) -> None:
+        """From the latest, if there is one."""
+
+    def save(self, trainer: Trainer) -> None: ...
+
+
+@dataclass(frozen=True)
+class FolderCheckpoints:
+    """For a training in one process. An epoch's folder appears whole, by a rename, before the last one goes."""
+
+    folder: Path
+
+    def restore(self, trainer: Trainer) -> None:
+        if saved := sorted(self.folder.glob("epoch-*")):
+            load_checkpoint(trainer, saved[-1])
+
+    def save(self, trainer: Trainer) -> None:
+        older, partial = list(self.folder.glob("epoch-*")), self.folder / "partial"
+        partial.mkdir(parents=True, exist_ok=True)
+        save_checkpoint(trainer, partial)
+        partial.rename(self.folder / f"epoch-{len(trainer.curve):06}")
+        for folder in older:
+            shutil.rmtree(folder)
+
+
+def train_alone(run: RunInputs, threads: int, progress: Path) -> dict[str, Any]:
+    """A Ray task. It spares the start of a worker group, which for a small run takes as long as the training."""
+    torch.set_num_threads(threads)
+    folder = run.lake.checkpoints / f"{run.run_id}-alone"
+    outcome = fit(run, torch.device(run.config.train.device), FolderCheckpoints(folder), progress)
+    shutil.rmtree(folder, ignore_errors=True)
+    return outcome
+
+
+def new_model(run: RunInputs, device: torch.device) -> Model:
+    return seeded_model(run.config.model, run.user_rows, run.popularity(), run.config.seed).to(device)
+
+
+def fit(run: RunInputs, device: torch.device, checkpoints: Checkpoints, progress: Path) -> dict[str, Any]:
     """Returns the outcome, or an ``error``: a loss that is not finite would only recur if Ray retried."""
-    run: RunInputs = arguments["run"]
-    config = run.config
-    torch.set_num_threads(arguments["threads"])
-    model = seeded_model(config.model, run.user_rows, run.popularity(), config.seed).to(ray.train.torch.get_device())
+    config, model = run.config, new_model(run, device)
     shards, protocol = LakeShards(run), run.protocol(Part.VALIDATION)
     try:
         if config.model.learns:
-            curve = _learn(Trainer(model, shards, protocol, config.train, config.seed), Path(arguments["progress"]))
+            curve = _learn(Trainer(model, shards, protocol, config.train, config.seed), checkpoints, progress)
         else:
             started = time.perf_counter()
-            if arguments["finished"]:
-                finished = load_model(Path(arguments["finished"]))
+            if config.model.takes_over:
+                finished = load_model(run.lake.model(ids.run_id(config.before_reranking(), run.dataset_id)))
                 model.take_over(finished.model, finished.knob)
             else:
                 model.head.observe(shards)
@@ -52,19 +86,13 @@ def train_worker(arguments: dict[str, Any]) -> dict[str, Any]:
     return {"epochs": len(curve), "best_epoch": best.epoch, "knob": best.knob, "validation": best.validation}
 
 
-def _learn(trainer: Trainer, progress: Path) -> list[Epoch]:
+def _learn(trainer: Trainer, checkpoints: Checkpoints, progress: Path) -> list[Epoch]:
     """Go on from the last checkpoint, if any, and leave the best epoch's weights in the model."""
-    leader = group.rank() == 0
-    if checkpoint := ray.train.get_checkpoint():
-        with checkpoint.as_directory() as folder:
-            load_checkpoint(trainer, Path(folder))
+    checkpoints.restore(trainer)
     while not trainer.finished:
         epoch = trainer.run_epoch()
-        with tempfile.TemporaryDirectory() as folder:
-            if leader:
-                save_checkpoint(trainer, Path(folder))
-            ray.train.report({"epoch": epoch.epoch}, ray.train.Checkpoint.from_directory(folder) if leader else None)
-        if leader:
+        checkpoints.save(trainer)
+        if group.rank() == 0:
             with progress.open("a") as lines:
                 lines.write(json.dumps(asdict(epoch)) + "\n")
     trainer.model.load_state_dict(trainer.best_weights)

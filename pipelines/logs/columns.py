@@ -3,7 +3,7 @@
 import re
 
 from tailwise.pipelines.errors import InputError
-from tailwise.pipelines.settings import ColumnName, InputSettings
+from tailwise.pipelines.settings import ROLES, InputSettings
 
 USUAL_NAMES = {
     "user": "user userid uid customer customerid visitorid reviewerid memberid accountid clientid",
@@ -12,8 +12,9 @@ USUAL_NAMES = {
     "rating": "rating overall stars",
     "label": "label click clicked isclick",
     "sequence": "sequence seq",
+    "rank": "rank position pos",
+    "arm": "arm variant",
 }
-ROLES = tuple(USUAL_NAMES)
 
 Roles = dict[str, int]
 """For each role that the log has, its column, from 0."""
@@ -25,7 +26,7 @@ def _plain(name: str) -> str:
 
 
 def _columns_for(role: str, names: list[str], settings: InputSettings) -> list[int]:
-    given: ColumnName | None = getattr(settings, role)
+    given = settings.columns[role]
     if isinstance(given, int):
         return [given - 1] if 1 <= given <= len(names) else []
     if given in names:
@@ -36,7 +37,7 @@ def _columns_for(role: str, names: list[str], settings: InputSettings) -> list[i
 
 def names_columns(cells: list[str], settings: InputSettings) -> bool:
     """Whether a first line is a header: it holds a usual name for the user or item, or the config names a column."""
-    if any(isinstance(getattr(settings, role), str) for role in ROLES):
+    if any(isinstance(given, str) for given in settings.columns.values()):
         return True
     return any(_columns_for(role, cells, InputSettings()) for role in ("user", "item"))
 
@@ -44,17 +45,18 @@ def names_columns(cells: list[str], settings: InputSettings) -> bool:
 def named_roles(names: list[str], settings: InputSettings) -> Roles:
     roles: Roles = {}
     listed = ", ".join(names)
-    for role in sorted(ROLES, key=lambda role: getattr(settings, role) is None):  # the config's choices go first
+    for role, given in sorted(settings.columns.items(), key=lambda pair: pair[1] is None):  # the config's go first
         found = [index for index in _columns_for(role, names, settings) if index not in roles.values()]
+        key = settings.key(role)
         if len(found) > 1:
             rivals = " and ".join(names[index] for index in found)
-            raise InputError(f"{rivals} both look like the {role}; choose with --set input.{role}=NAME")
+            raise InputError(f"{rivals} both look like the {role}; choose with --set {key}=NAME")
         if found:
             roles[role] = found[0]
-        elif getattr(settings, role) is not None:
-            raise InputError(f"input.{role} is {getattr(settings, role)!r}, which is no free column among {listed}")
+        elif given is not None:
+            raise InputError(f"{key} is {given!r}, which is no free column among {listed}")
         elif role in ("user", "item"):
-            raise InputError(f"no column among {listed} looks like the {role}; name it with --set input.{role}=NAME")
+            raise InputError(f"no column among {listed} looks like the {role}; name it with --set {key}=NAME")
     return roles
 
 

@@ -17,12 +17,11 @@ def parse(cells: DataFrame, roles: Roles, settings: InputSettings) -> DataFrame:
     """Replace the cells by the columns of an event and ``reason``, null for a good row. Bad rows keep ``raw``."""
     texts = [role for role in roles if dict(cells.dtypes)[role] == "string"]
     cells = cells.withColumns({role: F.nullif(F.trim(role), F.lit("")) for role in texts})
-    rating = F.replace(F.col("rating"), F.lit(","), F.lit(".")).try_cast("double")
     label = F.when(F.length("label") > 1, F.regexp_replace("label", r"\.0+$", "")).otherwise(F.col("label"))
     typed = cells.withColumns(
         {
             "event_time": _time(F.col("time"), settings) if "time" in texts else F.col("time").cast("timestamp"),
-            "rating_value": F.when(F.abs(rating) < float("inf"), rating),
+            "rating_value": number("rating"),
             "label_value": F.when(F.lower(label).isin("0", "1", "true", "false"), label.try_cast("boolean")),
             "sequence_value": F.col("sequence").try_cast("decimal(38,9)"),
         }
@@ -54,19 +53,25 @@ def parse(cells: DataFrame, roles: Roles, settings: InputSettings) -> DataFrame:
     )
 
 
+def number(column: str) -> Column:
+    """Null unless it is finite. A comma is a decimal comma."""
+    value = F.replace(F.col(column), F.lit(","), F.lit(".")).try_cast("double")
+    return F.when(F.abs(value) < float("inf"), value)
+
+
 def _time(text: Column, settings: InputSettings) -> Column:
     if settings.time_format:
         return F.try_to_timestamp(text, F.lit(settings.time_format))
-    number = text.try_cast("decimal(28,6)")  # exact, where a double would lose the microseconds
+    count = text.try_cast("decimal(28,6)")  # exact, where a double would lose the microseconds
     units = {unit: F.lit(size).cast("decimal(10,6)") for unit, size in _PER_MICROSECOND.items()}
     # 1e11 is the year 5138 in seconds and 1973 in milliseconds.
-    size = F.abs(number)
+    size = F.abs(count)
     by_size = F.when(size < 10**11, units["s"]).when(size < 10**14, units["ms"]).when(size < 10**17, units["us"])
-    micros = F.try_divide(number, units.get(settings.time_unit, by_size.otherwise(units["ns"]))).try_cast("long")
+    micros = F.try_divide(count, units.get(settings.time_unit, by_size.otherwise(units["ns"]))).try_cast("long")
     from_number = F.timestamp_micros(F.when(micros.between(*_YEARS_1_TO_9999), micros))
     # Spark would take a bare clock time for today's.
     from_text = F.when(text.rlike(r"^\d{4}-\d\d?-\d\d?"), text.try_cast("timestamp"))
-    time = F.when(number.isNotNull(), from_number).otherwise(from_text)
+    time = F.when(count.isNotNull(), from_number).otherwise(from_text)
     if settings.time_unit != "auto":
         return time
     # Whole seconds and milliseconds of our age are most logs' times, and need no decimal arithmetic.

@@ -12,10 +12,10 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StringType, StructField, StructType
 
 from tailwise.pipelines.errors import InputError
-from tailwise.pipelines.logs.columns import ROLES
 from tailwise.pipelines.logs.files import Log
 from tailwise.pipelines.logs.layout import Layout
 from tailwise.pipelines.ordering import sum_before
+from tailwise.pipelines.settings import ROLES
 
 _BROKEN = "_tailwise_broken"
 
@@ -50,7 +50,8 @@ def read_cells(spark: SparkSession, log: Log, layout: Layout, version: int | Non
         fault = F.when(~F.is_valid_utf8("value"), "not UTF-8").when(F.col("cells")[_BROKEN].isNotNull(), broken)
     else:
         if log.format == "delta":
-            rows = spark.read.format("delta").option("versionAsOf", version).load(str(log.root))
+            pinned = {} if version is None else {"versionAsOf": version}
+            rows = spark.read.format("delta").options(**pinned).load(str(log.root))
         else:
             rows = spark.read.option("basePath", str(log.root)).parquet(*paths)
         named = [F.col("`" + name.replace("`", "``") + "`").alias(role) for role, name in layout.columns.items()]
@@ -58,7 +59,7 @@ def read_cells(spark: SparkSession, log: Log, layout: Layout, version: int | Non
         cells = {role: F.col(role) for role in layout.columns}
         raw = F.to_json(F.struct(*(F.col(role).alias(name) for role, name in layout.columns.items())))
         fault = F.lit(None)
-    columns = {role: cells.get(role, F.lit(None)).cast("string") for role in ROLES}
+    columns = {role: cells.get(role, F.lit(None)).cast("string") for role in (*ROLES, *layout.roles)}
     if dict(rows.dtypes).get("time") in ("timestamp", "timestamp_ntz", "date"):
         columns["time"] = cells["time"].cast("timestamp")
     columns |= {"raw": raw, "fault": fault.cast("string")}

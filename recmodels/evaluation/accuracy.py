@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
+from tailwise.recmodels.data.ragged import Floats, Ints, Ragged, offsets_of
 from tailwise.recmodels.settings import AccuracyMetric
 
 
@@ -54,6 +54,15 @@ class Accuracy:
         largest = np.zeros(len(self.ranks))
         np.maximum.at(largest, self.ranks.rows, values)
         return largest
+
+
+def sums_by_knob(ranks: Ints, targets: Ragged, weights: Floats, metric: AccuracyMetric, k: int) -> Floats:
+    """From (knobs, targets) ranks: the metric's weighted sum over users at each knob, then the sum of their weights."""
+    knobs = len(ranks)
+    as_users = Ragged(ranks.ravel(), offsets_of(np.tile(targets.lengths, knobs)))  # each knob has users of its own
+    accuracy = Accuracy.of(as_users, np.tile(weights, knobs))
+    sums = (accuracy.user_weights * accuracy.at(metric, k)).reshape(knobs, -1).sum(1)
+    return np.append(sums, accuracy.user_weights[: len(targets)].sum())
 
 
 def _ratio(top: Floats | Ints, bottom: Floats | Ints) -> Floats:

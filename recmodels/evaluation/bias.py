@@ -10,9 +10,14 @@ GROUPS = ("head", "mid", "tail")
 def popularity_groups(counts: Floats, head_share: float, tail_share: float) -> Ints:
     """Each item's index in ``GROUPS``. Items of equal count share a group."""
     values, which, items = np.unique(counts, return_inverse=True, return_counts=True)
+    return count_groups(values, items, head_share, tail_share)[which]
+
+
+def count_groups(values: Floats | Ints, items: Ints, head_share: float, tail_share: float) -> Ints:
+    """Likewise for each distinct count, rising, where ``items[i]`` have the count ``values[i]``."""
     up_to = np.cumsum(values * items)  # events of the items with at most this count
     above = up_to[-1] - up_to
-    groups: Ints = np.select([above < head_share * up_to[-1], up_to <= tail_share * up_to[-1]], [0, 2], 1)[which]
+    groups: Ints = np.select([above < head_share * up_to[-1], up_to <= tail_share * up_to[-1]], [0, 2], 1)
     return groups
 
 
@@ -33,6 +38,7 @@ def exposure_metrics(exposure: Ints, counts: Floats, groups: Ints) -> dict[str, 
         "novelty": float(share @ -np.log2(np.maximum(counts, 1) / counts.sum())),
         "gini": gini(*np.unique(exposure, return_counts=True)),
         "coverage": float(np.mean(exposure > 0)),
+        "head_share": float(share[groups == GROUPS.index("head")].sum()),
         "tail_share": float(share[groups == GROUPS.index("tail")].sum()),
     }
 

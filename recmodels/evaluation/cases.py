@@ -1,7 +1,7 @@
 """Who is asked what: histories, targets and sampled negatives of one shard."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -51,6 +51,10 @@ class Protocol:
             return np.ones(len(items))
         floored: Floats = np.maximum(self.counts[items], self.settings.weight_floor)
         return floored**-self.settings.weight_exponent
+
+    def sampled(self, share: float) -> "Protocol":
+        """With only this share of the users."""
+        return replace(self, settings=replace(self.settings, user_share=self.settings.user_share * share))
 
     def in_sample(self, shard: Shard) -> Ints:
         return np.flatnonzero(fixed_uniform(shard.users, 0, 1)[:, 0] < self.settings.user_share)

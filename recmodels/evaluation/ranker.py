@@ -100,18 +100,27 @@ class Ranker:
                 ahead[pairs] += rivals.ge_(bars[pairs][:, None]).sum(1).long()
         return _ranks(ahead, own, targets)
 
-    @torch.no_grad()
     def top(self, users: Encoded, hidden: Ragged, k: int, knob: float) -> TopLists:
         """The ``k`` best items per user, less the ``hidden`` ones."""
-        scores = users.vectors.new_empty((len(hidden), 0))
+        return self.tops(users, hidden, k, [knob])[0]
+
+    @torch.no_grad()
+    def tops(self, users: Encoded, hidden: Ragged, k: int, knobs: Sequence[float]) -> list[TopLists]:
+        """Likewise at each knob, from one pass of matches."""
+        scores = users.vectors.new_empty((len(knobs) * len(hidden), 0))
         items = torch.empty_like(scores, dtype=torch.int64)
         for block in self._blocks(first=ITEM_BLOCK):
-            best, columns = self._top_of(block, users.vectors, hidden, k, knob)
+            if len(knobs) == 1:
+                best, columns = self._top_of(block, users.vectors, hidden, k, knobs[0])
+            else:
+                matches = self._mask(self._head.match(users.vectors, self.items.vectors[block]), hidden, block)
+                found = [largest(matches.sub(self.items.gates[block], alpha=knob), k) for knob in knobs]
+                best, columns = (torch.cat(parts) for parts in zip(*found, strict=True))
             scores, order = largest(torch.cat((scores, best), 1), k)
             items = torch.cat((items, columns + block.start), 1).gather(1, order)
-        real = scores.isfinite().cpu().numpy().ravel()
-        lists = Ragged(items.cpu().numpy().ravel(), np.arange(len(hidden) + 1) * items.shape[1])
-        return TopLists(lists.keep(real), (scores * users.gates[:, None]).cpu().numpy().ravel()[real])
+        return [
+            _lists(*pair, users.gates) for pair in zip(*(x.chunk(len(knobs)) for x in (items, scores)), strict=True)
+        ]
 
     def _top_of(self, block: slice, users: Tensor, hidden: Ragged, k: int, knob: float) -> tuple[Tensor, Tensor]:
         """A head with a ceiling is matched only with the items of highest ceiling, until no other could come in."""
@@ -165,6 +174,12 @@ class Ranker:
 
     def _tensor(self, array: Ints) -> Tensor:
         return torch.as_tensor(array, device=self._device)
+
+
+def _lists(items: Tensor, scores: Tensor, gates: Tensor) -> TopLists:
+    real = scores.isfinite().cpu().numpy().ravel()
+    lists = Ragged(items.cpu().numpy().ravel(), np.arange(len(items) + 1) * items.shape[1])
+    return TopLists(lists.keep(real), (scores * gates[:, None]).cpu().numpy().ravel()[real])
 
 
 def _finite(encoded: Encoded) -> Encoded:

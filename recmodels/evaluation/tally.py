@@ -61,12 +61,13 @@ class Evaluator:
             tally.evaluated += len(cases.rows)
             users = ranker.encode(cases.users, cases.histories)
             limit = max(self._settings.ks) if cases.targets.lengths.max() == 1 else None  # only PRU looks further
+            top = ranker.top(users, cases.hidden, max(self._settings.ks), knob).items
+            lists = {k: top.keep(top.places < k) for k in self._settings.ks}
+            for k, shown in tally.exposure.items():
+                np.add.at(shown, lists[k].values, 1)
             for candidates in get_args(Candidates):
                 ranks = Ragged(cases.ranks(ranker, users, candidates, [knob], limit)[0], cases.targets.offsets)
-                per_user += self._count(tally, cases, candidates, ranks)
-            lists = ranker.top(users, cases.hidden, max(self._settings.ks), knob).items
-            for k, shown in tally.exposure.items():
-                np.add.at(shown, lists.values[lists.places < k], 1)
+                per_user += self._count(tally, cases, candidates, ranks, lists)
         return tally, per_user
 
     def metrics(self, tally: Tally) -> Iterator[tuple[Key, float, int]]:
@@ -82,7 +83,9 @@ class Evaluator:
             for name, value in exposure_metrics(shown, self._counts, self._groups).items():
                 yield Key("full", "none", "all", name, k), value, tally.evaluated
 
-    def _count(self, tally: Tally, cases: Cases, candidates: Candidates, ranks: Ragged) -> list[pa.Table]:
+    def _count(
+        self, tally: Tally, cases: Cases, candidates: Candidates, ranks: Ragged, lists: dict[int, Ragged]
+    ) -> list[pa.Table]:
         items = cases.targets.values
         correlation = pru(ranks, self._counts[items]) if candidates == "full" else np.full(len(ranks), np.nan)
         defined = ~np.isnan(correlation)
@@ -100,5 +103,11 @@ class Evaluator:
                     labels = {"candidates": candidates, "weighting": weighting, "k": k}
                     columns = {name: pa.repeat(label, len(ranks)) for name, label in labels.items()}
                     columns |= {"weight": accuracy.user_weights, "pru": pa.array(correlation, mask=~defined)}
-                    per_user.append(pa.table({"row": cases.rows} | columns | values))
+                    per_user.append(pa.table({"row": cases.rows} | columns | values | self._leaning(lists[k])))
         return per_user
+
+    def _leaning(self, lists: Ragged) -> dict[str, Floats]:
+        """Of each user's list from the whole catalogue, which holds at least their targets."""
+        in_tail = self._groups[lists.values] == GROUPS.index("tail")
+        parts = {"average_popularity": self._counts[lists.values], "tail_share": in_tail}
+        return {name: np.bincount(lists.rows, part, len(lists)) / lists.lengths for name, part in parts.items()}

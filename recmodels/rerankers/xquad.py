@@ -32,14 +32,16 @@ class XQuAD(Ranker):
         in_tail = np.bincount(histories.rows, self._in_tail[histories.values], len(histories))
         return _Users(encoded.vectors, encoded.gates, in_tail / histories.lengths)
 
-    def top(self, users: Encoded, hidden: Ragged, k: int, knob: float) -> TopLists:
+    def tops(self, users: Encoded, hidden: Ragged, k: int, knobs: Sequence[float]) -> list[TopLists]:
         """A score is Eq. 4's value when the item was picked, capped by those before it. Past the pool it is -1."""
-        best = super().top(users, hidden, max(k, self._settings.pool), self._head_knob)
-        places, values = self._reordered(users, best.items, best.scores.astype(float), knob)
-        order = np.lexsort((places, best.items.rows))
-        kept = best.items.places < k
-        items = Ragged(best.items.values[order], best.items.offsets).keep(kept)
-        return TopLists(items, values[order][kept].astype(np.float32))
+        (best,) = super().tops(users, hidden, max(k, self._settings.pool), [self._head_knob])
+        kept, lists = best.items.places < k, []
+        for knob in knobs:
+            places, values = self._reordered(users, best.items, best.scores.astype(float), knob)
+            order = np.lexsort((places, best.items.rows))
+            items = Ragged(best.items.values[order], best.items.offsets).keep(kept)
+            lists.append(TopLists(items, values[order][kept].astype(np.float32)))
+        return lists
 
     def sampled_ranks(
         self, users: Encoded, targets: Ragged, negatives: Ints, live: Ints, knobs: Sequence[float]
@@ -56,7 +58,7 @@ class XQuAD(Ranker):
         pool = self._settings.pool
         ranks = super().full_ranks(users, targets, hidden, [self._head_knob], limit and max(limit, pool))[0]
         ungated = Encoded(users.vectors, users.gates.new_ones(len(targets)))
-        rivals = super().top(ungated, hidden.joined(targets), pool, self._head_knob)
+        (rivals,) = super().tops(ungated, hidden.joined(targets), pool, [self._head_knob])
         return self._among(users, targets, ranks, rivals.items, rivals.scores.astype(float), knobs)
 
     def _among(
@@ -96,7 +98,7 @@ def greedy(tail: Ragged, scores: Floats, tail_shares: Floats, weight: float, smo
     relevance = (scores - worst) / np.maximum(best - worst, 1e-30)
     queues = np.lexsort((tail.values, tail.rows))  # each row's head items, then its tail items
     sizes = np.bincount(2 * tail.rows + tail.values, minlength=2 * len(tail)).reshape(-1, 2)
-    starts: Ints = tail.offsets[:-1, None] + sizes[:, :1] * [0, 1]
+    starts: Ints = tail.offsets[:-1, None] + sizes[:, :1] * np.arange(2)
     wanted, taken = np.column_stack((1 - tail_shares, tail_shares)), np.zeros_like(sizes)
     places, values, cap = np.empty(len(scores), dtype=np.int64), np.empty(len(scores)), np.ones(len(tail))
     for place in range(int(tail.lengths.max(initial=0))):

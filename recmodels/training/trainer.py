@@ -38,7 +38,7 @@ class Trainer:
         self.curve: list[Epoch] = []
         self.best_weights: dict[str, Tensor] = {}
         self.optimiser = Adam(model, settings)
-        self.validation = Validation(validation, settings.select)
+        self.validation = Validation(validation.sampled(settings.validation_share), settings.select)
         self.device = model.counts.device
         self._shards, self._seed = shards, seed
         model.head.observe(shards)

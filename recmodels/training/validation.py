@@ -9,8 +9,8 @@ import torch
 
 from tailwise.recmodels import group
 from tailwise.recmodels.data.dataset import Shard, Shards
-from tailwise.recmodels.data.ragged import Floats, Ragged, offsets_of
-from tailwise.recmodels.evaluation.accuracy import Accuracy
+from tailwise.recmodels.data.ragged import Floats
+from tailwise.recmodels.evaluation.accuracy import sums_by_knob
 from tailwise.recmodels.evaluation.cases import Cases, Protocol
 from tailwise.recmodels.evaluation.ranker import NotFiniteError
 from tailwise.recmodels.model import Model
@@ -35,11 +35,7 @@ class Validation:
                 users = ranker.encode(cases.users, cases.histories)
                 ranks = cases.ranks(ranker, users, select.candidates, model.settings.knobs, select.k)
                 weights = self._protocol.weights(cases.targets.values, select.weighting)
-                # Each knob's users are scored as users of their own.
-                as_users = Ragged(ranks.ravel(), offsets_of(np.tile(cases.targets.lengths, knobs)))
-                accuracy = Accuracy.of(as_users, np.tile(weights, knobs))
-                sums[:-1] += (accuracy.user_weights * accuracy.at(select.metric, select.k)).reshape(knobs, -1).sum(1)
-                sums[-1] += accuracy.user_weights[: len(cases.rows)].sum()
+                sums += sums_by_knob(ranks, cases.targets, weights, select.metric, select.k)
         return sums
 
     def epoch(self, model: Model, shards: Shards, number: int, loss: float | None, started: float) -> Epoch:

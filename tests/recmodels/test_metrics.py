@@ -68,5 +68,6 @@ def test_groups_follow_shares_of_events_and_keep_equal_counts_together():
 def test_exposure_metrics():
     metrics = exposure_metrics(np.array([3, 0, 1, 0]), np.array([8, 4, 2, 2.0]), np.array([0, 1, 2, 2]))
     assert metrics == pytest.approx(
-        {"average_popularity": 6.5, "novelty": (3 * 1 + 3) / 4, "gini": 10 / 12, "coverage": 0.5, "tail_share": 0.25}
+        {"average_popularity": 6.5, "novelty": (3 * 1 + 3) / 4, "gini": 10 / 12, "coverage": 0.5}
+        | {"head_share": 0.75, "tail_share": 0.25}
     )

@@ -1,0 +1,55 @@
+"""Which models a comparison holds."""
+
+from dataclasses import dataclass
+from typing import get_args, get_type_hints
+
+from tailwise.jobs.config import Config
+from tailwise.pipelines.errors import InputError
+from tailwise.recmodels.registry import METHODS
+from tailwise.recmodels.settings import SWITCHES, ModelSettings
+
+DEFAULT_METHODS = ("dcr", "macr", "iid", "xquad")
+CONTROLS = ("penalty", "most_popular", "least_popular")
+_SWITCH_OF = {name: kind for kind in SWITCHES for name in get_args(get_type_hints(ModelSettings)[kind])}
+
+
+@dataclass(frozen=True)
+class Entrant:
+    role: str
+    """``base``, ``method`` or ``control``."""
+    configs: list[Config]
+    """One per seed, or only one where the seed decides nothing."""
+
+    @property
+    def name(self) -> str:
+        return "base" if self.role == "base" else self.configs[0].model.name
+
+
+def entrants(config: Config) -> list[Entrant]:
+    """The base, then the methods, then the controls. All have the base's loss, unless a method's name gives one."""
+    base, seeds = config.undebiased(), range(config.seed, config.seed + config.compare.seeds)
+    methods = config.compare.methods or (config.model.name, *DEFAULT_METHODS)
+    found: dict[str, Entrant] = {}
+    for name in ("none", *sorted((*methods, *CONTROLS), key=CONTROLS.__contains__)):
+        one = _configured(base, name)
+        role = "base" if one.model.name == "none" else "control" if one.model.name in CONTROLS else "method"
+        seeded = one.model.parts.learns or one.model.method == "random"
+        configs = [one.changed(f"seed={seed}") for seed in (seeds if seeded else seeds[:1])]
+        found.setdefault(one.model.name, Entrant(role, configs))
+    return list(found.values())
+
+
+def _configured(base: Config, name: str) -> Config:
+    method, *switches = (part.strip() for part in name.split("+"))
+    if method not in METHODS and method in _SWITCH_OF:
+        method, switches = "none", [method, *switches]
+    kinds = [_SWITCH_OF.get(switch) for switch in switches]
+    if method not in METHODS or None in kinds or len(set(kinds)) < len(kinds):
+        raise InputError(
+            f"compare.methods: {name!r} is not one of {', '.join(METHODS)}, or one of those followed by a weighting, "
+            "a regulariser or a re-ranker, as in dcr+iid+penalty"
+        )
+    settings = [f"model.{kind}={switch}" for kind, switch in zip(kinds, switches, strict=True)]
+    if METHODS[method].only_loss:
+        settings += ["model.loss=auto", "model.sampler=uniform", "model.negatives=null"]
+    return base.changed(f"model.method={method}", *settings)

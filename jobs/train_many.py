@@ -1,0 +1,80 @@
+"""Training many runs of one lake at once."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from tailwise.jobs import ids
+from tailwise.jobs.config import Config
+from tailwise.jobs.context import Context
+from tailwise.jobs.following import following
+from tailwise.jobs.lake import Record
+from tailwise.jobs.train import check_resources, finish, pin, recorded, train
+from tailwise.jobs.workers.inputs import RunInputs
+
+
+def train_many(context: Context, configs: Sequence[Config]) -> list[str]:
+    """Train, resume or find each config's run, and return their ids.
+
+    Runs that learn on several workers go through Ray Train in turn. The others run side by side, as Ray tasks.
+    """
+    events_version = context.events_version()
+
+    def run_id(config: Config) -> str:
+        return ids.run_id(config, ids.dataset_id(config, events_version))
+
+    first = [config.before_reranking() if config.model.takes_over else config for config in configs]
+    for wave in (first, configs):
+        done = {row["run_id"] for row in context.lake.records("runs", status="done")}
+        alone = []
+        for config in {key: config for config in wave if (key := run_id(config)) not in done}.values():
+            check_resources(config)
+            if config.model.learns and config.train.workers > 1:
+                train(replace(context, config=config))
+            else:
+                alone.append(pin(replace(context, config=config)))
+        if alone:
+            _side_by_side(context, alone)
+    return [run_id(config) for config in configs]
+
+
+def _side_by_side(context: Context, runs: list[RunInputs]) -> None:
+    """A run that fails does not stop the others."""
+    unfinished = {run.run_id: run for run in runs}
+    with (
+        context.terminal.bar("train", len(runs)) as advance,
+        following(context, runs, lambda run, epoch: None) as progress,
+        recorded(unfinished),
+    ):
+        context.engines.start_ray()
+        import ray
+
+        cores, gpus = int(ray.cluster_resources()["CPU"]), int(runs[0].config.train.device == "cuda")
+        threads = max(1, cores // (sum(run.config.model.learns for run in runs) or len(runs)))
+        task: Any = ray.remote(num_cpus=threads, num_gpus=gpus, max_calls=0)(_train_alone)
+        pending = {task.remote(run, threads, progress[run.run_id]): run for run in runs}
+        failed: list[tuple[RunInputs, Record]] = []
+        while pending:
+            (ready,), _ = ray.wait(list(pending))
+            run, outcome = pending.pop(ready), ray.get(ready)
+            if "error" in outcome:
+                failed.append((run, outcome))
+                continue
+            finish(run, outcome)
+            del unfinished[run.run_id]
+            advance(len(runs) - len(pending), _words(run.config, outcome))
+        if failed:
+            finish(*failed[0])
+
+
+def _train_alone(*arguments: Any) -> Record:
+    """Leaves the import of torch to the worker."""
+    from tailwise.jobs.workers.training import train_alone
+
+    return train_alone(*arguments)
+
+
+def _words(config: Config, outcome: Record) -> str:
+    epochs = f", epoch {outcome['best_epoch']} of {outcome['epochs']}" if config.model.learns else ""
+    figure = "" if outcome["validation"] is None else f", validation {outcome['validation']:.4f}"
+    return f"{config.model.backbone}/{config.model.name}, seed {config.seed}{epochs}{figure}"

@@ -1,0 +1,125 @@
+"""Who is compared, who wins, and how sure that is."""
+
+import numpy as np
+import pytest
+
+from tailwise.jobs.comparison.choice import Rule, mean_points
+from tailwise.jobs.comparison.entrants import entrants
+from tailwise.jobs.comparison.verdict import verdict
+from tailwise.jobs.config import load_config
+from tailwise.jobs.intervals import Bootstrap, effective_size, seeds_p
+from tailwise.jobs.study_settings import CompareSettings
+from tailwise.jobs.tuning.space import listed_points, space_of
+from tailwise.pipelines.errors import InputError
+
+
+def field(*settings):
+    return {entrant.name: entrant for entrant in entrants(load_config(settings=settings))}
+
+
+def point(knob, accuracy, popularity):
+    return {"knob": knob, "none": accuracy, "ipw": 1 - accuracy, "average_popularity": popularity, "tail_share": knob}
+
+
+BASE = point(0, 0.200, 100)
+
+
+def test_the_base_and_the_controls_are_always_there():
+    found = field("compare.methods=[penalty, dice+iid+xquad, ipw, ipw_bpr]", "model.loss=gbce", "seed=5")
+    assert {name: (each.role, each.configs[0].model.parts.loss) for name, each in found.items()} == {
+        "base": ("base", "gbce"),
+        "dice + iid + xquad": ("method", "gbce"),
+        "ipw": ("method", "gbce"),
+        "ipw_bpr": ("method", "bpr"),
+        "penalty": ("control", "gbce"),
+        "most_popular": ("control", "gbce"),
+        "least_popular": ("control", "gbce"),
+    }
+    assert [[config.seed for config in found[name].configs] for name in ("penalty", "most_popular")] == [[5, 6, 7], [5]]
+    assert list(field("model.method=pid"))[:6] == ["base", "pid", "dcr", "macr", "iid", "xquad"]
+
+
+@pytest.mark.parametrize("name", ["dcrr", "dcr+macr", "dcr+penalty+xquad", "dcr+"])
+def test_a_method_that_is_none_is_refused(name):
+    with pytest.raises(InputError, match=r"compare\.methods"):
+        field(f"compare.methods=[{name}]")
+
+
+def test_the_least_biased_point_within_the_budget_wins():
+    points = [BASE, point(1, 0.205, 90), point(2, 0.1985, 70), point(3, 0.1975, 40), point(4, 0.1, 10)]
+    assert Rule(CompareSettings(), BASE).best(points)["knob"] == 2
+    assert Rule(CompareSettings(budget=0.02), BASE).best(points)["knob"] == 3
+    assert Rule(CompareSettings(budget=0), BASE).best(points)["knob"] == 1
+    assert Rule(CompareSettings(bias="tail_share"), BASE).best(points)["knob"] == 2
+    assert Rule(CompareSettings(accuracy={"weighting": "ipw"}), BASE).best(points)["knob"] == 4
+
+
+def test_a_trifling_gain_does_not_qualify_and_the_nearest_miss_is_kept():
+    rule, points = Rule(CompareSettings(), BASE), [BASE, point(1, 0.2, 99.5), point(2, 0.19, 70), point(3, 0.1, 10)]
+    assert not any(map(rule.qualifies, points))
+    assert rule.best(points)["knob"] == 2
+    assert verdict(rule.settings, None)[0].startswith("Nothing qualifies")
+
+
+def test_seeds_are_averaged_at_each_knob():
+    assert mean_points([[point(0.1, 0.2, 10)], [point(0.1, 0.4, 30)]]) == [pytest.approx(point(0.1, 0.3, 20))]
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "words"),
+    [(-0.005, 0.02, "Test confirms"), (-0.03, 0.01, "cannot rule out"), (-0.05, -0.02, "says that it does not")],
+)
+def test_the_verdict_says_whether_test_bears_the_budget_out(low, high, words):
+    test = {
+        "none": {"change": {"value": (low + high) / 2, "low": low, "high": high}},
+        "average_popularity": {"change": {"value": -0.3, "low": -0.31, "high": -0.29}},
+    }
+    winner = {"name": "penalty", "role": "control", "knob_name": "tau", "chosen": {"knob": 0.5}, "test": test}
+    said = verdict(CompareSettings(), winner)
+    assert said[0].startswith("Use penalty with tau = 0.5: on test, it changes average popularity by -30.0% (-31.0% to")
+    assert words in said[1]
+    assert "control" in said[2]
+
+
+@pytest.mark.parametrize("users", [500, 50_000])
+def test_the_bootstrap_is_paired_and_as_wide_as_theory_says(users):
+    rng = np.random.default_rng(1)
+    before = rng.exponential(1, users)
+    after = 1.1 * before + rng.normal(0, 0.1, users)
+    change = Bootstrap(users).change(before, after)
+    assert change["value"] == pytest.approx(after.sum() / before.sum() - 1)
+    assert change["high"] - change["low"] == pytest.approx(2 * 1.96 * 0.1 / users**0.5, rel=0.15)
+
+
+def test_what_cannot_be_known_is_none():
+    assert Bootstrap(3).change(np.zeros(3), np.ones(3)) == {"value": None, "low": None, "high": None}
+    assert Bootstrap(1).change(np.ones(1), np.full(1, 2.0)) == {"value": 1, "low": None, "high": None}
+    assert seeds_p([0.1], [0.2]) is None
+
+
+def test_the_t_test_and_the_effective_size_by_hand():
+    # The differences 1, 2, 3 give t = 2√3 on two degrees of freedom, where p = 1 - t / √(t² + 2).
+    assert seeds_p([10, 20, 30], [11, 22, 33]) == pytest.approx(1 - (12 / 14) ** 0.5)
+    assert effective_size(np.array([1, 1, 2.0])) == pytest.approx(16 / 6)
+
+
+def test_a_sensitivity_search_moves_one_key_at_a_time():
+    config = load_config("dcr-sensitivity")
+    points, centre = listed_points(config, space_of(config)), (0.02, 0.02, 0.05)
+    assert sorted(sum(a != b for a, b in zip(p.values(), centre, strict=True)) for p in points) == [0] + [1] * 14
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (["tune.space.seed=[1,2]"], "seed cannot be searched"),
+        (["tune.space.train.select.k=[1,2]"], "cannot be searched"),
+        (["tune.space.model.dropuot=[0.1]"], "did you mean model.dropout"),
+        (["tune.space.model.dropout={low: 0, high: 2}"], "model.dropout"),
+        (["tune.search=grid"], "list the values of train.learning_rate"),
+        (["model.method=random"], "learns nothing"),
+    ],
+)
+def test_a_bad_space_is_refused(settings, message):
+    with pytest.raises(InputError, match=message):
+        space_of(load_config(settings=settings))
