@@ -47,23 +47,25 @@ class Table:
         )
 
 
-_PER_ITEM = "split.kind=per_item"
+_OWN_SPLIT = "evaluate.ks=[20]", "split.kind=per_item", "train.patience=8", "train.decay_patience=4"
 _TEN_CORE = "filter.min_user_events=10", "filter.min_item_events=10"
 _OWN_WEIGHTS = ("model.weighting=none",)
 
-# Xv et al. 2022, Table 2. The IPS exponents are those of the authors' logs for IID.
+# Xv et al. 2022, Table 2. The IPS exponents are those of the authors' logs for IID. Larger batches than their 512
+# are for speed.
 PID_IID = Table(
     data={
         "ml-100k": Data("ml-100k-paper-split", "iid-mf-ml-100k", ("evaluate.ks=[20]",)),
         "music": Data(
-            "digital-music/rating.txt", "iid-mf-ml-100k", ("evaluate.ks=[20]", _PER_ITEM, "propensity.ips_exponent=0.5")
+            "digital-music/rating.txt",
+            "iid-mf-ml-100k",
+            (*_OWN_SPLIT, "propensity.ips_exponent=0.5", "train.batch_size=2048"),
         ),
         "epinions": Data(
             "epinions/epinions.txt",
             "iid-mf-ml-100k",
             (
-                "evaluate.ks=[20]",
-                _PER_ITEM,
+                *_OWN_SPLIT,
                 *_TEN_CORE,
                 "propensity.ips_exponent=0.4",
                 "train.batch_size=4096",
@@ -71,7 +73,7 @@ PID_IID = Table(
             ),
         ),
     },
-    backbones={"mf": (), "lightgcn": ()},
+    backbones={"mf": (), "lightgcn": ("train.batch_size=2048",)},
     methods=dict.fromkeys(("none", "ips", "ips_c", "ips_cn", "cause", "dice"), _OWN_WEIGHTS)
     | {"pid": (), "iid": (), "penalty": _OWN_WEIGHTS},
     figures={

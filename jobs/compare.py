@@ -36,7 +36,7 @@ def compare(context: Context, log: str | None = None, out: Path | None = None) -
 
     run_ids = [ids.run_id(each, dataset_id) for entrant in field for each in entrant.configs]
     key = ids.digest(run_ids, ids.chosen(config, "compare", "evaluate"))
-    result = {"comparison_id": key} | context.once("compare", key, {}, lambda: _compare(context, field))
+    result: Record = {"comparison_id": key} | context.once("compare", key, {}, lambda: _compare(context, field))
     file = None
     if winner := next((entry for entry in result["entries"] if entry["name"] == result["winner"]), None):
         best = _at(next(each for each in field if each.name == winner["name"]).configs[0], winner["chosen"])

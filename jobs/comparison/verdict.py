@@ -20,7 +20,8 @@ def words(metric: str) -> str:
 
 
 def label(entry: Record) -> str:
-    return entry["name"] + (f" with {entry['knob_name']} = {entry['chosen']['knob']:g}" if entry["knob_name"] else "")
+    knob = f" with {entry['knob_name']} = {entry['chosen']['knob']:g}" if entry["knob_name"] else ""
+    return f"{entry['name']}{knob}"
 
 
 def grid(result: Record) -> tuple[list[str], list[list[str]]]:

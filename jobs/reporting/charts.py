@@ -22,7 +22,7 @@ class Charts:
         self._result, self._entries = result, result["entries"]
         self._settings = CompareSettings(**result["settings"])
         self._titles = titles(self._settings)
-        self._styles = {
+        self._styles: dict[str, Record] = {
             entry["name"]: {"color": _COLOURS[place % len(_COLOURS)], "marker": _MARKERS[place % len(_MARKERS)]}
             for place, entry in enumerate(self._entries)
         }
@@ -39,7 +39,7 @@ class Charts:
             x, y = ([point[name] for point in points] for name in (bias, accuracy))
             axes.plot(x, y, label=entry["name"], linestyle=line, markersize=4, **self._styles[entry["name"]])
             size = 260 if entry["name"] == self._result["winner"] else 90
-            ring = {"facecolors": "none", "edgecolors": self._styles[entry["name"]]["color"]}
+            ring: Record = {"facecolors": "none", "edgecolors": self._styles[entry["name"]]["color"]}
             axes.scatter(entry["chosen"][bias], entry["chosen"][accuracy], size, **ring)
         if "comparison_id" in self._result:
             least = (1 - self._settings.budget) * self._entries[0]["chosen"][accuracy]
@@ -98,7 +98,7 @@ class Charts:
             for name, by_seed in curves.items():
                 for seed, curve in enumerate(by_seed):
                     values = np.array([epoch[key] for epoch in curve], dtype=float)
-                    style = {"color": self._styles[name]["color"], "marker": "." if len(curve) < 5 else None}
+                    style: Record = {"color": self._styles[name]["color"], "marker": "." if len(curve) < 5 else None}
                     axes.plot(np.arange(len(curve)) + 1, values, label=None if seed else name, linewidth=1, **style)
             axes.set(xlabel="epoch", ylabel=ylabel)
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))

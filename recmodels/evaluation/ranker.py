@@ -118,9 +118,8 @@ class Ranker:
                 best, columns = (torch.cat(parts) for parts in zip(*found, strict=True))
             scores, order = largest(torch.cat((scores, best), 1), k)
             items = torch.cat((items, columns + block.start), 1).gather(1, order)
-        return [
-            _lists(*pair, users.gates) for pair in zip(*(x.chunk(len(knobs)) for x in (items, scores)), strict=True)
-        ]
+        at_knobs = zip(items.chunk(len(knobs)), scores.chunk(len(knobs)), strict=True)
+        return [_lists(own, values, users.gates) for own, values in at_knobs]
 
     def _top_of(self, block: slice, users: Tensor, hidden: Ragged, k: int, knob: float) -> tuple[Tensor, Tensor]:
         """A head with a ceiling is matched only with the items of highest ceiling, until no other could come in."""
