@@ -11,6 +11,7 @@ class Data:
     """Below the folder of data sets."""
     preset: str
     settings: tuple[str, ...] = ()
+    only_backbone: str | None = None
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Table:
 
     def cells(self) -> Iterator[Cell]:
         for data, backbone, method in product(self.data, self.backbones, self.methods):
+            if self.data[data].only_backbone not in (None, backbone):
+                continue
             settings = (f"model.backbone={backbone}", *self.backbones[backbone], f"model.method={method}")
             yield Cell(data, backbone, method, (*self.data[data].settings, *settings, *self.methods[method]))
 
@@ -136,4 +139,32 @@ COAT = Table(
     seeds=5,
 )
 
-TABLES = {"pid-iid": PID_IID, "dcr": DCR, "coat": COAT}
+_DCR_PROTOCOL = "split.kind=leave_one_out", "train.select.candidates=sampled"
+_LONG_HISTORIES = "model.max_len=200", "model.dropout=0.2", "model.negatives=256", "train.batch_size=64"
+_LONGER = "train.epochs=70", "train.patience=15", "train.decay_patience=6"
+_PID_IID_PROTOCOL = "split.kind=files", "evaluate.validation_in_history=false", "evaluate.average=pid_iid"
+
+# Our presets under each paper's protocol. `none` is the same model without the penalty.
+RECOMMENDED = Table(
+    data={
+        "ml-1m": Data("ml-1m/ml-1m.txt", "recommended", (*_DCR_PROTOCOL, *_LONG_HISTORIES, *_LONGER), "hstu"),
+        "games": Data("video-games/Video.txt", "recommended", (*_DCR_PROTOCOL, "train.validation_share=0.25"), "hstu"),
+        "ml-100k": Data(
+            "ml-100k-paper-split",
+            "recommended-unordered",
+            (*_PID_IID_PROTOCOL, "train.select.metric=recall", "train.select.k=20"),
+            "lightgcn",
+        ),
+    },
+    backbones={"hstu": (), "lightgcn": ()},
+    methods={"none": (), "penalty": ()},
+    figures={
+        "Weighted NDCG@10, sampled": ("sampled", "ipw", "ndcg", 10),
+        "Plain NDCG@10, sampled": ("sampled", "none", "ndcg", 10),
+        "Plain NDCG@10, full": ("full", "none", "ndcg", 10),
+        "Recall@20, full": ("full", "none", "recall", 20),
+    },
+    seeds=1,
+)
+
+TABLES = {"pid-iid": PID_IID, "dcr": DCR, "coat": COAT, "recommended": RECOMMENDED}
