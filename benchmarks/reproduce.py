@@ -91,4 +91,8 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     given = parser.parse_args()
-    sys.exit(execute(Request(str(given.work), None, None, given.set, False), lambda context: main(context, given)))
+    sys.exit(
+        execute(
+            Request(str(given.work), None, None, given.set, False, writes=False), lambda context: main(context, given)
+        )
+    )

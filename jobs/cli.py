@@ -28,10 +28,10 @@ Run = Annotated[str | None, typer.Option("--run", metavar="ID", help="A finished
 Base = Annotated[bool, typer.Option("--with-base", help="Also train with no debiasing, and show both.")]
 
 
-def _execute(work: "Work", *request: Any) -> None:
+def _execute(work: "Work", *request: Any, **options: Any) -> None:
     from tailwise.jobs.session import Request, execute
 
-    raise typer.Exit(execute(Request(*request), work))
+    raise typer.Exit(execute(Request(*request, **options), work))
 
 
 @app.command()
@@ -150,6 +150,7 @@ def audit(
     _execute(
         lambda context: [("audit", audit(context, log, shown, later, keep=lake is not None))],
         *(lake or ".", preset, file, sets, json),
+        writes=lake is not None,
     )
 
 
@@ -167,7 +168,11 @@ def report(
     """Write a comparison, or one run beside its base, as a web page."""
     from tailwise.jobs.report import report
 
-    _execute(lambda context: [("report", report(context, out, run, comparison))], lake, preset, file, sets, json, run)
+    _execute(
+        lambda context: [("report", report(context, out, run, comparison))],
+        *(lake, preset, file, sets, json, run),
+        writes=False,
+    )
 
 
 @app.command()
@@ -188,6 +193,7 @@ def diagnose(
     _execute(
         lambda context: [("diagnose", diagnose(context, run, vectors, fit, picture))],
         *(lake, preset, file, sets, json, run),
+        writes=False,
     )
 
 
@@ -205,6 +211,7 @@ def simulate(
     _execute(
         lambda context: [("simulate", simulate(context.config, context.engines, context.terminal, folder))],
         *(str(folder), preset, file, sets, json),
+        writes=False,
     )
 
 

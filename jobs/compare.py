@@ -11,7 +11,7 @@ from tailwise.jobs import ids, runs
 from tailwise.jobs.comparison.choice import Point, Rule, mean_points
 from tailwise.jobs.comparison.entrants import Entrant, entrants
 from tailwise.jobs.comparison.evidence import Tested
-from tailwise.jobs.comparison.verdict import verdict
+from tailwise.jobs.comparison.verdict import verdict, weak_base
 from tailwise.jobs.config import RUN_SECTIONS, Config
 from tailwise.jobs.context import Context
 from tailwise.jobs.evaluate import evaluate
@@ -69,6 +69,10 @@ def _compare(context: Context, field: list[Entrant]) -> Record:
     train_many(context, [config for entrant in field for config in entrant.configs])
     points = [mean_points([_sweep(replace(context, config=config)) for config in each.configs]) for each in field]
     rule = Rule(settings, points[0][0])
+    if not rule.accuracy(rule.base):
+        raise InputError(
+            "the base hits no validation item, so there is no accuracy to protect; check the split settings"
+        )
     chosen = [rule.best(own) for own in points]
     best = rule.best(chosen)
 
@@ -87,7 +91,7 @@ def _compare(context: Context, field: list[Entrant]) -> Record:
         "dataset_id": context.dataset_id(),
         "settings": settings.model_dump(mode="json"),
         "winner": winner and winner["name"],
-        "verdict": verdict(settings, winner),
+        "verdict": verdict(settings, winner) + weak_base(rule, entries),
         "users": base.users,
         "entries": entries,
     }

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,7 +11,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.dataset as ds
 from deltalake import DeltaTable, write_deltalake
+from filelock import FileLock, Timeout
 
+from tailwise.jobs.errors import JobError
 from tailwise.jobs.tables import SCHEMAS
 from tailwise.pipelines.errors import InputError
 
@@ -47,6 +50,25 @@ class Lake:
         if not self._marker.exists():
             self.root.mkdir(parents=True, exist_ok=True)
             self._marker.write_text(json.dumps({"format": FORMAT}) + "\n")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other writers out. The system frees the lock when its holder dies; no trace is left of an unused one."""
+        new, file = not self.root.exists(), self.root / ".lock"
+        try:
+            held = FileLock(file).acquire(blocking=False)
+        except Timeout:
+            raise JobError(f"another command is writing to {self.root}; try again when it has ended") from None
+        except OSError as error:
+            raise InputError(f"cannot write to the lake {self.root}: {error.strerror}") from error
+        try:
+            with held:
+                yield
+        finally:
+            if new and not self._marker.exists():
+                file.unlink(missing_ok=True)
+                with suppress(OSError):
+                    self.root.rmdir()
 
     @property
     def _marker(self) -> Path:

@@ -4,7 +4,7 @@ import json
 import signal
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,6 +31,8 @@ class Request:
     settings: list[str] | None
     as_json: bool
     run_id: str | None = None
+    writes: bool = True
+    """Whether the command changes the lake, and so must have it to itself."""
 
 
 def execute(request: Request, work: Work) -> int:
@@ -60,7 +62,7 @@ def _work(request: Request, work: Work, terminal: Terminal) -> None:
         stored = json.loads(finished_run(lake, request.run_id, f"there is no finished run {request.run_id}")["config"])
     config = load_config(request.preset, request.file, request.settings or (), stored)
     results: dict[str, Record] = {}
-    with Engines(config) as engines:
+    with lake.locked() if request.writes else nullcontext(), Engines(config) as engines:
         for job, result in work(Context(config, lake, engines, terminal)):
             results[job] = result
             for piece in describe(job, results, config):

@@ -1,5 +1,6 @@
 """A comparison in words."""
 
+from tailwise.jobs.comparison.choice import Rule
 from tailwise.jobs.intervals import written
 from tailwise.jobs.lake import Record
 from tailwise.jobs.study_settings import CompareSettings
@@ -75,6 +76,14 @@ def verdict(settings: CompareSettings, winner: Record | None) -> list[str]:
     if winner["role"] == "control":
         said.append("It is a control: none of the methods did better.")
     return said
+
+
+def weak_base(rule: Rule, entries: list[Record]) -> list[str]:
+    """A budget on a model that has learned nothing protects nothing."""
+    popular = next(entry for entry in entries if entry["name"] == "most_popular")
+    if rule.accuracy(popular["chosen"]) < rule.accuracy(rule.base):
+        return []
+    return ["The base is no more accurate than the bestseller list on validation: tune it before you act on this."]
 
 
 def one_run(settings: CompareSettings, entries: list[Record]) -> list[str]:

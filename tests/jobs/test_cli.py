@@ -41,6 +41,9 @@ def tailwise(tmp_path):
         (["run", "log.csv", "--lake", "log.csv"], "the lake must be a folder"),
         (["train", "--lake", "lake"], "run `tailwise ingest` first"),
         (["evaluate", "--lake", "lake", "--run", "' OR 1"], "there is no finished run ' OR 1"),
+        (["compare", *RUN[1:], "--set", "compare.methods=[dcrr]"], "compare.methods: 'dcrr'"),
+        (["tune", *RUN[1:], "--out", "absent/best.yaml"], "a folder that exists"),
+        (["audit", "log.csv", "absent.csv"], "no log at absent.csv"),
         (["simulate", "."], "overwrites nothing"),
     ],
 )
@@ -48,6 +51,18 @@ def test_bad_input_exits_2_with_the_cause(tailwise, arguments, message):
     code, line = tailwise(*arguments)
     assert code == 2
     assert message in line
+
+
+def test_a_second_writer_is_turned_away_until_the_first_has_died(tailwise, tmp_path):
+    hold = "from tailwise.jobs.lake import Lake\nwith Lake.at('busy').locked(): input('held\\n')"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", hold], cwd=tmp_path, **pipes) as first:
+        first.stdout.readline()
+        code, line = tailwise("train", "--lake", "busy")
+        assert (code, "another command is writing" in line) == (1, True)
+        assert "has no results" in tailwise("report", "--lake", "busy", "--out", "report.html")[1]
+        first.kill()
+    assert "has no events" in tailwise("train", "--lake", "busy")[1]
 
 
 def test_a_missing_or_old_java_says_what_to_install(tailwise, tmp_path):

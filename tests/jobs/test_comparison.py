@@ -5,7 +5,7 @@ import pytest
 
 from tailwise.jobs.comparison.choice import Rule, mean_points
 from tailwise.jobs.comparison.entrants import entrants
-from tailwise.jobs.comparison.verdict import verdict
+from tailwise.jobs.comparison.verdict import verdict, weak_base
 from tailwise.jobs.config import load_config
 from tailwise.jobs.intervals import Bootstrap, effective_size, seeds_p
 from tailwise.jobs.study_settings import CompareSettings
@@ -59,6 +59,12 @@ def test_a_trifling_gain_does_not_qualify_and_the_nearest_miss_is_kept():
     assert not any(map(rule.qualifies, points))
     assert rule.best(points)["knob"] == 2
     assert verdict(rule.settings, None)[0].startswith("Nothing qualifies")
+
+
+@pytest.mark.parametrize(("accuracy", "warnings"), [(0.1, 0), (0.3, 1)])
+def test_a_base_below_the_bestseller_list_is_pointed_out(accuracy, warnings):
+    entries = [{"name": "most_popular", "chosen": point(0, accuracy, 500)}]
+    assert len(weak_base(Rule(CompareSettings(), BASE), entries)) == warnings
 
 
 def test_seeds_are_averaged_at_each_knob():

@@ -3,6 +3,7 @@
 import json
 import shutil
 import struct
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,8 +21,10 @@ from tailwise.jobs.evaluate import evaluate, figure
 from tailwise.jobs.ingest import ingest
 from tailwise.jobs.report import report
 from tailwise.jobs.summary import describe
+from tailwise.jobs.train import pin
 from tailwise.jobs.train_many import train_many
 from tailwise.jobs.tune import tune
+from tailwise.jobs.workers.trial import reports
 from tests.recmodels import toys
 
 MARKUP = "<script>document.title='run'</script><img src=x>&amp;{{7*7}}"
@@ -151,6 +154,16 @@ def test_optuna_stops_poor_trials_and_a_longer_search_keeps_those_that_it_has(co
     assert rates[0] < rates[1]
     assert len(rates[1]) == 8
     assert whole == {file: file.read_text() for file in whole}  # a second training would have other timings
+
+
+def test_a_trial_that_is_cut_off_goes_on_to_the_curve_of_one_that_was_not(context):
+    run = pin(changed(context, "seed=4", "train.epochs=4"))
+    whole = [report["loss"] for report in reports(replace(run, run_id="undisturbed"), 1)]
+    with closing(reports(run, 1)) as cut_off:
+        next(cut_off), next(cut_off)
+    assert [folder.name for folder in (context.lake.tuning / "checkpoints" / run.run_id).iterdir()] == ["epoch-000002"]
+    resumed = list(reports(run, 1))
+    assert [(report["fresh"], report["loss"]) for report in resumed] == list(zip([0, 0, 1, 1], whole, strict=True))
 
 
 @pytest.mark.parametrize("of_one_run", [False, True])
