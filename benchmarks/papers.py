@@ -141,7 +141,7 @@ COAT = Table(
 
 _DCR_PROTOCOL = "split.kind=leave_one_out", "train.select.candidates=sampled"
 _LONG_HISTORIES = "model.max_len=200", "model.dropout=0.2", "model.negatives=256", "train.batch_size=64"
-_LONGER = "train.epochs=70", "train.patience=15", "train.decay_patience=6"
+_LONGER = "model.temperature=0.07", "train.epochs=70", "train.patience=15", "train.decay_patience=6"
 _PID_IID_PROTOCOL = "split.kind=files", "evaluate.validation_in_history=false", "evaluate.average=pid_iid"
 
 # Our presets under each paper's protocol. `none` is the same model without the penalty.

@@ -5,7 +5,7 @@ model:
   loss: sampled_softmax
   negatives: 1024
   matching: cosine
-  temperature: 0.07
+  temperature: 0.1
   width: 64
   dropout: 0.3
 train:
