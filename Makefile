@@ -1,10 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Files go out in their order, which starts the longest, those of tests/jobs, first.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 # As in Ray's workers: glibc keeps a step's memory rather than hand it back. The peers get the same.
 MALLOC := MALLOC_MMAP_THRESHOLD_=1073741824 MALLOC_TRIM_THRESHOLD_=1073741824
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test test-slow lint bench
 
 install: .venv/installed
 
@@ -20,7 +22,10 @@ demo: install
 	@$(BIN)/tailwise demo .demo
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile
+	$(PYTEST) -m "not slow"
+
+test-slow: install
+	$(PYTEST) -m slow
 
 lint: install
 	$(BIN)/ruff check .

@@ -38,9 +38,12 @@ _ALWAYS = {
     "spark.databricks.delta.properties.defaults.logRetentionDuration": "interval 365 days",
 }
 
-# On little data, compiling costs more than it saves, in the JVM and in Spark alike.
+# On little data, time goes into loading and compiling code, in the JVM and in Spark alike.
 _WHEN_SMALL = {
-    "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseParallelGC -XX:ReservedCodeCacheSize=256m",
+    "spark.driver.extraJavaOptions": (
+        "-XX:TieredStopAtLevel=1 -XX:+UseParallelGC -XX:ReservedCodeCacheSize=256m "
+        "-XX:+IgnoreUnrecognizedVMOptions -XX:-BytecodeVerificationRemote"
+    ),
     "spark.sql.codegen.wholeStage": "false",
 }
 

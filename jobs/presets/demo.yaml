@@ -3,8 +3,9 @@ split: {kind: files}
 model: {backbone: sasrec, method: dcr, width: 32, blocks: 1, max_len: 20}
 train:
   epochs: 20
-  learning_rate: 0.005
+  learning_rate: 0.008
   select: {weighting: none}
 evaluate: {ks: [10]}
 compare: {methods: [dcr], seeds: 1}
-simulate: {shown_at_random: 25}
+simulate: {users: 2000, items: 400, events: 40000, rounds: 2, shown_at_random: 25}
+shards: {at_least: 2}

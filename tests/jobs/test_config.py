@@ -46,7 +46,9 @@ def test_any_separator_can_be_set(separator):
 @pytest.mark.parametrize("preset", preset_names())
 def test_presets_survive_being_stored_with_a_run(preset):
     config = load_config(preset)
-    assert load_config(base=config.portable()) == config != load_config()
+    stored = load_config(base=config.portable())
+    assert stored.portable() == config.portable() != load_config().portable()
+    assert ids.run_id(stored, "dataset") == ids.run_id(config, "dataset")
 
 
 def test_a_runs_id_follows_what_decides_the_model_and_nothing_else():

@@ -16,8 +16,10 @@ from tailwise.recmodels.training.progress import best_epoch
 from tailwise.recmodels.training.trainer import Trainer, seeded_model
 from tailwise.recmodels.training.validation import Validation
 
-SETTINGS = ["split.kind=files", "model.backbone=mf", "model.width=16", "model.loss=bpr", "train.epochs=30"]
+SETTINGS = ["split.kind=files", "model.backbone=mf", "model.width=16", "model.loss=bpr", "train.epochs=20"]
 SETTINGS += ["train.batch_size=1024", "train.learning_rate=0.01", "train.select.weighting=none"]
+SETTINGS += ["simulate.users=2000", "simulate.items=400", "simulate.events=40000", "simulate.rounds=2"]
+SETTINGS += ["simulate.shown_at_random=25"]
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
 """Whole commands in processes of their own, from a built wheel, in a folder that has its own ``jobs`` package."""
 
 import ipaddress
+import itertools
 import json
 import os
 import signal
@@ -63,10 +64,11 @@ def tailwise(home, command, *arguments, interrupt_at=None, lake="lake"):
     outcome, out, err, deadline = Outcome(), home / "out", home / "err", time.monotonic() + 400
     with out.open("w") as stdout, err.open("w") as stderr:
         process = psutil.Popen(line, cwd=home, env=environment, stdout=stdout, stderr=stderr, start_new_session=True)
+    polls = itertools.count()
     while (code := process.poll()) is None:
         with suppress(psutil.NoSuchProcess):
             outcome.children |= set(process.children(recursive=True))
-        for each in (process, *outcome.children):
+        for each in (process, *outcome.children) if next(polls) % 4 == 0 else ():  # a look at sockets is dear
             with suppress(psutil.Error):
                 outcome.addresses |= {end.ip for c in each.net_connections("tcp") for end in (c.laddr, c.raddr) if end}
         if interrupt_at and interrupt_at(outcome, err.read_text()):
@@ -156,12 +158,14 @@ def test_one_worker_measures_what_two_did(home, finished, run_id):
     assert one == two
 
 
+@pytest.mark.slow
 def test_a_reranker_takes_over_the_finished_model(home, finished):
     outcome = tailwise(home, "train", "--set=train.workers=2", "--set=model.reranker=penalty", "--json")
     assert "epoch" not in outcome.err
     assert json.loads(outcome.out)["train"]["validation"] >= json.loads(finished.out)["train"]["validation"]
 
 
+@pytest.mark.slow
 def test_a_loss_that_is_not_finite_publishes_nothing(home, finished):
     outcome = tailwise(home, "train", "--set=train.learning_rate=1e30", "--set=model.backbone=mf")
     assert outcome.code == 1

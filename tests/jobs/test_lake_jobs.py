@@ -79,6 +79,7 @@ def test_a_log_without_times_keeps_its_order_and_propensities_need_no_log(contex
         assert [row["positive"] for row in context.lake.records("propensities", item_id="3")] == [expected]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "settings", "expected"),
     [

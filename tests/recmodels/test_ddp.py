@@ -14,7 +14,7 @@ def alone():
     return results(0, 1)
 
 
-@pytest.fixture(scope="module", params=[2, 4])
+@pytest.fixture(scope="module", params=[2, pytest.param(4, marks=pytest.mark.slow)])
 def group(request, tmp_path_factory):
     """Each rank's results. The data has three uneven shards, so one of four workers has none of its own."""
     folder, workers = tmp_path_factory.mktemp("ddp"), request.param
