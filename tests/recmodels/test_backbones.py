@@ -87,13 +87,21 @@ def test_a_history_is_encoded_alike_alone_in_a_batch_and_for_ranking(backbone):
     torch.testing.assert_close(tower.latest(items, None, None, batch), torch.stack([a[-1] for a in alone]), **close)
 
 
-def test_gru4rec_is_torchs_gru():
-    net, x = Tower(ModelSettings(backbone="gru4rec", width=8), None).encoder.eval(), torch.randn(6, 8)
+def test_gru4rec_has_the_states_and_gradients_of_torchs_gru():
+    net = Tower(ModelSettings(backbone="gru4rec", width=8), None).encoder.eval()
     gru = torch.nn.GRU(8, 8, 2, bias=False)
     gru.load_state_dict(
         {f"{n}_l{layer}": p for layer, cell in enumerate(net.cells) for n, p in cell.named_parameters()}
     )
-    torch.testing.assert_close(net(x, Layout.of(Ragged.from_lists([range(6)]), CPU)), net.out(gru(x)[0]))
+    lengths = [3, 120, 1, 6]
+    layout = Layout.of(Ragged.from_lists([range(length) for length in lengths]), CPU)
+    assert len(layout.buckets) > 1
+    x, pull = torch.randn(len(layout.items), 8, requires_grad=True), torch.randn(sum(lengths), 8)
+    ours = net(x, layout)[layout.real]
+    torchs = net.out(torch.cat([gru(history)[0] for history in x[layout.real].split(lengths)]))
+    torch.testing.assert_close(ours, torchs)
+    found = torch.autograd.grad(ours, [x, *net.cells.parameters()], pull)
+    torch.testing.assert_close(found, torch.autograd.grad(torchs, [x, *gru.parameters()], pull), atol=1e-4, rtol=1e-4)
 
 
 def test_nextitnets_taps_are_a_dilated_causal_convolution():
