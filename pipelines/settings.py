@@ -29,8 +29,8 @@ class InputSettings(Section):
     """A 0/1 column: 0 means shown but not taken."""
     sequence: ColumnName | None = None
     """A number that orders a user's events of equal time, or of no time."""
-    time_unit: Literal["auto", "s", "ms", "us", "ns"] = "auto"
-    """Of times given as numbers. ``auto`` goes by their size."""
+    time_unit: Literal["auto", "s", "ms", "us", "ns", "spreadsheet"] = "auto"
+    """Of times given as numbers. ``auto`` goes by their size; ``spreadsheet`` is days since 30 December 1899."""
     time_format: str | None = None
     """A Spark datetime pattern, for times that are neither numbers nor ISO text."""
     missing_ids: tuple[str, ...] = ("NA", "N/A", "null", "NULL", "None", "NaN", "nan", "\\N")

@@ -4,14 +4,14 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from tailwise.pipelines.logs.columns import Roles
-from tailwise.pipelines.logs.parse import number
+from tailwise.pipelines.logs.parse import number, trimmed
 from tailwise.pipelines.settings import InputSettings
 
 
 def parse_shown(cells: DataFrame, roles: Roles, settings: InputSettings) -> DataFrame:
     """``user_id``, ``item_id``, ``arm``, ``rank``, the outcomes, and ``reason`` and ``raw`` as for a log's rows."""
     outcomes = [role for role in roles if role.startswith("outcome")]
-    cells = cells.withColumns({role: F.nullif(F.trim(role), F.lit("")) for role in roles})
+    cells = cells.withColumns({role: trimmed(role) for role in roles})
     checks = [(F.col(role).isNull(), f"no {role}") for role in roles if role not in outcomes]
     checks += [
         (F.col(role).isin(list(settings.missing_ids)), f"placeholder for the {role}") for role in ("user", "item")

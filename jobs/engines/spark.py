@@ -42,7 +42,7 @@ _ALWAYS = {
 _WHEN_SMALL = {
     "spark.driver.extraJavaOptions": (
         "-XX:TieredStopAtLevel=1 -XX:+UseParallelGC -XX:ReservedCodeCacheSize=256m "
-        "-XX:+IgnoreUnrecognizedVMOptions -XX:-BytecodeVerificationRemote"
+        "-XX:+IgnoreUnrecognizedVMOptions -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
     ),
     "spark.sql.codegen.wholeStage": "false",
 }

@@ -42,6 +42,14 @@ def names_columns(cells: list[str], settings: InputSettings) -> bool:
     return any(_columns_for(role, cells, InputSettings()) for role in ("user", "item"))
 
 
+def names_both(cells: list[str], settings: InputSettings) -> bool:
+    """Whether a line names both the user and the item. A column's number is no name."""
+    return all(
+        _columns_for(role, cells, InputSettings() if isinstance(settings.columns[role], int) else settings)
+        for role in ("user", "item")
+    )
+
+
 def named_roles(names: list[str], settings: InputSettings) -> Roles:
     roles: Roles = {}
     listed = ", ".join(names)

@@ -13,11 +13,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tailwise.pipelines.errors import InputError
-from tailwise.pipelines.logs.columns import Roles, named_roles, names_columns, placed_roles
+from tailwise.pipelines.logs.columns import Roles, named_roles, names_both, names_columns, placed_roles
 from tailwise.pipelines.logs.files import Log
 from tailwise.pipelines.settings import InputSettings
 
 _SAMPLE_LINES = 200
+_TITLE_LINES = 10
+_DAY = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d"
+_DATES_AS_NUMBERS = {
+    _DAY: "time_format=yyyyMMdd",
+    _DAY + r"[0-2]\d[0-5]\d[0-5]\d": "time_format=yyyyMMddHHmmss",
+    r"[34]\d{4}([.,]\d+)?": "time_unit=spreadsheet",  # 1982 to 2036
+}
 _DOUBLE_COLON = "\x1f"
 """Stands for ``::`` before the csv module, which knows only separators of one character."""
 
@@ -29,6 +36,8 @@ class Layout:
     separator: str | None = None
     headers: set[str] = field(default_factory=set)
     """Lines of delimited text that are not rows."""
+    titles: int = 0
+    """How many of them stand above the header, in the file that has the most."""
 
     @property
     def columns(self) -> dict[str, str]:
@@ -36,7 +45,8 @@ class Layout:
 
     def __str__(self) -> str:
         columns = ", ".join(f"{role} = {name}" for role, name in self.columns.items())
-        return f"{columns}; separated by {self.separator!r}" if self.separator else columns
+        separated = f"; separated by {self.separator!r}" if self.separator else ""
+        return columns + separated + (f"; lines skipped above the header: {self.titles}" if self.titles else "")
 
 
 def find_layout(log: Log, settings: InputSettings) -> Layout:
@@ -57,7 +67,8 @@ def find_layout(log: Log, settings: InputSettings) -> Layout:
         by_place = log.format == "text"
         if _shape(layout, by_place) != _shape(shared, by_place):
             raise InputError(f"the files' columns differ: {first} has {shared}, but {file} has {layout}")
-    return replace(shared, headers=set().union(*(layout.headers for layout in layouts.values())))
+    headers = set().union(*(layout.headers for layout in layouts.values()))
+    return replace(shared, headers=headers, titles=max(layout.titles for layout in layouts.values()))
 
 
 def _shape(layout: Layout, by_place: bool) -> object:
@@ -77,12 +88,14 @@ def _text(file: Path, settings: InputSettings) -> Layout | None:
     lines = _first_lines(file)
     if not lines:
         return None
-    separator = settings.separator or _separator(lines[0])
-    tidy = (re.sub(" +", " ", line.strip(" ")) if separator == " " else line for line in lines)
-    rows = [next(csv.reader([line.replace(separator, "\x1f")], delimiter="\x1f")) for line in tidy]
-    first = [cell.replace("\x1f", separator).strip() for cell in rows[0]]
+    titles = _titles(lines, settings)
+    separator = settings.separator or _separator(lines[titles])
+    rows = [_cells(line, separator) for line in lines[titles:]]
+    first = rows[0]
     if names_columns(first, settings) if settings.header is None else settings.header:
-        return Layout(first, named_roles(first, settings), separator, {lines[0]})
+        roles = named_roles(first, settings)
+        _check_times(rows[1:], roles, settings)
+        return Layout(first, roles, separator, set(lines[: titles + 1]), titles)
 
     has_digits = [any(map(str.isdigit, line)) for line in lines]
     if settings.header is None and len(lines) > 1 and not has_digits[0] and all(has_digits[1:]):
@@ -92,7 +105,40 @@ def _text(file: Path, settings: InputSettings) -> Layout | None:
         )
     widths = [len(row) for row in rows]
     width = max(widths, key=widths.count)
-    return Layout([f"column {index + 1}" for index in range(width)], placed_roles(rows, width, settings), separator)
+    roles = placed_roles(rows, width, settings)
+    _check_times(rows, roles, settings)
+    return Layout([f"column {index + 1}" for index in range(width)], roles, separator)
+
+
+def _check_times(rows: list[list[str]], roles: Roles, settings: InputSettings) -> None:
+    """Dates written as numbers would pass for seconds or milliseconds since 1970."""
+    if "time" not in roles or settings.time_format or settings.time_unit != "auto":
+        return
+    times = [row[roles["time"]] for row in rows if len(row) > roles["time"] and row[roles["time"]]]
+    for pattern, setting in _DATES_AS_NUMBERS.items():
+        if times and all(re.fullmatch(pattern, time) for time in times):
+            raise InputError(
+                f"times such as {times[0]} look like dates; read them so with --set input.{setting}, "
+                "or as a count since 1970 with --set input.time_unit=s"
+            )
+
+
+def _titles(lines: list[str], settings: InputSettings) -> int:
+    """How many lines stand above a header: one that names the user and the item, and is as wide as the next line."""
+    if settings.header is not False:
+        for number, (line, below) in enumerate(itertools.pairwise(lines[: _TITLE_LINES + 2])):
+            with suppress(InputError):
+                separator = settings.separator or _separator(line)
+                names = _cells(line, separator)
+                if names_both(names, settings) and len(names) == len(_cells(below, separator)):
+                    return number
+    return 0
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    tidy = re.sub(" +", " ", line.strip(" ")) if separator == " " else line
+    row = next(csv.reader([tidy.replace(separator, "\x1f")], delimiter="\x1f", skipinitialspace=True))
+    return [cell.replace("\x1f", separator).strip() for cell in row]
 
 
 def _separator(line: str) -> str:

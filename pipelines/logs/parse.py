@@ -10,13 +10,14 @@ from tailwise.pipelines.logs.columns import Roles
 from tailwise.pipelines.settings import InputSettings
 
 _PER_MICROSECOND = {"s": "0.000001", "ms": "0.001", "us": "1", "ns": "1000"}
+_DAYS_TO_1970 = 25_569
 _YEARS_1_TO_9999 = (-62_135_596_800 * 10**6, 253_402_300_799 * 10**6)
 
 
 def parse(cells: DataFrame, roles: Roles, settings: InputSettings) -> DataFrame:
     """Replace the cells by the columns of an event and ``reason``, null for a good row. Bad rows keep ``raw``."""
     texts = [role for role in roles if dict(cells.dtypes)[role] == "string"]
-    cells = cells.withColumns({role: F.nullif(F.trim(role), F.lit("")) for role in texts})
+    cells = cells.withColumns({role: trimmed(role) for role in texts})
     label = F.when(F.length("label") > 1, F.regexp_replace("label", r"\.0+$", "")).otherwise(F.col("label"))
     typed = cells.withColumns(
         {
@@ -53,16 +54,29 @@ def parse(cells: DataFrame, roles: Roles, settings: InputSettings) -> DataFrame:
     )
 
 
+def trimmed(column: str) -> Column:
+    """Without outer spaces, tabs and no-break spaces. Null if nothing else is there."""
+    return F.nullif(F.btrim(column, F.lit(" \t\xa0")), F.lit(""))
+
+
 def number(column: str) -> Column:
-    """Null unless it is finite. A comma is a decimal comma."""
-    value = F.replace(F.col(column), F.lit(","), F.lit(".")).try_cast("double")
+    """Null unless it is finite."""
+    value = _pointed(F.col(column)).try_cast("double")
     return F.when(F.abs(value) < float("inf"), value)
+
+
+def _pointed(text: Column) -> Column:
+    """A comma is a decimal comma."""
+    return F.replace(text, F.lit(","), F.lit("."))
 
 
 def _time(text: Column, settings: InputSettings) -> Column:
     if settings.time_format:
         return F.try_to_timestamp(text, F.lit(settings.time_format))
-    count = text.try_cast("decimal(28,6)")  # exact, where a double would lose the microseconds
+    if settings.time_unit == "spreadsheet":  # whose days have too few digits for parts of a second
+        days = _pointed(text).try_cast("double")
+        return F.timestamp_seconds(F.when(days.between(0, 1e6), F.round((days - _DAYS_TO_1970) * 86_400)))
+    count = _pointed(text).try_cast("decimal(28,6)")  # exact, where a double would lose the microseconds
     units = {unit: F.lit(size).cast("decimal(10,6)") for unit, size in _PER_MICROSECOND.items()}
     # 1e11 is the year 5138 in seconds and 1973 in milliseconds.
     size = F.abs(count)

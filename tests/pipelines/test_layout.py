@@ -36,6 +36,14 @@ def test_separators_and_columns_are_recognised(tmp_path, text, separator, roles)
     assert sorted(layout.roles, key=layout.roles.get) == roles.split()
 
 
+@pytest.mark.parametrize("above", ["User item export", "Orders;;\n;;\nMade on;2025-01-01;", "sep=;", "# orders"])
+def test_lines_above_the_header_are_no_rows(tmp_path, above):
+    for header, settings in (("user;item;time", {}), ("who;what;time", {"user": "who", "item": "what"})):
+        layout = layout_of(tmp_path, f"{above}\n{header}\n1;2;3\n", **settings)
+        assert (layout.roles, layout.headers) == ({"user": 0, "item": 1, "time": 2}, {*above.split("\n"), header})
+        assert f"lines skipped above the header: {len(above.splitlines())}" in str(layout)
+
+
 def test_the_config_maps_other_columns(tmp_path):
     assert layout_of(tmp_path, "user,who,what\n", user="who", item="what").roles == {"user": 1, "item": 2}
     assert layout_of(tmp_path, "1,2,3,4,5\n", user=5, item=1, label=2).roles == {"user": 4, "item": 0, "label": 1}
@@ -52,6 +60,9 @@ def test_the_config_maps_other_columns(tmp_path):
         ("kunde,artikel\n1,2\n", {}, "looks like a header"),
         ("1,2,3,4,5\n", {}, "there are 5"),
         ("1,2\n", {"user": 3}, "from 1 to 2"),
+        ("1,2,20240131\n", {}, "time_format=yyyyMMdd,"),
+        ("1,2,20240131235959\n", {}, "time_format=yyyyMMddHHmmss"),
+        ("user;item;date\n1;2;45322,5\n", {}, "time_unit=spreadsheet"),
         ("1|2\n", {}, "input.separator"),
         ("user,item\n".encode("utf-16"), {}, "UTF-8"),
         ("[1, 2]\n", {"format": "json"}, "one object on each line"),

@@ -51,6 +51,7 @@ FORMS = {
     "space.txt": lines("  ", ROWS, end=" \n"),
     "colons.dat": lines("::", ROWS),
     "excel [1] +%20.csv": b"\xef\xbb\xbf" + lines("; ", [NAMES, *ROWS], end="\r\n\r\n").replace(b"4.5", b"4,5"),
+    "titled.csv": b"Orders,,,\r" + lines("\xa0, ", [NAMES, *ROWS], end="\r"),
     "quoted.csv.gz": gzip.compress(lines(",", [[f'"{cell}"' for cell in row] for row in [NAMES, *ROWS]])),
     "lines.jsonl": "\n".join(json.dumps(dict(zip(NAMES, row, strict=True))) for row in ROWS).encode(),
     "micros.parquet": parquet(pa.timestamp("us", "UTC")),
@@ -77,6 +78,7 @@ def test_every_spelling_of_a_time_is_the_same_instant(read, tmp_path):
     spellings = ["1700006400", "1700006400.0", "1700006400000", "1700006400000000", "1700006400000000000"]
     spellings += [
         "1.7000064e9",
+        '"1700006400,0"',
         "2023-11-15",
         "2023-11-15 00:00:00",
         "2023-11-15T00:00:00Z",
@@ -87,7 +89,10 @@ def test_every_spelling_of_a_time_is_the_same_instant(read, tmp_path):
 
 
 def test_the_config_gives_a_time_format_or_unit(read, tmp_path):
-    (tmp_path / "log.csv").write_text("user,item,day,tick\n1,2,03/04/2025,1500\n")
+    (tmp_path / "log.csv").write_text("user,item,day,tick,serial\n1,2,03/04/2025,1500,45365.416667\n")
+    assert read(tmp_path, time="serial", time_unit="spreadsheet")[0]["event_time"] == datetime(
+        2024, 3, 14, 10, tzinfo=UTC
+    )
     assert read(tmp_path, time="day", time_format="dd/MM/yyyy")[0]["event_time"] == datetime(2025, 4, 3, tzinfo=UTC)
     assert read(tmp_path, time="tick", time_unit="ms")[0]["event_time"].timestamp() == 1.5
     with pytest.raises(InputError, match=r"input\.time_format"):
