@@ -16,3 +16,12 @@ def sent(array: NDArray[Any], device: torch.device) -> Tensor:
 def autocast(device: torch.device, precision: str) -> torch.autocast:
     halved = precision == "bfloat16" or (precision == "auto" and device.type == "cuda")
     return torch.autocast(device.type, torch.bfloat16, enabled=halved)
+
+
+def use_threads(threads: int) -> None:
+    """Call this before any other work, so that the threads, when they start, inherit the flush to zero.
+
+    Weight decay takes unused rows, and their moments, down to subnormal numbers, on which a CPU is many times slower.
+    """
+    torch.set_flush_denormal(True)
+    torch.set_num_threads(threads)

@@ -6,10 +6,10 @@ from typing import Any
 
 import ray.train
 import ray.train.torch
-import torch
 
 from tailwise.jobs.workers.training import fit
 from tailwise.recmodels import group
+from tailwise.recmodels.devices import use_threads
 from tailwise.recmodels.training.checkpoint import load_checkpoint, save_checkpoint
 from tailwise.recmodels.training.trainer import Trainer
 
@@ -31,5 +31,5 @@ class _RayCheckpoints:
 
 
 def train_worker(arguments: dict[str, Any]) -> dict[str, Any]:
-    torch.set_num_threads(arguments["threads"])
+    use_threads(arguments["threads"])
     return fit(arguments["run"], ray.train.torch.get_device(), _RayCheckpoints(), arguments["progress"])

@@ -4,11 +4,11 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-import torch
 
 from tailwise.jobs.workers.inputs import LakeShards, RunInputs
 from tailwise.recmodels.data.dataset import Part
 from tailwise.recmodels.data.ragged import Floats, Ints
+from tailwise.recmodels.devices import use_threads
 from tailwise.recmodels.evaluation.ranker import user_blocks
 from tailwise.recmodels.evaluation.sweep import Sweep
 from tailwise.recmodels.evaluation.tally import Evaluator, Tally
@@ -31,7 +31,7 @@ class _Loaded:
 
     @classmethod
     def of(cls, run: RunInputs) -> "_Loaded":
-        torch.set_num_threads(1)
+        use_threads(1)
         if cls.latest is None or cls.latest.run != run:
             cls.latest = cls(run)
         return cls.latest

@@ -15,6 +15,7 @@ from tailwise.jobs import ids
 from tailwise.jobs.workers.inputs import LakeShards, RunInputs
 from tailwise.recmodels import group
 from tailwise.recmodels.data.dataset import Part
+from tailwise.recmodels.devices import use_threads
 from tailwise.recmodels.evaluation.ranker import NotFiniteError
 from tailwise.recmodels.model import Model
 from tailwise.recmodels.store import Stored, load_model, save_model
@@ -52,7 +53,7 @@ class FolderCheckpoints:
 
 def train_alone(run: RunInputs, threads: int, progress: Path) -> dict[str, Any]:
     """A Ray task. It spares the start of a worker group, which for a small run takes as long as the training."""
-    torch.set_num_threads(threads)
+    use_threads(threads)
     folder = run.lake.checkpoints / f"{run.run_id}-alone"
     outcome = fit(run, torch.device(run.config.train.device), FolderCheckpoints(folder), progress)
     shutil.rmtree(folder, ignore_errors=True)

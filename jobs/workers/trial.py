@@ -12,6 +12,7 @@ from tailwise.jobs.workers.inputs import LakeShards, RunInputs
 from tailwise.jobs.workers.training import FolderCheckpoints, new_model
 from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.data.dataset import Part
+from tailwise.recmodels.devices import use_threads
 from tailwise.recmodels.training.progress import Epoch, best_epoch, finished
 from tailwise.recmodels.training.trainer import Trainer
 
@@ -25,7 +26,7 @@ def reports(run: RunInputs, threads: int) -> Iterator[Record]:
     if finished(curve, settings):
         return
 
-    torch.set_num_threads(threads)
+    use_threads(threads)
     model = new_model(run, torch.device(settings.device))
     trainer = Trainer(model, LakeShards(run), run.protocol(Part.VALIDATION), settings, run.config.seed)
     checkpoints = FolderCheckpoints(run.lake.tuning / "checkpoints" / run.run_id)
