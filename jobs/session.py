@@ -49,8 +49,9 @@ def execute(request: Request, work: Work) -> int:
             if _interrupted(error):
                 terminal.say("tailwise: interrupted; the same command goes on from here")
                 return 130
-            first_line = str(error).strip().partition("\n")[0][:300]
-            terminal.say(f"tailwise: {type(error).__name__}: {first_line} (see {terminal.log})")
+            cause = getattr(error, "cause", None) or error  # Ray's own first line names only the task
+            first_line = str(cause).strip().partition("\n")[0][:300]
+            terminal.say(f"tailwise: {type(cause).__name__}: {first_line} (see {terminal.log})")
             return 1
     return 0
 
