@@ -2,8 +2,9 @@
 split: {kind: files}
 model: {backbone: sasrec, method: dcr, width: 32, blocks: 1, max_len: 20}
 train:
-  epochs: 20
-  learning_rate: 0.008
+  epochs: 22
+  learning_rate: 0.005
+  batch_size: 80
   select: {weighting: none}
 evaluate: {ks: [10]}
 compare: {methods: [dcr], seeds: 1}
