@@ -62,6 +62,7 @@ def tailwise(home, command, *arguments, interrupt_at=None, lake="lake"):
     line = [home / "site/bin/tailwise", command, f"--lake={lake}", *(f"--set={s}" for s in SETTINGS), *arguments]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (home, home / "site")))}
     outcome, out, err, deadline = Outcome(), home / "out", home / "err", time.monotonic() + 400
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # run in the background, we would hand on "ignore"
     with out.open("w") as stdout, err.open("w") as stderr:
         process = psutil.Popen(line, cwd=home, env=environment, stdout=stdout, stderr=stderr, start_new_session=True)
     polls = itertools.count()
