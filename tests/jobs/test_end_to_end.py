@@ -1,7 +1,6 @@
 """Whole commands in processes of their own, from a built wheel, in a folder that has its own ``jobs`` package."""
 
 import ipaddress
-import itertools
 import json
 import os
 import signal
@@ -65,11 +64,10 @@ def tailwise(home, command, *arguments, interrupt_at=None, lake="lake"):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # run in the background, we would hand on "ignore"
     with out.open("w") as stdout, err.open("w") as stderr:
         process = psutil.Popen(line, cwd=home, env=environment, stdout=stdout, stderr=stderr, start_new_session=True)
-    polls = itertools.count()
     while (code := process.poll()) is None:
         with suppress(psutil.NoSuchProcess):
             outcome.children |= set(process.children(recursive=True))
-        for each in (process, *outcome.children) if next(polls) % 4 == 0 else ():  # a look at sockets is dear
+        for each in (process, *outcome.children):
             with suppress(psutil.Error):
                 outcome.addresses |= {end.ip for c in each.net_connections("tcp") for end in (c.laddr, c.raddr) if end}
         if interrupt_at and interrupt_at(outcome, err.read_text()):
