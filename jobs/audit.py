@@ -1,35 +1,18 @@
 """The audit command: the bias and accuracy of somebody else's lists, and the read-out of an A/B test."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailwise.jobs import ids
 from tailwise.jobs.context import Context
-from tailwise.jobs.ingest import layout_of
 from tailwise.jobs.intervals import Bootstrap
 from tailwise.jobs.lake import Record, Step
+from tailwise.jobs.sources import Source as Source
 from tailwise.pipelines.errors import InputError
-from tailwise.pipelines.logs.files import Log, find_log
-from tailwise.pipelines.logs.layout import Layout
-from tailwise.pipelines.settings import InputSettings, ShownInput
+from tailwise.pipelines.settings import SHARED_INPUT, ShownInput
 from tailwise.recmodels.data.ragged import Floats
 from tailwise.recmodels.evaluation.bias import GROUPS
-
-
-@dataclass(frozen=True)
-class Source:
-    path: str
-    settings: InputSettings
-    log: Log
-    layout: Layout
-
-    @classmethod
-    def at(cls, path: str, settings: InputSettings) -> "Source":
-        log = find_log(path, settings)
-        return cls(path, settings, log, layout_of(log, settings))
 
 
 def audit(context: Context, log: str, shown: list[str], later: str | None = None, keep: bool = False) -> Record:
@@ -37,7 +20,7 @@ def audit(context: Context, log: str, shown: list[str], later: str | None = None
     config = context.config
     if len(shown) > 1 and (config.audit.arm is not None or len(set(shown)) < len(shown)):
         raise InputError("the arms are either distinct tables, or the values of audit.arm in one table")
-    shared = config.input.model_dump(include={"missing_ids", "max_rejected"})
+    shared = config.input.model_dump(include=set(SHARED_INPUT))
     tables = [Source.at(path, ShownInput(audit=config.audit, arms=len(shown) == 1, **shared)) for path in shown]
     ranked = {"rank" in table.layout.roles for table in tables}
     if False in ranked and (config.audit.k or True in ranked):

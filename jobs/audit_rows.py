@@ -1,6 +1,5 @@
 """The Spark half of the audit command. Only histograms and sums per bucket of users reach the driver."""
 
-from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
@@ -8,19 +7,16 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from tailwise.jobs.audit import Source
 from tailwise.jobs.config import Config
 from tailwise.jobs.context import Context
-from tailwise.jobs.ingest_rows import counted
 from tailwise.jobs.intervals import BUCKETS
 from tailwise.jobs.lake import Record
+from tailwise.jobs.source_rows import Parser, read_source
+from tailwise.jobs.sources import Source
 from tailwise.pipelines import audit, filters
 from tailwise.pipelines.errors import InputError
-from tailwise.pipelines.holding import held
-from tailwise.pipelines.logs.columns import Roles
 from tailwise.pipelines.logs.parse import parse
-from tailwise.pipelines.logs.read import read_cells, readable
-from tailwise.pipelines.settings import AuditSettings, InputSettings
+from tailwise.pipelines.settings import AuditSettings
 from tailwise.pipelines.shown import parse_shown
 from tailwise.recmodels.data.ragged import Ints
 from tailwise.recmodels.evaluation.bias import GROUPS, count_groups, gini
@@ -34,15 +30,14 @@ def audit_rows(context: Context, log: Source, tables: list[Source], later: Sourc
     spark = context.tables([file for source in sources for file in source.log.files]).spark
     rejects = {}
 
-    def read(source: Source, parser: Callable[[DataFrame, Roles, InputSettings], DataFrame]) -> DataFrame:
-        with readable():
-            rows = held(parser(read_cells(spark, source.log, source.layout), source.layout.roles, source.settings))
-        rejects[source.path] = counted(rows, source.log, source.settings)[1]
-        return rows.where(F.col("reason").isNull())
+    def read(source: Source, parser: Parser) -> DataFrame:
+        found = read_source(spark, context.engines.scratch, source, parser)
+        rejects[source.path] = found.reasons
+        return found.rows.where(F.col("reason").isNull())
 
     events = filters.positives(read(log, parse), config.filter)
-    if {"time", "sequence"} & log.layout.roles.keys():
-        events = events.dropDuplicates(["user_id", "item_id", "event_time", "rating", "sequence"])
+    if log.ordered:
+        events = events.dropDuplicates(["user_id", "item_id", "event_time", "rating", "sequence", "event_type"])
     shown = reduce(DataFrame.unionByName, (_placed(read(t, parse_shown), t, config.audit.k) for t in tables))
     names = _arm_names(shown, tables, config.audit)
     items = audit.with_counts(shown, events).localCheckpoint()

@@ -1,12 +1,12 @@
 """The ``tailwise`` command. Jobs are imported only when one is run, so that help answers at once."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
-if TYPE_CHECKING:
-    from tailwise.jobs.session import Work
+from tailwise.jobs import nightly_cli
+from tailwise.jobs.options import AnyLog, Base, Best, File, Json, Lake, Log, Preset, Run, Set, launch
 
 app = typer.Typer(
     help="Train recommenders free of popularity bias, and measure what that gained.",
@@ -15,23 +15,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-
-Log = Annotated[str, typer.Argument(metavar="LOG", help="A file, a folder, a glob or a Delta table.")]
-AnyLog = Annotated[str | None, typer.Argument(metavar="[LOG]", help="Ingested first. Default: the lake's events.")]
-Best = Annotated[Path | None, typer.Option("--out", metavar="FILE", help="Where to write the best config.")]
-Lake = Annotated[str, typer.Option("--lake", metavar="DIR", help="The folder of tables and models.")]
-Preset = Annotated[str | None, typer.Option("--preset", metavar="NAME", help="A built-in config.")]
-File = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="A YAML config; wins over the preset.")]
-Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Wins over both; repeatable.")]
-Json = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
-Run = Annotated[str | None, typer.Option("--run", metavar="ID", help="A finished run, with its stored config.")]
-Base = Annotated[bool, typer.Option("--with-base", help="Also train with no debiasing, and show both.")]
-
-
-def _execute(work: "Work", *request: Any, **options: Any) -> None:
-    from tailwise.jobs.session import Request, execute
-
-    raise typer.Exit(execute(Request(*request, **options), work))
 
 
 @app.command()
@@ -43,21 +26,38 @@ def run(
     sets: Set = None,
     json: Json = False,
     with_base: Base = False,
+    publish: Annotated[bool, typer.Option("--publish", help="Then make it current, if the gate passes.")] = False,
+    impressions: Annotated[str | None, typer.Option(metavar="LOG", help="What was shown, for propensities.")] = None,
 ) -> None:
     """Run every job in order, skipping what is done."""
     from tailwise.jobs.run import run
 
-    _execute(lambda context: run(context, log, with_base), lake, preset, file, sets, json)
+    launch(lambda context: run(context, log, with_base, publish, impressions), lake, preset, file, sets, json)
+
+
+@app.command()
+def inspect(log: Log, preset: Preset = None, file: File = None, sets: Set = None, json: Json = False) -> None:
+    """Show how a log will be read and what it holds."""
+    from tailwise.jobs.inspection import inspect
+
+    launch(lambda context: inspect(context, log), ".", preset, file, sets, json, writes=False)
 
 
 @app.command()
 def ingest(
-    log: Log, lake: Lake, preset: Preset = None, file: File = None, sets: Set = None, json: Json = False
+    log: Log,
+    lake: Lake,
+    preset: Preset = None,
+    file: File = None,
+    sets: Set = None,
+    json: Json = False,
+    impressions: Annotated[bool, typer.Option("--impressions", help="The log is of what was shown.")] = False,
 ) -> None:
-    """Add a log to the lake's events."""
+    """Add what is new in a log to the lake."""
     from tailwise.jobs.ingest import ingest
 
-    _execute(lambda context: [("ingest", ingest(context, log))], lake, preset, file, sets, json)
+    job = "impressions" if impressions else "ingest"
+    launch(lambda context: [(job, ingest(context, log, impressions))], lake, preset, file, sets, json)
 
 
 def _dataset_command(job: str, summary: str) -> None:
@@ -65,7 +65,7 @@ def _dataset_command(job: str, summary: str) -> None:
     def command(lake: Lake, preset: Preset = None, file: File = None, sets: Set = None, json: Json = False) -> None:
         from tailwise.jobs.dataset import Dataset
 
-        _execute(lambda context: [(job, getattr(Dataset(context), job)())], lake, preset, file, sets, json)
+        launch(lambda context: [(job, getattr(Dataset(context), job)())], lake, preset, file, sets, json)
 
 
 _dataset_command("popularity", "Count each item's training events.")
@@ -78,7 +78,7 @@ def train(lake: Lake, preset: Preset = None, file: File = None, sets: Set = None
     """Train a model, or resume its training."""
     from tailwise.jobs.train import train
 
-    _execute(lambda context: [("train", train(context))], lake, preset, file, sets, json)
+    launch(lambda context: [("train", train(context))], lake, preset, file, sets, json)
 
 
 @app.command()
@@ -88,17 +88,26 @@ def evaluate(
     """Measure a trained model's accuracy and bias."""
     from tailwise.jobs.evaluate import evaluate
 
-    _execute(lambda context: [("evaluate", evaluate(context, run))], lake, preset, file, sets, json, run)
+    launch(lambda context: [("evaluate", evaluate(context, run))], lake, preset, file, sets, json, run)
 
 
 @app.command()
 def recommend(
-    lake: Lake, preset: Preset = None, file: File = None, sets: Set = None, json: Json = False, run: Run = None
+    lake: Lake,
+    preset: Preset = None,
+    file: File = None,
+    sets: Set = None,
+    json: Json = False,
+    run: Run = None,
+    candidates: Annotated[str | None, typer.Option(metavar="TABLE", help="Score these (user, item) pairs.")] = None,
 ) -> None:
-    """Write a top list for every user."""
+    """Write a top list for every user, or score given pairs."""
+    from tailwise.jobs.candidates import score_candidates
     from tailwise.jobs.recommend import recommend
 
-    _execute(lambda context: [("recommend", recommend(context, run))], lake, preset, file, sets, json, run)
+    if candidates is not None:
+        launch(lambda c: [("scores", score_candidates(c, candidates, run))], lake, preset, file, sets, json, run)
+    launch(lambda context: [("recommend", recommend(context, run))], lake, preset, file, sets, json, run)
 
 
 @app.command()
@@ -114,7 +123,7 @@ def compare(
     """Find the least biased method within an accuracy budget."""
     from tailwise.jobs.compare import compare
 
-    _execute(lambda context: compare(context, log, out), lake, preset, file, sets, json)
+    launch(lambda context: compare(context, log, out), lake, preset, file, sets, json)
 
 
 @app.command()
@@ -130,7 +139,7 @@ def tune(
     """Search the training settings on validation."""
     from tailwise.jobs.tune import tune
 
-    _execute(lambda context: tune(context, log, out), lake, preset, file, sets, json)
+    launch(lambda context: tune(context, log, out), lake, preset, file, sets, json)
 
 
 @app.command()
@@ -147,7 +156,7 @@ def audit(
     """Measure the bias of another system's lists, or read out an A/B test."""
     from tailwise.jobs.audit import audit
 
-    _execute(
+    launch(
         lambda context: [("audit", audit(context, log, shown, later, keep=lake is not None))],
         *(lake or ".", preset, file, sets, json),
         writes=lake is not None,
@@ -168,7 +177,7 @@ def report(
     """Write a comparison, or one run beside its base, as a web page."""
     from tailwise.jobs.report import report
 
-    _execute(
+    launch(
         lambda context: [("report", report(context, out, run, comparison))],
         *(lake, preset, file, sets, json, run),
         writes=False,
@@ -190,7 +199,7 @@ def diagnose(
     """Measure how much of popularity item vectors hold."""
     from tailwise.jobs.diagnose import diagnose
 
-    _execute(
+    launch(
         lambda context: [("diagnose", diagnose(context, run, vectors, fit, picture))],
         *(lake, preset, file, sets, json, run),
         writes=False,
@@ -208,7 +217,7 @@ def simulate(
     """Write a simulated log whose truth is known."""
     from tailwise.jobs.simulate import simulate
 
-    _execute(
+    launch(
         lambda context: [("simulate", simulate(context.config, context.engines, context.terminal, folder))],
         *(str(folder), preset, file, sets, json),
         writes=False,
@@ -225,7 +234,10 @@ def demo(
     """Try it all on a simulated shop."""
     from tailwise.jobs.demo import demo
 
-    _execute(lambda context: demo(context, folder), str(folder / "lake"), "demo", file, sets, json)
+    launch(lambda context: demo(context, folder), str(folder / "lake"), "demo", file, sets, json)
+
+
+app.add_typer(nightly_cli.app)
 
 
 def main() -> None:

@@ -20,6 +20,7 @@ from tailwise.jobs.run import prepare
 from tailwise.jobs.train import check_resources
 from tailwise.jobs.train_many import train_many
 from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.places import make_folder
 
 
 def compare(context: Context, log: str | None = None, out: Path | None = None) -> Iterator[tuple[str, Record]]:
@@ -58,7 +59,7 @@ def write_config(config: Config, in_lake: Path, out: Path | None) -> str:
     """All that differs from the defaults, so that the file needs no preset beside it."""
     chosen = ids.chosen(config, *RUN_SECTIONS)
     chosen["model"] = {"backbone": config.model.backbone, "method": config.model.method} | chosen.get("model", {})
-    in_lake.parent.mkdir(exist_ok=True)
+    make_folder(in_lake.parent)
     for file in filter(None, (in_lake, out)):
         file.write_text(yaml.safe_dump(chosen, sort_keys=False), encoding="utf-8")
     return str(out or in_lake)

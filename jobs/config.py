@@ -10,12 +10,15 @@ import yaml
 from pydantic import Field, ValidationError
 from pydantic_core import ErrorDetails
 
+from tailwise.jobs.nightly_settings import CleanSettings, GateSettings, LockSettings
+from tailwise.jobs.nightly_settings import RecommendSettings as RecommendSettings
 from tailwise.jobs.study_settings import CompareSettings, TrackSettings, TuneSettings
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.settings import (
     AuditSettings,
     FilterSettings,
     InputSettings,
+    PopularitySettings,
     PropensitySettings,
     Section,
     ShardSettings,
@@ -26,23 +29,22 @@ from tailwise.recmodels.registry import METHODS
 from tailwise.recmodels.settings import SWITCHES, EvaluateSettings, ModelSettings, TrainSettings
 
 Tree = dict[str, Any]
-RUN_SECTIONS = {"seed", "exclude_seen", "input", "filter", "split", "shards", "propensity"}
+RUN_SECTIONS = {"seed", "exclude_seen", "input", "filter", "split", "shards", "popularity", "propensity"}
 RUN_SECTIONS |= {"model", "train", "evaluate", "recommend"}
 _DOTTED = ("spark.conf.", "tune.space.")
 """Below these, a key holds dots of its own."""
 _PRESETS = resources.files("tailwise.jobs") / "presets"
 
 
-class RecommendSettings(Section):
-    k: int = Field(default=10, ge=1)
-    """The length of each user's list."""
-
-
 class SparkSettings(Section):
+    master: str | None = None
+    """A cluster's URL, such as ``spark://host:7077``. Default: Spark runs inside the command."""
+    scratch: str | None = None
+    """A folder that a cluster's executors share. Default: one in the lake."""
     memory: str = Field(default="4g", pattern=r"^\d+[mg]$")
-    """The JVM's heap."""
+    """The JVM's heap, and that of each executor."""
     jars: tuple[Path, ...] = ()
-    """Local copies of delta-spark and delta-storage. With these, nothing is fetched."""
+    """Local copies of the jars that `tailwise doctor` lists. With these, nothing is fetched."""
     jar_repository: str | None = None
     """The URL of a Maven mirror to fetch them from, in place of Maven Central."""
     conf: dict[str, str | int | float | bool] = Field(default_factory=dict)
@@ -50,8 +52,10 @@ class SparkSettings(Section):
 
 
 class RaySettings(Section):
+    address: str | None = None
+    """A cluster's ``host:port``, or ``auto``. Default: Ray runs inside the command."""
     cpus: int | None = Field(default=None, ge=1)
-    """How many cores Ray may use. Default: all."""
+    """How many cores an embedded Ray may use. Default: all."""
 
 
 class Config(Section):
@@ -63,11 +67,15 @@ class Config(Section):
     filter: FilterSettings = FilterSettings()
     split: SplitSettings = SplitSettings()
     shards: ShardSettings = ShardSettings()
+    popularity: PopularitySettings = PopularitySettings()
     propensity: PropensitySettings = PropensitySettings()
     model: ModelSettings = ModelSettings()
     train: TrainSettings = TrainSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
     recommend: RecommendSettings = RecommendSettings()
+    gate: GateSettings = GateSettings()
+    clean: CleanSettings = CleanSettings()
+    lock: LockSettings = LockSettings()
     track: TrackSettings = TrackSettings()
     compare: CompareSettings = CompareSettings()
     tune: TuneSettings = TuneSettings()
@@ -181,4 +189,6 @@ def _explain(error: ErrorDetails) -> str:
         return f"unknown config key {key}; did you mean {nearest}?"
     if error["type"] == "value_error":
         return f"{key}: {error['msg'].removeprefix('Value error, ')}"
+    if key.startswith("spark.conf"):  # whose values may be credentials
+        return f"{key}: {error['msg']}"
     return f"{key}: {error['msg']}, not {error['input']!r}"

@@ -1,7 +1,7 @@
 """What every job is given."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,7 @@ from tailwise.jobs.engines.pool import Engines
 from tailwise.jobs.lake import Lake, Record, Step
 from tailwise.jobs.terminal import Terminal
 from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.places import in_s3, listing
 
 if TYPE_CHECKING:
     from tailwise.jobs.spark_tables import SparkTables
@@ -27,26 +28,29 @@ class Context:
         """Starts Spark, sized for the lake's events and any files or folders about to join them."""
         from tailwise.jobs.spark_tables import SparkTables
 
-        places = [Path(self.lake.path("events")), *(incoming or [])]
-        size = sum(
-            file.stat().st_size for place in places for file in ([place] if place.is_file() else place.rglob("*"))
-        )
-        return SparkTables(self.engines.spark(size), self.lake)
+        places = [self.lake.root / "events", *(incoming or [])]
+        size = sum(stamp.size for each in places for stamp in listing(each).values())
+        return SparkTables(self.engines.spark(size, any(map(in_s3, places))), self.lake)
 
     def events_version(self) -> int:
-        version = self.lake.version("events")
+        version = self.lake.data_version("events")
         if version is None:
             raise InputError(f"{self.lake.root} has no events; run `tailwise ingest` first")
         return version
 
     def dataset_id(self) -> str:
         """Of the config's view of the lake's latest events."""
-        return ids.dataset_id(self.config, self.events_version())
+        return ids.dataset_id(self.config, self.events_version(), self.lake.data_version("impressions"))
+
+    def changed(self, *settings: str) -> "Context":
+        return replace(self, config=self.config.changed(*settings))
 
     def once(self, job: str, key: str, settings: Record, work: Callable[[], Record]) -> Record:
         """The job's result for a key: found in the lake if these settings made it, and otherwise made now."""
         step = self.lake.steps(job).get(key)
         if step is None or step.settings != settings:
+            if step is not None:
+                self.lake.reopen(job, key)
             step = Step(settings, work())
             self.lake.finish(job, key, step)
         return step.result

@@ -1,16 +1,17 @@
-"""Learning curves as they grow: workers append each epoch to a file, and this side shows and tracks it."""
+"""Learning curves as they grow: a worker keeps its new epochs in a file of the lake, and this side shows them."""
 
 import json
-import tempfile
 import threading
+import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import Record
 from tailwise.jobs.tracking import tracking
 from tailwise.jobs.workers.inputs import RunInputs
+from tailwise.pipelines.places import in_s3, remove_folder
 
 
 @contextmanager
@@ -18,22 +19,22 @@ def following(
     context: Context, runs: list[RunInputs], show: Callable[[RunInputs, Record], None]
 ) -> Iterator[dict[str, Path]]:
     """Gives each run's file, by its id."""
-    stop = threading.Event()
+    stop, folder = threading.Event(), context.lake.scratch / f"curves-{uuid.uuid4().hex}"
+    files = {run.run_id: folder / run.run_id for run in runs}
 
     def follow() -> None:
         shown, stopped = dict.fromkeys(files, 0), False
         while not stopped:
-            stopped = stop.wait(0.25)
+            stopped = stop.wait(2 if in_s3(folder) else 0.25)
             for run in runs:
-                for line in files[run.run_id].read_text().split("\n")[shown[run.run_id] : -1]:
-                    shown[run.run_id] += 1
-                    show(run, epoch := json.loads(line))
-                    track(run, epoch)
+                with suppress(OSError):  # before the first epoch, there is no file
+                    for epoch in json.loads(files[run.run_id].read_text()):
+                        if epoch["epoch"] > shown[run.run_id]:
+                            shown[run.run_id] = epoch["epoch"]
+                            show(run, epoch)
+                            track(run, epoch)
 
-    with tempfile.TemporaryDirectory(prefix="tailwise-curves-") as folder, tracking(context) as track:
-        files = {run.run_id: Path(folder) / run.run_id for run in runs}
-        for file in files.values():
-            file.touch()
+    with tracking(context) as track:
         thread = threading.Thread(target=follow, daemon=True)
         thread.start()
         try:
@@ -41,3 +42,4 @@ def following(
         finally:
             stop.set()
             thread.join()
+            remove_folder(folder)

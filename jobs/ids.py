@@ -22,12 +22,19 @@ def chosen(config: Config, *sections: str) -> Tree:
     return _differences(config.model_dump(mode="json", include=set(sections)), _DEFAULTS)
 
 
-def dataset_id(config: Config, events_version: int) -> str:
-    return digest(events_version, chosen(config, "filter", "split", "shards"))
+def dataset_id(config: Config, events_version: int, impressions_version: int | None = None) -> str:
+    shown = [] if impressions_version is None else [impressions_version]
+    return digest(events_version, chosen(config, "filter", "split", "shards"), *shown)
+
+
+def propensity_settings(config: Config) -> Tree:
+    return chosen(config, "popularity", "propensity")
 
 
 def run_id(config: Config, dataset: str) -> str:
-    settings = chosen(config, "seed", "exclude_seen", "propensity", "model", "train", "evaluate")
+    settings = chosen(config, "seed", "exclude_seen", "popularity", "propensity", "model", "train", "evaluate")
+    if settings.get("train", {}).pop("refit", False) and not settings["train"]:  # a refit is a run of its own
+        del settings["train"]
     rules = {key: value for key, value in settings.pop("evaluate", {}).items() if key in _VALIDATION_RULES}
     # The sections of other methods decide nothing, so all methods share one base run.
     parts = config.model.parts

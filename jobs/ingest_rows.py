@@ -1,79 +1,88 @@
 """The Spark half of the ingest job."""
 
+import json
+from dataclasses import asdict
+from datetime import date
+
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from tailwise.jobs.context import Context
-from tailwise.jobs.lake import Record
-from tailwise.pipelines import schemas
-from tailwise.pipelines.errors import InputError
-from tailwise.pipelines.events import drop_duplicates, new_indices
+from tailwise.jobs.daily_rows import keep_counts
+from tailwise.jobs.deliveries import EVENTS
+from tailwise.jobs.ingest import Delivery
+from tailwise.jobs.lake import Step
+from tailwise.jobs.source_rows import counted as counted
+from tailwise.jobs.source_rows import read_source
+from tailwise.jobs.spark_tables import SparkTables
+from tailwise.pipelines import daily, schemas
+from tailwise.pipelines.events import differences, drop_copies, drop_duplicates, less_forgotten, new_indices, typed
 from tailwise.pipelines.holding import held
-from tailwise.pipelines.logs.files import Log
-from tailwise.pipelines.logs.layout import Layout
-from tailwise.pipelines.logs.parse import parse
-from tailwise.pipelines.logs.read import number_rows, read_cells, readable
-from tailwise.pipelines.settings import InputSettings
-
-_HINTS = {
-    "unreadable time": "give input.time_format, such as dd/MM/yyyy, or name another column with input.time",
-    "placeholder for the user": "name another column with {user}, or change input.missing_ids",
-    "not UTF-8": "save the log as UTF-8",
-}
+from tailwise.pipelines.logs.read import number_rows
 
 
-def ingest_rows(
-    context: Context, log: Log, layout: Layout, version: int | None, key: str, first_position: int
-) -> Record:
-    """Nothing is written until the whole log has been read. Each write can be repeated after a crash."""
-    settings = context.config.input
-    tables = context.tables(log.files)
-    with readable():
-        rows = held(parse(read_cells(tables.spark, log, layout, version), layout.roles, settings))
-    good, reasons = counted(rows, log, settings)
-    rejected = sum(reasons.values())
-
-    rows = number_rows(rows, log.root).withColumn("position", F.col("position") + first_position)
-    events = schemas.conform(rows.where(F.col("reason").isNull()).withColumn("ingest_id", F.lit(key)), schemas.EVENTS)
-    ordered = bool({"time", "sequence"} & layout.roles.keys())
-    events = drop_duplicates(events, tables.read_if_any("events"), ordered)
-    added = events.count()
-
-    context.lake.create()
-    tables.replace(
-        "rejects", schemas.conform(rows.where(F.col("reason").isNotNull()), schemas.REJECTS), "ingest_id", key
+def store_delivery(context: Context, delivery: Delivery) -> Step:
+    """Nothing is written until the whole log has been read. Every write before the events' can be repeated."""
+    lake, stream, source = context.lake, delivery.stream, delivery.source
+    tables = context.tables(source.log.files)
+    read = read_source(tables.spark, context.engines.scratch, source)
+    rows = number_rows(read.rows, read.root, source.log.root).withColumns(
+        {"position": F.col("position") + delivery.first_position, "ingest_id": F.lit(delivery.key)}
     )
-    if added:
+    total = remembered = read.good + sum(read.reasons.values())
+    if (forgotten := tables.read_if_any("forgotten")) is not None:
+        rows = less_forgotten(rows, forgotten)
+        remembered = rows.count()
+
+    earlier = tables.read_if_any(stream.table)
+    days = [] if earlier is None else daily.stretches(read.rows)
+    events, lost = _new_events(schemas.conform(rows.where("reason IS NULL"), schemas.EVENTS), earlier, days, delivery)
+    added, removed = events.count(), 0 if lost is None else lost.count()
+    rejects, reasons = rows.where("reason IS NOT NULL"), read.reasons
+    if reasons and (lake.version("rejects") is not None or forgotten is not None):
+        rejects = _new_rejects(rejects, tables, delivery.key)
+        reasons = dict(map(tuple, rejects.groupBy("reason").count().collect()))
+    rejected = sum(reasons.values())
+    counts = {"rows": total, "events": added, "rejects": rejected, "duplicates": remembered - added - rejected}
+    counts |= {"forgotten": total - remembered, "removed": removed}
+    step = Step(delivery.step.settings, delivery.step.result | counts | {"reasons": reasons})
+
+    lake.create()
+    if rejected or lake.version("rejects") is None:
+        tables.replace("rejects", schemas.conform(rejects, schemas.REJECTS), "ingest_id", delivery.key)
+    if added and stream is EVENTS:
         for kind in ("user", "item"):
             tables.append(f"{kind}s", new_indices(events, tables.read_if_any(f"{kind}s"), kind))
-        tables.append("events", schemas.conform(events, schemas.EVENTS))
-    return {
-        "rows": good + rejected,
-        "events": added,
-        "rejects": rejected,
-        "duplicates": good - added,
-        "reasons": reasons,
-    }
+    events, note = schemas.conform(events, schemas.EVENTS), json.dumps({delivery.key: asdict(step)})
+    if lost is not None and removed:
+        tables.swap(stream.table, schemas.conform(lost, schemas.EVENTS), events, "position", note)
+        keep_counts(context, stream)
+    elif added:
+        in_step = earlier is not None and stream.counted(lake)
+        tables.append(stream.table, events, note)
+        keep_counts(context, stream, (events, days) if in_step else None)
+    return step
 
 
-def counted(rows: DataFrame, log: Log, settings: InputSettings) -> tuple[int, dict[str, int]]:
-    """How many rows are good, and how many are bad for each reason. Too many bad ones are refused."""
-    reasons = {row["reason"]: row["count"] for row in rows.groupBy("reason").count().collect()}
-    good = reasons.pop(None, 0)
-    if not good or sum(reasons.values()) > settings.max_rejected * (good + sum(reasons.values())):
-        raise InputError(_refusal(rows, reasons, good, log, settings))
-    return good, reasons
+def _new_events(
+    events: DataFrame, earlier: DataFrame | None, days: list[tuple[date, date]], delivery: Delivery
+) -> tuple[DataFrame, DataFrame | None]:
+    """Those that the lake lacks, and those of its own that their source has lost."""
+    source, lost = delivery.source, None
+    if not source.ordered and len(source.log.stamps) > 1:
+        events = drop_copies(events)
+    if earlier is not None and delivery.supersedes:
+        own = F.col("ingest_id").isin(*delivery.supersedes)
+        events, lost = differences(drop_duplicates(events, None, source.ordered), typed(earlier).where(own))
+        earlier = earlier.where(~own)
+    if earlier is None or (not source.ordered and (delivery.appended or delivery.supersedes)):
+        return drop_duplicates(events, None, source.ordered), lost
+    return drop_duplicates(events, earlier.where(daily.within("event_time", days, time=True)), source.ordered), lost
 
 
-def _refusal(rows: DataFrame, reasons: dict[str, int], good: int, log: Log, settings: InputSettings) -> str:
-    if not reasons:
-        return f"{log.files[0]} has no rows"
-    reason = max(reasons, key=lambda reason: reasons[reason])
-    example = rows.where(F.col("reason") == reason).select(F.substring("raw", 1, 200)).take(1)[0][0]
-    hint = _HINTS.get(reason, "check which columns are read").format(user=settings.key("user"))
-    rejected = sum(reasons.values())
-    return (
-        f"{log.files[0] if len(log.files) == 1 else log.root}: {rejected:,} of {good + rejected:,} rows are bad, "
-        f"{reasons[reason]:,} of them for this reason: {reason}, "
-        f"as in {example!r}; {hint}" + (", or raise input.max_rejected" if good else "")
-    )
+def _new_rejects(rejects: DataFrame, tables: SparkTables, key: str) -> DataFrame:
+    """A file that is delivered again repeats its bad rows."""
+    earlier = tables.read_if_any("rejects")
+    if earlier is None:
+        return rejects
+    return held(rejects.join(earlier.where(F.col("ingest_id") != key), ["source", "source_row", "raw"], "left_anti"))

@@ -1,7 +1,7 @@
 """The lake without a JVM: where things lie, reading any table, and writing those that Spark does not."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -11,13 +11,16 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.dataset as ds
 from deltalake import DeltaTable, write_deltalake
-from filelock import FileLock, Timeout
+from deltalake.exceptions import TableNotFoundError
 
-from tailwise.jobs.errors import JobError
-from tailwise.jobs.tables import SCHEMAS
+from tailwise.jobs.locks import file_lock, lease
+from tailwise.jobs.nightly_settings import LockSettings
+from tailwise.jobs.tables import BY_RUN, SCHEMAS
 from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.places import in_s3, place, remove_folder, resolved, s3_endpoint, write_whole
 
 FORMAT = 1
+_UPKEEP = ("OPTIMIZE", "VACUUM")
 Record = dict[str, Any]
 
 
@@ -36,39 +39,41 @@ class Lake:
     @classmethod
     def at(cls, path: str | Path) -> "Lake":
         """Check a lake, which need not exist yet. Nothing is written."""
-        if "://" in str(path):
-            raise InputError(f"{path}: the lake must be on a local or mounted file system")
-        lake = cls(Path(path).expanduser().resolve())
-        nearest = next(place for place in (lake.root, *lake.root.parents) if place.exists())
-        if not nearest.is_dir():
-            raise InputError(f"the lake must be a folder, but {nearest} is a file")
-        if lake._marker.exists() and (found := json.loads(lake._marker.read_text())["format"]) > FORMAT:
+        lake = cls(resolved(place(path)))
+        if not in_s3(lake.root):
+            nearest = next(folder for folder in (lake.root, *lake.root.parents) if folder.exists())
+            if not nearest.is_dir():
+                raise InputError(f"the lake must be a folder, but {nearest} is a file")
+        if lake.exists and (found := json.loads(lake._marker.read_text())["format"]) > FORMAT:
             raise InputError(f"{path} has lake format {found}; this Tailwise reads up to {FORMAT}, so upgrade it")
         return lake
 
+    @property
+    def exists(self) -> bool:
+        return self._marker.exists()
+
     def create(self) -> None:
-        if not self._marker.exists():
-            self.root.mkdir(parents=True, exist_ok=True)
-            self._marker.write_text(json.dumps({"format": FORMAT}) + "\n")
+        if not self.exists:
+            write_whole(self._marker, json.dumps({"format": FORMAT}).encode() + b"\n")
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep other writers out. The system frees the lock when its holder dies; no trace is left of an unused one."""
-        new, file = not self.root.exists(), self.root / ".lock"
-        try:
-            held = FileLock(file).acquire(blocking=False)
-        except Timeout:
-            raise JobError(f"another command is writing to {self.root}; try again when it has ended") from None
-        except OSError as error:
-            raise InputError(f"cannot write to the lake {self.root}: {error.strerror}") from error
-        try:
-            with held:
+    def locked(self, settings: LockSettings | None = None, say: Callable[[str], None] = print) -> Iterator[None]:
+        """Keep other writers out. A folder that was made only for the lock is removed with it."""
+        settings, new = settings or LockSettings(), not in_s3(self.root) and not self.root.exists()
+        with lease(self.root, settings, say) if in_s3(self.root) else file_lock(self.root, settings):
+            try:
                 yield
-        finally:
-            if new and not self._marker.exists():
-                file.unlink(missing_ok=True)
-                with suppress(OSError):
-                    self.root.rmdir()
+            finally:
+                remove_folder(self.scratch)  # also what a writer that died left there
+                if new and not self.exists:
+                    (self.root / ".lock").unlink(missing_ok=True)
+                    with suppress(OSError):
+                        self.root.rmdir()
+
+    @property
+    def scratch(self) -> Path:
+        """What the writer's processes share while it runs."""
+        return self.root / ".tailwise-scratch"
 
     @property
     def _marker(self) -> Path:
@@ -90,11 +95,33 @@ class Lake:
 
     def version(self, table: str) -> int | None:
         """None for a table that does not exist."""
-        path = self.path(table)
-        return DeltaTable(path).version() if Path(path).is_dir() and DeltaTable.is_deltatable(path) else None
+        found = self.table_if_any(table)
+        return None if found is None else found.version()
+
+    def table(self, table: str, version: int | None = None) -> DeltaTable:
+        return delta_table(self.root / table, version)
+
+    def table_if_any(self, table: str) -> DeltaTable | None:
+        """A first write that died leaves a folder, but no table."""
+        if not (self.root / table / "_delta_log").exists():
+            return None
+        try:
+            return self.table(table)
+        except TableNotFoundError:
+            return None
+
+    def last_change(self, table: str) -> Record | None:
+        """The newest commit that changed the table's rows. Its ``version`` stays the same after `clean`."""
+        found = self.table_if_any(table)
+        commits = () if found is None else found.history()
+        return next((commit for commit in commits if not commit["operation"].startswith(_UPKEEP)), None)
+
+    def data_version(self, table: str) -> int | None:
+        change = self.last_change(table)
+        return None if change is None else int(change["version"])
 
     def files(self, table: str, version: int | None = None) -> ds.Dataset:
-        return DeltaTable(self.path(table), version=version).to_pyarrow_dataset()
+        return self.table(table, version).to_pyarrow_dataset()
 
     def read(self, table: str, version: int | None = None, **equal: str) -> pa.Table:
         """The rows whose columns have the given values."""
@@ -107,7 +134,10 @@ class Lake:
         return [] if self.version(table) is None else self.read(table, None, **equal).to_pylist()
 
     def replace(self, table: str, pieces: Iterable[pa.Table], **key: str) -> None:
-        """In one commit, replace the rows of a key by the pieces, which are streamed and need not hold the key."""
+        """In one commit, replace the rows of a key by the pieces, which are streamed and need not hold the key.
+
+        With no key, they replace the whole table.
+        """
         schema = SCHEMAS[table]
         failures: list[BaseException] = []
 
@@ -126,8 +156,9 @@ class Lake:
                 self.path(table),
                 pa.RecordBatchReader.from_batches(schema, batches()),
                 mode="overwrite",
-                predicate=predicate(**key),
-                partition_by=["run_id"] if table in ("user_metrics", "recommendations") else None,
+                predicate=predicate(**key) or None,
+                partition_by=["run_id"] if table in BY_RUN else None,
+                storage_options=_storage_options(),
             )
         finally:
             if failures:  # deltalake would pass on only its text
@@ -147,6 +178,18 @@ class Lake:
             "finished_at": datetime.now(UTC),
         }
         self.replace("steps", [pa.Table.from_pylist([row])], job=job, key=key)
+
+    def reopen(self, job: str, key: str) -> None:
+        """Before a job's result is replaced: if that stops half-way, neither the old nor the new counts as done."""
+        self.replace("steps", [], job=job, key=key)
+
+
+def delta_table(folder: Path, version: int | None = None) -> DeltaTable:
+    return DeltaTable(str(folder), version=version, storage_options=_storage_options())
+
+
+def _storage_options() -> dict[str, str]:
+    return {"allow_http": "true"} if (s3_endpoint() or "").startswith("http://") else {}
 
 
 def predicate(**equal: str) -> str:

@@ -1,37 +1,101 @@
-"""The recommend job: a top list for every user of a run's dataset, in the log's own ids."""
+"""The recommend job: top lists, a fallback list and similar items, in the log's own ids."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailwise.jobs import ids, runs
+from tailwise.jobs.config import Config
 from tailwise.jobs.context import Context
+from tailwise.jobs.dataset import Dataset
 from tailwise.jobs.lake import Record
-from tailwise.jobs.workers.inputs import RunInputs
+from tailwise.jobs.refit import served
+from tailwise.jobs.workers.inputs import Lists, RunInputs
+from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.places import place
 
 
 def recommend(context: Context, run_id: str | None = None) -> Record:
-    run = runs.trained(context, run_id)
+    lists, run = item_lists(context.config), runs.trained(context, served(context, run_id))
+    notes, data = _check_lists(run, lists), histories(context, run)
     settings = ids.chosen(context.config, "recommend", "exclude_seen")
-    counts = context.once("recommend", run.run_id, settings, lambda: _recommend(context, run))
-    return {"run_id": run.run_id, "table": context.lake.path("recommendations")} | counts
+    settings |= {"lists": ids.digest(lists), "users": data.dataset_id}
+    counts = context.once("recommend", run.run_id, settings, lambda: _recommend(context, data, lists))
+    return {"run_id": run.run_id, "table": context.lake.path("recommendations")} | counts | notes
 
 
-def _recommend(context: Context, run: RunInputs) -> Record:
-    counts = {"users": 0, "rows": 0}
-    with context.terminal.bar("recommend", run.shards) as advance:
+def item_lists(config: Config) -> Lists:
+    """Also checks the other recommend settings, so that `run` can refuse them before it trains."""
+    if config.recommend.similar and not config.model.parts.learns:
+        raise InputError(f"recommend.similar needs item vectors, and {config.model.name} learns none")
+    return Lists(_ids("recommend.allow", config.recommend.allow), _ids("recommend.block", config.recommend.block))
+
+
+def _ids(key: str, path: str | None) -> tuple[str, ...] | None:
+    return None if path is None else tuple(sorted(set(read_ids(key, path))))
+
+
+def read_ids(name: str, path: str) -> list[str]:
+    try:
+        lines = place(path).read_text(encoding="utf-8-sig").split("\n")
+    except OSError as error:
+        raise InputError(f"{name}: cannot read {path}: {error.strerror or 'no such file'}") from error
+    except UnicodeError as error:
+        raise InputError(f"{name}: {path} must be UTF-8 text with an id on each line") from error
+    return [line for raw in lines if (line := raw.strip(" \t\xa0\r"))]
+
+
+def everyone(context: Context) -> Context:
+    """For the dataset of ``recommend.users=all``."""
+    kept = "filter.min_user_events=1", "filter.min_item_events=1"
+    return context.changed(*kept, "split.hold_out=false", "train.refit=false")
+
+
+def histories(context: Context, run: RunInputs) -> RunInputs:
+    """The run, with the dataset of the users who are served."""
+    if context.config.recommend.users == "dataset":
+        return run
+    dataset = Dataset(everyone(context))
+    items, shards = dataset.popularity(), dataset.shards()
+    versions = {"item_popularity": items["version"], "sequences": shards["version"]}
+    return replace(run, dataset_id=dataset.id, versions=versions, shards=shards["shards"])
+
+
+def _check_lists(run: RunInputs, lists: Lists) -> Record:
+    """For each list, how many of its ids the model knows, and how many it has."""
+    found = {}
+    for name, listed in lists._asdict().items():
+        if listed is not None:
+            known = pc.is_in(run.items("item_popularity")["item_id"], pa.array(listed, pa.string()))
+            found[name] = {"known": pc.sum(known).as_py(), "ids": len(listed)}
+    if "allow" in found and not found["allow"]["known"]:
+        raise InputError("recommend.allow names no item that the model knows; it must have an id on each line")
+    return found
+
+
+def _recommend(context: Context, data: RunInputs, lists: Lists) -> Record:
+    counts, lake, run_id = {"users": 0, "rows": 0, "similar": 0}, context.lake, data.run_id
+    with context.terminal.bar("recommend", data.shards) as advance:
         context.engines.start_ray()
         from tailwise.jobs.engines.tasks import map_shards
-        from tailwise.jobs.workers.scoring import recommend_shard
+        from tailwise.jobs.workers.serving import fallback_list, lists_of_shard, similar_part
 
-        def lists() -> Iterator[pa.Table]:
-            for done, pieces in enumerate(map_shards(recommend_shard, run), start=1):
-                for piece in pieces:
-                    counts["users"] += pc.count_distinct(piece["user_id"]).as_py()
-                    counts["rows"] += len(piece)
-                    yield piece
+        def top_lists() -> Iterator[pa.Table]:
+            for done, piece in enumerate(map_shards(lists_of_shard, data, run_id, lists), start=1):
+                counts["users"] += pc.count_distinct(piece["user_id"]).as_py()
+                counts["rows"] += len(piece)
+                yield piece
                 advance(done, "")
 
-        context.lake.replace("recommendations", lists(), run_id=run.run_id)
+        def neighbours() -> Iterator[pa.Table]:
+            for piece in map_shards(similar_part, data, run_id, lists) if data.config.recommend.similar else ():
+                counts["similar"] += len(piece)
+                yield piece
+
+        lake.replace("fallback", map_shards(fallback_list, data, run_id, lists, count=1), run_id=run_id)
+        if data.config.recommend.similar or lake.version("similar_items") is not None:
+            lake.replace("similar_items", neighbours(), run_id=run_id)
+        lake.replace("recommendations", top_lists(), run_id=run_id)
     return counts

@@ -10,24 +10,30 @@ from tailwise.jobs.dataset import Dataset
 from tailwise.jobs.evaluate import evaluate
 from tailwise.jobs.ingest import ingest
 from tailwise.jobs.lake import Record
-from tailwise.jobs.recommend import recommend
+from tailwise.jobs.publish import publish
+from tailwise.jobs.recommend import everyone, item_lists, recommend
+from tailwise.jobs.refit import refit
 from tailwise.jobs.train import check_resources, train
 from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.logs.files import find_log
 from tailwise.recmodels.registry import RERANKERS
 
 
-def run(context: Context, log: str, with_base: bool = False) -> Iterator[tuple[str, Record]]:
+def run(
+    context: Context, log: str, with_base: bool = False, publishes: bool = False, impressions: str | None = None
+) -> Iterator[tuple[str, Record]]:
     """Each job's name and result, as it finishes.
 
     The base is the same config with no debiasing. It is shown when the lake holds it, and trained if ``with_base``.
     """
     check_resources(context.config)
+    item_lists(context.config)
     base = replace(context, config=context.config.undebiased())
     debiased = context.config.model.name != "none"
     if with_base and not debiased:
         raise InputError("--with-base needs a debiasing method to set beside the base")
 
-    yield from prepare(context, log)
+    yield from prepare(context, log, impressions)
     if debiased and not with_base and (found := finished_base(base, context.dataset_id())):
         base, with_base = found, True
     with_base |= context.config.model.name in RERANKERS  # which train the base anyway
@@ -37,18 +43,30 @@ def run(context: Context, log: str, with_base: bool = False) -> Iterator[tuple[s
     if with_base:
         yield "base_evaluate", evaluate(base)
     evaluation = evaluate(context)
+    if context.config.train.refit:
+        yield "refit", refit(context)
     yield "recommend", recommend(context)
     yield "evaluate", evaluation
+    if publishes:
+        yield "publish", publish(context)
 
 
-def prepare(context: Context, log: str | None) -> Iterator[tuple[str, Record]]:
+def prepare(context: Context, log: str | None, impressions: str | None = None) -> Iterator[tuple[str, Record]]:
     """The Spark jobs. Without a log, they work on the events that the lake has."""
+    if impressions is not None:
+        find_log(impressions, context.config.input)
     if log is not None:
         yield "ingest", ingest(context, log)
+    if impressions is not None:
+        yield "impressions", ingest(context, impressions, impressions=True)
     dataset = Dataset(context)
     yield "popularity", dataset.popularity()
     yield "propensities", dataset.propensities()
     yield "shards", dataset.shards()
+    if context.config.recommend.users == "all":
+        served = Dataset(everyone(context))
+        served.popularity()
+        served.shards()
     context.engines.stop_spark()  # its memory is the workers' now
 
 

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import pyarrow as pa
 
 from tailwise.jobs import ids
+from tailwise.jobs.config import Config, load_config
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import Lake, Record
 from tailwise.jobs.tables import INPUTS
@@ -26,6 +27,20 @@ def finished_run(lake: Lake, run_id: str, missing: str) -> Record:
         others = f", or give --run with a finished one (latest: {done[-1]['run_id']})" if done else ""
         raise InputError(f"{missing}; run `tailwise train` first{others}")
     return row
+
+
+def config_of(row: Record) -> Config:
+    return load_config(base=json.loads(row["config"]))
+
+
+def starts(lake: Lake) -> dict[str, str]:
+    """For each run that had a warm start, the run that it started from."""
+    return {key: step.result["from"] for key, step in lake.steps("start").items() if step.result["from"]}
+
+
+def refits(lake: Lake) -> dict[str, str]:
+    """For each refit, the evaluated run that it repeats."""
+    return {key: step.result["of"] for key, step in lake.steps("refit").items()}
 
 
 def pinned(context: Context, run_id: str, dataset_id: str, versions: dict[str, int]) -> RunInputs:

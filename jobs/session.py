@@ -13,7 +13,7 @@ import psutil
 from tailwise.jobs.config import load_config
 from tailwise.jobs.context import Context
 from tailwise.jobs.engines.pool import Engines
-from tailwise.jobs.errors import JobError
+from tailwise.jobs.errors import JobError, first_line
 from tailwise.jobs.lake import Lake, Record
 from tailwise.jobs.runs import finished_run
 from tailwise.jobs.summary import describe
@@ -21,6 +21,7 @@ from tailwise.jobs.terminal import Terminal, quiet_terminal
 from tailwise.pipelines.errors import InputError
 
 Work = Callable[[Context], Iterable[tuple[str, Record]]]
+_FULL = "a disk is full, the lake's or that of TMPDIR; make room, and the same command goes on from here"
 
 
 @dataclass(frozen=True)
@@ -40,36 +41,42 @@ def execute(request: Request, work: Work) -> int:
     with quiet_terminal() as terminal:
         try:
             with _no_children_left():
-                _work(request, work, terminal)
+                results = _work(request, work, terminal)
         except (InputError, JobError) as error:
             terminal.say(f"tailwise: {error}")
             return 2 if isinstance(error, InputError) else 1
         except BaseException as error:
-            traceback.print_exc()
+            with suppress(OSError):
+                traceback.print_exc()
             if _interrupted(error):
                 terminal.say("tailwise: interrupted; the same command goes on from here")
                 return 130
-            cause = getattr(error, "cause", None) or error  # Ray's own first line names only the task
-            first_line = str(cause).strip().partition("\n")[0][:300]
-            terminal.say(f"tailwise: {type(cause).__name__}: {first_line} (see {terminal.log})")
+            full = "No space left on device" in "".join(traceback.format_exception(error))  # in any engine's wrapping
+            terminal.say(f"tailwise: {_FULL if full else first_line(error)} (see {terminal.log})")
             return 1
-    return 0
+    if results.get("publish", {}).get("status") == "refused":
+        return 3
+    return 0 if results.get("doctor", {}).get("passed", True) else 1
 
 
-def _work(request: Request, work: Work, terminal: Terminal) -> None:
+def _work(request: Request, work: Work, terminal: Terminal) -> dict[str, Record]:
     lake = Lake.at(request.lake)
     stored = None
     if request.run_id:
         stored = json.loads(finished_run(lake, request.run_id, f"there is no finished run {request.run_id}")["config"])
     config = load_config(request.preset, request.file, request.settings or (), stored)
     results: dict[str, Record] = {}
-    with lake.locked() if request.writes else nullcontext(), Engines(config) as engines:
+    with (
+        lake.locked(config.lock, terminal.say) if request.writes else nullcontext(),
+        Engines(config, lake.scratch if request.writes else None) as engines,
+    ):
         for job, result in work(Context(config, lake, engines, terminal)):
             results[job] = result
             for piece in describe(job, results, config):
                 (terminal.err if request.as_json else terminal.out).print(piece, soft_wrap=isinstance(piece, str))
     if request.as_json:
         terminal.out.out(json.dumps(results, indent=1))
+    return results
 
 
 def _interrupted(error: BaseException | None) -> bool:

@@ -10,6 +10,7 @@ from tailwise.pipelines.settings import Section
 from tailwise.recmodels.settings import MetricWeighting, Selection
 
 BiasMetric = Literal["average_popularity", "gini", "tail_share", "coverage", "novelty"]
+HIGHER_IS_FAIRER = ("tail_share", "coverage", "novelty")
 Value = bool | int | float | str
 
 

@@ -6,7 +6,7 @@ from rich import box
 from rich.console import RenderableType
 from rich.table import Table
 
-from tailwise.jobs import study_summary
+from tailwise.jobs import nightly_summary, study_summary
 from tailwise.jobs.config import Config
 from tailwise.jobs.lake import Record
 
@@ -19,25 +19,27 @@ def describe(job: str, results: dict[str, Record], config: Config) -> Iterator[R
     match job:
         case "simulate":
             yield f"Simulated {r['events']:,} events of {r['users']:,} users and {r['items']:,} items in {r['log']}"
-        case "ingest":
-            old = "" if r["new_files"] else " (all read before)"
-            yield (
-                f"Ingest: {r['rows']:,} rows = {r['events']:,} events + {r['rejects']:,} rejects + "
-                f"{r['duplicates']:,} duplicates{old}"
-            )
-            yield from (f"  rejected, {reason}: {count:,}" for reason, count in r["reasons"].items())
+        case "ingest" | "impressions":
+            yield from _ingest(r, job)
+        case "popularity" if "as_of" in r:
+            yield f"Counts {r['dataset_id']}, as of {r['as_of']}: {r['events']:,.0f} events of {r['items']:,} items"
         case "popularity":
             yield from _dataset(r, config)
         case "propensities":
-            yield f"Propensities: version {r['version']} of the table"
+            yield f"Propensities: version {r['version']} of the table" + ", from exposure" * r.get("exposure", 0)
         case "shards":
             yield f"Shards: {r['shards']:,}"
         case "train":
             yield from _training(r, config, "Run")
         case "base_train":
             yield from _training(r, config.undebiased(), "Base run")
+        case "refit":
+            yield f"Refit {r['run_id']}: run {r['refit_of']} again, on all events"
         case "recommend":
             yield f"Recommendations: {r['rows']:,} rows for {r['users']:,} users in {r['table']}"
+            for name in sorted(r.keys() & {"allow", "block"}):
+                yield f"  recommend.{name}: the model knows {r[name]['known']:,} of its {r[name]['ids']:,} ids"
+            yield from [f"  similar items: {r['similar']:,} rows"] if r.get("similar") else []
         case "evaluate":
             yield from _metrics(r, results.get("base_evaluate"), config)
         case "compare":
@@ -51,6 +53,8 @@ def describe(job: str, results: dict[str, Record], config: Config) -> Iterator[R
         case "diagnose":
             yield study_summary.table_of(*diagnosis_grid(r["vectors"]))
             yield from [f"Picture: {r['picture']}"] if r["picture"] else []
+        case _ if job in nightly_summary.BY_JOB:
+            yield from nightly_summary.BY_JOB[job](r)
 
 
 def diagnosis_grid(tables: dict[str, Record]) -> tuple[list[str], list[list[str]]]:
@@ -69,6 +73,15 @@ def diagnosis_grid(tables: dict[str, Record]) -> tuple[list[str], list[list[str]
     return ["Vectors", *tables], rows
 
 
+def _ingest(r: Record, job: str) -> Iterator[str]:
+    parts = f"{r['events']:,} events + {r['rejects']:,} rejects + {r['duplicates']:,} duplicates"
+    parts += f" + {r['forgotten']:,} of forgotten users" if r["forgotten"] else ""
+    new = f" (new files: {r['new_files']:,} of {r['files']:,})" if r["new_files"] < r["files"] else ""
+    yield f"{job.capitalize()}: {r['rows']:,} rows = {parts}{new if r['new_files'] else ' (all read before)'}"
+    yield from (f"  rejected, {reason}: {count:,}" for reason, count in r["reasons"].items())
+    yield from [f"  removed, as their source lost them: {r['removed']:,}"] if r["removed"] else []
+
+
 def _dataset(r: Record, config: Config) -> Iterator[str]:
     dropped = r["dropped"]
     yield (
@@ -77,9 +90,11 @@ def _dataset(r: Record, config: Config) -> Iterator[str]:
     )
     yield f"  split {r['split']}: {r['train']:,} train, {r['validation']:,} validation, {r['test']:,} test"
     yield (
-        f"  left out: {dropped['not_positive']:,} by label or rating, {dropped['repeats']:,} of {r['repeats']:,} "
+        f"  left out: {dropped['not_positive']:,} by type, label or rating, {dropped['repeats']:,} of {r['repeats']:,} "
         f"repeats ({config.filter.repeats}), {dropped['too_few']:,} by the minimum counts"
     )
+    if dropped.get("of_bots"):
+        yield f"  left out: {dropped['of_bots']:,} of users past filter.max_user_events, who are taken for bots"
 
 
 def _training(r: Record, config: Config, title: str) -> Iterator[str]:
@@ -87,6 +102,7 @@ def _training(r: Record, config: Config, title: str) -> Iterator[str]:
     knob = model.knob and model.knob.partition(".")[2]
     chosen = f"epoch {r['best_epoch']} of {r['epochs']}" if model.learns else "no training of its own"
     line = f"{title} {r['run_id']}: {chosen}" + (f", {knob} = {r['knob']:g}" if knob else "")
+    line += f", started from {r['starts_from']}" if r.get("starts_from") else ""
     if r["validation"] is None:
         yield f"{line}; nothing was tuned, as no user can be evaluated on validation"
         return

@@ -9,6 +9,10 @@ from tailwise.recmodels.settings import AccuracyMetric
 _TEXT, _TIME = pa.string(), pa.timestamp("us", "UTC")
 INPUTS = ("events", "item_popularity", "propensities", "sequences")
 """The tables whose versions a run pins."""
+BY_DATASET = {"popularity": "item_popularity", "propensities": "propensities", "shards": "sequences"}
+"""The tables that are partitioned by dataset, by the job that writes each."""
+BY_RUN = ("user_metrics", "recommendations", "scores", "similar_items")
+"""The large tables, which are partitioned by run."""
 
 SCHEMAS = {
     "steps": pa.schema({"job": _TEXT, "key": _TEXT, "settings": _TEXT, "result": _TEXT, "finished_at": _TIME}),
@@ -30,4 +34,19 @@ SCHEMAS = {
     "recommendations": pa.schema(
         {"run_id": _TEXT, "user_id": _TEXT, "rank": pa.int32(), "item_id": _TEXT, "score": pa.float64()}
     ),
+    "scores": pa.schema(
+        {"run_id": _TEXT, "user_id": _TEXT, "rank": pa.int32(), "item_id": _TEXT, "score": pa.float64()}
+    ),
+    "fallback": pa.schema({"run_id": _TEXT, "rank": pa.int32(), "item_id": _TEXT, "score": pa.float64()}),
+    "similar_items": pa.schema(
+        {"run_id": _TEXT, "item_id": _TEXT, "rank": pa.int32(), "similar_item_id": _TEXT, "score": pa.float64()}
+    ),
+    "releases": pa.schema(
+        {"release": pa.int64()}
+        | dict.fromkeys(("status", "run_id", "evaluated_run_id", "checks"), _TEXT)
+        | {"decided_at": _TIME}
+    ),
+    "forgotten": pa.schema({"user_hash": _TEXT, "forgotten_at": _TIME}),
 }
+TABLES = (*INPUTS, "impressions", "rejects", "users", "items", "daily_counts", "daily_impressions", *SCHEMAS)
+"""All of a lake's, whoever writes them."""

@@ -3,17 +3,21 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from tailwise.jobs import ids, runs
 from tailwise.jobs.config import Config
 from tailwise.jobs.context import Context
+from tailwise.jobs.dataset import check_trainable
+from tailwise.jobs.engines.ray import ray_address
 from tailwise.jobs.errors import JobError
 from tailwise.jobs.following import following
 from tailwise.jobs.lake import Record
+from tailwise.jobs.warm_start import start_of
 from tailwise.jobs.workers.inputs import RunInputs
 from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.places import remove_folder
 
 _WORKERS_PER_CORE = 2
 
@@ -32,11 +36,15 @@ def train(context: Context) -> Record:
             row = _fit(context, run)
             finish(run, row)
     outcome = {name: row[name] for name in runs.OUTCOME}
+    outcome["starts_from"] = runs.starts(context.lake).get(run_id)
     return {"run_id": run_id, "dataset_id": dataset_id, "model": str(context.lake.model(run_id))} | outcome
 
 
 def check_resources(config: Config) -> None:
-    """Ray would wait for ever for workers that do not fit."""
+    """Ray would wait for ever for workers that do not fit. A cluster is checked once it has been joined."""
+    check_trainable(config)
+    if ray_address(config.ray):
+        return
     workers, cores = config.train.workers, config.ray.cpus or os.cpu_count() or 1
     if workers > _WORKERS_PER_CORE * cores:
         raise InputError(f"train.workers is {workers}, but {cores} cores take at most {_WORKERS_PER_CORE * cores}")
@@ -49,19 +57,19 @@ def check_resources(config: Config) -> None:
 
 def pin(context: Context) -> RunInputs:
     """The inputs of the config's run, at the versions that the earlier jobs wrote."""
-    events_version = context.events_version()
-    dataset_id = ids.dataset_id(context.config, events_version)
+    events_version, dataset_id = context.events_version(), context.dataset_id()
     run_id = ids.run_id(context.config, dataset_id)
     results = {
         "item_popularity": context.result_of("popularity", dataset_id, {}),
-        "propensities": context.result_of("propensities", dataset_id, ids.chosen(context.config, "propensity")),
+        "propensities": context.result_of("propensities", dataset_id, ids.propensity_settings(context.config)),
         "sequences": context.result_of("shards", dataset_id, {}),
     }
     model = context.config.model
     if model.learns and model.sequential and results["sequences"]["longest_training_history"] < 2:
         raise InputError("no user has two training events, so there is no sequence to learn; try model.backbone=mf")
     versions = {table: result["version"] for table, result in results.items()}
-    return runs.pinned(context, run_id, dataset_id, versions | {"events": events_version})
+    run = runs.pinned(context, run_id, dataset_id, versions | {"events": events_version})
+    return replace(run, starts_from=start_of(context, run))
 
 
 @contextmanager
@@ -73,7 +81,8 @@ def recorded(unfinished: dict[str, RunInputs]) -> Iterator[None]:
         yield
     except BaseException as failure:
         for run in unfinished.values():
-            runs.record(run, "failed" if isinstance(failure, Exception) else "interrupted")
+            with suppress(Exception):  # on a full disk, say, this fails too, and would hide the cause
+                runs.record(run, "failed" if isinstance(failure, Exception) else "interrupted")
         raise
 
 
@@ -82,6 +91,8 @@ def finish(run: RunInputs, outcome: Record) -> None:
         name = run.config.model.name
         raise JobError(f"{outcome['error']}, so no model of {name} was stored; try a lower train.learning_rate")
     runs.record(run, "done", outcome)
+    for name in (run.run_id, f"{run.run_id}-alone"):
+        remove_folder(run.lake.checkpoints / name)
 
 
 def _fit(context: Context, run: RunInputs) -> Record:
@@ -97,26 +108,30 @@ def _fit(context: Context, run: RunInputs) -> Record:
         following(context, [run], show) as progress,
     ):
         context.engines.start_ray()
-        import ray
-        from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
+        from ray.train import FailureConfig, RunConfig, ScalingConfig
         from ray.train.torch import TorchTrainer
 
-        from tailwise.jobs.engines.torch_group import OneMachineTorchConfig
+        from tailwise.jobs.engines.capacity import check_cluster, cores_each, nodes
+        from tailwise.jobs.engines.torch_group import ClusterTorchConfig, OneMachineTorchConfig
         from tailwise.jobs.workers.ray_train import train_worker
 
         gpu = settings.device == "cuda"
-        share = ray.cluster_resources()["CPU"] / settings.workers
+        backend = "nccl" if gpu else "gloo"
+        group: ClusterTorchConfig | OneMachineTorchConfig = OneMachineTorchConfig(backend=backend, folder=scratch)
+        if ray_address(run.config.ray):
+            check_cluster(settings.workers, gpu)
+            group = ClusterTorchConfig(backend=backend)
+        cores = cores_each(settings.workers, gpu, nodes())
         trainer = TorchTrainer(
             train_worker,  # type: ignore[arg-type]
-            train_loop_config={"run": run, "threads": max(1, int(share)), "progress": progress[run.run_id]},
-            torch_config=OneMachineTorchConfig(backend="nccl" if gpu else "gloo", folder=scratch),
+            train_loop_config={"run": run, "threads": max(1, cores), "progress": progress[run.run_id]},
+            torch_config=group,
             scaling_config=ScalingConfig(
-                num_workers=settings.workers, use_gpu=gpu, resources_per_worker={"CPU": int(share)}
+                num_workers=settings.workers, use_gpu=gpu, resources_per_worker={"CPU": cores}
             ),
             run_config=RunConfig(
-                name=run.run_id,  # Ray resumes whatever it finds under this name
-                storage_path=str(run.lake.checkpoints),
-                checkpoint_config=CheckpointConfig(num_to_keep=2),
+                name=run.run_id,
+                storage_path=scratch,  # only for Ray's own notes: checkpoints go to the lake
                 failure_config=FailureConfig(max_failures=2, controller_failure_limit=2),  # type: ignore[call-arg]
             ),
         )

@@ -18,10 +18,10 @@ def train_many(context: Context, configs: Sequence[Config]) -> list[str]:
 
     Runs that learn on several workers go through Ray Train in turn. The others run side by side, as Ray tasks.
     """
-    events_version = context.events_version()
+    versions = context.events_version(), context.lake.data_version("impressions")
 
     def run_id(config: Config) -> str:
-        return ids.run_id(config, ids.dataset_id(config, events_version))
+        return ids.run_id(config, ids.dataset_id(config, *versions))
 
     first = [config.before_reranking() if config.model.takes_over else config for config in configs]
     for wave in (first, configs):
@@ -49,8 +49,11 @@ def _side_by_side(context: Context, runs: list[RunInputs]) -> None:
         context.engines.start_ray()
         import ray
 
-        cores, gpus = int(ray.cluster_resources()["CPU"]), int(runs[0].config.train.device == "cuda")
-        threads = max(1, cores // (sum(run.config.model.learns for run in runs) or len(runs)))
+        from tailwise.jobs.engines.capacity import check_cluster, cores_each, nodes
+
+        gpus = int(runs[0].config.train.device == "cuda")
+        check_cluster(1, bool(gpus))
+        threads = max(1, cores_each(sum(run.config.model.learns for run in runs) or len(runs), bool(gpus), nodes()))
         task: Any = ray.remote(num_cpus=threads, num_gpus=gpus, max_calls=0)(_train_alone)
         pending = {task.remote(run, threads, progress[run.run_id]): run for run in runs}
         failed: list[tuple[RunInputs, Record]] = []

@@ -1,7 +1,6 @@
 """The tune command: a search of the training settings, on validation alone."""
 
 import json
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from tailwise.jobs.tracking import tracking
 from tailwise.jobs.train import check_resources, pin
 from tailwise.jobs.tuning.space import Space, applied, listed_points, space_of, trial_config
 from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.places import remove_folder, write_whole
 
 
 def tune(context: Context, log: str | None = None, out: Path | None = None) -> Iterator[tuple[str, Record]]:
@@ -41,7 +41,6 @@ def tune(context: Context, log: str | None = None, out: Path | None = None) -> I
 
 def _search(context: Context, key: str, space: Space, points: list[Tree]) -> Record:
     config, run, started = context.config, pin(context), context.lake.tuning / f"{key}.json"
-    started.parent.mkdir(exist_ok=True)
     if config.tune.search == "optuna" and started.exists():
         points = json.loads(started.read_text())
     seen: list[Tree] = []
@@ -51,8 +50,7 @@ def _search(context: Context, key: str, space: Space, points: list[Tree]) -> Rec
         if report is None:
             seen.append(point)
             advance(len(seen) - 1, f"trial {len(seen)}: {', '.join(f'{k}={shown(v)}' for k, v in point.items())}")
-            started.with_suffix(".partial").write_text(json.dumps(points + [p for p in seen if p not in points]))
-            started.with_suffix(".partial").replace(started)
+            write_whole(started, json.dumps(points + [p for p in seen if p not in points]).encode())
         elif report.get("fresh"):
             track(trial_run(run, point), report)
 
@@ -61,7 +59,7 @@ def _search(context: Context, key: str, space: Space, points: list[Tree]) -> Rec
         from tailwise.jobs.tuning.search import search, trial_run
 
         found = search(run, space, points, watch)
-    shutil.rmtree(context.lake.tuning / "checkpoints", ignore_errors=True)
+    remove_folder(context.lake.tuning / "checkpoints")
     trials = [_trial(context, point, report) for point, report in sorted(found, key=lambda pair: -pair[1]["best"])]
     if "error" in trials[0]:
         raise JobError(f"every trial failed; in the first, {trials[0]['error']}")

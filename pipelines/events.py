@@ -1,12 +1,17 @@
 """New events less their duplicates, and the indices of users and items."""
 
-from pyspark.sql import DataFrame, Window
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from tailwise.pipelines.holding import held
-from tailwise.pipelines.ordering import total_before
+from tailwise.pipelines.ordering import sum_before, total_before
 
 _VALUES = ["user_id", "item_id", "event_time", "rating", "label", "sequence"]
+
+
+def typed(events: DataFrame) -> DataFrame:
+    """A table gains ``event_type`` with its next write; until then, no event has a type."""
+    return events if "event_type" in events.columns else events.withColumn("event_type", F.lit(None).cast("string"))
 
 
 def drop_duplicates(rows: DataFrame, earlier: DataFrame | None, ordered: bool) -> DataFrame:
@@ -18,24 +23,68 @@ def drop_duplicates(rows: DataFrame, earlier: DataFrame | None, ordered: bool) -
     """
     if ordered:
         # Few rows are duplicates, so only a hash of each is shuffled, and then the rows that share theirs.
-        hashed = rows.withColumn("hash", F.xxhash64(*_VALUES))
+        hashed = typed(rows).withColumn("hash", F.xxhash64(*_VALUES))
         shared = held(hashed.groupBy("hash").count().where(F.col("count") > 1).select("hash"))
         if not shared.isEmpty():
-            nth = F.row_number().over(Window.partitionBy(*_VALUES).orderBy("position"))
+            nth = F.row_number().over(Window.partitionBy(*_VALUES, "event_type").orderBy("position"))
             later = hashed.join(shared, "hash", "left_semi").withColumn("nth", nth).where(F.col("nth") > 1)
             rows = rows.join(held(later.select("position")), "position", "left_anti")
     if earlier is None:
         return rows
     keys = _VALUES if ordered else [*_VALUES, "source_row"]
-    return held(rows.join(earlier, [rows[key].eqNullSafe(earlier[key]) for key in keys], "left_anti"))
+    # A small delivery's hashes are broadcast, and the earlier events are then not shuffled.
+    earlier = earlier.withColumn("hash", F.xxhash64(*keys))
+    earlier = earlier.join(rows.select(F.xxhash64(*keys).alias("hash")), "hash", "left_semi")
+    return held(_less(rows, earlier, keys))
+
+
+def drop_copies(rows: DataFrame) -> DataFrame:
+    """Of files that are equal row for row, keep the first."""
+    sums = rows.groupBy("source").agg(F.bit_xor(F.xxhash64(*_VALUES, "event_type", "source_row")).alias("sum"))
+    firsts = sums.groupBy("sum").agg(F.min("source").alias("source"))
+    return rows.join(F.broadcast(firsts.localCheckpoint()), "source", "left_semi")
+
+
+def differences(rows: DataFrame, earlier: DataFrame) -> tuple[DataFrame, DataFrame]:
+    """What only ``rows`` has, and what only ``earlier`` has. Equal rows are matched one for one."""
+    nth = F.row_number().over(Window.partitionBy(*_VALUES).orderBy("event_type", "position"))
+    rows, earlier = (held(typed(side).withColumn("nth", nth)) for side in (rows, earlier))
+    keys = [*_VALUES, "nth"]
+    lost = earlier.alias("old").join(rows.alias("new"), _alike(keys), "left_anti")
+    return held(_less(rows, earlier, keys).drop("nth")), held(lost.drop("nth"))
+
+
+def _less(rows: DataFrame, earlier: DataFrame, keys: list[str]) -> DataFrame:
+    return typed(rows).alias("new").join(typed(earlier).alias("old"), _alike(keys), "left_anti")
+
+
+def _alike(keys: list[str]) -> list[Column]:
+    """An event that was stored without its type stands for one of any type."""
+    same_type = F.col("old.event_type").isNull() | F.col("old.event_type").eqNullSafe(F.col("new.event_type"))
+    return [*(F.col(f"new.{key}").eqNullSafe(F.col(f"old.{key}")) for key in keys), same_type]
+
+
+def less_forgotten(rows: DataFrame, forgotten: DataFrame) -> DataFrame:
+    """Without what forgotten users did before they were forgotten."""
+    before = F.coalesce(F.col("event_time") <= F.col("forgotten_at"), F.lit(True))
+    return rows.join(F.broadcast(forgotten), (F.sha2("user_id", 256) == F.col("user_hash")) & before, "left_anti")
+
+
+def in_name_order(events: DataFrame) -> DataFrame:
+    """With the positions that the events would have if their files had come in the order of their names."""
+    first, last = F.min("position"), F.max("position")
+    files = events.groupBy("source", "ingest_id").agg(first.alias("first"), (last - first + 1).alias("span"))
+    shifts = files.select("source", "ingest_id", (sum_before("span", ["source", "first"]) - F.col("first")).alias("by"))
+    shifted = events.join(F.broadcast(shifts.localCheckpoint()), ["source", "ingest_id"], "inner")
+    return shifted.withColumn("position", F.col("position") + F.col("by")).drop("by")
 
 
 def new_indices(events: DataFrame, known: DataFrame | None, kind: str) -> DataFrame:
     """Number the users or items that are not ``known`` yet, from where those end, in the order they first appear."""
     id_column, index = f"{kind}_id", f"{kind}_index"
-    new = events.groupBy(id_column).agg(F.min("position").alias("first"))
+    new, start = events.groupBy(id_column).agg(F.min("position").alias("first")), 0
     if known is not None:
         new = new.join(known, id_column, "left_anti")
-    start = 0 if known is None else known.count()
+        start = known.agg(F.coalesce(F.max(index) + 1, F.lit(0))).collect()[0][0]
     numbered = total_before(new.localCheckpoint(), "first", F.lit(1), index)
     return numbered.select(id_column, (F.col(index) + start).cast("long").alias(index))

@@ -3,6 +3,7 @@
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from tailwise.pipelines.events import typed
 from tailwise.pipelines.holding import held
 from tailwise.pipelines.settings import FilterSettings
 
@@ -12,8 +13,19 @@ ORDER = ("event_time", "sequence", "position")
 
 def positives(events: DataFrame, settings: FilterSettings) -> DataFrame:
     """A label of 0 is never a positive. With a rating threshold, neither is an event with no rating."""
-    taken = events.where(F.coalesce(F.col("label"), F.lit(True)))
+    taken = of_types(events, settings).where(F.coalesce(F.col("label"), F.lit(True)))
     return taken if settings.min_rating is None else taken.where(F.col("rating") >= settings.min_rating)
+
+
+def of_types(rows: DataFrame, settings: FilterSettings) -> DataFrame:
+    if settings.event_types is None:
+        return rows
+    return typed(rows).where(F.lower("event_type").isin([name.lower() for name in settings.event_types]))
+
+
+def bots(events: DataFrame, settings: FilterSettings) -> DataFrame:
+    """``user_id`` and ``count`` of the users past the limit. There is at most one per limit's worth of events."""
+    return events.groupBy("user_id").count().where(F.col("count") > settings.max_user_events).localCheckpoint()
 
 
 def apply_repeat_policy(events: DataFrame, settings: FilterSettings) -> DataFrame:

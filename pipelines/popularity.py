@@ -17,8 +17,14 @@ def item_popularity(events: DataFrame, items: DataFrame) -> DataFrame:
     return schemas.conform(numbered, schemas.ITEM_POPULARITY)
 
 
+def recounted(items: DataFrame, counts: DataFrame, at_least: bool = False) -> DataFrame:
+    """The items with ``counts`` in place of their own, or with the larger of the two."""
+    joined = items.join(counts.withColumnRenamed("count", "other"), "item_id", "left")
+    return joined.withColumn("count", F.greatest("other", "count" if at_least else F.lit(0))).drop("other")
+
+
 def propensities(popularity: DataFrame, settings: PropensitySettings) -> DataFrame:
-    """θ⁺ and θ⁻ of DCR Eq. 25, and the IPS weights, from training counts alone."""
+    """θ⁺ and θ⁻ of DCR Eq. 25, and the IPS weights, from each item's ``count``."""
     floored = F.greatest("count", F.lit(1))
     whole = popularity.agg(
         F.max(floored).alias("most"), F.percentile(1 / floored, settings.ips_cap_quantile).alias("cap")

@@ -20,7 +20,9 @@ EVENTS: Schema = {
     "source_name": "string",
     "source_row": "long",
     "ingest_id": "string",
+    "event_type": "string",
 }
+DAILY_COUNTS: Schema = {"day": "date", "item_id": "string", "event_type": "string", "count": "long", "shown": "long"}
 REJECTS: Schema = {"source": "string", "source_row": "long", "raw": "string", "reason": "string"}
 ITEM_POPULARITY: Schema = {
     "item_id": "string",

@@ -1,12 +1,16 @@
 """Settings of the Spark steps. This module imports no Spark, so a config is checked before a JVM starts."""
 
-from datetime import UTC, datetime
+import codecs
+from datetime import UTC, date, datetime
 from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 ColumnName = str | int
-ROLES = ("user", "item", "time", "rating", "label", "sequence")
+ROLES = ("user", "item", "time", "rating", "label", "sequence", "event_type")
+
+SHARED_INPUT = ("missing_ids", "max_rejected", "damage", "max_line_length", "max_id_length")
+"""The input settings that also hold for tables other than the log."""
 
 
 class Section(BaseModel):
@@ -16,12 +20,16 @@ class Section(BaseModel):
 class InputSettings(Section):
     format: Literal["auto", "text", "json", "parquet", "delta"] = "auto"
     """``auto`` goes by the file name's ending."""
+    encoding: str = "utf-8"
+    """Of text and JSON, by any name that Python knows."""
+    multiline: bool = False
+    """Quoted cells hold line breaks. This is seen by itself where a file's first rows have one."""
     separator: str | None = Field(default=None, min_length=1)
     """Of delimited text."""
     header: bool | None = None
     """Whether the first line of delimited text names the columns."""
     user: ColumnName | None = None
-    """A column's name, or its number from 1. Likewise the five below."""
+    """A column's name, or its number from 1. Likewise the six below."""
     item: ColumnName | None = None
     time: ColumnName | None = None
     rating: ColumnName | None = None
@@ -29,14 +37,34 @@ class InputSettings(Section):
     """A 0/1 column: 0 means shown but not taken."""
     sequence: ColumnName | None = None
     """A number that orders a user's events of equal time, or of no time."""
+    event_type: ColumnName | None = None
+    """Such as view, cart or buy, for ``filter.event_types``."""
     time_unit: Literal["auto", "s", "ms", "us", "ns", "spreadsheet"] = "auto"
     """Of times given as numbers. ``auto`` goes by their size; ``spreadsheet`` is days since 30 December 1899."""
     time_format: str | None = None
     """A Spark datetime pattern, for times that are neither numbers nor ISO text."""
-    missing_ids: tuple[str, ...] = ("NA", "N/A", "null", "NULL", "None", "NaN", "nan", "\\N")
+    missing_ids: tuple[str, ...] = (
+        *("NA", "N/A", "n/a", "#N/A", "<NA>", "null", "Null", "NULL"),
+        *("None", "NaN", "nan", "\\N", "undefined"),
+    )
     """Texts that stand for no id. Their rows are rejected."""
     max_rejected: float = Field(default=0.5, ge=0, le=1)
     """Refuse a log when more than this share of its rows is rejected."""
+    damage: Literal["refuse", "reject"] = "refuse"
+    """Whether wrong bytes, a cut last row, a rounded id or one past its limit stop the log or only their rows."""
+    max_line_length: int = Field(default=1_000_000, ge=1)
+    max_id_length: int = Field(default=2048, ge=1)
+    removed: Literal["auto", "follow", "keep"] = "auto"
+    """Whether rows that a source Delta table loses leave the lake. ``auto``: unless all of it was overwritten."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        try:
+            "".encode(name)
+        except LookupError:
+            raise ValueError(f"{name!r} is no text encoding; try cp1252, utf-16 or shift_jis") from None
+        return codecs.lookup(name).name.removesuffix("-sig")
 
     @property
     def columns(self) -> dict[str, ColumnName | None]:
@@ -93,8 +121,14 @@ class ShownInput(InputSettings):
 
 
 class FilterSettings(Section):
+    model_config = ConfigDict(coerce_numbers_to_str=True)  # event types can be codes
+
     min_rating: float | None = None
     """Keep only events rated at least this."""
+    event_types: tuple[str, ...] | None = Field(default=None, min_length=1)
+    """Keep only events of these types, in any letter case."""
+    max_user_events: int = Field(default=1_000_000, ge=1)
+    """A user with more is taken for a bot, and left out."""
     repeats: Literal["keep", "first", "last"] = "keep"
     """Which of a user's events with one item stay."""
     min_user_events: int = Field(default=1, ge=1)
@@ -121,6 +155,8 @@ class SplitSettings(Section):
     test_files: str = "test*"
     seed: int = Field(default=0, ge=0, lt=2**31)
     """Of the random splits. It is apart from the model's seed, so that seeds share a dataset."""
+    hold_out: bool = True
+    """False puts every event into training, as a refit does."""
 
     @field_validator("validation_from", "test_from")
     @classmethod
@@ -152,7 +188,22 @@ class ShardSettings(Section):
     """The fewest shards. Evaluation runs one task per shard."""
 
 
+class PopularitySettings(Section):
+    as_of: date | None = None
+    """Count all events up to the end of this UTC day, from the daily counts alone and apart from any dataset."""
+    window_days: int | None = Field(default=None, ge=1, le=100_000)
+    """Count only the last so many days."""
+    half_life_days: float | None = Field(default=None, gt=0)
+    """An event this old counts half."""
+
+    @property
+    def by_age(self) -> bool:
+        return bool(self.window_days or self.half_life_days)
+
+
 class PropensitySettings(Section):
+    exposure: bool = True
+    """Where the lake has impressions, count how often an item was shown, not how often it was taken."""
     positive_exponent: float = Field(default=0.5, ge=0)
     """ω of DCR Eq. 25."""
     negative_exponent: float = Field(default=0.5, ge=0)

@@ -4,7 +4,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from tailwise.pipelines.logs.columns import Roles
-from tailwise.pipelines.logs.parse import number, trimmed
+from tailwise.pipelines.logs.parse import id_checks, number, trimmed
 from tailwise.pipelines.settings import InputSettings
 
 
@@ -13,9 +13,7 @@ def parse_shown(cells: DataFrame, roles: Roles, settings: InputSettings) -> Data
     outcomes = [role for role in roles if role.startswith("outcome")]
     cells = cells.withColumns({role: trimmed(role) for role in roles})
     checks = [(F.col(role).isNull(), f"no {role}") for role in roles if role not in outcomes]
-    checks += [
-        (F.col(role).isin(list(settings.missing_ids)), f"placeholder for the {role}") for role in ("user", "item")
-    ]
+    checks += id_checks(settings)
     rank = number("rank") if "rank" in roles else F.lit(None).cast("double")
     if "rank" in roles:
         checks.append((~F.coalesce((rank % 1 == 0) & rank.between(0, 1e6), F.lit(False)), "rank is not a whole number"))

@@ -1,47 +1,78 @@
 """Recommendations from a model folder, with neither Spark nor Ray."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from tailwise.recmodels.data.ragged import Ints, Ragged
+from tailwise.recmodels.data.ragged import Bools, Ints, Ragged
 from tailwise.recmodels.evaluation.ranker import TopLists
+from tailwise.recmodels.serving import Fallback, Serving
 from tailwise.recmodels.store import load_model, load_users
 
 
 class Recommender:
-    def __init__(self, folder: str | Path, device: str = "cpu") -> None:
-        self._folder = Path(folder)
+    """A history is given oldest first. Items in it that the model does not know are ignored.
+
+    A user whom the model does not know is scored from the history alone. With no known item in the history, the
+    ``fallback`` answers: the most popular training items, scored by their counts, or with ``"none"`` nothing.
+    """
+
+    def __init__(self, folder: str | Path, device: str = "cpu", fallback: Fallback = "most_popular") -> None:
+        self._folder, self._fallback = Path(folder) if isinstance(folder, str) else folder, fallback
         self.stored = load_model(self._folder)
         self.ranker = self.stored.model.to(device).ranker()
+        self.serving = Serving(self.stored, self.ranker)
 
     def recommend(
-        self, history: Sequence[str], user_id: str | None = None, k: int = 10, exclude_seen: bool = True
+        self,
+        history: Sequence[str],
+        user_id: str | None = None,
+        k: int = 10,
+        exclude_seen: bool = True,
+        allow: Iterable[str] | None = None,
+        block: Iterable[str] | None = None,
     ) -> list[tuple[str, float]]:
-        """Up to ``k`` (item id, score) pairs, best first, after a history given oldest first.
+        """Up to ``k`` (item id, score) pairs, best first, of the allowed items that are not blocked."""
+        barred = self.barred(allow, block)
+        users, histories = self.user_rows([user_id]), self._known(history)
+        return self._pairs(self.serving.lists(users, histories, _length(k), exclude_seen, barred, self._fallback))
 
-        Items that the model does not know are ignored, and a user it does not know is scored from the history alone.
-        With no known item in the history, the answer is the most popular training items, scored by their counts.
-        """
-        if k < 1:
-            raise ValueError("k must be at least 1")
-        known = [self._items[item] for item in history if item in self._items]
-        if known:
-            user = -1 if user_id is None else self._users.get(user_id, -1)
-            lists = self.top(np.array([user]), Ragged.from_lists([known]), k, exclude_seen)
-            items, scores = lists.items.values, lists.scores.tolist()
-        else:
-            counts = self.stored.model.popularity.count
-            items = np.argsort(-counts, kind="stable")[:k]
-            scores = counts[items].tolist()
-        return list(zip(self.stored.item_ids.take(items).to_pylist(), scores, strict=True))
+    def score(self, history: Sequence[str], items: Sequence[str], user_id: str | None = None) -> list[float | None]:
+        """A score for each item, as in a top list. None for an item that the model does not know."""
+        found = self.serving.scores(self.user_rows([user_id]), self._known(history), self._known(items), self._fallback)
+        scores = dict(zip((item for item in items if item in self._items), found.tolist(), strict=True))
+        return [None if math.isnan(scores.get(item, math.nan)) else scores[item] for item in items]
+
+    def similar(
+        self, item_id: str, k: int = 10, allow: Iterable[str] | None = None, block: Iterable[str] | None = None
+    ) -> list[tuple[str, float]]:
+        """Up to ``k`` (item id, cosine) pairs, best first. An item that training never met has none."""
+        return self._pairs(self.serving.similar(self._known([item_id]).values, _length(k), self.barred(allow, block)))
 
     def top(self, users: Ints, histories: Ragged, k: int, exclude_seen: bool) -> TopLists:
-        """The same by indices, for a block of users who all have a history."""
-        hidden = histories if exclude_seen else histories.tail(0)
-        return self.ranker.top(self.ranker.encode(users, histories), hidden, k, self.stored.knob)
+        """``recommend`` by indices."""
+        return self.serving.lists(users, histories, k, exclude_seen, None, self._fallback)
+
+    def user_rows(self, user_ids: Iterable[str | None]) -> Ints:
+        """-1 for a user who has no row in the model."""
+        return np.array([-1 if user is None else self._users.get(user, -1) for user in user_ids], dtype=np.int64)
+
+    def barred(self, allow: Iterable[str] | None, block: Iterable[str] | None) -> Bools | None:
+        if allow is None and block is None:
+            return None
+        barred = np.full(len(self._items), allow is not None)
+        for items, value in ((allow, False), (block, True)):
+            barred[self._known(() if items is None else items).values] = value
+        return barred
+
+    def _known(self, items: Iterable[str]) -> Ragged:
+        return Ragged.from_lists([[self._items[item] for item in items if item in self._items]])
+
+    def _pairs(self, lists: TopLists) -> list[tuple[str, float]]:
+        return list(zip(self.stored.item_ids.take(lists.items.values).to_pylist(), lists.scores.tolist(), strict=True))
 
     @cached_property
     def _items(self) -> dict[str, int]:
@@ -50,3 +81,9 @@ class Recommender:
     @cached_property
     def _users(self) -> dict[str, int]:
         return dict(zip(*load_users(self._folder).to_pydict().values(), strict=True))
+
+
+def _length(k: int) -> int:
+    if k < 1:
+        raise ValueError("k must be at least 1")
+    return k

@@ -183,6 +183,10 @@ class TrainSettings(Section):
     """``rows`` updates and exchanges only the table rows that a step touches. ``auto``: for large tables on a CPU."""
     validation_share: float = bounded(1.0, gt=0, le=1)
     """After each epoch, validate on a fixed sample of this share of the evaluated users."""
+    warm_start: bool | str = False
+    """Start from the weights of the last like model of earlier events, or of the run with this id."""
+    refit: bool = False
+    """After evaluation, train again on all events, and recommend from that model."""
     select: Selection = Selection()
 
     def __post_init__(self) -> None:

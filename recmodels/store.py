@@ -1,16 +1,19 @@
 """The model folder: safetensors weights, JSON settings and Parquet id maps. Loading one never unpickles."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, save
 
 from tailwise.recmodels.data.dataset import Popularity
+from tailwise.recmodels.data.ragged import Ints
 from tailwise.recmodels.model import Model
 from tailwise.recmodels.settings import ModelSettings
 
@@ -25,14 +28,23 @@ class Stored:
     item_ids: pa.Array
     """In the order of the model's item indices."""
 
+    def indices_of(self, item_ids: pa.Array | pa.ChunkedArray) -> Ints:
+        """-1 for an item that the model does not know."""
+        return np.asarray(pc.index_in(item_ids, self.item_ids).fill_null(-1), dtype=np.int64)
+
 
 def save_model(folder: Path, stored: Stored, users: Iterable[pa.Table], about: dict[str, Any]) -> None:
-    """``users`` are pieces of the map to the user table's rows. ``about`` is kept for people and other programs."""
+    """``users`` are pieces of the map to the user table's rows. ``about`` is kept for people and other programs.
+
+    Files are opened through ``folder``, so it may lie in an object store. ``model.json`` comes last.
+    """
     model = stored.model
-    folder.mkdir(parents=True)
-    save_file(model.state_dict(), folder / "weights.safetensors")
-    pq.write_table(pa.table({"item_id": stored.item_ids} | asdict(model.popularity)), folder / "items.parquet")
-    with pq.ParquetWriter(folder / "users.parquet", USERS) as writer:
+    if isinstance(folder, Path):
+        folder.mkdir(parents=True)
+    (folder / "weights.safetensors").write_bytes(save(model.state_dict()))
+    with (folder / "items.parquet").open("wb") as file:
+        pq.write_table(pa.table({"item_id": stored.item_ids} | asdict(model.popularity)), file)
+    with (folder / "users.parquet").open("wb") as file, pq.ParquetWriter(file, USERS) as writer:
         for piece in users:
             writer.write_table(piece.cast(USERS))
     card = {"format": FORMAT, "model": asdict(model.settings), "users": model.users, "knob": stored.knob}
@@ -43,15 +55,35 @@ def load_model(folder: Path) -> Stored:
     card = json.loads((folder / "model.json").read_text())
     if card["format"] > FORMAT:
         raise ValueError(f"{folder} has model format {card['format']}; this Tailwise reads up to {FORMAT}")
-    items = pq.read_table(folder / "items.parquet")
+    items = _table(folder / "items.parquet")
     popularity = Popularity(**{field.name: items[field.name].to_numpy() for field in fields(Popularity)})
     model = Model(_rebuilt(ModelSettings(), card["model"]), card["users"], popularity)
-    model.load_state_dict(load_file(folder / "weights.safetensors"))
+    model.load_state_dict(load((folder / "weights.safetensors").read_bytes()))
     return Stored(model.eval(), card["knob"], items["item_id"].combine_chunks())
 
 
 def load_users(folder: Path) -> pa.Table:
-    return pq.read_table(folder / "users.parquet")
+    return _table(folder / "users.parquet")
+
+
+def without_users(folder: Path, user_ids: Sequence[str]) -> dict[str, bytes]:
+    """The files that change when these users' vectors are erased, in the order in which to write them."""
+    users = load_users(folder)
+    leaving = pc.is_in(users["user_id"], pa.array(user_ids, pa.string()))
+    rows = users["user_index"].filter(leaving).to_pylist()
+    if not rows:
+        return {}
+    model, staying = load_model(folder).model, pa.BufferOutputStream()
+    weights = model.state_dict()
+    for name, table in weights.items():
+        if name.endswith(("tables.users.weight", "tables.averaged")):
+            table[-model.users :][rows] = 0
+    pq.write_table(users.filter(pc.invert(leaving)), staying)
+    return {"weights.safetensors": save(weights), "users.parquet": staying.getvalue().to_pybytes()}
+
+
+def _table(file: Path) -> pa.Table:
+    return pq.read_table(pa.BufferReader(file.read_bytes()))
 
 
 def _rebuilt(default: Any, saved: Any) -> Any:

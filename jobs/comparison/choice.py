@@ -4,12 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tailwise.jobs.study_settings import CompareSettings
+from tailwise.jobs.study_settings import HIGHER_IS_FAIRER, CompareSettings
 
 Point = dict[str, float]
 """A ``knob``, its accuracy by the name of each weighting, and its bias metrics."""
-
-_HIGHER_IS_FAIRER = ("tail_share", "coverage", "novelty")
 
 
 def mean_points(by_seed: list[list[Point]]) -> list[Point]:
@@ -30,7 +28,7 @@ class Rule:
     def gain(self, point: Point) -> float:
         """How much less biased than the base, in the metric's own units."""
         change = point[self.settings.bias] - self.base[self.settings.bias]
-        return change if self.settings.bias in _HIGHER_IS_FAIRER else -change
+        return change if self.settings.bias in HIGHER_IS_FAIRER else -change
 
     def qualifies(self, point: Point) -> bool:
         return self._affordable(point) and self._fairer(point)

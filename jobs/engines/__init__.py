@@ -1,1 +1,1 @@
-"""Starting and stopping Spark and Ray on this machine."""
+"""Starting Spark and Ray on this machine, or joining their clusters."""

@@ -1,4 +1,4 @@
-"""What Spark needs beside Python: a Java runtime and Delta's two jars."""
+"""What Spark needs beside Python: a Java runtime, Delta's two jars, and for S3 three more."""
 
 import importlib.util
 import os
@@ -17,6 +17,11 @@ from tailwise.jobs.errors import JobError
 from tailwise.pipelines.errors import InputError
 
 _INSTALL = "install Java 17 or 21 (apt install openjdk-17-jre-headless, or brew install openjdk@17)"
+_S3_JARS = (  # those of the Hadoop inside PySpark
+    ("org.apache.hadoop", "hadoop-aws", "3.5.0"),
+    ("software.amazon.awssdk", "bundle", "2.35.4"),
+    ("software.amazon.s3.analyticsaccelerator", "analyticsaccelerator-s3", "1.3.1"),
+)
 
 
 def find_java() -> str:
@@ -32,7 +37,7 @@ def find_java() -> str:
     return java
 
 
-def delta_jars(java: str, settings: SparkSettings) -> list[Path]:
+def delta_jars(java: str, settings: SparkSettings, s3: bool = False) -> list[Path]:
     """The configured jars, or else the cached ones, which are fetched on first use."""
     if settings.jars:
         if missing := [str(jar) for jar in settings.jars if not jar.is_file()]:
@@ -40,15 +45,17 @@ def delta_jars(java: str, settings: SparkSettings) -> list[Path]:
         return [jar.resolve() for jar in settings.jars]
     cache = Path(os.environ.get("TAILWISE_CACHE") or platformdirs.user_cache_dir("tailwise")).absolute() / "jars"
     spark, delta = version("pyspark").rpartition(".")[0], version("delta-spark")
-    jars = {name: cache / f"{name}-{delta}.jar" for name in (f"delta-spark_{spark}_2.13", "delta-storage")}
-    for name, jar in jars.items():
+    wanted = [("io.delta", name, delta) for name in (f"delta-spark_{spark}_2.13", "delta-storage")]
+    jars = {each: cache / f"{each[1]}-{each[2]}.jar" for each in (*wanted, *(_S3_JARS if s3 else ()))}
+    for coordinates, jar in jars.items():
         if not jar.exists():
-            _fetch(java, name, delta, jar, settings.jar_repository)
+            _fetch(java, coordinates, jar, settings.jar_repository)
     return list(jars.values())
 
 
-def _fetch(java: str, name: str, release: str, jar: Path, mirror: str | None) -> None:
+def _fetch(java: str, coordinates: tuple[str, str, str], jar: Path, mirror: str | None) -> None:
     """With the Ivy inside PySpark, from one repository. ``spark.jars.packages`` would also ask a third party's."""
+    group, name, release = coordinates
     pyspark = importlib.util.find_spec("pyspark")
     assert pyspark is not None
     assert pyspark.origin is not None
@@ -61,7 +68,7 @@ def _fetch(java: str, name: str, release: str, jar: Path, mirror: str | None) ->
             f'<resolvers><ibiblio name="one" m2compatible="true"{root}/></resolvers></ivysettings>'
         )
         command = [java, "-jar", str(ivy), "-settings", "ivy.xml", "-cache", f"{scratch}/cache", "-notransitive"]
-        command += ["-dependency", "io.delta", name, release, "-confs", "default", "-retrieve", "[artifact].[ext]"]
+        command += ["-dependency", group, name, release, "-confs", "default", "-retrieve", "[artifact].[ext]"]
         fetched = Path(scratch) / f"{name}.jar"
         if subprocess.run(command, cwd=scratch).returncode or not fetched.exists():
             raise JobError(

@@ -1,4 +1,4 @@
-"""An embedded Ray that listens on loopback only and contacts nothing outside this machine."""
+"""A Ray cluster, or an embedded Ray that listens on loopback only and contacts nothing outside this machine."""
 
 import os
 import secrets
@@ -10,32 +10,63 @@ from pathlib import Path
 from typing import Any
 
 from tailwise.jobs.config import RaySettings
+from tailwise.jobs.engines.listening import check_listening
+from tailwise.jobs.errors import JobError
+from tailwise.pipelines.errors import InputError
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
-_REQUIRED = {
+_EVERYWHERE = {
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or, under `uv run`, Ray uploads the working directory
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # or, after Ctrl-C, a search returns as if it were done
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": os.environ.get("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "300"),
+}
+
+_REQUIRED = _EVERYWHERE | {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds to loopback, on Linux too
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),  # or Ray writes one into the home folder
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or, under `uv run`, Ray uploads the working directory
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # or, after Ctrl-C, a search returns as if it were done
     "GLOO_SOCKET_IFNAME": _LOOPBACK,
     "NCCL_SOCKET_IFNAME": _LOOPBACK,
 }
 
-_PREFERRED = {
+# Keeps glibc from handing each step's tensors back to the kernel, only to fault them in again.
+_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+
+_PREFERRED = _MALLOC | {
     "RAY_worker_niceness": "0",  # at Ray's 15, workers starve on a busy machine
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # one epoch is reported per check
-    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "300",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # how soon the end of a training is seen
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a process that one machine does not need
     "RAY_TRAIN_METRICS_ENABLED": "0",
-    "RAY_TRAIN_COLLECTIVE_TIMEOUT_S": "1800",
-    # Keeps glibc from handing each step's tensors back to the kernel, only to fault them in again.
-    "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
-    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
 }
+
+
+def ray_address(settings: RaySettings) -> str | None:
+    """The configured cluster's, or under ``ray job submit`` the one that runs the job."""
+    submitted = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    return settings.address or (os.environ.get("RAY_ADDRESS", "auto") if submitted else None)
+
+
+@contextmanager
+def ray_cluster(address: str) -> Iterator[None]:
+    """No credential is sent along: each node has its own."""
+    if "://" in address:
+        raise InputError("ray.address must be the head's host:port, or auto; from outside, use `ray job submit`")
+    if address != "auto":
+        check_listening("ray.address", address)
+    os.environ.update(_EVERYWHERE)
+    import ray
+
+    try:
+        ray.init(address=address, runtime_env={"env_vars": _MALLOC})
+    except (ConnectionError, RuntimeError) as error:
+        raise JobError(f"cannot join the Ray cluster at {address} from this machine: {error}") from error
+    try:
+        yield
+    finally:
+        ray.shutdown()
 
 
 @contextmanager

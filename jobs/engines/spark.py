@@ -1,31 +1,34 @@
-"""An embedded Spark with Delta, on loopback only."""
+"""Spark with Delta: embedded and on loopback only, on a named master, or as ``spark-submit`` set it up."""
 
 import os
 import signal
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
-from pyspark import SparkContext
+from pyspark import SparkConf, SparkContext
 from pyspark.sql import SparkSession
 
 from tailwise.jobs.config import SparkSettings
 from tailwise.jobs.engines.java import delta_jars, find_java
+from tailwise.jobs.engines.listening import check_listening
+from tailwise.pipelines.places import for_spark, s3_endpoint
 
 _SMALL_BYTES = 64 << 20
 _PARTITION_BYTES = 16 << 20
 
+_LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1", "spark.ui.enabled": "false"}
+
 _ALWAYS = {
-    "spark.driver.host": "127.0.0.1",
-    "spark.driver.bindAddress": "127.0.0.1",
-    "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",  # not INT96, which other readers shift
     "spark.sql.legacy.parquet.nanosAsLong": "true",  # pandas writes nanoseconds
+    "spark.sql.sources.partitionColumnTypeInference.enabled": "false",  # or the id 007 in a folder's name becomes 7
     "spark.sql.legacy.timeParserPolicy": "CORRECTED",
     "spark.python.sql.dataFrameDebugging.enabled": "false",
     "spark.driver.extraJavaOptions": "-XX:+UseParallelGC",
@@ -48,27 +51,75 @@ _WHEN_SMALL = {
 }
 
 
+def submitted() -> bool:
+    """Whether ``spark-submit`` started this process, and so the JVM."""
+    return "PYSPARK_GATEWAY_PORT" in os.environ
+
+
+def on_cluster(settings: SparkSettings) -> bool:
+    return submitted() or not (settings.master or "local").startswith("local")
+
+
+@contextmanager
+def spark_session(settings: SparkSettings, data_bytes: int, scratch: Path, s3: bool) -> Iterator[SparkSession]:
+    """Tuned for about this much stored data. A JVM that this starts has ended when the block is left."""
+    conf = _ALWAYS | (_WHEN_SMALL if data_bytes < _SMALL_BYTES else {}) | (_s3() if s3 else {})
+    conf["spark.sql.shuffle.partitions"] = str(max(os.cpu_count() or 1, data_bytes // _PARTITION_BYTES))
+    on_interrupt = signal.getsignal(signal.SIGINT)
+    with ExitStack() as stack:
+        if submitted():
+            SparkContext._ensure_initialized()
+            conf |= dict(SparkConf().getAll())
+        else:
+            conf |= _own_jvm(settings, scratch, s3)
+            stack.callback(_end_jvm)
+        conf["spark.sql.warehouse.dir"] = for_spark(scratch)
+        spark = SparkSession.builder.config(map={**conf, **settings.conf}).getOrCreate()
+        if submitted():
+            stack.callback(spark.stop)
+        signal.signal(signal.SIGINT, on_interrupt)  # PySpark's own handler calls into a connection that is busy
+        yield spark
+
+
 @contextmanager
 def embedded_spark(settings: SparkSettings, data_bytes: int) -> Iterator[SparkSession]:
-    """A session tuned for about this much stored data. The JVM has ended when the block is left."""
-    jars = delta_jars(find_java(), settings)
+    """With scratch space of its own, for a local lake."""
+    with (
+        tempfile.TemporaryDirectory(prefix="tailwise-spark-", ignore_cleanup_errors=True) as scratch,
+        spark_session(settings, data_bytes, Path(scratch), s3=False) as spark,
+    ):
+        yield spark
+
+
+def check_master(settings: SparkSettings) -> None:
+    if (settings.master or "").startswith("spark://"):
+        check_listening("spark.master", str(settings.master).removeprefix("spark://"))
+
+
+def _own_jvm(settings: SparkSettings, scratch: Path, s3: bool) -> dict[str, str]:
+    jars = list(map(str, delta_jars(find_java(), settings, s3)))
+    conf = {
+        "spark.master": settings.master or "local[*]",
+        "spark.app.name": "tailwise",
+        "spark.driver.memory": settings.memory,
+        "spark.driver.extraClassPath": os.pathsep.join(jars),
+    }
+    if on_cluster(settings):
+        check_master(settings)
+        return conf | {"spark.executor.memory": settings.memory, "spark.jars": ",".join(jars)}
     os.environ.update(SPARK_LOCAL_IP="127.0.0.1", SPARK_LOCAL_HOSTNAME="localhost", PYSPARK_PYTHON=sys.executable)
-    on_interrupt = signal.getsignal(signal.SIGINT)
-    with tempfile.TemporaryDirectory(prefix="tailwise-spark-", ignore_cleanup_errors=True) as scratch:
-        conf = _ALWAYS | (_WHEN_SMALL if data_bytes < _SMALL_BYTES else {})
-        conf |= {
-            "spark.driver.memory": settings.memory,
-            "spark.driver.extraClassPath": os.pathsep.join(map(str, jars)),
-            "spark.sql.shuffle.partitions": str(max(os.cpu_count() or 1, data_bytes // _PARTITION_BYTES)),
-            "spark.sql.warehouse.dir": scratch,
-            "spark.local.dir": scratch,
-        }
-        try:
-            spark = SparkSession.builder.master("local[*]").config(map={**conf, **settings.conf}).getOrCreate()
-            signal.signal(signal.SIGINT, on_interrupt)  # PySpark's own handler calls into a connection that is busy
-            yield spark
-        finally:
-            _end_jvm()
+    return conf | _LOOPBACK | {"spark.local.dir": str(scratch)}
+
+
+def _s3() -> dict[str, str]:
+    """S3A finds credentials where the other clients do."""
+    provider = "EnvironmentVariable" if "AWS_ACCESS_KEY_ID" in os.environ else "Default"
+    conf = {"aws.credentials.provider": f"software.amazon.awssdk.auth.credentials.{provider}CredentialsProvider"}
+    if region := os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION"):
+        conf["endpoint.region"] = region
+    if endpoint := s3_endpoint():
+        conf |= {"endpoint": endpoint, "path.style.access": "true"}
+    return {f"spark.hadoop.fs.s3a.{key}": value for key, value in conf.items()}
 
 
 def _end_jvm() -> None:

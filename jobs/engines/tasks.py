@@ -11,14 +11,18 @@ from tailwise.jobs.workers.inputs import RunInputs
 T = TypeVar("T")
 
 
-def map_shards(function: Callable[[RunInputs, int], T], run: RunInputs) -> Iterator[T]:
-    """Results in shard order, so that sums do not depend on the number of workers. Few are held at once."""
+def map_shards(function: Callable[..., T], run: RunInputs, *shared: Any, count: int | None = None) -> Iterator[T]:
+    """``function(run, index, *shared)`` for each of the run's shards, or for ``count`` indices.
+
+    Results come in order, so that sums do not depend on the number of workers. Few are held at once.
+    """
     resources = ray.cluster_resources()
-    gpus = int(run.config.train.device == "cuda")
+    gpus = int(run.config.train.device == "cuda" and "GPU" in resources)
     task: Any = ray.remote(num_cpus=1, num_gpus=gpus, max_calls=0)(function)
+    sent = [ray.put(each) for each in shared]
     pending: deque[Any] = deque()
-    for shard in range(run.shards):
-        pending.append(task.remote(run, shard))
+    for index in range(run.shards if count is None else count):
+        pending.append(task.remote(run, index, *sent))
         if len(pending) > 2 * resources["GPU" if gpus else "CPU"]:
             yield ray.get(pending.popleft())
     while pending:

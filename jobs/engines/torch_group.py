@@ -1,5 +1,7 @@
-"""Ray Train's process group, met through a file: torch's usual TCP store listens on every interface."""
+"""Ray Train's process group. Torch's usual TCP store would listen on every interface."""
 
+import os
+import socket
 import tempfile
 from dataclasses import dataclass
 from typing import Any
@@ -11,11 +13,15 @@ from ray.train.torch.config import (
     _setup_torch_process_group,
     _TorchBackend,
 )
+from torch.distributed import TCPStore  # type: ignore[attr-defined]
+
+_stores: list[TCPStore] = []
+"""Keeps the first worker's store open."""
 
 
 class _FileBackend(_TorchBackend):
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        url = f"file://{tempfile.mkdtemp(dir=backend_config.folder)}/store"  # a restarted group needs a fresh file
+        url = self._meeting_point(worker_group, backend_config)
         worker_group.execute(_set_torch_distributed_env_vars)
         size = len(worker_group)
         joining = [
@@ -26,6 +32,28 @@ class _FileBackend(_TorchBackend):
         ]
         ray.get(joining)
 
+    def _meeting_point(self, worker_group: Any, backend_config: Any) -> str:
+        return f"file://{tempfile.mkdtemp(dir=backend_config.folder)}/store"  # a restarted group needs a fresh file
+
+
+class _NodeBackend(_FileBackend):
+    def _meeting_point(self, worker_group: Any, backend_config: Any) -> str:
+        worker_group.execute(_be_a_client)
+        return str(worker_group.execute_single(0, _open_store))
+
+
+def _be_a_client() -> None:
+    os.environ["TORCHELASTIC_USE_AGENT_STORE"] = "True"
+
+
+def _open_store() -> str:
+    """On the address by which Ray knows this node."""
+    host = ray.util.get_node_ip_address()
+    listener = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    port = listener.getsockname()[1]
+    _stores.append(TCPStore(host, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()))
+    return f"tcp://[{host}]:{port}" if ":" in host else f"tcp://{host}:{port}"
+
 
 @dataclass
 class OneMachineTorchConfig(TorchConfig):
@@ -34,3 +62,9 @@ class OneMachineTorchConfig(TorchConfig):
     @property
     def backend_cls(self) -> type[_FileBackend]:
         return _FileBackend
+
+
+class ClusterTorchConfig(TorchConfig):
+    @property
+    def backend_cls(self) -> type[_NodeBackend]:
+        return _NodeBackend

@@ -12,6 +12,7 @@ from ray.tune.search.optuna import OptunaSearch
 
 from tailwise.jobs import ids
 from tailwise.jobs.config import Tree
+from tailwise.jobs.engines.capacity import cores_each, nodes
 from tailwise.jobs.lake import Record
 from tailwise.jobs.study_settings import Range
 from tailwise.jobs.tuning.space import Space, trial_config
@@ -24,7 +25,7 @@ Watch = Callable[[Tree, Record | None], None]
 
 def trial_run(run: RunInputs, point: Tree) -> RunInputs:
     config = trial_config(run.config, point)
-    return replace(run, config=config, run_id=ids.run_id(config, run.dataset_id))
+    return replace(run, config=config, run_id=ids.run_id(config, run.dataset_id), starts_from=None)
 
 
 def search(run: RunInputs, space: Space, points: list[Tree], watch: Watch) -> list[tuple[Tree, Record]]:
@@ -52,7 +53,7 @@ def search(run: RunInputs, space: Space, points: list[Tree], watch: Watch) -> li
 
     resources, gpus = ray.cluster_resources(), int(run.config.train.device == "cuda")
     at_once = min(trials, int(resources["GPU" if gpus else "CPU"]))
-    threads = max(1, int(resources["CPU"]) // at_once)
+    threads = max(1, cores_each(at_once, bool(gpus), nodes()))
     with tempfile.TemporaryDirectory(prefix="tailwise-tune-") as scratch:
         results = tune.Tuner(
             tune.with_resources(lambda tried: _trial(run, _point(tried), threads), {"cpu": threads, "gpu": gpus}),

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +28,8 @@ class RunInputs:
     versions: dict[str, int]
     shards: int
     user_rows: int
+    starts_from: str | None = None
+    """The run whose weights a warm start takes."""
 
     def items(self, table: str) -> pa.Table:
         """``item_popularity`` or ``propensities``, in the order of the item indices."""
@@ -43,6 +45,13 @@ class RunInputs:
         items = self.items("item_popularity")
         counts = [items[name].to_numpy() for name in ("count", "validation_count", "test_count")[: part + 1]]
         return Protocol(part, self.config.evaluate, self.config.exclude_seen, np.sum(counts, axis=0, dtype=float))
+
+
+class Lists(NamedTuple):
+    """The item ids of ``recommend.allow`` and ``recommend.block``."""
+
+    allow: tuple[str, ...] | None
+    block: tuple[str, ...] | None
 
 
 class LakeShards(Sequence[Shard]):

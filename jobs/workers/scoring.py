@@ -2,14 +2,13 @@
 
 from functools import cached_property
 
-import numpy as np
 import pyarrow as pa
 
-from tailwise.jobs.workers.inputs import LakeShards, RunInputs
+from tailwise.jobs.workers.inputs import LakeShards, Lists, RunInputs
+from tailwise.jobs.workers.serving import lists_of_shard
 from tailwise.recmodels.data.dataset import Part
 from tailwise.recmodels.data.ragged import Floats, Ints
 from tailwise.recmodels.devices import use_threads
-from tailwise.recmodels.evaluation.ranker import user_blocks
 from tailwise.recmodels.evaluation.sweep import Sweep
 from tailwise.recmodels.evaluation.tally import Evaluator, Tally
 from tailwise.recmodels.recommender import Recommender
@@ -59,6 +58,11 @@ def evaluate_shard(run: RunInputs, index: int) -> tuple[dict[str, Tally], list[p
     return tallies, rows
 
 
+def recommend_shard(run: RunInputs, index: int) -> list[pa.Table]:
+    """Rows of ``recommendations`` for the run's own users, from all items."""
+    return [lists_of_shard(run, index, run.run_id, Lists(None, None))]
+
+
 def sweep_of(run: RunInputs) -> Sweep:
     return Sweep(run.protocol(Part.VALIDATION), run.config.compare.accuracy, run.config.model.knobs)
 
@@ -66,23 +70,3 @@ def sweep_of(run: RunInputs) -> Sweep:
 def sweep_shard(run: RunInputs, index: int) -> tuple[Floats, Ints]:
     loaded = _Loaded.of(run)
     return loaded.sweep.shard(loaded.shards[index], loaded.recommender.ranker)
-
-
-def recommend_shard(run: RunInputs, index: int) -> list[pa.Table]:
-    """Rows of ``recommendations``, from each user's whole history, held-out events included."""
-    loaded = _Loaded.of(run)
-    shard, user_ids = loaded.shards.with_ids(index)
-    known = shard.known_users
-    pieces = []
-    for rows in user_blocks(np.arange(len(known)), shard.items):
-        top = loaded.recommender.top(
-            known[rows], shard.items.take(rows), run.config.recommend.k, run.config.exclude_seen
-        )
-        columns = {
-            "user_id": user_ids.take(rows[top.items.rows]),
-            "rank": top.items.places + 1,
-            "item_id": loaded.recommender.stored.item_ids.take(top.items.values),
-            "score": top.scores,
-        }
-        pieces.append(pa.table(columns))
-    return pieces

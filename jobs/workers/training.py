@@ -1,7 +1,7 @@
 """One run from its pinned inputs to its model folder, in one process or in each of a group."""
 
 import json
-import shutil
+import logging
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -13,16 +13,18 @@ import torch
 
 from tailwise.jobs import ids
 from tailwise.jobs.workers.inputs import LakeShards, RunInputs
+from tailwise.pipelines.places import in_s3, make_folder, remove_folder, write_whole
 from tailwise.recmodels import group
 from tailwise.recmodels.data.dataset import Part
 from tailwise.recmodels.devices import use_threads
 from tailwise.recmodels.evaluation.ranker import NotFiniteError
 from tailwise.recmodels.model import Model
-from tailwise.recmodels.store import Stored, load_model, save_model
-from tailwise.recmodels.training.checkpoint import load_checkpoint, save_checkpoint
+from tailwise.recmodels.store import Stored, load_model, load_users, save_model
+from tailwise.recmodels.training.checkpoint import DamagedCheckpointError, load_checkpoint, save_checkpoint
 from tailwise.recmodels.training.progress import Epoch, best_epoch
 from tailwise.recmodels.training.trainer import Trainer, seeded_model
 from tailwise.recmodels.training.validation import Validation
+from tailwise.recmodels.training.warm_start import carry_over
 
 
 class Checkpoints(Protocol):
@@ -34,34 +36,46 @@ class Checkpoints(Protocol):
 
 @dataclass(frozen=True)
 class FolderCheckpoints:
-    """For a training in one process. An epoch's folder appears whole, by a rename, before the last one goes."""
+    """A folder for each of the last two epochs. The first worker of a group writes them, and all read them."""
 
     folder: Path
 
     def restore(self, trainer: Trainer) -> None:
-        if saved := sorted(self.folder.glob("epoch-*")):
-            load_checkpoint(trainer, saved[-1])
+        """Training repeats itself exactly, so an older epoch, or none, leads to the same weights."""
+        for saved in reversed(self._saved()):
+            try:
+                return load_checkpoint(trainer, saved)
+            except DamagedCheckpointError as error:
+                logging.getLogger(__name__).warning("passing over a damaged checkpoint: %s", error)
+        return None
 
     def save(self, trainer: Trainer) -> None:
-        older, partial = list(self.folder.glob("epoch-*")), self.folder / "partial"
-        partial.mkdir(parents=True, exist_ok=True)
-        save_checkpoint(trainer, partial)
-        partial.rename(self.folder / f"epoch-{len(trainer.curve):06}")
-        for folder in older:
-            shutil.rmtree(folder)
+        if group.rank() == 0:
+            kept = [f"epoch-{len(trainer.curve) - back:06}" for back in (0, 1)]
+            make_folder(self.folder / kept[0])
+            save_checkpoint(trainer, self.folder / kept[0])
+            for folder in self._saved():
+                if folder.name not in kept:
+                    remove_folder(folder)
+
+    def _saved(self) -> list[Path]:
+        """Oldest first. Those that Ray Train named, ``checkpoint_TIME``, sort before ours."""
+        return sorted((file.parent for file in self.folder.glob("*/optimiser.safetensors")), key=lambda f: f.name)
 
 
 def train_alone(run: RunInputs, threads: int, progress: Path) -> dict[str, Any]:
     """A Ray task. It spares the start of a worker group, which for a small run takes as long as the training."""
     use_threads(threads)
-    folder = run.lake.checkpoints / f"{run.run_id}-alone"
-    outcome = fit(run, torch.device(run.config.train.device), FolderCheckpoints(folder), progress)
-    shutil.rmtree(folder, ignore_errors=True)
-    return outcome
+    checkpoints = FolderCheckpoints(run.lake.checkpoints / f"{run.run_id}-alone")
+    return fit(run, torch.device(run.config.train.device), checkpoints, progress)
 
 
 def new_model(run: RunInputs, device: torch.device) -> Model:
-    return seeded_model(run.config.model, run.user_rows, run.popularity(), run.config.seed).to(device)
+    model = seeded_model(run.config.model, run.user_rows, run.popularity(), run.config.seed)
+    if run.starts_from and run.config.model.learns:
+        folder = run.lake.model(run.starts_from)
+        carry_over(load_model(folder), load_users(folder), model, run.items("item_popularity")["item_id"])
+    return model.to(device)
 
 
 def fit(run: RunInputs, device: torch.device, checkpoints: Checkpoints, progress: Path) -> dict[str, Any]:
@@ -90,31 +104,33 @@ def fit(run: RunInputs, device: torch.device, checkpoints: Checkpoints, progress
 def _learn(trainer: Trainer, checkpoints: Checkpoints, progress: Path) -> list[Epoch]:
     """Go on from the last checkpoint, if any, and leave the best epoch's weights in the model."""
     checkpoints.restore(trainer)
+    restored = len(trainer.curve)
     while not trainer.finished:
-        epoch = trainer.run_epoch()
+        trainer.run_epoch()
         checkpoints.save(trainer)
         if group.rank() == 0:
-            with progress.open("a") as lines:
-                lines.write(json.dumps(asdict(epoch)) + "\n")
+            write_whole(progress, json.dumps([asdict(epoch) for epoch in trainer.curve[restored:]]).encode())
     trainer.model.load_state_dict(trainer.best_weights)
     return trainer.curve
 
 
 def _publish(run: RunInputs, model: Model, curve: list[Epoch], shards: LakeShards) -> None:
-    """The model folder appears whole, by a rename."""
+    """The model folder appears whole, by a rename. In S3, it counts as there once its ``model.json`` is."""
     stored = Stored(model, best_epoch(curve).knob, run.items("item_popularity")["item_id"].combine_chunks())
     about = {
         "run_id": run.run_id,
         "dataset_id": run.dataset_id,
         "config": run.config.portable(),
+        "starts_from": run.starts_from,
         "curve": [asdict(epoch) for epoch in curve],
     }
     folder = run.lake.model(run.run_id)
-    partial = folder.with_name(f".{folder.name}")
+    partial = folder if in_s3(folder) else folder.with_name(f".{folder.name}")
     for leftover in (partial, folder):
-        shutil.rmtree(leftover, ignore_errors=True)
+        remove_folder(leftover)
     save_model(partial, stored, _trained_users(shards) if model.settings.user_table_width else [], about)
-    partial.rename(folder)
+    if partial != folder:
+        partial.rename(folder)
 
 
 def _trained_users(shards: LakeShards) -> Iterator[pa.Table]:

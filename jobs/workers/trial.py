@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import asdict
 
 import torch
@@ -11,6 +12,7 @@ from tailwise.jobs.lake import Record
 from tailwise.jobs.workers.inputs import LakeShards, RunInputs
 from tailwise.jobs.workers.training import FolderCheckpoints, new_model
 from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.places import in_s3, write_whole
 from tailwise.recmodels.data.dataset import Part
 from tailwise.recmodels.devices import use_threads
 from tailwise.recmodels.training.progress import Epoch, best_epoch, finished
@@ -30,8 +32,8 @@ def reports(run: RunInputs, threads: int) -> Iterator[Record]:
     model = new_model(run, torch.device(settings.device))
     trainer = Trainer(model, LakeShards(run), run.protocol(Part.VALIDATION), settings, run.config.seed)
     checkpoints = FolderCheckpoints(run.lake.tuning / "checkpoints" / run.run_id)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(file.with_suffix(".lock")):  # two trials can have one point
+    # Two trials can have one point. In S3 both then write the same, and each write is whole.
+    with nullcontext() if in_s3(file) else FileLock(file.with_suffix(".lock")):
         checkpoints.restore(trainer)
         for epochs in range(len(curve) + 1, settings.epochs + 1):
             while len(trainer.curve) < epochs and not trainer.finished:
@@ -39,8 +41,7 @@ def reports(run: RunInputs, threads: int) -> Iterator[Record]:
                 checkpoints.save(trainer)
             if len(trainer.curve) < epochs:
                 return
-            file.with_suffix(".partial").write_text(json.dumps([asdict(epoch) for epoch in trainer.curve]))
-            file.with_suffix(".partial").replace(file)
+            write_whole(file, json.dumps([asdict(epoch) for epoch in trainer.curve]).encode())
             yield _report(trainer.curve[:epochs], fresh=True)
 
 

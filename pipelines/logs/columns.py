@@ -12,6 +12,7 @@ USUAL_NAMES = {
     "rating": "rating overall stars",
     "label": "label click clicked isclick",
     "sequence": "sequence seq",
+    "event_type": "event eventtype eventname action actiontype behavior behaviour behaviortype interactiontype",
     "rank": "rank position pos",
     "arm": "arm variant",
 }
@@ -39,15 +40,16 @@ def names_columns(cells: list[str], settings: InputSettings) -> bool:
     """Whether a first line is a header: it holds a usual name for the user or item, or the config names a column."""
     if any(isinstance(given, str) for given in settings.columns.values()):
         return True
-    return any(_columns_for(role, cells, InputSettings()) for role in ("user", "item"))
+    return any(_names(role, cells, settings) for role in ("user", "item"))
 
 
 def names_both(cells: list[str], settings: InputSettings) -> bool:
-    """Whether a line names both the user and the item. A column's number is no name."""
-    return all(
-        _columns_for(role, cells, InputSettings() if isinstance(settings.columns[role], int) else settings)
-        for role in ("user", "item")
-    )
+    return all(_names(role, cells, settings) for role in ("user", "item"))
+
+
+def _names(role: str, cells: list[str], settings: InputSettings) -> bool:
+    """A column's number is no name."""
+    return bool(_columns_for(role, cells, InputSettings() if isinstance(settings.columns[role], int) else settings))
 
 
 def named_roles(names: list[str], settings: InputSettings) -> Roles:
@@ -56,6 +58,9 @@ def named_roles(names: list[str], settings: InputSettings) -> Roles:
     for role, given in sorted(settings.columns.items(), key=lambda pair: pair[1] is None):  # the config's go first
         found = [index for index in _columns_for(role, names, settings) if index not in roles.values()]
         key = settings.key(role)
+        found = [index for index in found if "." not in names[index]] or found  # a top field wins over nested ones
+        if len(found) > 1 and role == "event_type" and given is None:
+            continue  # most runs never ask for it, and filter.event_types says when it is missing
         if len(found) > 1:
             rivals = " and ".join(names[index] for index in found)
             raise InputError(f"{rivals} both look like the {role}; choose with --set {key}=NAME")

@@ -27,10 +27,8 @@ def parse(cells: DataFrame, roles: Roles, settings: InputSettings) -> DataFrame:
             "sequence_value": F.col("sequence").try_cast("decimal(38,9)"),
         }
     )
-    checks = [(F.col(role).isNull(), f"no {role}") for role in roles if role != "rating"]
-    checks += [
-        (F.col(role).isin(list(settings.missing_ids)), f"placeholder for the {role}") for role in ("user", "item")
-    ]
+    checks = [(F.col(role).isNull(), f"no {role}") for role in roles if role not in ("rating", "event_type")]
+    checks += id_checks(settings)
     checks += [
         (F.col(role).isNotNull() & F.col(value).isNull(), reason)
         for role, value, reason in (
@@ -46,12 +44,26 @@ def parse(cells: DataFrame, roles: Roles, settings: InputSettings) -> DataFrame:
         F.col("item").alias("item_id"),
         "event_time",
         *(F.col(f"{role}_value").alias(role) for role in ("rating", "label", "sequence")),
+        "event_type",
         reason.alias("reason"),
         F.when(reason.isNotNull(), F.col("raw")).alias("raw"),
         "uri",
         "block",
         "serial",
     )
+
+
+def id_checks(settings: InputSettings) -> list[tuple[Column, str]]:
+    """What would merge different users or items into one, or is past the limit."""
+    checks = []
+    for role in ("user", "item"):
+        text = F.col(role)
+        checks += [
+            (text.isin(list(settings.missing_ids)), f"placeholder for the {role}"),
+            (F.length(text) > settings.max_id_length, "id too long"),
+            (text.contains("E+") & text.rlike(r"^\d([.,]\d+)?E\+\d\d$"), "id rounded by a spreadsheet"),
+        ]
+    return checks
 
 
 def trimmed(column: str) -> Column:

@@ -30,7 +30,7 @@ class Tower(nn.Module):
         if self.encoder is None or layout is None:
             assert users is not None
             return users
-        return self._merged(lookup(self.encoder(lookup(items, layout.items), layout), layout.real), users)
+        return self.merged(lookup(self.encoder(lookup(items, layout.items), layout), layout.real), users)
 
     def latest(self, items: Tensor, users: Tensor | None, known: Tensor, histories: Ragged) -> Tensor:
         """(histories, width) preferences after each whole history, none of which is empty.
@@ -39,11 +39,11 @@ class Tower(nn.Module):
         """
         if self.encoder is not None:
             layout = Layout.of(histories.tail(self.max_len), items.device)
-            return self._merged(self.encoder.last(lookup(items, layout.items), layout), users)
+            return self.merged(self.encoder.last(lookup(items, layout.items), layout), users)
         assert users is not None
         return torch.where(known[:, None], users, mean_of(items, histories))
 
-    def _merged(self, states: Tensor, users: Tensor | None) -> Tensor:
+    def merged(self, states: Tensor, users: Tensor | None) -> Tensor:
         if self.merge is None or users is None:
             return states
         merged: Tensor = self.merge(torch.cat((states, users), dim=1))

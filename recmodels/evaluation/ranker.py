@@ -1,14 +1,16 @@
 """Scores, ranks and top lists from a trained head, in blocks of items so that memory stays bounded."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tailwise.recmodels.data.ragged import Ints, Ragged
+from tailwise.recmodels.data.ragged import Bools, Ints, Ragged
 from tailwise.recmodels.evaluation.selection import largest
 from tailwise.recmodels.heads.base import Ceiling, Encoded, Head
 from tailwise.recmodels.layers import lookup
@@ -52,6 +54,17 @@ class Ranker:
         self.items = _finite(head.encode_items())
         self._device = self.items.vectors.device
         self._ceilings: dict[int, Ceiling | None] = {}
+        self._barred: Tensor | None = None
+
+    @property
+    def head(self) -> Head:
+        return self._head
+
+    def without(self, barred: Bools | None) -> Self:
+        """A ranker whose top lists never hold the marked items."""
+        other = copy.copy(self)
+        other._barred = None if barred is None else torch.tensor(barred, device=self._device)
+        return other
 
     @torch.no_grad()
     def encode(self, users: Ints, histories: Ragged) -> Encoded:
@@ -160,7 +173,7 @@ class Ranker:
     def _mask(self, scores: Tensor, masked: Ragged, block: slice) -> Tensor:
         inside = (masked.values >= block.start) & (masked.values < block.stop)
         scores[self._tensor(masked.rows[inside]), self._tensor(masked.values[inside] - block.start)] = -torch.inf
-        return scores
+        return scores if self._barred is None else scores.masked_fill_(self._barred[block], -torch.inf)
 
     def _target_scores(self, users: Encoded, targets: Ragged, knobs: Sequence[float]) -> Tensor:
         vectors = lookup(users.vectors, self._tensor(targets.rows))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from torch import Tensor
 
 from tailwise.recmodels.data.dataset import Popularity
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged
@@ -31,6 +32,10 @@ class XQuAD(Ranker):
         encoded = super().encode(users, histories)
         in_tail = np.bincount(histories.rows, self._in_tail[histories.values], len(histories))
         return _Users(encoded.vectors, encoded.gates, in_tail / histories.lengths)
+
+    def scores(self, users: Encoded, items: Ints, knob: float) -> Tensor:
+        """The model's own: xQuAD orders lists, and has no score for an item alone."""
+        return super().scores(users, items, self._head_knob)
 
     def tops(self, users: Encoded, hidden: Ragged, k: int, knobs: Sequence[float]) -> list[TopLists]:
         """A score is Eq. 4's value when the item was picked, capped by those before it. Past the pool it is -1."""

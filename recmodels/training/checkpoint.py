@@ -1,27 +1,37 @@
-"""A trainer's whole state in a folder, with nothing pickled."""
+"""A trainer's whole state in a folder, with nothing pickled. The folder may lie in an object store."""
 
 import json
 from dataclasses import asdict
 from pathlib import Path
 
-from safetensors.torch import load_file, save_file
+from safetensors import SafetensorError
+from safetensors.torch import load, save
 
 from tailwise.recmodels.training.progress import Epoch
 from tailwise.recmodels.training.trainer import Trainer
 
+_PARTS = ("optimiser", "latest", "best")
+
+
+class DamagedCheckpointError(ValueError):
+    """A file is missing or cut short."""
+
 
 def save_checkpoint(trainer: Trainer, folder: Path) -> None:
-    save_file(trainer.optimiser.state(), folder / "optimiser.safetensors")
-    save_file(trainer.model.state_dict(), folder / "latest.safetensors")
-    save_file(trainer.best_weights, folder / "best.safetensors")
+    states = trainer.optimiser.state(), trainer.model.state_dict(), trainer.best_weights
+    for name, state in zip(_PARTS, states, strict=True):
+        (folder / f"{name}.safetensors").write_bytes(save(state))
     (folder / "curve.json").write_text(json.dumps([asdict(epoch) for epoch in trainer.curve]))
 
 
 def load_checkpoint(trainer: Trainer, folder: Path) -> None:
-    """Everything is copied: safetensors maps its files, and old checkpoints are deleted."""
-    saved = load_file(folder / "optimiser.safetensors")
+    """A damaged one leaves the trainer as it was."""
+    try:
+        curve = [Epoch(**epoch) for epoch in json.loads((folder / "curve.json").read_text())]
+        moments, latest, best = (load((folder / f"{name}.safetensors").read_bytes()) for name in _PARTS)
+    except (FileNotFoundError, ValueError, SafetensorError) as error:
+        raise DamagedCheckpointError(f"{folder}: {error}") from error
     for name, tensor in trainer.optimiser.state().items():
-        tensor.copy_(saved[name])
-    trainer.model.load_state_dict(load_file(folder / "latest.safetensors"))
-    trainer.best_weights = {name: value.clone() for name, value in load_file(folder / "best.safetensors").items()}
-    trainer.curve = [Epoch(**epoch) for epoch in json.loads((folder / "curve.json").read_text())]
+        tensor.copy_(moments[name])
+    trainer.model.load_state_dict(latest)
+    trainer.best_weights, trainer.curve = best, curve

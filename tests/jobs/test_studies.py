@@ -161,7 +161,7 @@ def test_a_trial_that_is_cut_off_goes_on_to_the_curve_of_one_that_was_not(contex
     whole = [report["loss"] for report in reports(replace(run, run_id="undisturbed"), 1)]
     with closing(reports(run, 1)) as cut_off:
         next(cut_off), next(cut_off)
-    assert [folder.name for folder in (context.lake.tuning / "checkpoints" / run.run_id).iterdir()] == ["epoch-000002"]
+    assert max((context.lake.tuning / "checkpoints" / run.run_id).iterdir()).name == "epoch-000002"
     resumed = list(reports(run, 1))
     assert [(report["fresh"], report["loss"]) for report in resumed] == list(zip([0, 0, 1, 1], whole, strict=True))
 

@@ -1,0 +1,36 @@
+"""What a lake has ingested, as events or as impressions."""
+
+import json
+from dataclasses import dataclass
+
+from tailwise.jobs.lake import Lake, Step
+
+
+@dataclass(frozen=True)
+class Stream:
+    table: str
+    counts: str
+    job: str
+
+    def deliveries(self, lake: Lake) -> dict[str, Step]:
+        return lake.steps(self.job) | self.unrecorded(lake)
+
+    def unrecorded(self, lake: Lake) -> dict[str, Step]:
+        """A delivery whose command died after it had stored the rows. Their commit says what it was."""
+        note = json.loads((lake.last_change(self.table) or {}).get("userMetadata") or "{}")
+        return {key: Step(**step) for key, step in note.items() if key not in lake.steps(self.job)}
+
+    def record(self, lake: Lake) -> None:
+        for key, step in self.unrecorded(lake).items():
+            lake.finish(self.job, key, step)
+
+    def timed(self, lake: Lake) -> bool:
+        return any(step.result["timed"] for step in self.deliveries(lake).values())
+
+    def counted(self, lake: Lake) -> bool:
+        """Whether the daily counts are those of the latest rows. Their commit names the version that it counted."""
+        return (lake.last_change(self.counts) or {}).get("userMetadata") == str(lake.data_version(self.table))
+
+
+EVENTS = Stream("events", "daily_counts", "ingest")
+IMPRESSIONS = Stream("impressions", "daily_impressions", "impressions")

@@ -1,0 +1,27 @@
+"""How many workers fit on Ray's nodes, and with how many cores each. Import this only once Ray has started."""
+
+import ray
+
+from tailwise.pipelines.errors import InputError
+
+
+def nodes() -> list[tuple[int, int]]:
+    """The cores and GPUs of each."""
+    resources = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return [(int(each.get("CPU", 0)), int(each.get("GPU", 0))) for each in resources]
+
+
+def cores_each(workers: int, gpu: bool, shapes: list[tuple[int, int]]) -> int:
+    """The most cores with which all the workers still fit, none across two nodes. 0 if they must share cores."""
+
+    def fitting(cores: int) -> int:
+        return sum(min(cpus // cores, gpus) if gpu else cpus // cores for cpus, gpus in shapes)
+
+    return max((cores for cores in range(1, max(shapes)[0] + 1) if fitting(cores) >= workers), default=0)
+
+
+def check_cluster(workers: int, gpu: bool) -> None:
+    """Ray would wait for ever for workers that do not fit."""
+    cores, gpus = map(sum, zip(*nodes(), strict=True))
+    if workers > (gpus if gpu else cores):
+        raise InputError(f"train.workers is {workers}, but the Ray cluster has {cores} cores and {gpus} GPUs")

@@ -1,0 +1,58 @@
+"""Settings of serving, publishing and looking after a lake."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from tailwise.jobs.study_settings import BiasMetric
+from tailwise.pipelines.settings import Section
+from tailwise.recmodels.settings import AccuracyMetric, MetricWeighting
+
+
+class RecommendSettings(Section):
+    k: int = Field(default=10, ge=1)
+    """The length of each user's list."""
+    users: Literal["dataset", "all"] = "dataset"
+    """``all`` is every user of the lake's latest events, also those whom the filters or the run's age left out."""
+    allow: str | None = None
+    """A file with an item id on each line. Only these items are recommended."""
+    block: str | None = None
+    """Likewise, items that never are."""
+    fallback: Literal["most_popular", "none"] = "most_popular"
+    """What a user gets whose history holds no item that the model knows."""
+    similar: int = Field(default=0, ge=0)
+    """The length of each item's list of similar items."""
+
+
+class GateAccuracy(Section):
+    metric: AccuracyMetric = "ndcg"
+    k: int = Field(default=10, ge=1)
+    weighting: MetricWeighting = "none"
+
+
+class GateSettings(Section):
+    accuracy: GateAccuracy = GateAccuracy()
+    """Over the whole catalogue."""
+    bias: BiasMetric = "average_popularity"
+    """Of the top ``accuracy.k``."""
+    least_accuracy: float | None = None
+    worst_bias: float | None = None
+    """An upper limit for ``average_popularity`` and ``gini``, and a lower one for the others."""
+    accuracy_loss: float | None = Field(default=0.05, ge=0)
+    """The share of the current model's accuracy that may be lost."""
+    bias_rise: float | None = Field(default=0.1, ge=0)
+    """The share by which the bias may be worse than the current model's."""
+
+
+class CleanSettings(Section):
+    keep_runs: int | None = Field(default=None, ge=0)
+    """Remove all finished runs but this many of the newest, and those that the last two releases need."""
+    history_hours: int = Field(default=168, ge=0)
+    """Files that a table stopped using this recently stay, for readers that are still at work."""
+
+
+class LockSettings(Section):
+    wait: float = Field(default=0, ge=0)
+    """Seconds to wait for another writer of the lake."""
+    lease: float = Field(default=120, ge=4)
+    """In S3, the seconds after which a silent writer counts as dead."""

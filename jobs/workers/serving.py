@@ -1,0 +1,130 @@
+"""The Ray tasks that serve from a stored model. The histories may be those of another dataset than its own."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tailwise.jobs.workers.inputs import LakeShards, Lists, RunInputs
+from tailwise.pipelines.places import listing
+from tailwise.recmodels.data.dataset import Part
+from tailwise.recmodels.data.ragged import Floats, Ints, Ragged, offsets_of
+from tailwise.recmodels.devices import use_threads
+from tailwise.recmodels.evaluation.accuracy import sums_by_knob
+from tailwise.recmodels.evaluation.ranker import TopLists
+from tailwise.recmodels.recommender import Recommender
+
+_ITEMS_AT_ONCE = 256
+
+
+class _Served:
+    """What a worker process keeps from one shard to the next."""
+
+    latest: "_Served | None" = None
+
+    def __init__(self, data: RunInputs, model_id: str, lists: Lists) -> None:
+        self.key, self.shards = (data, model_id, lists), LakeShards(data)
+        self.recommender = Recommender(data.lake.model(model_id), data.config.train.device)
+        self.serving, self.stored = self.recommender.serving, self.recommender.stored
+        self.to_model = self.stored.indices_of(data.items("item_popularity")["item_id"])
+        self.barred = self.recommender.barred(*lists)
+
+    @classmethod
+    def of(cls, data: RunInputs, model_id: str, lists: Lists) -> "_Served":
+        use_threads(1)
+        if cls.latest is None or cls.latest.key != (data, model_id, lists):
+            cls.latest = cls(data, model_id, lists)
+        return cls.latest
+
+    def known(self, histories: Ragged) -> Ragged:
+        """In the model's indices."""
+        return _present(self.to_model[histories.values], histories.offsets)
+
+    def rows(self, owner: str, owners: pa.ChunkedArray, lists: TopLists, listed: str = "item_id") -> pa.Table:
+        ids = self.stored.item_ids.take(lists.items.values)
+        return pa.table(
+            {owner: owners.take(lists.items.rows), "rank": lists.items.places + 1, listed: ids, "score": lists.scores}
+        )
+
+
+def lists_of_shard(data: RunInputs, index: int, model_id: str, lists: Lists) -> pa.Table:
+    """Rows of ``recommendations``, from each user's whole history, held-out events included."""
+    served, settings = _Served.of(data, model_id, lists), data.config.recommend
+    shard, user_ids = served.shards.with_ids(index)
+    users, histories = served.recommender.user_rows(user_ids.to_pylist()), served.known(shard.items)
+    top = served.serving.lists(users, histories, settings.k, data.config.exclude_seen, served.barred, settings.fallback)
+    return served.rows("user_id", user_ids, top)
+
+
+def fallback_list(data: RunInputs, _: int, model_id: str, lists: Lists) -> pa.Table:
+    served, settings = _Served.of(data, model_id, lists), data.config.recommend
+    nobody = np.array([-1]), Ragged.from_lists([[]])
+    top = served.serving.lists(*nobody, settings.k, True, served.barred, settings.fallback)
+    return served.rows("user_id", pa.chunked_array([[""]]), top)
+
+
+def similar_part(data: RunInputs, index: int, model_id: str, lists: Lists) -> pa.Table:
+    """Rows of ``similar_items``, for as large a share of the items as a shard has of the users."""
+    served, k = _Served.of(data, model_id, lists), data.config.recommend.similar
+    own = np.array_split(np.arange(len(served.stored.item_ids)), data.shards)[index]
+    pieces = [
+        served.rows(
+            "item_id",
+            pa.chunked_array([served.stored.item_ids.take(items)]),
+            served.serving.similar(items, k, served.barred),
+            "similar_item_id",
+        )
+        for items in np.array_split(own, 1 + len(own) // _ITEMS_AT_ONCE)
+    ]
+    return pa.concat_tables(pieces)
+
+
+def scores_of_shard(data: RunInputs, index: int, model_id: str, lists: Lists, folder: Path) -> pa.Table | None:
+    """Rows of ``scores``. An item that is unknown or barred has no score, and comes last."""
+    served = _Served.of(data, model_id, lists)
+    files = [file for file in listing(folder / f"shard={index}") if file.suffix == ".parquet"]
+    if not files:
+        return None
+    pairs = pa.concat_tables(pq.read_table(pa.BufferReader(file.read_bytes())) for file in files).sort_by("user_id")
+    user_ids, sizes = pc.value_counts(pairs["user_id"]).flatten()
+    shard, shard_ids = served.shards.with_ids(index)
+    histories = Ragged.concat([served.known(shard.items), Ragged.from_lists([[]])])  # the last is a stranger's
+    rows = np.asarray(pc.index_in(user_ids, shard_ids.combine_chunks()).fill_null(len(shard_ids)), dtype=np.int64)
+
+    items, offsets = served.stored.indices_of(pairs["item_id"]), offsets_of(np.asarray(sizes))
+    items = items if served.barred is None else np.where(served.barred[items], -1, items)
+    users, scores = served.recommender.user_rows(user_ids.to_pylist()), np.full(len(items), np.nan)
+    fallback = data.config.recommend.fallback
+    scores[items >= 0] = served.serving.scores(users, histories.take(rows), _present(items, offsets), fallback)
+    pairs = pairs.append_column("score", pa.array(scores, from_pandas=True))
+    pairs = pairs.sort_by([("user_id", "ascending"), ("score", "descending"), ("item_id", "ascending")])
+    return pairs.append_column("rank", pa.array(Ragged(items, offsets).places + 1))
+
+
+def gate_shard(data: RunInputs, index: int, model_id: str) -> tuple[Floats, Ints]:
+    """On the dataset's test cases: the accuracy's weighted sum and its weight, and how often each item is listed.
+
+    A model can never hit an item that is newer than it.
+    """
+    served, rule = _Served.of(data, model_id, Lists(None, None)), data.config.gate.accuracy
+    protocol, (shard, user_ids) = data.protocol(Part.TEST), served.shards.with_ids(index)
+    to_dataset = np.full(len(served.stored.item_ids), -1)
+    to_dataset[served.to_model[served.to_model >= 0]] = np.flatnonzero(served.to_model >= 0)
+    sums, exposure = np.zeros(2), np.zeros(len(served.to_model), dtype=np.int64)
+    for cases in protocol.cases(shard):
+        users, targets = served.recommender.user_rows(user_ids.take(cases.rows).to_pylist()), cases.targets
+        top = served.serving.lists(users, served.known(cases.histories), rule.k, protocol.exclude_seen).items
+        listed = np.full((len(targets), rule.k), -1)
+        listed[top.rows, top.places] = to_dataset[top.values]
+        hits = listed[targets.rows] == targets.values[:, None]
+        ranks = np.where(hits.any(1), hits.argmax(1), rule.k + targets.places) + 1
+        weights = protocol.weights(targets.values, rule.weighting)
+        sums += sums_by_knob(ranks[None], targets, weights, rule.metric, rule.k)
+        exposure += np.bincount(listed[listed >= 0], minlength=len(exposure))
+    return sums, exposure
+
+
+def _present(indices: Ints, offsets: Ints) -> Ragged:
+    return Ragged(indices, offsets).keep(indices >= 0)

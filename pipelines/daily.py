@@ -1,0 +1,49 @@
+"""Counts per day and item, and popularity at any date from them alone. Days are UTC."""
+
+from datetime import date, timedelta
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from tailwise.pipelines import schemas
+from tailwise.pipelines.events import typed
+from tailwise.pipelines.settings import PopularitySettings
+
+_KEY = ("day", "item_id", "event_type")
+_MOST_STRETCHES = 32
+
+
+def daily_counts(events: DataFrame, earlier: DataFrame | None = None) -> DataFrame:
+    """``shown`` counts every row, and ``count`` those whose label is not 0. ``earlier`` counts are added."""
+    taken = F.coalesce("label", F.lit(True)).cast("long")
+    rows = typed(events).withColumns({"day": F.to_date("event_time"), "count": taken, "shown": F.lit(1)})
+    rows = schemas.conform(rows, schemas.DAILY_COUNTS)
+    rows = rows if earlier is None else rows.unionByName(earlier)
+    sums = rows.groupBy(*_KEY).agg(F.sum("count").alias("count"), F.sum("shown").alias("shown"))
+    return sums.repartitionByRange("day")  # so that a new day rewrites few files
+
+
+def stretches(events: DataFrame) -> list[tuple[date, date]]:
+    """The first and last day of each unbroken run of days that have events. Many are joined into one."""
+    found: list[tuple[date, date]] = []
+    for (day,) in sorted(events.select(F.to_date("event_time")).dropna().distinct().collect()):
+        first = found.pop()[0] if found and day - found[-1][1] == timedelta(1) else day
+        found.append((first, day))
+    return found if len(found) <= _MOST_STRETCHES else [(found[0][0], found[-1][1])]
+
+
+def within(column: str, days: list[tuple[date, date]], time: bool = False) -> str:
+    """SQL by which Delta can skip files. With no days, the column has no values."""
+    kind, end = ("TIMESTAMP", " 23:59:59.999999") if time else ("DATE", "")
+    ranges = [f"({column} >= {kind} '{first}' AND {column} <= {kind} '{last}{end}')" for first, last in days]
+    return " OR ".join(ranges) or f"{column} IS NULL"
+
+
+def counts_until(daily: DataFrame, column: str, last: date | None, settings: PopularitySettings) -> DataFrame:
+    """``item_id`` and ``count``, weighted by age on the ``last`` day. Rows with no day always count."""
+    weight: Column = F.lit(1.0)
+    if last is not None:
+        age = F.coalesce(F.datediff(F.lit(last), "day"), F.lit(0))
+        daily = daily.where((age >= 0) & (age < (settings.window_days or 1 << 30)))
+        weight = F.pow(0.5, age / settings.half_life_days) if settings.half_life_days else weight
+    return daily.groupBy("item_id").agg(F.sum(F.col(column) * weight).alias("count"))

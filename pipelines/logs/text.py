@@ -1,0 +1,129 @@
+"""A log's text as the driver sees it: its first lines, its end, and a copy that Spark can read. Needs no Spark."""
+
+import csv
+import gzip
+import io
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.places import make_folder
+from tailwise.pipelines.settings import InputSettings
+
+WRONG_BYTES = "name the file's encoding, as in --set input.encoding=cp1252"
+LONG_LINE = "check that this is a log, or raise input.max_line_length"
+_ONE_CHARACTER = "\x1f"
+"""Stands for the separator before the csv module, which knows only those of one character."""
+_END_BYTES = 1 << 16
+
+
+@contextmanager
+def opened(file: Path, settings: InputSettings) -> Iterator[TextIO]:
+    """With any line end read as a line feed."""
+    encoding = "utf-8-sig" if settings.encoding == "utf-8" else settings.encoding
+    errors = "strict" if settings.damage == "refuse" else "replace"
+    try:
+        with file.open("rb") as raw:
+            yield io.TextIOWrapper(gzip.GzipFile(fileobj=raw) if file.suffix == ".gz" else raw, encoding, errors)
+    except UnicodeError as error:
+        raise InputError(
+            f"this is not {settings.encoding.upper()} text{_near(error)}; {WRONG_BYTES} or utf-16, "
+            "or set input.damage=reject to lose only those rows"
+        ) from error
+    except EOFError as error:
+        raise InputError("it is cut short; deliver it again") from error
+
+
+def lines_of(text: TextIO, settings: InputSettings) -> Iterator[str]:
+    """Without their ends. No more than the limit is ever held."""
+    for line in iter(lambda: text.readline(settings.max_line_length + 1), ""):
+        if len(line := line.removesuffix("\n")) > settings.max_line_length:
+            raise _too_long(settings)
+        yield line
+
+
+def first_lines(file: Path, settings: InputSettings, count: int) -> list[str]:
+    with opened(file, settings) as text:
+        lines = list(itertools.islice(filter(str.strip, lines_of(text, settings)), count))
+    if lines and "\0" in lines[0]:
+        raise InputError(f"this is not {settings.encoding.upper()} text; give input.encoding=utf-16, or input.format")
+    return lines
+
+
+def scan(file: Path, settings: InputSettings, most: int) -> int:
+    """Read up to ``most`` characters, to meet wrong bytes or an endless line before Spark does. Returns how many."""
+    read = unended = 0
+    with opened(file, settings) as text:
+        while read < most and (block := text.read(min(settings.max_line_length, 1 << 20))):
+            first, last = block.find("\n"), block.rfind("\n")
+            if unended + (len(block) if first < 0 else first) > settings.max_line_length:
+                raise _too_long(settings)
+            read, unended = read + len(block), len(block) - last - 1 + (unended if last < 0 else 0)
+    return read
+
+
+def unended_line(file: Path, settings: InputSettings) -> str:
+    """What follows the last line end, as in a file that was cut. Gzip notices a cut itself."""
+    if file.suffix == ".gz":
+        return ""
+    with file.open("rb") as raw:
+        raw.seek(max(0, raw.seek(0, io.SEEK_END) - _END_BYTES))
+        *before, last = re.split("[\r\n]", raw.read().decode(settings.encoding, "replace"))
+    return last if before and last.strip(" \t\x1a") else ""
+
+
+def cells_of(line: str, separator: str) -> list[str]:
+    tidy = re.sub(" +", " ", line.strip(" ")) if separator == " " else line
+    return [cell.replace(_ONE_CHARACTER, separator).strip() for cell in next(_reader([tidy], separator, False))]
+
+
+def joined_rows(lines: Iterable[str], separator: str) -> Iterator[str]:
+    """A line per row, with a space for each line break inside quotes."""
+    taken: list[str] = []
+
+    def taking() -> Iterator[str]:
+        for line in lines:
+            taken.append(line)
+            yield line
+
+    for _ in _reader(taking(), separator, True):
+        yield " ".join(taken)
+        taken.clear()
+
+
+def copy_plain(file: Path, copy: Path, settings: InputSettings, quoted_by: str | None) -> None:
+    """Spark can split a file among tasks only if it is UTF-8 with a row on each line."""
+    make_folder(copy.parent)
+    try:
+        with opened(file, settings) as text, copy.open("wb") as raw:
+            packed = gzip.GzipFile(fileobj=raw, mode="wb", compresslevel=1) if copy.suffix == ".gz" else raw
+            rows = joined_rows(lines_of(text, settings), quoted_by) if quoted_by else lines_of(text, settings)
+            # A replaced character goes on as a byte that is not UTF-8, so that its row is rejected.
+            replaced = "\ufffd".encode()
+            marker = b"\xff" if settings.damage == "reject" else replaced
+            with packed:
+                packed.writelines(f"{row}\n".encode().replace(replaced, marker) for row in rows)
+    except csv.Error as error:
+        raise InputError(f"{file}: its quotes do not pair up ({error}), so its rows cannot be told apart") from error
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from error
+
+
+def _reader(lines: Iterable[str], separator: str, strict: bool) -> Iterator[list[str]]:
+    csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
+    marked = (line.replace(separator, _ONE_CHARACTER) for line in lines)
+    return csv.reader(marked, delimiter=_ONE_CHARACTER, skipinitialspace=True, strict=strict)
+
+
+def _too_long(settings: InputSettings) -> InputError:
+    return InputError(f"a line is longer than {settings.max_line_length:,} characters; {LONG_LINE}")
+
+
+def _near(error: UnicodeError) -> str:
+    if not isinstance(error, UnicodeDecodeError):
+        return ""
+    return f", as {error.object[max(0, error.start - 20) : error.end + 20]!r} shows"
