@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tailwise.jobs import nightly_cli
-from tailwise.jobs.options import AnyLog, Base, Best, File, Json, Lake, Log, Preset, Run, Set, launch
+from tailwise.jobs.options import AnyLog, Base, Best, File, Json, Lake, Log, Preset, Run, Set, Shown, launch
 
 app = typer.Typer(
     help="Train recommenders free of popularity bias, and measure what that gained.",
@@ -19,15 +19,15 @@ app = typer.Typer(
 
 @app.command()
 def run(
-    log: Log,
     lake: Lake,
+    log: AnyLog = None,
     preset: Preset = None,
     file: File = None,
     sets: Set = None,
     json: Json = False,
     with_base: Base = False,
     publish: Annotated[bool, typer.Option("--publish", help="Then make it current, if the gate passes.")] = False,
-    impressions: Annotated[str | None, typer.Option(metavar="LOG", help="What was shown, for propensities.")] = None,
+    impressions: Shown = None,
 ) -> None:
     """Run every job in order, skipping what is done."""
     from tailwise.jobs.run import run
@@ -58,6 +58,22 @@ def ingest(
 
     job = "impressions" if impressions else "ingest"
     launch(lambda context: [(job, ingest(context, log, impressions))], lake, preset, file, sets, json)
+
+
+@app.command()
+def prepare(
+    lake: Lake,
+    log: AnyLog = None,
+    preset: Preset = None,
+    file: File = None,
+    sets: Set = None,
+    json: Json = False,
+    impressions: Shown = None,
+) -> None:
+    """Run the Spark jobs alone, from ingest to shards."""
+    from tailwise.jobs.run import prepare
+
+    launch(lambda context: prepare(context, log, impressions), lake, preset, file, sets, json)
 
 
 def _dataset_command(job: str, summary: str) -> None:

@@ -1,6 +1,7 @@
 """The forget job: users leave every table and model, and stay out when old files are delivered again."""
 
 import hashlib
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -49,20 +50,25 @@ def _delete_rows(context: Context, users: list[str]) -> dict[str, int]:
 
     tables, counts = context.tables(), {}
     given = tables.spark.createDataFrame(pa.table({"user_id": users}))
-    # A rejected row has only its text, so it goes if the id stands in it as a word.
+    # A rejected row has only its text, so it goes if the id stands in it as a word, however CSV or JSON spells it.
+    spelt = tables.spark.createDataFrame(pa.table({"user_id": sorted(set().union(*map(_spellings, users)))}))
     quoted = F.regexp_replace("given.user_id", r"([^\p{L}\p{N}])", r"\\$1")
     word = F.concat(F.lit(r"(?<![\p{L}\p{N}])"), quoted, F.lit(r"(?![\p{L}\p{N}])"))
     matches = dict.fromkeys(_BY_USER, F.col("stored.user_id") == F.col("given.user_id"))
     matches["rejects"] = F.col("stored.raw").contains(F.col("given.user_id")) & F.regexp_like("stored.raw", word)
     for name, match in matches.items():
-        rows = tables.read_if_any(name)
-        if rows is not None and (found := rows.alias("stored").join(given.alias("given"), match, "left_semi").count()):
-            tables.delete(name, given, match)
+        rows, keys = tables.read_if_any(name), spelt if name == "rejects" else given
+        if rows is not None and (found := rows.alias("stored").join(keys.alias("given"), match, "left_semi").count()):
+            tables.delete(name, keys, match)
             counts[name] = found
     for stream in (EVENTS, IMPRESSIONS):
         if context.lake.version(stream.table) is not None:
             keep_counts(context, stream)
     return counts
+
+
+def _spellings(user: str) -> set[str]:
+    return {user, user.replace('"', '""'), *(json.dumps(user, ensure_ascii=only)[1:-1] for only in (False, True))}
 
 
 def _pin_again(lake: Lake) -> None:

@@ -20,7 +20,7 @@ from tailwise.recmodels.registry import RERANKERS
 
 
 def run(
-    context: Context, log: str, with_base: bool = False, publishes: bool = False, impressions: str | None = None
+    context: Context, log: str | None, with_base: bool = False, publishes: bool = False, impressions: str | None = None
 ) -> Iterator[tuple[str, Record]]:
     """Each job's name and result, as it finishes.
 

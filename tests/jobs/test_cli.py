@@ -44,6 +44,11 @@ def tailwise(tmp_path):
         (["compare", *RUN[1:], "--set", "compare.methods=[dcrr]"], "compare.methods: 'dcrr'"),
         (["tune", *RUN[1:], "--out", "absent/best.yaml"], "a folder that exists"),
         (["audit", "log.csv", "absent.csv"], "no log at absent.csv"),
+        (["inspect", "absent.csv"], "no log at absent.csv"),
+        (["status", "--lake", "lake"], "there is no lake at"),
+        (["rollback", "--lake", "lake"], "no earlier release"),
+        ([*RUN, "--set", "recommend.block=absent.txt"], "recommend.block: cannot read absent.txt"),
+        (["run", "log.csv", "--lake", "s3://key:secret@bucket/lake"], "must hold no credentials"),
         (["simulate", "."], "overwrites nothing"),
     ],
 )

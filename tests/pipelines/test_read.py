@@ -7,29 +7,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from tailwise.pipelines.errors import InputError
-from tailwise.pipelines.holding import held
-from tailwise.pipelines.logs.files import find_log
-from tailwise.pipelines.logs.layout import find_layout
-from tailwise.pipelines.logs.parse import parse
-from tailwise.pipelines.logs.read import number_rows, read_cells, readable
-from tailwise.pipelines.settings import InputSettings
 
 IDS = ["u-17", "9007199254740993", "007", "7", "Ünï'码"]
 ROWS = [(user, item, 4.5, 1_700_000_001 + n) for n, (user, item) in enumerate(zip(IDS, IDS[::-1], strict=True))]
 NAMES = ("user_id", "item_id", "rating", "timestamp")
-
-
-@pytest.fixture
-def read(spark):
-    def read(path, **settings):
-        settings = InputSettings(**settings)
-        log = find_log(str(path), settings)
-        layout = find_layout(log, settings)
-        with readable():
-            rows = held(parse(read_cells(spark, log, layout), layout.roles, settings))
-        return number_rows(rows, log.root).toArrow().sort_by("position").to_pylist()
-
-    return read
 
 
 def lines(separator, rows, end="\n"):
@@ -54,6 +35,11 @@ FORMS = {
     "titled.csv": b"Orders,,,\r" + lines("\xa0, ", [NAMES, *ROWS], end="\r"),
     "quoted.csv.gz": gzip.compress(lines(",", [[f'"{cell}"' for cell in row] for row in [NAMES, *ROWS]])),
     "lines.jsonl": "\n".join(json.dumps(dict(zip(NAMES, row, strict=True))) for row in ROWS).encode(),
+    "nested.json": "\n".join(
+        json.dumps({"who": {"userId": user}, "what": {"sku": item, "stars": stars}, "ts": time, "more": [{}]})
+        for user, item, stars, time in ROWS
+    ).encode(),
+    "broken cell.csv": lines(",", [(*NAMES, "note"), *((*row, '"two\r\nlines, ""one"" cell"') for row in ROWS)]),
     "micros.parquet": parquet(pa.timestamp("us", "UTC")),
     "nanos.parquet": parquet(pa.timestamp("ns")),
 }
@@ -65,6 +51,14 @@ def test_every_form_gives_the_same_events_with_ids_unchanged(read, tmp_path, nam
     rows = read(tmp_path / name)
     assert [(r["user_id"], r["item_id"], r["rating"], r["event_time"].timestamp()) for r in rows] == ROWS
     assert {(r["reason"], r["source"], r["source_name"]) for r in rows} == {(None, str(tmp_path / name), name)}
+
+
+def test_the_config_gives_an_encoding_and_names_nested_fields(read, tmp_path):
+    record = {"a": {"id": "Zoë"}, "b": {"id": "€1", "a.b": 2}, "type": "buy"}
+    (tmp_path / "log.jsonl").write_bytes(json.dumps(record, ensure_ascii=False).encode("cp1252") + b"\n")
+    (row,) = read(tmp_path, encoding="cp1252", user="a.id", item="b.id", rating="b.a.b", event_type="type")
+    assert [row[name] for name in ("user_id", "item_id", "rating", "event_type")] == ["Zoë", "€1", 2, "buy"]
+    assert row["source"] == str(tmp_path / "log.jsonl")
 
 
 def test_json_numbers_keep_their_digits_and_bad_lines_are_rejected(read, tmp_path):
@@ -118,7 +112,7 @@ def test_bad_rows_keep_their_text_and_get_a_reason(read, tmp_path):
     }
     (tmp_path / "log.csv").write_bytes(b"\n".join([b"user,item,rating,time,label", *reasons]))
     expected = [(reason, reason and raw.decode(errors="replace")) for raw, reason in reasons.items()]
-    assert [(row["reason"], row["raw"]) for row in read(tmp_path)] == expected
+    assert [(row["reason"], row["raw"]) for row in read(tmp_path, damage="reject")] == expected
 
 
 @pytest.mark.parametrize("block_bytes", ["300", "134217728"])

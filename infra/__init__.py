@@ -1,0 +1,1 @@
+"""Deployment files, and the scripts that check them."""

@@ -1,0 +1,54 @@
+"""Tailwise in Airflow 3. Tasks only call the command, so the two need no common environment.
+
+Set TAILWISE_LAKE, TAILWISE_LOG and TAILWISE_CONFIG for Airflow's workers, and TAILWISE_BIN if `tailwise` is not on
+their PATH. Values reach the shell as variables, never as part of a command's text.
+"""
+
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from airflow.providers.standard.operators.bash import BashOperator
+from airflow.sdk import DAG, Param, chain
+from airflow.sdk.exceptions import AirflowFailException
+
+_REFUSED = 3
+
+
+class Job(BashOperator):
+    def __init__(self, job: str, arguments: str = "", **options: Any) -> None:
+        common = '--lake="${TAILWISE_LAKE:?}" --config="${TAILWISE_CONFIG:?}" --set=lock.wait=21600'
+        command = f'exec "${{TAILWISE_BIN:-tailwise}}" {job} {arguments} {common}'
+        options = {"task_id": job, "retries": 2, "retry_delay": timedelta(minutes=5)} | options
+        super().__init__(bash_command=command, append_env=True, **options)
+
+    def execute(self, context: Any) -> Any:
+        try:
+            return super().execute(context)
+        except Exception as error:
+            if f"exit code {_REFUSED}." in str(error):
+                raise AirflowFailException("the gate refused the model, so a retry would not help") from error
+            raise
+
+
+with DAG("tailwise_nightly", schedule="0 2 * * *", start_date=datetime(2026, 1, 1, tzinfo=UTC), max_active_runs=1):
+    chain(Job("prepare", '"${TAILWISE_LOG:?}"'), Job("run"), Job("publish"), Job("clean"))
+
+with DAG(
+    "tailwise_propensities",
+    schedule=None,
+    max_active_runs=1,
+    params={
+        "as_of": Param(None, type=["null", "string"], format="date", description="Default: yesterday."),
+        "window_days": Param(None, type=["null", "integer"], minimum=1),
+        "half_life_days": Param(None, type=["null", "number"], exclusiveMinimum=0),
+    },
+):
+    Job(
+        "propensities",
+        '--set="popularity.as_of=$DAY" --set="popularity.window_days=$WINDOW" --set="popularity.half_life_days=$HALF"',
+        env={
+            "DAY": "{{ params.as_of or (dag_run.run_after - macros.timedelta(days=1)) | ds }}",
+            "WINDOW": "{{ params.window_days or 'null' }}",
+            "HALF": "{{ params.half_life_days or 'null' }}",
+        },
+    )

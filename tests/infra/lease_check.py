@@ -1,0 +1,44 @@
+"""Run inside infra/offline: writers compete for a lake on a real S3 server."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from infra.servers import Servers
+from tailwise.jobs.errors import JobError
+from tailwise.jobs.lake import Lake
+from tailwise.jobs.nightly_settings import LockSettings
+
+WRITER = """
+import sys, time
+from tailwise.jobs.lake import Lake, LockSettings
+lake = Lake.at("s3://shop/lake")
+with lake.locked(LockSettings(wait=120, lease=8)):
+    print(flush=True)
+    counter = lake.root / "counter"
+    seen = counter.read_text() if counter.exists() else ""
+    time.sleep(float(sys.argv[1]))
+    counter.write_text(seen + "x")
+"""
+
+
+def writer(seconds):
+    return subprocess.Popen([sys.executable, "-c", WRITER, str(seconds)], stdout=subprocess.PIPE)
+
+
+with Servers(Path(sys.argv[1]) / "servers", []) as servers:
+    servers.s3("shop")
+    lake = Lake.at("s3://shop/lake")
+    assert [each.wait() for each in [writer(1) for _ in range(4)]] == [0] * 4
+    assert (lake.root / "counter").read_text() == "xxxx"
+
+    holder = writer(600)
+    holder.stdout.readline()
+    try:
+        with lake.locked(LockSettings(wait=12)):
+            sys.exit("a live holder lost its lease")
+    except JobError:
+        pass
+    finally:
+        holder.kill()
+    assert writer(0).wait() == 0

@@ -1,0 +1,69 @@
+"""A lake of format 1, from a simulated shop. Every release must open it: never make this file anew."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from tailwise.jobs import runs
+from tailwise.jobs.clean import clean
+from tailwise.jobs.ingest import ingest
+from tailwise.jobs.lake import Lake
+from tailwise.jobs.run import run
+from tailwise.jobs.status import status
+from tailwise.jobs.tables import TABLES
+from tailwise.recmodels.recommender import Recommender
+from tests.jobs import shop
+
+SETTINGS = ["model.width=8", "model.max_len=10", "train.epochs=4", "train.learning_rate=0.01", "evaluate.ks=[10]"]
+MF = [*SETTINGS, "model.backbone=mf", "model.method=iid"]
+SIZES = {
+    "events": 900,
+    "item_popularity": 40,
+    "propensities": 40,
+    "sequences": 60,
+    "rejects": 1,
+    "users": 60,
+    "items": 40,
+    "steps": 8,
+    "runs": 2,
+    "metrics": 412,
+    "user_metrics": 504,
+    "recommendations": 1200,
+}
+
+
+@pytest.fixture
+def lake(tmp_path):
+    with tarfile.open(Path(__file__).with_name("format-1.tar.gz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    return Lake.at(tmp_path / "lake")
+
+
+def test_its_tables_open_its_runs_keep_their_ids_and_its_models_give_their_stored_lists(lake, context_of):
+    assert {name: len(rows) for name in TABLES if (rows := lake.records(name))} == SIZES
+    assert [row["model"] for row in status(lake)["runs"]] == ["sasrec/dcr", "mf/iid"]
+    events = sorted(lake.records("events"), key=lambda row: (row["event_time"], row["position"]))
+    for settings in ([*SETTINGS, "model.user_width=4"], MF):
+        run_id = runs.trained(context_of(lake.root, *settings)).run_id
+        model = Recommender(lake.model(run_id))
+        for user, items in shop.listed(lake, "recommendations", run_id).items():
+            history = [row["item_id"] for row in events if row["user_id"] == user]
+            assert [item for item, _ in model.recommend(history, user)] == items
+
+
+@pytest.mark.slow
+def test_it_takes_another_night(lake, context_of, tmp_path):
+    context, events = (
+        context_of(lake.root, *MF, "train.warm_start=true", "clean.history_hours=0"),
+        lake.records("events"),
+    )
+    rows = [(row["user_id"], row["item_id"], row["event_time"]) for row in events]
+    rows.append(("new", "item", max(time for *_, time in rows)))
+    assert ingest(context, shop.write(tmp_path / "log.csv", rows))["events"] == 1
+    assert sum(row["count"] for row in lake.records("daily_counts")) == len(rows)
+    results = dict(run(context, None, publishes=True))
+    assert json.loads(runs.find_run(lake, results["train"]["starts_from"])["config"])["model"]["method"] == "iid"
+    clean(context)
+    assert (status(lake)["current"], len(lake.read("events", 0))) == (results["train"]["run_id"], len(events))

@@ -1,0 +1,18 @@
+import pytest
+
+from tailwise.jobs.source_rows import parsed_rows
+from tailwise.jobs.sources import Source
+from tailwise.pipelines.logs.read import number_rows
+from tailwise.pipelines.settings import InputSettings
+
+
+@pytest.fixture(scope="session")
+def read(spark, engines):
+    """A log's rows, good and bad, in their order."""
+
+    def read(path, **settings):
+        source = Source.at(str(path), InputSettings(**settings))
+        rows, root = parsed_rows(spark, engines.scratch, source)
+        return number_rows(rows, root, source.log.root).toArrow().sort_by("position").to_pylist()
+
+    return read
