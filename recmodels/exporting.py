@@ -17,7 +17,7 @@ from tailwise.recmodels.recommender import Recommender
 
 INPUTS = ("history", "user", "items")
 TOLERANCE = 1e-4
-"""Of a difference from PyTorch's score, as a share of the largest score."""
+"""Of a difference from PyTorch's score, as a share of the largest score or of what debiasing takes off it."""
 
 
 class _OneUser(nn.Module):
@@ -95,6 +95,7 @@ def largest_difference(recommender: Recommender, file: Path) -> float:
     session = onnxruntime.InferenceSession(str(file), providers=["CPUExecutionProvider"])
     model, rng, worst = recommender.stored.model, np.random.default_rng(0), 0.0
     size, window = len(model.counts), model.settings.max_len
+    taken_off = float((recommender.stored.knob * recommender.ranker.items.gates).abs().max())
     for length in (1, 2, max(1, window - 1), window, 2 * window + 1):
         for user in (np.array([-1]), rng.integers(model.users, size=1)):
             history, items = rng.integers(size, size=length), rng.permutation(size)[:2000]
@@ -102,5 +103,5 @@ def largest_difference(recommender: Recommender, file: Path) -> float:
                 user, Ragged.from_lists([list(history)]), Ragged.from_lists([list(items)])
             )
             (found,) = session.run(None, dict(zip(INPUTS, (history, user, items), strict=True)))
-            worst = float(np.max([worst, np.abs(found - wanted).max() / max(np.abs(wanted).max(), 1e-12)]))
+            worst = float(np.max([worst, np.abs(found - wanted).max() / max(np.abs(wanted).max(), taken_off, 1e-12)]))
     return worst

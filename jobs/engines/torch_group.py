@@ -38,21 +38,22 @@ class _FileBackend(_TorchBackend):
 
 class _NodeBackend(_FileBackend):
     def _meeting_point(self, worker_group: Any, backend_config: Any) -> str:
-        worker_group.execute(_be_a_client)
-        return str(worker_group.execute_single(0, _open_store))
+        host, port = worker_group.execute_single(0, _open_store)
+        worker_group.execute(_be_a_client, host, port)
+        return f"tcp://[{host}]:{port}" if ":" in host else f"tcp://{host}:{port}"
 
 
-def _be_a_client() -> None:
-    os.environ["TORCHELASTIC_USE_AGENT_STORE"] = "True"
+def _be_a_client(host: str, port: int) -> None:
+    os.environ.update(TORCHELASTIC_USE_AGENT_STORE="True", MASTER_ADDR=host, MASTER_PORT=str(port))
 
 
-def _open_store() -> str:
+def _open_store() -> tuple[str, int]:
     """On the address by which Ray knows this node."""
     host = ray.util.get_node_ip_address()
     listener = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     port = listener.getsockname()[1]
     _stores.append(TCPStore(host, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()))
-    return f"tcp://[{host}]:{port}" if ":" in host else f"tcp://{host}:{port}"
+    return host, port
 
 
 @dataclass

@@ -3,8 +3,8 @@
 import numpy as np
 
 START, DAY = 1_700_006_400, 86_400  # 2023-11-15
-SMALL = ["model.backbone=mf", "model.width=8", "train.epochs=6", "train.learning_rate=0.05", "shards.at_least=2"]
-SMALL += ["train.select.weighting=none"]
+SMALL = ["model.backbone=mf", "model.width=8", "train.epochs=12", "train.learning_rate=0.01", "shards.at_least=2"]
+SMALL += ["train.batch_size=32", "train.select.weighting=none"]
 ODD = ['it\'s "x", OR 1=1 --', "../../up", "<script>alert(1)</script>", "=SUM(A1)"]
 
 

@@ -15,7 +15,7 @@ from tests.jobs import shop
 from tests.jobs.processes import Command
 
 pytestmark = pytest.mark.slow
-SETTINGS = [*shop.SMALL, "train.workers=2", "train.batch_size=16", "shards.at_least=8", "spark.memory=1g"]
+SETTINGS = [*shop.SMALL, "train.workers=2", "shards.at_least=8", "spark.memory=1g"]
 
 
 def tailwise(job, lake, *arguments, **options):

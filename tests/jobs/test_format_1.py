@@ -59,10 +59,10 @@ def test_it_takes_another_night(lake, context_of, tmp_path):
         context_of(lake.root, *MF, "train.warm_start=true", "clean.history_hours=0"),
         lake.records("events"),
     )
-    rows = [(row["user_id"], row["item_id"], row["event_time"]) for row in events]
-    rows.append(("new", "item", max(time for *_, time in rows)))
-    assert ingest(context, shop.write(tmp_path / "log.csv", rows))["events"] == 1
-    assert sum(row["count"] for row in lake.records("daily_counts")) == len(rows)
+    rows = [(row["user_id"], row["item_id"], row["event_time"], row["label"]) for row in events]
+    rows.append(("new", "item", max(row[2] for row in rows), 1))
+    assert ingest(context, shop.write(tmp_path / "log.csv", rows, ("user", "item", "time", "label")))["events"] == 1
+    assert sum(row["shown"] for row in lake.records("daily_counts")) == len(rows)
     results = dict(run(context, None, publishes=True))
     assert json.loads(runs.find_run(lake, results["train"]["starts_from"])["config"])["model"]["method"] == "iid"
     clean(context)

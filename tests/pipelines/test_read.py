@@ -36,7 +36,7 @@ FORMS = {
     "quoted.csv.gz": gzip.compress(lines(",", [[f'"{cell}"' for cell in row] for row in [NAMES, *ROWS]])),
     "lines.jsonl": "\n".join(json.dumps(dict(zip(NAMES, row, strict=True))) for row in ROWS).encode(),
     "nested.json": "\n".join(
-        json.dumps({"who": {"userId": user}, "what": {"sku": item, "stars": stars}, "ts": time, "more": [{}]})
+        json.dumps({"user": {"id": user}, "item": {"id": item}, "stars": stars, "ts": time, "more": [{}]})
         for user, item, stars, time in ROWS
     ).encode(),
     "broken cell.csv": lines(",", [(*NAMES, "note"), *((*row, '"two\r\nlines, ""one"" cell"') for row in ROWS)]),
