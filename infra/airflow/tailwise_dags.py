@@ -11,7 +11,7 @@ from airflow.providers.standard.operators.bash import BashOperator
 from airflow.sdk import DAG, Param, chain
 from airflow.sdk.exceptions import AirflowFailException
 
-_REFUSED = 3
+_FINAL = {2: "the input or the config is bad", 3: "the gate refused the model"}
 
 
 class Job(BashOperator):
@@ -25,8 +25,9 @@ class Job(BashOperator):
         try:
             return super().execute(context)
         except Exception as error:
-            if f"exit code {_REFUSED}." in str(error):
-                raise AirflowFailException("the gate refused the model, so a retry would not help") from error
+            for code, cause in _FINAL.items():
+                if f"exit code {code}." in str(error):
+                    raise AirflowFailException(f"{cause}, so a retry would not help") from error
             raise
 
 
