@@ -147,12 +147,22 @@ def _preset(name: str) -> Tree:
 
 def _mapping(text: bytes, origin: str) -> Tree:
     try:
+        _refuse_repeats(yaml.compose(text, yaml.SafeLoader), origin)
         tree = yaml.safe_load(text) or {}
     except yaml.YAMLError as error:
         raise InputError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from error
     if not isinstance(tree, dict):
         raise InputError(f"{origin} must map config keys to values")
     return tree
+
+
+def _refuse_repeats(node: yaml.Node | None, origin: str) -> None:
+    """PyYAML would keep the last, and so drop a whole section in silence."""
+    pairs = node.value if isinstance(node, yaml.MappingNode) else []
+    for number, (key, value) in enumerate(pairs):
+        if any(key.value == earlier.value for earlier, _ in pairs[:number]):
+            raise InputError(f"{origin} has {key.value} a second time on line {key.start_mark.line + 1}; join the two")
+        _refuse_repeats(value, origin)
 
 
 def _setting(setting: str) -> Tree:
@@ -189,6 +199,10 @@ def _explain(error: ErrorDetails) -> str:
         return f"unknown config key {key}; did you mean {nearest}?"
     if error["type"] == "value_error":
         return f"{key}: {error['msg'].removeprefix('Value error, ')}"
+    if (above := key.rpartition(".")[0]) in config_keys() and error["loc"][-1] in ("bool", "int", "float", "str"):
+        key = above  # pydantic names each type of a union
+    if error["type"].startswith("date"):
+        return f"{key}: write a date as 2025-03-31, not {error['input']!r}"
     if key.startswith("spark.conf"):  # whose values may be credentials
         return f"{key}: {error['msg']}"
     return f"{key}: {error['msg']}, not {error['input']!r}"

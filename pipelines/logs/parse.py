@@ -18,6 +18,7 @@ def parse(cells: DataFrame, roles: Roles, settings: InputSettings) -> DataFrame:
     """Replace the cells by the columns of an event and ``reason``, null for a good row. Bad rows keep ``raw``."""
     texts = [role for role in roles if dict(cells.dtypes)[role] == "string"]
     cells = cells.withColumns({role: trimmed(role) for role in texts})
+    cells = cells.withColumn("rating", F.when(~F.col("rating").isin(list(settings.missing_ids)), F.col("rating")))
     label = F.when(F.length("label") > 1, F.regexp_replace("label", r"\.0+$", "")).otherwise(F.col("label"))
     typed = cells.withColumns(
         {
@@ -96,7 +97,9 @@ def _time(text: Column, settings: InputSettings) -> Column:
     micros = F.try_divide(count, units.get(settings.time_unit, by_size.otherwise(units["ns"]))).try_cast("long")
     from_number = F.timestamp_micros(F.when(micros.between(*_YEARS_1_TO_9999), micros))
     # Spark would take a bare clock time for today's.
-    from_text = F.when(text.rlike(r"^\d{4}-\d\d?-\d\d?"), text.try_cast("timestamp"))
+    from_text = F.when(text.rlike(r"^\d{4}-\d\d?-\d\d?"), text.try_cast("timestamp")).when(
+        text.rlike(r"^\d{4}/"), F.regexp_replace(text, r"^(\d+)/(\d+)/", "$1-$2-").try_cast("timestamp")
+    )
     time = F.when(count.isNotNull(), from_number).otherwise(from_text)
     if settings.time_unit != "auto":
         return time

@@ -31,11 +31,20 @@ def test_later_sources_win(tmp_path):
         ("model.dcr.c=[]", "model.dcr.c"),
         ("train.learning_rate=.nan", "train.learning_rate"),
         ("train.epochs", "key=value"),
+        ("train.warm_start=null", "train.warm_start: .* boolean"),
+        ("popularity.as_of=31.03.2025", "popularity.as_of: write a date as 2025-03-31"),
     ],
 )
 def test_a_bad_setting_is_named(setting, message):
     with pytest.raises(InputError, match=message):
         load_config(settings=[setting])
+
+
+@pytest.mark.parametrize("text", ["train: {epochs: 1}\ntrain: {patience: 2}", "train: {epochs: 1,\n  epochs: 2}"])
+def test_a_key_that_a_file_has_twice_is_refused(tmp_path, text):
+    (tmp_path / "c.yaml").write_text(text)
+    with pytest.raises(InputError, match="a second time on line 2"):
+        load_config(file=tmp_path / "c.yaml")
 
 
 @pytest.mark.parametrize("separator", ["::", " ", ",", "\t", "|"])
