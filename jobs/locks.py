@@ -78,7 +78,9 @@ def _take(folder: Path, seconds: float) -> Path | None:
     try:
         with own.open("xb") as file:
             file.write(str(seconds).encode())
-    except FileExistsError:
+    except OSError:  # stores name a lost race in different ways
+        if _leases(folder) == earlier:
+            raise
         return None
     if _leases(folder)[-1].name != own.name:  # this number was used and removed while we were away
         return None
@@ -99,5 +101,5 @@ def _alive(file: Path) -> bool:
     try:
         words = file.read_text().split()
         return bool(words) and now - file.stat().st_mtime <= float(words[0])
-    except FileNotFoundError:  # a newer holder has just removed it
+    except OSError:  # a holder has just renewed or removed it
         return True

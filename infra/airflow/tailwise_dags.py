@@ -14,13 +14,7 @@ from airflow.sdk.exceptions import AirflowFailException
 _FINAL = {2: "the input or the config is bad", 3: "the gate refused the model"}
 
 
-class Job(BashOperator):
-    def __init__(self, job: str, arguments: str = "", **options: Any) -> None:
-        common = '--lake="${TAILWISE_LAKE:?}" --config="${TAILWISE_CONFIG:?}" --set=lock.wait=21600'
-        command = f'exec "${{TAILWISE_BIN:-tailwise}}" {job} {arguments} {common}'
-        options = {"task_id": job, "retries": 2, "retry_delay": timedelta(minutes=5)} | options
-        super().__init__(bash_command=command, append_env=True, **options)
-
+class Command(BashOperator):
     def execute(self, context: Any) -> Any:
         try:
             return super().execute(context)
@@ -31,8 +25,16 @@ class Job(BashOperator):
             raise
 
 
+def job(name: str, arguments: str = "", env: dict[str, str] | None = None) -> Command:
+    common = '--lake="${TAILWISE_LAKE:?}" --config="${TAILWISE_CONFIG:?}" --set=lock.wait=21600'
+    line = f'exec "${{TAILWISE_BIN:-tailwise}}" {name} {arguments} {common}'
+    return Command(
+        task_id=name, bash_command=line, env=env, append_env=True, retries=2, retry_delay=timedelta(minutes=5)
+    )
+
+
 with DAG("tailwise_nightly", schedule="0 2 * * *", start_date=datetime(2026, 1, 1, tzinfo=UTC), max_active_runs=1):
-    chain(Job("prepare", '"${TAILWISE_LOG:?}"'), Job("run"), Job("publish"), Job("clean"))
+    chain(job("prepare", '"${TAILWISE_LOG:?}"'), job("run"), job("publish"), job("clean"))
 
 with DAG(
     "tailwise_propensities",
@@ -44,7 +46,7 @@ with DAG(
         "half_life_days": Param(None, type=["null", "number"], exclusiveMinimum=0),
     },
 ):
-    Job(
+    job(
         "propensities",
         '--set="popularity.as_of=$DAY" --set="popularity.window_days=$WINDOW" --set="popularity.half_life_days=$HALF"',
         env={
