@@ -4,7 +4,7 @@ import tempfile
 import uuid
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.engines.ray import embedded_ray, ray_address, ray_cluster
@@ -29,9 +29,10 @@ class Engines:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *failure: object) -> None:
+    def __exit__(self, *failure: Any) -> None:
+        self._spark = None
         with self._ray_stack:
-            self.stop_spark()
+            self._spark_stack.__exit__(*failure)
 
     def spark(self, data_bytes: int, s3: bool = False) -> "SparkSession":
         if self._spark is None:

@@ -1,6 +1,7 @@
 """Spark with Delta: embedded and on loopback only, on a named master, or as ``spark-submit`` set it up."""
 
 import os
+import re
 import signal
 import sys
 import tempfile
@@ -8,7 +9,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from py4j.protocol import Py4JJavaError
 from pyspark import SparkConf, SparkContext
+from pyspark.errors.exceptions.captured import CapturedException
 from pyspark.sql import SparkSession
 
 from tailwise.jobs.config import SparkSettings
@@ -51,6 +54,10 @@ _WHEN_SMALL = {
 }
 
 
+class SparkError(Exception):
+    """The deepest cause of a failure in the JVM, and below it the whole report."""
+
+
 def submitted() -> bool:
     """Whether ``spark-submit`` started this process, and so the JVM."""
     return "PYSPARK_GATEWAY_PORT" in os.environ
@@ -78,7 +85,11 @@ def spark_session(settings: SparkSettings, data_bytes: int, scratch: Path, s3: b
         if submitted():
             stack.callback(spark.stop)
         signal.signal(signal.SIGINT, on_interrupt)  # PySpark's own handler calls into a connection that is busy
-        yield spark
+        try:
+            yield spark
+        except (Py4JJavaError, CapturedException) as error:  # these can be read only while the JVM lives
+            causes = re.findall(r"^(?:Caused by)?: (.+)", str(error), re.MULTILINE)
+            raise SparkError("\n".join([*causes[-1:], str(error)])).with_traceback(error.__traceback__) from None
 
 
 @contextmanager

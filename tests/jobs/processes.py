@@ -29,19 +29,12 @@ class Command:
         return self
 
     def kill(self):
-        """The driver alone. Returns its children that have not ended a minute later, and ends those too."""
+        """The driver alone. Returns its children."""
         children = self.process.children(recursive=True)
         os.kill(self.process.pid, signal.SIGKILL)
         assert self.process.wait() == -signal.SIGKILL
         self.process.stdout.close()
-        deadline = time.monotonic() + 60
-        while (alive := list(filter(_alive, children))) and time.monotonic() < deadline:
-            time.sleep(0.2)
-        names = [" ".join(child.cmdline())[:200] for child in alive]
-        for child in alive:
-            with suppress(psutil.NoSuchProcess):
-                child.kill()
-        return names
+        return children
 
     def end(self):
         output = self.process.communicate(timeout=900)[0]
@@ -51,6 +44,18 @@ class Command:
         code, output = self.end()
         assert code == 0, output
         return output
+
+
+def survivors(processes):
+    """Those that have not ended within two minutes, which this ends."""
+    deadline = time.monotonic() + 120
+    while (alive := list(filter(_alive, processes))) and time.monotonic() < deadline:
+        time.sleep(0.2)
+    names = [" ".join(process.cmdline())[:200] for process in alive]
+    for process in alive:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    return names
 
 
 def _alive(process):

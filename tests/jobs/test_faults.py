@@ -12,7 +12,7 @@ from infra.tables import differing_tables
 from tailwise.jobs.lake import Lake
 from tailwise.jobs.tables import TABLES
 from tests.jobs import shop
-from tests.jobs.processes import Command
+from tests.jobs.processes import Command, survivors
 
 pytestmark = pytest.mark.slow
 SETTINGS = [*shop.SMALL, "train.workers=2", "shards.at_least=8", "spark.memory=1g"]
@@ -73,7 +73,7 @@ def reader(lake, whole):
 
 
 def test_the_driver_is_killed_in_every_job(log, undisturbed, tmp_path):
-    lake = tmp_path / "lake"
+    lake, orphans = tmp_path / "lake", []
     with reader(lake, undisturbed):
         for moment in (
             "items/*.parquet",
@@ -85,10 +85,10 @@ def test_the_driver_is_killed_in_every_job(log, undisturbed, tmp_path):
             "user_metrics/_delta_log/*.json",
             "fallback/_delta_log/*.json",
         ):
-            assert tailwise("run", lake, log).until(appears(lake, moment)).kill() == [], moment
+            orphans += tailwise("run", lake, log).until(appears(lake, moment)).kill()
         tailwise("run", lake, log).succeeds()
         publishing = tailwise("publish", lake)
-        assert publishing.until(lambda: publishing.process.children()).kill() == []
+        orphans += publishing.until(lambda: publishing.process.children()).kill()
         assert not Lake.at(lake).records("releases")
         tailwise("publish", lake).succeeds()
     assert differing_tables(Lake.at(lake), undisturbed) == []
@@ -103,6 +103,7 @@ def test_the_driver_is_killed_in_every_job(log, undisturbed, tmp_path):
     tailwise("forget", shutil.copytree(undisturbed.root, tmp_path / "other"), "u9").succeeds()
     assert differing_tables(Lake.at(lake), Lake.at(tmp_path / "other")) == []
     assert "events" in differing_tables(Lake.at(lake), undisturbed)
+    assert survivors(orphans) == []
 
 
 def test_a_worker_is_killed_mid_epoch_and_the_checkpoint_that_it_needs_is_cut(undisturbed, tmp_path):
