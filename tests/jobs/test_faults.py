@@ -94,8 +94,8 @@ def test_the_driver_is_killed_in_every_job(log, undisturbed, tmp_path):
     assert differing_tables(Lake.at(lake), undisturbed) == []
     assert weights(lake) == weights(undisturbed.root)
 
-    history = "--set=clean.history_hours=0"
-    tailwise("clean", lake, history).until(appears(lake, "events/_delta_log/*1.json"), 0).kill()
+    history, commits = "--set=clean.history_hours=0", set(lake.glob("*/_delta_log/*.json"))
+    tailwise("clean", lake, history).until(lambda: set(lake.glob("*/_delta_log/*.json")) - commits, 0).kill()
     tailwise("clean", lake, history).succeeds()
     assert differing_tables(Lake.at(lake), undisturbed) == []
     tailwise("forget", lake, "u9").until(lambda: Lake.at(lake).data_version("sequences")).kill()
