@@ -169,7 +169,7 @@ def audit(
     sets: Set = None,
     json: Json = False,
 ) -> None:
-    """Measure the bias of another system's lists, or read out an A/B test."""
+    """Measure the bias of any system's lists, or an A/B test."""
     from tailwise.jobs.audit import audit
 
     launch(

@@ -124,6 +124,8 @@ def load_config(
     try:
         return Config.model_validate(tree)
     except ValidationError as error:
+        if lists := [setting for each in error.errors() if (setting := _list_of_one(each))]:
+            return load_config(settings=lists, base=tree)
         raise InputError("; ".join(map(_explain, error.errors()))) from error
 
 
@@ -190,6 +192,13 @@ def _merged(under: Tree, over: Tree) -> Tree:
     return under | over | nested
 
 
+def _list_of_one(error: ErrorDetails) -> str | None:
+    """The setting that is meant by a lone value where a list belongs."""
+    key, value = ".".join(map(str, error["loc"])), error["input"]
+    lone = error["type"] == "tuple_type" and isinstance(value, str | int | float) and "," not in str(value)
+    return f"{key}={yaml.safe_dump([value], default_flow_style=True)}" if lone and key in config_keys() else None
+
+
 def _explain(error: ErrorDetails) -> str:
     key = ".".join(map(str, error["loc"]))
     if error["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
@@ -201,6 +210,8 @@ def _explain(error: ErrorDetails) -> str:
         return f"{key}: {error['msg'].removeprefix('Value error, ')}"
     if (above := key.rpartition(".")[0]) in config_keys() and error["loc"][-1] in ("bool", "int", "float", "str"):
         key = above  # pydantic names each type of a union
+    if error["type"] == "tuple_type":
+        return f"{key}: write a list as [a, b], not {error['input']!r}"
     if error["type"].startswith("date"):
         return f"{key}: write a date as 2025-03-31, not {error['input']!r}"
     if key.startswith("spark.conf"):  # whose values may be credentials

@@ -30,7 +30,7 @@ def publish(
     run: Run = None,
     force: Annotated[bool, typer.Option("--force", help="Even if the gate refuses.")] = False,
 ) -> None:
-    """Make a model and its lists current if the gate passes; exit 3 if not."""
+    """Make a model current, if it passes the gate."""
     from tailwise.jobs.publish import publish
 
     launch(lambda context: [("publish", publish(context, run, force))], lake, preset, file, sets, json, run)

@@ -12,7 +12,7 @@ _LATEST = 15
 
 def layout(r: Record) -> Iterator[RenderableType]:
     separated = f", separated by {r['separator']!r}" if r["separator"] else ""
-    titles = f", with {r['titles']} lines skipped above the header" if r["titles"] else ""
+    titles = f"; lines skipped above the header: {r['titles']}" if r["titles"] else ""
     yield f"Files: {r['files']:,} of {r['format']}{separated}{titles}"
     yield "Columns: " + ", ".join(f"{role} = {_safe(name)}" for role, name in r["columns"].items())
     yield from [f"  not used: {_safe(', '.join(r['unused']))}"] if r["unused"] else []

@@ -47,7 +47,7 @@ class InputSettings(Section):
         *("NA", "N/A", "n/a", "#N/A", "<NA>", "null", "Null", "NULL"),
         *("None", "NaN", "nan", "\\N", "undefined"),
     )
-    """Texts that stand for no id. Their rows are rejected."""
+    """Texts that stand for no value. As an id, they reject their row."""
     max_rejected: float = Field(default=0.5, ge=0, le=1)
     """Refuse a log when more than this share of its rows is rejected."""
     damage: Literal["refuse", "reject"] = "refuse"

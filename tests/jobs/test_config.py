@@ -31,6 +31,7 @@ def test_later_sources_win(tmp_path):
         ("model.dcr.c=[]", "model.dcr.c"),
         ("train.learning_rate=.nan", "train.learning_rate"),
         ("train.epochs", "key=value"),
+        ("filter.event_types=cart,buy", "write a list as"),
         ("train.warm_start=null", "train.warm_start: .* boolean"),
         ("popularity.as_of=31.03.2025", "popularity.as_of: write a date as 2025-03-31"),
     ],
@@ -45,6 +46,11 @@ def test_a_key_that_a_file_has_twice_is_refused(tmp_path, text):
     (tmp_path / "c.yaml").write_text(text)
     with pytest.raises(InputError, match="a second time on line 2"):
         load_config(file=tmp_path / "c.yaml")
+
+
+def test_a_lone_value_is_a_list_of_one():
+    config = load_config(settings=["filter.event_types=buy", "evaluate.ks=10", "train.epochs=3"])
+    assert (config.filter.event_types, config.evaluate.ks, config.train.epochs) == (("buy",), (10,), 3)
 
 
 @pytest.mark.parametrize("separator", ["::", " ", ",", "\t", "|"])
