@@ -39,6 +39,9 @@ class DatasetRows:
         histogram = np.array(sorted(self._popularity.groupBy(total).count().collect()))
         users, held_out_from = self._users
         found = {"split": self._kind, "users": users, "items": int(histogram[:, 1].sum()), "gini": gini(*histogram.T)}
+        if wanted := self._config.filter.event_types:  # a misspelt one would lose its events in silence
+            there = filters.of_types(self._log, self._config.filter).select(F.lower("event_type")).distinct().collect()
+            found["absent_types"] = [name for name in wanted if (name.lower(),) not in there]
         return found | sizes | self._left_out(sizes["events"]) | {"held_out_from": held_out_from, "version": version}
 
     def write_propensities(self) -> Record:
@@ -141,8 +144,10 @@ class DatasetRows:
         if not any(sizes.values()):
             dropped = self._left_out(0)["dropped"]
             why = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in dropped.items() if count)
+            keys = ", ".join(f"filter.{key}" for key in self._config.filter.model_dump(exclude_defaults=True))
             raise InputError(
-                f"the filter settings leave none of the {sum(dropped.values()):,} events ({why}){self._types()}"
+                f"the filters leave none of the {sum(dropped.values()):,} events ({why}); "
+                f"check {keys or 'input.label and filter.max_user_events'}{self._types()}"
             )
         if not sizes["train"]:
             raise InputError(f"the {self._kind} split leaves nothing to train on; check the split settings")

@@ -53,7 +53,7 @@ def rollback(r: Record) -> Iterator[RenderableType]:
 
 
 def status(r: Record) -> Iterator[RenderableType]:
-    yield f"{r['lake']}: {r['events']:,} events at version {r['events_version']}, from {r['deliveries']:,} deliveries"
+    yield f"{r['lake']}: {r['events']:,} events at version {r['events_version']}; deliveries: {r['deliveries']:,}"
     yield f"Current: {r['current'] or 'none; `tailwise publish` makes a run current'}"
     if r["runs"]:
         headings = ["Run", "Status", "Model", "Events", "Dataset", "From", "Updated, UTC"]
@@ -77,7 +77,8 @@ def clean(r: Record) -> Iterator[RenderableType]:
 
 def forget(r: Record) -> Iterator[RenderableType]:
     rows = ", ".join(f"{table} {count:,}" for table, count in r["rows"].items()) or "none, as no table has them"
-    yield f"Users forgotten: {r['users']:,}. Rows removed: {rows}. Models changed: {r['models']:,}."
+    yield f"Ids given: {r['users']:,}, of which the lake had {r['rows'].get('users', 0):,} as users."
+    yield f"Rows removed: {rows}. Models changed: {r['models']:,}."
     yield "  old versions of the tables hold the rows until `tailwise clean` has removed them"
 
 

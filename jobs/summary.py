@@ -26,7 +26,8 @@ def describe(job: str, results: dict[str, Record], config: Config) -> Iterator[R
         case "popularity":
             yield from _dataset(r, config)
         case "propensities":
-            yield f"Propensities: version {r['version']} of the table" + ", from exposure" * r.get("exposure", 0)
+            source = ", from exposure" * r.get("exposure", 0)
+            yield f"Propensities of {r['dataset_id']}: version {r['version']} of the table{source}"
         case "shards":
             yield f"Shards: {r['shards']:,}"
         case "train":
@@ -93,6 +94,8 @@ def _dataset(r: Record, config: Config) -> Iterator[str]:
         f"  left out: {dropped['not_positive']:,} by type, label or rating, {dropped['repeats']:,} of {r['repeats']:,} "
         f"repeats ({config.filter.repeats}), {dropped['too_few']:,} by the minimum counts"
     )
+    if absent := r.get("absent_types"):
+        yield f"  no event has these of filter.event_types: {', '.join(absent)}"
     if dropped.get("of_bots"):
         yield f"  left out: {dropped['of_bots']:,} of users past filter.max_user_events, who are taken for bots"
 

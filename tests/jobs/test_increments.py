@@ -119,10 +119,11 @@ def test_counts_for_any_date_need_no_events_and_impressions_give_the_propensitie
 def test_event_types_and_bots_are_filtered_and_a_wrong_type_names_the_right_ones(context_of, tmp_path):
     rows = [("a", 1, 1, "View"), ("a", 1, 1, "buy"), ("b", 2, 2, "BUY"), *(("bot", n, n, "buy") for n in range(5))]
     context = context_of(
-        tmp_path / "lake", "filter.event_types=[buy]", "filter.max_user_events=4", "split.hold_out=false"
+        tmp_path / "lake", "filter.event_types=[Buy,crat]", "filter.max_user_events=4", "split.hold_out=false"
     )
     assert ingest(context, shop.write(tmp_path / "log.csv", rows, ("user", "item", "time", "event")))["events"] == 8
     found = Dataset(context).popularity()
     assert (found["events"], found["dropped"]["of_bots"], found["dropped"]["not_positive"]) == (2, 5, 1)
+    assert found["absent_types"] == ["crat"]
     with pytest.raises(InputError, match="the types are BUY, View, buy"):
         Dataset(context.changed("filter.event_types=[purchase]")).popularity()

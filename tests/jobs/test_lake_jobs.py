@@ -69,7 +69,7 @@ def test_a_log_without_times_keeps_its_order_and_propensities_need_no_log(contex
     dataset.shards()
     (row,) = context.lake.records("sequences")
     assert (row["items"], row["parts"], row["times"]) == ([0, 0, 0, 0, 1, 2, 3], [0, 0, 0, 0, 0, 1, 2], None)
-    with pytest.raises(InputError, match=r"leave none of the 7 events \(3 repeats, 4 too few\)"):
+    with pytest.raises(InputError, match=r"leave none of the 7 events \(3 repeats, 4 too few\); check .*filter\.min_"):
         Dataset(context_of(lake, "filter.repeats=first", "filter.min_item_events=2")).popularity()
 
     for file in (lake / "events").glob("*.parquet"):
