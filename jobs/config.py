@@ -124,7 +124,7 @@ def load_config(
     try:
         return Config.model_validate(tree)
     except ValidationError as error:
-        if lists := [setting for each in error.errors() if (setting := _list_of_one(each))]:
+        if lists := list(filter(None, map(_list_of_one, error.errors()))):
             return load_config(settings=lists, base=tree)
         raise InputError("; ".join(map(_explain, error.errors()))) from error
 
