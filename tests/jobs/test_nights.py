@@ -19,7 +19,6 @@ from tailwise.jobs.publish import publish
 from tailwise.jobs.recommend import recommend
 from tailwise.jobs.releases import current_model, rollback
 from tailwise.jobs.run import run
-from tailwise.jobs.session import Request, execute
 from tailwise.jobs.status import status
 from tailwise.jobs.summary import describe
 from tailwise.jobs.tables import INPUTS, TABLES
@@ -27,6 +26,7 @@ from tailwise.jobs.train import train
 from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.recommender import Recommender
 from tests.jobs import shop
+from tests.jobs.processes import Command
 
 pytestmark = pytest.mark.slow
 SECOND = [
@@ -94,7 +94,7 @@ def test_a_worse_model_is_refused_and_a_forced_one_can_be_rolled_back(nights, to
     assert (refusal["status"], current_model(lake.root).name) == ("refused", current)
     assert [check["passed"] for check in refusal["checks"]] == [False, True]
     assert not lake.records("recommendations", run_id=run_id)
-    assert execute(Request(str(lake.root), None, None, [], False), lambda _: [("publish", publish(worse))]) == 3
+    assert Command("publish", "--lake", lake.root, "--run", run_id).end()[0] == 3
 
     assert publish(worse, force=True)["status"] == "current"
     assert (current_model(lake.root).name, bool(lake.records("recommendations", run_id=run_id))) == (run_id, True)
