@@ -9,10 +9,10 @@ from tailwise.jobs import daily_rows
 from tailwise.jobs.context import Context
 from tailwise.jobs.deliveries import EVENTS
 from tailwise.jobs.lake import Record
-from tailwise.pipelines import schemas
+from tailwise.pipelines import daily, filters, schemas
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.ordering import total_before
-from tailwise.pipelines.popularity import propensities, recounted
+from tailwise.pipelines.popularity import propensities
 
 
 class SnapshotRows:
@@ -38,7 +38,8 @@ class SnapshotRows:
     @cached_property
     def _items(self) -> DataFrame:
         """Every item that had appeared by the day."""
-        days = daily_rows.counts_of(self._context, EVENTS).where(F.col("day") <= F.lit(self._day))
-        items = self._tables.read("items").join(days, "item_id", "left_semi").withColumnRenamed("item_index", "stable")
-        counts = recounted(items, daily_rows.taken(self._context, self._day)).localCheckpoint()
+        config, days = self._context.config, daily_rows.counts_of(self._context, EVENTS)
+        seen = daily.seen_until(days, filters.is_of_types(config.filter), self._day, config.popularity)
+        items = self._tables.read("items").withColumnRenamed("item_index", "stable")
+        counts = items.join(seen, "item_id", "inner").localCheckpoint()
         return total_before(counts, "stable", F.lit(1), "item_index").localCheckpoint()

@@ -41,9 +41,21 @@ def within(column: str, days: list[tuple[date, date]], time: bool = False) -> st
 
 def counts_until(daily: DataFrame, column: str, last: date | None, settings: PopularitySettings) -> DataFrame:
     """``item_id`` and ``count``, weighted by age on the ``last`` day. Rows with no day always count."""
-    weight: Column = F.lit(1.0)
-    if last is not None:
-        age = F.coalesce(F.datediff(F.lit(last), "day"), F.lit(0))
-        daily = daily.where((age >= 0) & (age < (settings.window_days or 1 << 30)))
-        weight = F.pow(0.5, age / settings.half_life_days) if settings.half_life_days else weight
-    return daily.groupBy("item_id").agg(F.sum(F.col(column) * weight).alias("count"))
+    inside, weight = _window(last, settings)
+    return daily.where(inside).groupBy("item_id").agg(F.sum(F.col(column) * weight).alias("count"))
+
+
+def seen_until(daily: DataFrame, counted: Column, last: date | None, settings: PopularitySettings) -> DataFrame:
+    """``counts_until`` of the ``counted`` rows, and 0 for every other item that had appeared by the day."""
+    inside, weight = _window(last, settings)
+    amount = F.when(inside & counted, F.col("count") * weight).otherwise(0)
+    return daily.where(F.col("day") <= F.lit(last)).groupBy("item_id").agg(F.sum(amount).alias("count"))
+
+
+def _window(last: date | None, settings: PopularitySettings) -> tuple[Column, Column]:
+    """Whether a day counts, and its weight."""
+    if last is None:
+        return F.lit(True), F.lit(1.0)
+    age = F.coalesce(F.datediff(F.lit(last), "day"), F.lit(0))
+    weight = F.pow(0.5, age / settings.half_life_days) if settings.half_life_days else F.lit(1.0)
+    return (age >= 0) & (age < (settings.window_days or 1 << 30)), weight

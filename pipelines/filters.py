@@ -1,6 +1,6 @@
 """Which events count as positives of a dataset."""
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from tailwise.pipelines.events import typed
@@ -18,9 +18,13 @@ def positives(events: DataFrame, settings: FilterSettings) -> DataFrame:
 
 
 def of_types(rows: DataFrame, settings: FilterSettings) -> DataFrame:
+    return rows if settings.event_types is None else typed(rows).where(is_of_types(settings))
+
+
+def is_of_types(settings: FilterSettings) -> Column:
     if settings.event_types is None:
-        return rows
-    return typed(rows).where(F.lower("event_type").isin([name.lower() for name in settings.event_types]))
+        return F.lit(True)
+    return F.lower("event_type").isin([name.lower() for name in settings.event_types])
 
 
 def bots(events: DataFrame, settings: FilterSettings) -> DataFrame:

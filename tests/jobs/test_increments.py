@@ -116,6 +116,17 @@ def test_counts_for_any_date_need_no_events_and_impressions_give_the_propensitie
         shares("popularity.as_of=2020-01-01")
 
 
+def test_an_item_seen_by_the_day_has_a_row_even_if_none_of_its_events_counts(context_of, tmp_path):
+    days = {"old": (0, "buy"), "viewed": (2, "view"), "bought": (2, "buy"), "later": (3, "buy")}
+    rows = [("u", item, shop.START + 86_400 * day, kind) for item, (day, kind) in days.items()]
+    settings = "popularity.as_of=2023-11-17", "popularity.window_days=2", "filter.event_types=buy"
+    context = context_of(tmp_path / "lake", *settings)
+    ingest(context, shop.write(tmp_path / "log.csv", rows, ("user", "item", "time", "event")))
+    Dataset(context).popularity()
+    counts = {row["item_id"]: row["count"] for row in context.lake.records("item_popularity")}
+    assert counts == {"old": 0, "viewed": 0, "bought": 1}
+
+
 def test_event_types_and_bots_are_filtered_and_a_wrong_type_names_the_right_ones(context_of, tmp_path):
     rows = [("a", 1, 1, "View"), ("a", 1, 1, "buy"), ("b", 2, 2, "BUY"), *(("bot", n, n, "buy") for n in range(5))]
     context = context_of(
