@@ -7,6 +7,7 @@ from tailwise.pipelines.events import typed
 from tailwise.pipelines.holding import held
 from tailwise.pipelines.settings import FilterSettings
 
+_BUCKETS = 1 << 15
 ORDER = ("event_time", "sequence", "position")
 """Events are ordered by time, then by the log's sequence column, then by their position in the input."""
 
@@ -28,8 +29,14 @@ def is_of_types(settings: FilterSettings) -> Column:
 
 
 def bots(events: DataFrame, settings: FilterSettings) -> DataFrame:
-    """``user_id`` and ``count`` of the users past the limit. There is at most one per limit's worth of events."""
-    return events.groupBy("user_id").count().where(F.col("count") > settings.max_user_events).localCheckpoint()
+    """``user_id`` and ``count`` of the users past the limit. There is at most one per limit's worth of events.
+
+    Buckets of users are counted first, with next to no shuffle. Only a bucket past the limit can hold such a user.
+    """
+    past = F.col("count") > settings.max_user_events
+    users = events.select("user_id", F.pmod(F.xxhash64("user_id"), F.lit(_BUCKETS)).alias("bucket"))
+    full = users.groupBy("bucket").count().where(past)
+    return users.join(F.broadcast(full), "bucket", "left_semi").groupBy("user_id").count().where(past).localCheckpoint()
 
 
 def apply_repeat_policy(events: DataFrame, settings: FilterSettings) -> DataFrame:

@@ -32,6 +32,12 @@ def test_a_label_of_zero_is_never_a_positive_and_ratings_have_a_threshold(spark)
     assert column(filters.positives(frame, FilterSettings(min_rating=4)), "position") == [0]
 
 
+def test_users_who_share_a_bots_bucket_are_no_bots(spark):
+    people = [(user, "a", n) for user in range(2000) for n in range(2)]  # of whom dozens share a bucket
+    frame = events(spark, people + [("bot", "a", n) for n in range(3)])
+    assert filters.bots(frame, FilterSettings(max_user_events=2)).collect() == [("bot", 3)]
+
+
 @pytest.mark.parametrize(("policy", "kept"), [("keep", [0, 1, 2, 3]), ("first", [1, 3]), ("last", [2, 3])])
 def test_repeat_policies(spark, policy, kept):
     frame = events(spark, [("u", "a", 5), ("u", "a", 1), ("u", "a", 5), ("v", "a", 9)])
