@@ -67,18 +67,17 @@ class Servers(ExitStack):
         os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_USAGE_STATS_REPORT_URL="disabled")
         os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32), RAY_TMPDIR=scratch)
         start = ["start", "--block", "--num-cpus=1", "--object-store-memory=200000000"]
-        self._start(
-            "head", [str(BIN / "ray"), *start, "--head", "--node-manager-port=6380", "--max-worker-port=10999"], 6380
-        )
+        first = ["--head", "--node-manager-port=6380", "--max-worker-port=10999"]
+        self._start("head", [str(BIN / "ray"), *start, *first], 6380, scratch)
         second = ["--node-manager-port=6381", "--min-worker-port=11000", "--dashboard-agent-listen-port=52366"]
-        self._start("node", [sys.executable, "-c", _RAY_NODE, *start, f"--address={RAY}", *second], 6381)
+        self._start("node", [sys.executable, "-c", _RAY_NODE, *start, f"--address={RAY}", *second], 6381, scratch)
 
-    def _start(self, name: str, command: list[str], port: int) -> None:
+    def _start(self, name: str, command: list[str], port: int, scratch: str | None = None) -> None:
         home = self._folder / name
         home.mkdir()
         (home / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray asks cloud metadata addresses where it runs
         hiding = ["unshare", "--mount", "sh", "-ec", _HIDE, "hide", *map(str, self._hidden), "--"]
-        own = os.environ | {"HOME": str(home), "TMPDIR": str(home), "SPARK_LOCAL_DIRS": str(home)}
+        own = os.environ | {"HOME": str(home), "TMPDIR": scratch or str(home), "SPARK_LOCAL_DIRS": str(home)}
         with (home / "output.log").open("w") as log:
             process = psutil.Popen([*hiding, *command], cwd=home, env=own, stdout=log, stderr=log)
         self.callback(_end, process)
