@@ -78,11 +78,23 @@ def embedded_ray(settings: RaySettings) -> Iterator[None]:
 
     with tempfile.TemporaryDirectory(prefix="tailwise-ray-") as home:
         try:
-            with _api_server_home(Path(home)):
+            with _api_server_home(Path(home)), _explaining_long_sockets():
                 ray.init(address="local", num_cpus=settings.cpus, include_dashboard=False)
             yield
         finally:
             ray.shutdown(wait_for_processes=True)
+
+
+@contextmanager
+def _explaining_long_sockets() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if "AF_UNIX path" not in str(error):
+            raise
+        raise InputError(
+            "the path of Ray's scratch folder is too long for its sockets: set RAY_TMPDIR to a short one, such as /tmp"
+        ) from error
 
 
 @contextmanager
