@@ -10,7 +10,7 @@ from tailwise.jobs import ids, runs
 from tailwise.jobs.config import Config
 from tailwise.jobs.context import Context
 from tailwise.jobs.dataset import check_trainable
-from tailwise.jobs.engines.ray import ray_address
+from tailwise.jobs.engines.ray import keeping_ctrl_c, ray_address
 from tailwise.jobs.errors import JobError
 from tailwise.jobs.following import following
 from tailwise.jobs.lake import Record
@@ -135,5 +135,6 @@ def _fit(context: Context, run: RunInputs) -> Record:
                 failure_config=FailureConfig(max_failures=2, controller_failure_limit=2),  # type: ignore[call-arg]
             ),
         )
-        outcome: Record = trainer.fit().return_value  # type: ignore[attr-defined]
+        with keeping_ctrl_c():
+            outcome: Record = trainer.fit().return_value  # type: ignore[attr-defined]
     return outcome

@@ -23,7 +23,8 @@ HISTORIES = {
     ODD_USERS.get(user, f"u-{user}"): [f"0{item}" for item in items]
     for user, items in enumerate(toys.lists(toys.tastes(())[0].items))
 } | {"one event": ["00"]}
-SETTINGS = ["model.width=16", "train.epochs=12", "train.batch_size=32", "train.learning_rate=0.01", "spark.memory=1g"]
+SETTINGS = ["model.width=16", "train.batch_size=32", "train.learning_rate=0.01", "spark.memory=1g"]
+SETTINGS += ["train.epochs=60", "train.patience=60"]  # enough that Ctrl-C comes before the last
 RUN = ["run", "log.csv", "--set=train.workers=2"]
 
 
@@ -105,11 +106,17 @@ def metrics_of(rows):
 def test_ctrl_c_stops_training_and_the_same_command_resumes_it(interrupted, finished):
     assert (interrupted.code, interrupted.survivors) == (130, [])
     assert "epoch 1," not in finished.err
-    assert "epoch 12," in finished.err
+    assert "epoch 60," in finished.err
 
 
 def test_ctrl_c_stops_spark(home):
     outcome = tailwise(home, *RUN, lake="other", interrupt_at=lambda outcome, _: outcome.addresses)
+    assert (outcome.code, outcome.survivors) == (130, [])
+
+
+def test_ctrl_c_stops_the_job_that_follows_training(home):
+    short = ["run", "log.csv", "--set=train.epochs=1"]
+    outcome = tailwise(home, *short, lake="third", interrupt_at=lambda _, err: "evaluate" in err)
     assert (outcome.code, outcome.survivors) == (130, [])
 
 
