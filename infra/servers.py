@@ -1,6 +1,5 @@
 """An S3 server, a Spark cluster and a Ray cluster, as processes of one machine that has only loopback."""
 
-import fcntl
 import json
 import os
 import secrets
@@ -15,10 +14,10 @@ from typing import Self
 import psutil
 import pyspark
 import s3fs
+from filelock import FileLock
 
 BIN = Path(sys.executable).parent
 SPARK, RAY, RAY_JOBS = "spark://127.0.0.1:7077", "127.0.0.1:6379", "http://127.0.0.1:8265"
-_S3_TURN = Path("/tmp/tailwise-seaweedfs.lock")
 _HIDE = 'until [ "$1" = -- ]; do mount -t tmpfs none "$1"; shift; done; shift; exec "$@"'
 # The variable that keeps Ray on loopback also makes its command take Linux for a system with no second nodes.
 _RAY_NODE = (
@@ -42,7 +41,7 @@ class Servers(ExitStack):
 
     def s3(self, bucket: str) -> None:
         """Waits for any other to end: SeaweedFS's parts meet at fixed sockets in /tmp, which all namespaces share."""
-        fcntl.flock(self.enter_context(_S3_TURN.open("w")), fcntl.LOCK_EX)
+        self.enter_context(FileLock("/tmp/tailwise-seaweedfs.lock"))
         key, secret = secrets.token_hex(10), secrets.token_hex(20)
         os.environ.update(AWS_ACCESS_KEY_ID=key, AWS_SECRET_ACCESS_KEY=secret, AWS_REGION="us-east-1")
         os.environ.update(AWS_ENDPOINT_URL="http://127.0.0.1:8333", AWS_EC2_METADATA_DISABLED="true")
