@@ -10,7 +10,8 @@ from tailwise.jobs import ids, runs
 from tailwise.jobs.config import Config
 from tailwise.jobs.context import Context
 from tailwise.jobs.dataset import check_trainable
-from tailwise.jobs.engines.ray import keeping_ctrl_c, ray_address
+from tailwise.jobs.engines.interrupts import keeping_ctrl_c
+from tailwise.jobs.engines.ray import ray_address
 from tailwise.jobs.errors import JobError
 from tailwise.jobs.following import following
 from tailwise.jobs.lake import Record
@@ -135,6 +136,6 @@ def _fit(context: Context, run: RunInputs) -> Record:
                 failure_config=FailureConfig(max_failures=2, controller_failure_limit=2),  # type: ignore[call-arg]
             ),
         )
-        with keeping_ctrl_c():
+        with keeping_ctrl_c():  # Ray Train's handler swallows Ctrl-C once the training is over
             outcome: Record = trainer.fit().return_value  # type: ignore[attr-defined]
     return outcome

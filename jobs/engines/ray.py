@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import signal
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -84,17 +83,6 @@ def embedded_ray(settings: RaySettings) -> Iterator[None]:
             yield
         finally:
             ray.shutdown(wait_for_processes=True)
-
-
-@contextmanager
-def keeping_ctrl_c() -> Iterator[None]:
-    """Ray Train leaves its own handler behind, which swallows Ctrl-C once the training is over."""
-    handler = signal.getsignal(signal.SIGINT)
-    try:
-        yield
-    finally:
-        if signal.getsignal(signal.SIGINT) is not handler:  # off the main thread, neither Ray nor we may set one
-            signal.signal(signal.SIGINT, handler)
 
 
 @contextmanager

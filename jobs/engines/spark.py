@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ from pyspark.errors.exceptions.captured import CapturedException
 from pyspark.sql import SparkSession
 
 from tailwise.jobs.config import SparkSettings
+from tailwise.jobs.engines.interrupts import keeping_ctrl_c
 from tailwise.jobs.engines.java import delta_jars, find_java
 from tailwise.jobs.engines.listening import check_listening
 from tailwise.pipelines.places import for_spark, s3_endpoint
@@ -72,7 +72,6 @@ def spark_session(settings: SparkSettings, data_bytes: int, scratch: Path, s3: b
     """Tuned for about this much stored data. A JVM that this starts has ended when the block is left."""
     conf = _ALWAYS | (_WHEN_SMALL if data_bytes < _SMALL_BYTES else {}) | (_s3() if s3 else {})
     conf["spark.sql.shuffle.partitions"] = str(max(os.cpu_count() or 1, data_bytes // _PARTITION_BYTES))
-    on_interrupt = signal.getsignal(signal.SIGINT)
     with ExitStack() as stack:
         if submitted():
             SparkContext._ensure_initialized()
@@ -81,10 +80,10 @@ def spark_session(settings: SparkSettings, data_bytes: int, scratch: Path, s3: b
             conf |= _own_jvm(settings, scratch, s3)
             stack.callback(_end_jvm)
         conf["spark.sql.warehouse.dir"] = for_spark(scratch)
-        spark = SparkSession.builder.config(map={**conf, **settings.conf}).getOrCreate()
+        with keeping_ctrl_c():  # PySpark's own handler calls into a connection that is busy
+            spark = SparkSession.builder.config(map={**conf, **settings.conf}).getOrCreate()
         if submitted():
             stack.callback(spark.stop)
-        signal.signal(signal.SIGINT, on_interrupt)  # PySpark's own handler calls into a connection that is busy
         try:
             yield spark
         except (Py4JJavaError, CapturedException) as error:  # these can be read only while the JVM lives
