@@ -6,7 +6,9 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-
 # As in Ray's workers: glibc keeps a step's memory rather than hand it back. The peers get the same.
 MALLOC := MALLOC_MMAP_THRESHOLD_=1073741824 MALLOC_TRIM_THRESHOLD_=1073741824
 
-.PHONY: install demo test test-slow lint bench
+NEEDS_DATA = @test -d "$(TAILWISE_DATA)" || { echo "Set TAILWISE_DATA to the folder of data sets: see docs/results.md"; exit 2; }
+
+.PHONY: install demo test test-slow lint bench first-run
 
 install: .venv/installed
 
@@ -39,5 +41,9 @@ lint: install
 	@touch $@
 
 bench: install .peers/installed
-	@test -d "$(TAILWISE_DATA)" || { echo "Set TAILWISE_DATA to the folder of data sets: see docs/results.md"; exit 2; }
+	$(NEEDS_DATA)
 	$(MALLOC) $(BIN)/python -m benchmarks.speed "$(TAILWISE_DATA)" .peers/bin/python
+
+first-run: install .peers/installed
+	$(NEEDS_DATA)
+	$(BIN)/python -m benchmarks.first_run "$(TAILWISE_DATA)" .first-run .peers/bin/python

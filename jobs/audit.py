@@ -14,6 +14,8 @@ from tailwise.pipelines.settings import SHARED_INPUT, ShownInput
 from tailwise.recmodels.data.ragged import Floats
 from tailwise.recmodels.evaluation.bias import GROUPS
 
+_MISMATCH = 0.001
+
 
 def audit(context: Context, log: str, shown: list[str], later: str | None = None, keep: bool = False) -> Record:
     """Nothing is trained or ingested. With ``keep``, the result is recorded in the lake's steps."""
@@ -33,11 +35,26 @@ def audit(context: Context, log: str, shown: list[str], later: str | None = None
 
         result, buckets = audit_rows(context, *sources)
     result |= {"arms": _arms(result["arms"], buckets, config.audit.outcomes)}
+    result |= {"sample_ratio": _sample_ratio(result["arms"], config.audit.shares)}
     if keep:
         asked = {"log": log, "shown": shown, "later": later} | ids.chosen(config, "audit", "input", "filter")
         context.lake.create()
         context.lake.finish("audit", ids.digest(asked), Step(asked, result))
     return result
+
+
+def _sample_ratio(arms: list[Record], shares: dict[str, float]) -> Record | None:
+    """A chi-squared test of the arms' users against the planned shares. None for a single arm."""
+    from scipy import stats
+
+    names = [arm["name"] for arm in arms]
+    if shares and shares.keys() != set(names):
+        raise InputError(f"audit.shares must give a share for each arm, and no other: {', '.join(names)}")
+    if len(arms) < 2:
+        return None
+    users, planned = np.array([arm["users"] for arm in arms]), np.array([shares.get(name, 1.0) for name in names])
+    p = float(stats.chisquare(users, users.sum() * planned / planned.sum()).pvalue)
+    return {"p": p, "mismatch": p < _MISMATCH}
 
 
 def _arms(arms: list[Record], buckets: pa.Table, outcomes: tuple[str, ...]) -> list[Record]:
@@ -63,7 +80,10 @@ def _arms(arms: list[Record], buckets: pa.Table, outcomes: tuple[str, ...]) -> l
     for arm in arms[1:]:
         arm["changes"] = {
             name: bootstrap.interval(
-                lambda a, m, b, n: (b / n - a / m) / abs(a / m), *sums(arms[0], *pair), *sums(arm, *pair)
+                lambda a, m, b, n: (b / n - a / m) / abs(a / m),
+                *sums(arms[0], *pair),
+                *sums(arm, *pair),
+                comparisons=len(arms) - 1,
             )
             for name, pair in ratios.items()
         }

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from tailwise.jobs import runs
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import Record
 from tailwise.jobs.recommend import histories, item_lists
 from tailwise.jobs.refit import served
+from tailwise.jobs.settling import settled
 from tailwise.jobs.sources import Source
+from tailwise.jobs.train import final_fit
 from tailwise.jobs.workers.inputs import RunInputs
 from tailwise.pipelines.places import for_spark, remove_folder
 from tailwise.pipelines.settings import SHARED_INPUT, ColumnName, InputSettings
@@ -28,7 +29,8 @@ def score_candidates(context: Context, path: str, run_id: str | None = None) -> 
     given = context.config.input
     names = {role: name for role in ("user", "item") if isinstance(name := getattr(given, role), str)}
     source = Source.at(path, _Pairs(**given.model_dump(include=set(SHARED_INPUT)), **names, header=True))  # type: ignore[arg-type]
-    lists, run = item_lists(context.config), runs.trained(context, served(context, run_id))
+    context = settled(context, run_id)
+    lists, run = item_lists(context.config), final_fit(context, served(context, run_id))
     data, folder = histories(context, run), context.lake.scratch / f"candidates-{uuid.uuid4().hex}"
     counts = {"rows": 0, "unscored": 0}
     with context.terminal.bar("scores", data.shards) as advance:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from tailwise.jobs import ids, runs
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import Lake, Record
-from tailwise.jobs.releases import newest, releases
+from tailwise.jobs.releases import newest, releases, yardstick
 from tailwise.jobs.status import check_exists
 from tailwise.jobs.tables import BY_DATASET, BY_RUN, INPUTS, SCHEMAS, TABLES
 from tailwise.pipelines.places import listing, remove_folder
@@ -45,13 +45,13 @@ def clean(context: Context) -> Record:
 
 
 def _needed(lake: Lake, newest_runs: int) -> set[str]:
-    """The newest runs, those of the last two releases, those that can be resumed, and what each stands on."""
+    """The newest runs, those of the last two releases and the gate, those that can be resumed, and what each needs."""
     rows = {row["run_id"]: row for row in sorted(lake.records("runs"), key=lambda row: row["updated_at"], reverse=True)}
     latest, decided = lake.data_version("events"), releases(lake)
     done = [key for key, row in rows.items() if row["status"] == "done"]
     unfinished = {key for key in rows.keys() - done if rows[key]["events_version"] == latest}
     released = {row["run_id"] for status in ("current", "replaced") if (row := newest(decided, status))}
-    kept = {*done[:newest_runs], *unfinished, *released} & rows.keys()
+    kept = {*done[:newest_runs], *unfinished, *released, *filter(None, [yardstick(decided)])} & rows.keys()
     kept |= {parent for key, parent in runs.refits(lake).items() if key in kept} & rows.keys()
     kept |= {ids.run_id(runs.config_of(rows[key]).before_reranking(), rows[key]["dataset_id"]) for key in kept}
     # A refit repeats its run's warm start.
@@ -83,7 +83,7 @@ def _keep_only(lake: Lake, run_ids: set[str]) -> None:
         _delete_others(lake, name, "dataset_id", datasets)
     for parent in (lake.root / "models", lake.checkpoints):
         for folder in list(parent.iterdir()) if parent.exists() else ():
-            if folder.name.removesuffix("-alone") not in run_ids:
+            if folder.name[:_ID] not in run_ids:
                 remove_folder(folder)
 
 

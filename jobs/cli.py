@@ -92,9 +92,9 @@ _dataset_command("shards", "Write each user's split history, in shards.")
 @app.command()
 def train(lake: Lake, preset: Preset = None, file: File = None, sets: Set = None, json: Json = False) -> None:
     """Train a model, or resume its training."""
-    from tailwise.jobs.train import train
+    from tailwise.jobs.run import choose_and_train
 
-    launch(lambda context: [("train", train(context))], lake, preset, file, sets, json)
+    launch(choose_and_train, lake, preset, file, sets, json)
 
 
 @app.command()

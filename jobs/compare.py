@@ -17,6 +17,7 @@ from tailwise.jobs.context import Context
 from tailwise.jobs.evaluate import evaluate
 from tailwise.jobs.lake import Record
 from tailwise.jobs.run import prepare
+from tailwise.jobs.settling import as_first_release, with_choice
 from tailwise.jobs.train import check_resources
 from tailwise.jobs.train_many import train_many
 from tailwise.pipelines.errors import InputError
@@ -27,22 +28,38 @@ def compare(context: Context, log: str | None = None, out: Path | None = None) -
     """The Spark jobs' results and then the comparison's. The winner's config goes to the lake, and to ``out``."""
     check_out(out)
     check_resources(context.config)
-    config = with_k(context.config)
-    context, field = replace(context, config=config), entrants(config)
+    context = _starting_point(context)
     yield from prepare(context, log)
-    dataset_id = context.dataset_id()
+    dataset_id, done = context.dataset_id(), context.lake.steps("compare")
+    if _key(context.config, dataset_id) not in done:
+        context = as_first_release(context, lambda config: _key(config, dataset_id) in done)
+    field, key = entrants(context.config), _key(context.config, dataset_id)
     sizes = context.result_of("popularity", dataset_id, {})
     if not sizes["validation"] or not sizes["test"]:
         raise InputError("a comparison needs validation and test events; check the split settings")
 
-    run_ids = [ids.run_id(each, dataset_id) for entrant in field for each in entrant.configs]
-    key = ids.digest(run_ids, ids.chosen(config, "compare", "evaluate"))
     result: Record = {"comparison_id": key} | context.once("compare", key, {}, lambda: _compare(context, field))
     file = None
     if winner := next((entry for entry in result["entries"] if entry["name"] == result["winner"]), None):
         best = _at(next(each for each in field if each.name == winner["name"]).configs[0], winner["chosen"])
         file = write_config(best, context.lake.root / "comparisons" / f"{key}.yaml", out)
     yield "compare", result | {"config": file}
+
+
+def _starting_point(context: Context) -> Context:
+    """The lake's choice, unless the config names a model, or methods that the choice cannot take."""
+    chosen = with_k(with_choice(context).config)
+    try:
+        entrants(chosen)
+    except InputError:
+        chosen = with_k(context.config)
+        entrants(chosen)
+    return replace(context, config=chosen.updated({"model": {}}))
+
+
+def _key(config: Config, dataset_id: str) -> str:
+    run_ids = [ids.run_id(each, dataset_id) for entrant in entrants(config) for each in entrant.configs]
+    return ids.digest(run_ids, ids.chosen(config, "compare", "evaluate"))
 
 
 def with_k(config: Config) -> Config:
@@ -57,7 +74,7 @@ def check_out(out: Path | None) -> None:
 
 def write_config(config: Config, in_lake: Path, out: Path | None) -> str:
     """All that differs from the defaults, so that the file needs no preset beside it."""
-    chosen = ids.chosen(config, *RUN_SECTIONS)
+    chosen = ids.non_default(config, *RUN_SECTIONS)
     chosen["model"] = {"backbone": config.model.backbone, "method": config.model.method} | chosen.get("model", {})
     make_folder(in_lake.parent)
     for file in filter(None, (in_lake, out)):
@@ -129,7 +146,7 @@ def _sweep(context: Context) -> list[Point]:
             for done, (more, shown) in enumerate(map_shards(sweep_shard, run), start=1):
                 sums, exposure = sums + more, exposure + shown
                 advance(done, "")
-        counts = run.items("item_popularity")["count"].to_numpy().astype(float)
+        counts = run.known_items()["count"].to_numpy().astype(float)
         if not (points := sweep_of(run).points(sums, exposure, counts)):
             raise InputError("no user has both a history and a new validation item; check the split settings")
         return {"points": points}

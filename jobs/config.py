@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -25,12 +26,18 @@ from tailwise.pipelines.settings import (
     SimulateSettings,
     SplitSettings,
 )
-from tailwise.recmodels.registry import METHODS
+from tailwise.recmodels.registry import SIMPLE_BACKBONES
 from tailwise.recmodels.settings import SWITCHES, EvaluateSettings, ModelSettings, TrainSettings
 
 Tree = dict[str, Any]
 RUN_SECTIONS = {"seed", "exclude_seen", "input", "filter", "split", "shards", "popularity", "propensity"}
 RUN_SECTIONS |= {"model", "train", "evaluate", "recommend"}
+EARLIER_DEFAULTS: Tree = {
+    "model": {"windows": "last", "normalise_weights": False, "macr": {"alpha": 0.001}},
+    "train": {"catalogue": "all", "guard": None, "refit": False},
+    "evaluate": {"new_users": False},
+}
+"""Where the first release acted otherwise than today's defaults do. Its ids and its stored configs mean these."""
 _DOTTED = ("spark.conf.", "tune.space.")
 """Below these, a key holds dots of its own."""
 _PRESETS = resources.files("tailwise.jobs") / "presets"
@@ -58,6 +65,15 @@ class RaySettings(Section):
     """How many cores an embedded Ray may use. Default: all."""
 
 
+class AutoSettings(Section):
+    minutes: float | None = Field(default=None, gt=0)
+    """About how long the search may take. Default: 1.25 for 100,000 events, and twice that for four times as many."""
+    sample_events: int = Field(default=2_000_000, ge=1000)
+    """A larger log is searched on a random sample of its users, with about this many events."""
+    search_again: bool = False
+    """Search on the latest events, although the lake holds a choice."""
+
+
 class Config(Section):
     seed: int = Field(default=0, ge=0, lt=2**31)
     """Of the model and of the simulator."""
@@ -70,6 +86,7 @@ class Config(Section):
     popularity: PopularitySettings = PopularitySettings()
     propensity: PropensitySettings = PropensitySettings()
     model: ModelSettings = ModelSettings()
+    auto: AutoSettings = AutoSettings()
     train: TrainSettings = TrainSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
     recommend: RecommendSettings = RecommendSettings()
@@ -84,13 +101,26 @@ class Config(Section):
     spark: SparkSettings = SparkSettings()
     ray: RaySettings = RaySettings()
 
+    @property
+    def automatic(self) -> bool:
+        """Whether no ``model`` key was given, so that the lake's choice stands in for ``model``."""
+        return "model" not in self.model_fields_set
+
     def portable(self) -> Tree:
         """What is stored with a run. The rest belongs to a machine or to one command, and may hold credentials."""
         return self.model_dump(mode="json", include=RUN_SECTIONS)
 
     def changed(self, *settings: str) -> "Config":
         """A copy with some ``key=value`` settings applied."""
-        return load_config(settings=settings, base=self.model_dump(mode="json"))
+        return load_config(settings=settings, base=self.model_dump(mode="json", include=self.model_fields_set))
+
+    def updated(self, tree: Tree) -> "Config":
+        """A copy with the values of a tree of keys."""
+        return load_config(base=merged(self.model_dump(mode="json", include=self.model_fields_set), tree))
+
+    def with_defaults(self, defaults: Tree) -> "Config":
+        """A copy with these values for the keys that are at their own defaults."""
+        return self.updated(_where_default(defaults, self.model_dump(mode="json"), Config().model_dump(mode="json")))
 
     def undebiased(self) -> "Config":
         """The base: the same backbone and loss with no debiasing."""
@@ -98,9 +128,8 @@ class Config(Section):
         return self.changed(*switched_off, "model.fixed_knob=null", f"model.loss={self.model.parts.loss}")
 
     def before_reranking(self) -> "Config":
-        """The model that this one takes over: without its re-ranker and its fixed knob."""
-        named = ["model.method=none"] if METHODS[self.model.method].reranker != "none" else []
-        return self.changed("model.reranker=none", "model.fixed_knob=null", *named)
+        """The model that this one takes over: without its blend, its re-ranker and its fixed knob."""
+        return self.updated({"model": asdict(self.model.first_stage)})
 
 
 def preset_names() -> list[str]:
@@ -112,21 +141,30 @@ def load_config(
 ) -> Config:
     """Later sources win: ``base``, the preset, the file, then each setting in turn."""
     tree = base or {}
+    if from_first_release(tree):
+        tree = merged(EARLIER_DEFAULTS, tree)
     if preset is not None:
-        tree = _merged(tree, _preset(preset))
+        tree = merged(tree, _preset(preset))
     if file is not None:
         try:
-            tree = _merged(tree, _mapping(file.read_bytes(), str(file)))
+            tree = merged(tree, _mapping(file.read_bytes(), str(file)))
         except OSError as error:
             raise InputError(f"cannot read the config {file}: {error.strerror}") from error
     for setting in settings:
-        tree = _merged(tree, _setting(setting))
+        tree = merged(tree, _setting(setting))
+    if isinstance(model := tree.get("model"), dict) and str(model.get("backbone")) in SIMPLE_BACKBONES:
+        tree = merged({"model": {"method": "none"}}, tree)  # DCR, the default, needs a loss
     try:
         return Config.model_validate(tree)
     except ValidationError as error:
         if lists := list(filter(None, map(_list_of_one, error.errors()))):
             return load_config(settings=lists, base=tree)
         raise InputError("; ".join(map(_explain, error.errors()))) from error
+
+
+def from_first_release(stored: Tree) -> bool:
+    """Whether this is a run's stored config from before ``EARLIER_DEFAULTS`` changed."""
+    return stored.keys() >= RUN_SECTIONS and "catalogue" not in stored["train"]
 
 
 def flattened(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -144,7 +182,7 @@ def _preset(name: str) -> Tree:
     if name not in preset_names():
         raise InputError(f"there is no preset {name!r}; choose one of {', '.join(preset_names())}")
     tree = _mapping((_PRESETS / f"{name}.yaml").read_bytes(), name)
-    return _merged(_preset(tree.pop("extends")), tree) if "extends" in tree else tree
+    return merged(_preset(tree.pop("extends")), tree) if "extends" in tree else tree
 
 
 def _mapping(text: bytes, origin: str) -> Tree:
@@ -183,13 +221,22 @@ def _setting(setting: str) -> Tree:
     return dict(value)
 
 
-def _merged(under: Tree, over: Tree) -> Tree:
+def merged(under: Tree, over: Tree) -> Tree:
+    """The two trees as one, in which ``over`` wins."""
     nested = {
-        key: _merged(under[key], value)
+        key: merged(under[key], value)
         for key, value in over.items()
         if isinstance(value, dict) and isinstance(under.get(key), dict)
     }
     return under | over | nested
+
+
+def _where_default(values: Tree, own: Tree, defaults: Tree) -> Tree:
+    return {
+        key: _where_default(value, own[key], defaults[key]) if isinstance(value, dict) else value
+        for key, value in values.items()
+        if isinstance(value, dict) or own[key] == defaults[key]
+    }
 
 
 def _list_of_one(error: ErrorDetails) -> str | None:

@@ -37,12 +37,12 @@ class DatasetRows:
         total = F.col("count") + F.col("validation_count") + F.col("test_count")
         # n events have under √(2n) distinct counts.
         histogram = np.array(sorted(self._popularity.groupBy(total).count().collect()))
-        users, held_out_from = self._users
+        users, dates = self._users
         found = {"split": self._kind, "users": users, "items": int(histogram[:, 1].sum()), "gini": gini(*histogram.T)}
         if wanted := self._config.filter.event_types:  # a misspelt one would lose its events in silence
             there = filters.of_types(self._log, self._config.filter).select(F.lower("event_type")).distinct().collect()
             found["absent_types"] = [name for name in wanted if (name.lower(),) not in there]
-        return found | sizes | self._left_out(sizes["events"]) | {"held_out_from": held_out_from, "version": version}
+        return found | sizes | self._left_out(sizes["events"]) | dates | {"version": version}
 
     def write_propensities(self) -> Record:
         counts = self._tables.read("item_popularity").where(F.col("dataset_id") == self._id)
@@ -54,7 +54,7 @@ class DatasetRows:
             counts = recounted(counts, recent)
         if exposure:
             counts = daily_rows.with_exposure(context, counts, self._last_training_day)
-        rows = propensities(counts, self._config.propensity)
+        rows = propensities(counts, self._config.propensity, self._config.train.catalogue == "all")
         return {"exposure": exposure, "version": self._tables.replace("propensities", rows, "dataset_id", self._id)}
 
     def write_shards(self) -> Record:
@@ -78,19 +78,22 @@ class DatasetRows:
         if self._kind != "time":
             return None
         found = self._context.result_of("popularity", self._id, {})
-        start = found["held_out_from"] if "held_out_from" in found else self._users[1]
+        start = found["held_out_from"] if "held_out_from" in found else self._users[1]["held_out_from"]
         if start is not None:
             return date(1970, 1, 1) + timedelta(start // 86_400 - 1)
         last: date = daily_rows.counts_of(self._context, EVENTS).agg(F.max("day")).collect()[0][0]
         return last
 
     @cached_property
-    def _users(self) -> tuple[int, int | None]:
-        """How many there are, and the Unix time of the first held-out event."""
-        held_out = F.when(F.col("part") != schemas.TRAIN, F.unix_seconds("event_time"))
-        firsts = self._split.groupBy("user_id").agg(F.min(held_out).alias("first"))
-        users, first = firsts.agg(F.count("*"), F.min("first")).collect()[0]
-        return users, first
+    def _users(self) -> tuple[int, dict[str, int | None]]:
+        """How many there are, and the Unix times at which the log starts and ends and each held-out part starts."""
+        time, part = F.unix_seconds("event_time"), F.col("part")
+        firsts = {"first_time": F.lit(True), "held_out_from": part != schemas.TRAIN}
+        firsts |= {"validation_from": part == schemas.VALIDATION, "test_from": part == schemas.TEST}
+        of_user = [F.min(F.when(wanted, time)).alias(name) for name, wanted in firsts.items()]
+        by_user = self._split.groupBy("user_id").agg(*of_user, F.max(time).alias("last_time"))
+        users, *dates = by_user.agg(F.count("*"), *map(F.min, firsts), F.max("last_time")).collect()[0]
+        return users, dict(zip([*firsts, "last_time"], dates, strict=True))
 
     @cached_property
     def _log(self) -> DataFrame:

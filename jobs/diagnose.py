@@ -62,13 +62,13 @@ def _popularity(context: Context, dataset_id: str) -> pa.Table:
 
 def _trained(context: Context, run_id: str | None) -> _Tables:
     run = runs.trained(context, run_id)
-    from tailwise.recmodels.heads.base import Learner
     from tailwise.recmodels.store import load_model
 
     model = load_model(context.lake.model(run.run_id)).model
-    if not isinstance(model.head, Learner):
-        raise InputError(f"{model.settings.method} learns no item vectors")
     tables = {name: table.detach().double().numpy() for name, table in model.head.item_vectors().items()}
+    if not tables:
+        name = model.settings.backbone if model.settings.simple else model.settings.method
+        raise InputError(f"{name} learns no item vectors")
     return tables, model.popularity.count
 
 
@@ -80,8 +80,10 @@ def _fitted(context: Context, dataset_id: str, name: str) -> _Tables:
 
     if name not in CLASSICS:
         raise InputError(f"--fit takes one of {', '.join(CLASSICS)}, not {name!r}")
-    versions = {"sequences": context.result_of("shards", dataset_id, {})["version"]}
-    shards = LakeShards(runs.pinned(context, name, dataset_id, versions))
-    train = Ragged.concat([shard.train for shard in shards]).distinct()
+    jobs = {"sequences": "shards", "item_popularity": "popularity"}
+    versions = {table: context.result_of(job, dataset_id, {})["version"] for table, job in jobs.items()}
+    run = runs.pinned(context, name, dataset_id, versions)
+    counts = run.known_items()["count"].to_numpy().astype(float)
+    train = Ragged.concat([shard.train for shard in LakeShards(run)]).distinct()
     taken = csr_matrix((np.ones(len(train.values)), train.values, train.offsets), (len(train), len(counts)))
     return {name: CLASSICS[name](taken, context.config.model.width, context.config.seed)}, counts

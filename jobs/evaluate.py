@@ -5,18 +5,26 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from tailwise.jobs import ids, runs
+from tailwise.jobs.collapse import warnings
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import Record
+from tailwise.jobs.list_figures import difference, list_figures
 from tailwise.jobs.tables import SCHEMAS
 from tailwise.jobs.workers.inputs import RunInputs
 
 
 def evaluate(context: Context, run_id: str | None = None) -> Record:
-    """The numbers of users evaluated and the rows of ``metrics``. Other evaluate settings replace a run's rows."""
+    """The rows of ``metrics``, who was evaluated, the bestsellers' figures and any warnings.
+
+    Other evaluate settings replace a run's rows.
+    """
     run = runs.trained(context, run_id)
-    settings = ids.chosen(context.config, "evaluate", "exclude_seen")
-    users = context.once("evaluate", run.run_id, settings, lambda: _evaluate(context, run))
-    return {"run_id": run.run_id, "users": users, "metrics": context.lake.records("metrics", run_id=run.run_id)}
+    settings = ids.chosen(run.config, "evaluate", "exclude_seen")
+    found = context.once("evaluate", run.run_id, settings, lambda: _evaluate(context, run))
+    result: Record = {"run_id": run.run_id, "users": {split: found[split] for split in ("validation", "test")}}
+    result |= {key: found.get(key, {}) for key in ("census", "headline")}
+    result |= {"metrics": context.lake.records("metrics", run_id=run.run_id)}
+    return result | {"warnings": list(warnings(context.lake, run.run_id, result))}
 
 
 def figure(
@@ -60,7 +68,14 @@ def _evaluate(context: Context, run: RunInputs) -> Record:
         context.lake.replace(
             "metrics", [pa.Table.from_pylist(metrics, SCHEMAS["metrics"].remove(0))], run_id=run.run_id
         )
-    return {
-        split: {"evaluated": tally.evaluated, "not_evaluated": tally.users - tally.evaluated}
-        for split, tally in tallies.items()
-    }
+    result: Record = {"census": {}, "headline": {}}
+    for split, tally in tallies.items():
+        result[split] = {"evaluated": tally.evaluated, "not_evaluated": tally.users - tally.evaluated}
+        result["census"][split] = {"users": {}, "events": {}}
+        for (kind, heading), count in tally.census.items():
+            result["census"][split][kind][heading] = count
+        if tally.evaluated:
+            model, popular = tally.headline["model"], tally.headline["most_popular"]
+            result["headline"][split] = {"k": by_split[split].headline.k, "difference": difference(popular, model)}
+            result["headline"][split] |= {name: list_figures(run, lists) for name, lists in tally.headline.items()}
+    return result

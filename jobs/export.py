@@ -23,9 +23,8 @@ def export(context: Context, out: Path, run_id: str | None = None) -> Record:
     from tailwise.recmodels.exporting import TOLERANCE, largest_difference, write_onnx
     from tailwise.recmodels.recommender import Recommender
 
-    folder = context.lake.model(run_id)
-    recommender = Recommender(folder)
-    model = recommender.stored.model.settings
+    recommender = Recommender(context.lake.model(run_id))
+    folder, model = recommender.folder, recommender.stored.model.settings
     if not model.parts.learns or model.parts.reranker == "xquad":
         raise InputError(f"{model.name} has no learned score for a single item, so it cannot be exported")
     out.parent.mkdir(parents=True, exist_ok=True)

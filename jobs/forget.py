@@ -16,6 +16,7 @@ from tailwise.jobs.status import check_exists
 from tailwise.jobs.tables import SCHEMAS
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.places import remove_folder, write_whole
+from tailwise.recmodels.data.dataset import FINAL
 
 _BY_USER = ("recommendations", "scores", "user_metrics", "sequences", "users", "impressions", "events")
 
@@ -83,15 +84,19 @@ def _pin_again(lake: Lake) -> None:
 
 def _clear_models(lake: Lake, users: list[str]) -> int:
     """How many had a vector of one of the users."""
-    from tailwise.recmodels.store import without_users
+    from tailwise.recmodels.store import served_folder, without_users
 
     folders, changed = lake.root / "models", 0
     for folder in list(folders.iterdir()) if folders.exists() else ():
         if not (folder / "model.json").exists():  # a training died as it wrote this
             remove_folder(folder)
             continue
-        files = without_users(folder, users)
-        for name, data in files.items():
-            write_whole(folder / name, data)
+        remove_folder(folder / f".{FINAL}")  # likewise
+        if served_folder(folder) == folder:
+            remove_folder(folder / FINAL)
+        fits = dict.fromkeys((folder, served_folder(folder)))
+        files = {fit / name: data for fit in fits for name, data in without_users(fit, users).items()}
+        for file, data in files.items():
+            write_whole(file, data)
         changed += bool(files)
     return changed

@@ -1,16 +1,17 @@
 """Ids are hashes of what decides a result, so asking for the same thing again finds it.
 
-Only settings that differ from their defaults count: a release that adds a setting keeps every id.
+Only settings that differ from the first release's defaults count, so an id means the same in every release.
 """
 
 import hashlib
 import json
 from typing import Any
 
-from tailwise.jobs.config import Config, Tree
+from tailwise.jobs.config import EARLIER_DEFAULTS, Config, Tree, merged
 
 _DEFAULTS = Config().model_dump(mode="json")
-_VALIDATION_RULES = ("negatives", "weight_floor", "weight_exponent", "user_share")
+_FIRST_DEFAULTS = merged(_DEFAULTS, EARLIER_DEFAULTS)
+_VALIDATION_RULES = ("negatives", "weight_floor", "weight_exponent", "user_share", "new_users", "targets")
 
 
 def digest(*parts: Any) -> str:
@@ -18,7 +19,12 @@ def digest(*parts: Any) -> str:
 
 
 def chosen(config: Config, *sections: str) -> Tree:
-    """The settings of these sections that are not at their defaults."""
+    """The settings of these sections that count in an id."""
+    return _differences(config.model_dump(mode="json", include=set(sections)), _FIRST_DEFAULTS)
+
+
+def non_default(config: Config, *sections: str) -> Tree:
+    """The settings of these sections that a config file has to name."""
     return _differences(config.model_dump(mode="json", include=set(sections)), _DEFAULTS)
 
 
@@ -33,12 +39,18 @@ def propensity_settings(config: Config) -> Tree:
 
 def run_id(config: Config, dataset: str) -> str:
     settings = chosen(config, "seed", "exclude_seen", "popularity", "propensity", "model", "train", "evaluate")
-    if settings.get("train", {}).pop("refit", False) and not settings["train"]:  # a refit is a run of its own
-        del settings["train"]
+    train = {key: value for key, value in settings.pop("train", {}).items() if key != "refit"}  # which comes after
+    settings |= {"train": train} if train else {}
     rules = {key: value for key, value in settings.pop("evaluate", {}).items() if key in _VALIDATION_RULES}
     # The sections of other methods decide nothing, so all methods share one base run.
     parts = config.model.parts
-    used = (parts.section, parts.regulariser, parts.reranker)
+    used = (
+        parts.section,
+        parts.regulariser,
+        parts.reranker,
+        *config.model.partners,
+        *(["blend"] if config.model.blend.in_use else []),
+    )
     model = {
         key: value for key, value in settings.pop("model", {}).items() if key in used or not isinstance(value, dict)
     }

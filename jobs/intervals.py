@@ -24,16 +24,20 @@ class Bootstrap:
         drawn = rng.multinomial(size, np.full(size, 1 / size), _RESAMPLES)
         self._times = np.vstack((np.ones(size), drawn))
 
-    def interval(self, statistic: Callable[..., Floats], *columns: Floats) -> Interval:
-        """Of a function of the columns' totals. Each column has a number per unit."""
+    def interval(self, statistic: Callable[..., Floats], *columns: Floats, comparisons: int = 1) -> Interval:
+        """Of a function of the columns' totals. Each column has a number per unit.
+
+        With several ``comparisons`` it is widened, by Bonferroni's rule, so that all hold together at 95%.
+        """
         with np.errstate(divide="ignore", invalid="ignore"):
             values = statistic(*(self._times @ np.bincount(self._buckets, column) for column in columns))
         resampled = values[1:][np.isfinite(values[1:])]
         if not np.isfinite(values[0]):
             return dict.fromkeys(("value", "low", "high"))
         # One unit has no spread to show, and where many resamples are undefined the rest would mislead.
+        tail = 2.5 / comparisons
         sure = len(self._buckets) > 1 and len(resampled) >= 0.975 * _RESAMPLES
-        low, high = np.percentile(resampled, [2.5, 97.5]).tolist() if sure else (None, None)
+        low, high = np.percentile(resampled, [tail, 100 - tail]).tolist() if sure else (None, None)
         return {"value": float(values[0]), "low": low, "high": high}
 
     def change(self, before: Floats, after: Floats) -> Interval:

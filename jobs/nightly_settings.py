@@ -39,9 +39,13 @@ class GateSettings(Section):
     worst_bias: float | None = None
     """An upper limit for ``average_popularity`` and ``gini``, and a lower one for the others."""
     accuracy_loss: float | None = Field(default=0.05, ge=0)
-    """The share of the current model's accuracy that may be lost."""
+    """The share of the best recent release's accuracy that may be lost. A larger loss fails if it is no noise."""
+    popular_loss: float | None = Field(default=0.0, ge=0)
+    """Likewise, of the bestseller list's accuracy."""
+    releases: int = Field(default=3, ge=1)
+    """How many of the latest releases are measured, beside the one that was best at the last decision."""
     bias_rise: float | None = Field(default=0.1, ge=0)
-    """The share by which the bias may be worse than the current model's."""
+    """The share by which the bias may be worse than that release's."""
 
 
 class CleanSettings(Section):

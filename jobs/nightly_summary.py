@@ -45,7 +45,7 @@ def publish(r: Record) -> Iterator[RenderableType]:
         forced = "" if all(check["passed"] for check in r["checks"]) else ", by force"
         yield f"Release {r['release']}: run {r['run_id']} is current{forced}"
     yield from (f"  {'passed' if check['passed'] else 'FAILED'}: {check['check']}" for check in r["checks"])
-    yield from [] if r["checks"] else ["  the gate had no threshold, and no current model to compare with"]
+    yield from [] if r["checks"] else ["  the gate had nothing to check"]
 
 
 def rollback(r: Record) -> Iterator[RenderableType]:

@@ -1,21 +1,23 @@
 """The publish job: a run and its recommendations become current if the gate lets them."""
 
 import json
-
-import numpy as np
+from dataclasses import asdict
 
 from tailwise.jobs import gate, ids, runs
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import Record
+from tailwise.jobs.list_figures import difference, list_figures
 from tailwise.jobs.recommend import recommend
 from tailwise.jobs.refit import served
-from tailwise.jobs.releases import decide, newest, releases
+from tailwise.jobs.releases import decide, newest, releases, yardstick
+from tailwise.jobs.settling import settled
 from tailwise.jobs.workers.inputs import RunInputs
-from tailwise.recmodels.evaluation.bias import exposure_metrics, popularity_groups
+from tailwise.recmodels.data.dataset import Part
 
 
 def publish(context: Context, run_id: str | None = None, force: bool = False) -> Record:
-    """A refit has seen the test events, so the run that it repeats is measured in its place."""
+    """A refit or a final fit has seen the test events, so the model that was evaluated is measured in its place."""
+    context = settled(context, run_id)
     lake, run_id = context.lake, served(context, run_id)
     earlier = releases(lake)
     current = newest(earlier, "current")
@@ -23,9 +25,7 @@ def publish(context: Context, run_id: str | None = None, force: bool = False) ->
         return _result(current, run_id)
 
     evaluated = runs.trained(context, runs.refits(lake).get(run_id, run_id))
-    figures = _figures(context, evaluated, evaluated.run_id)
-    rival = _figures(context, evaluated, current["evaluated_run_id"]) if current else None
-    checks = list(gate.checks(context.config.gate, figures, rival))
+    checks = _checks(context, evaluated, earlier)
     if any((row["run_id"], row["status"]) == (run_id, "rolled_back") for row in earlier):
         checks.append(gate.verdict("this run was rolled back", False))
     accepted = force or all(check["passed"] for check in checks)
@@ -40,22 +40,58 @@ def _result(row: Record, current: str | None) -> Record:
     return found | {"checks": json.loads(row["checks"]), "current": current}
 
 
-def _figures(context: Context, test: RunInputs, model_id: str) -> gate.Figures:
-    """Of a model's top lists on a run's test cases."""
+def _checks(context: Context, test: RunInputs, earlier: list[Record]) -> list[Record]:
+    """Against the recent releases, and against the last yardstick however old, so that small losses cannot add up."""
+    settings = context.config.gate
+    released: list[str] = []
+    for row in earlier:
+        if row["status"] in ("current", "replaced"):
+            forced = not all(check["passed"] for check in json.loads(row["checks"]))
+            released = [*([] if forced else released), row["evaluated_run_id"]]  # --force sets a new standard
+    wanted = dict.fromkeys([*released[-settings.releases :], *(key for key in released if key == yardstick(earlier))])
+    rows = [row for key in wanted for row in context.lake.records("runs", run_id=key, status="done")]
+    leaked = [row["run_id"] for row in rows if _saw_test(context, row, test)]
+    found = _measured(context, test, [row["run_id"] for row in rows if row["run_id"] not in leaked])
+    rivals = {key: gate.Rival(**rival) for key, rival in found["rivals"].items()}
+    checks = gate.decision(settings, found["figures"], rivals.pop("most_popular", None), rivals)
+    return checks + [
+        gate.verdict(f"run {key} is no yardstick: it has learned from these test events", True) for key in leaked
+    ]
+
+
+def _saw_test(context: Context, row: Record, test: RunInputs) -> bool:
+    """Whether an earlier run's training events may include some of this run's test events."""
+    if row["dataset_id"] == test.dataset_id:
+        return False
+    theirs, ours = (context.result_of("popularity", key, {}) for key in (row["dataset_id"], test.dataset_id))
+    if theirs["split"] != ours["split"] or theirs["train"] == theirs["events"]:
+        return True
+    if ours["split"] == "time" and theirs.get("held_out_from") and ours.get("test_from"):
+        return bool(theirs["held_out_from"] > ours["test_from"])
+    splits = [runs.config_of(each).split for each in (row, runs.finished_run(context.lake, test.run_id, test.run_id))]
+    at_random = ours["split"] in ("per_item", "intervened")
+    return at_random or splits[0] != splits[1] or row["events_version"] > test.versions["events"]
+
+
+def _measured(context: Context, test: RunInputs, release_ids: list[str]) -> Record:
+    """The ``figures`` of a run's top lists on its test cases, and its ``rivals`` on the same."""
 
     def measure() -> Record:
-        counts = test.items("item_popularity")["count"].to_numpy().astype(float)
-        sums, exposure = np.zeros(2), np.zeros(len(counts), dtype=np.int64)
         with context.terminal.bar("gate"):
             context.engines.start_ray()
             from tailwise.jobs.engines.tasks import map_shards
-            from tailwise.jobs.workers.serving import gate_shard
+            from tailwise.jobs.workers.serving import tally_shard
+            from tailwise.recmodels.evaluation.list_tally import ListTally
 
-            for more, shown in map_shards(gate_shard, test, model_id):
-                sums, exposure = sums + more, exposure + shown
-        groups = popularity_groups(counts, context.config.evaluate.head_share, context.config.evaluate.tail_share)
-        bias = exposure_metrics(exposure, counts, groups)
-        return {"accuracy": float(sums[0] / sums[1])} | bias if sums[1] and bias else {}
+            nothing, models = ListTally.empty(test.protocol(Part.TEST)), (test.run_id, None, *release_ids)
+            tallies = {key: sum(map_shards(tally_shard, test, key), nothing) for key in models}
+        new, popular, rivals = tallies[test.run_id], tallies[None], {}
+        figures = list_figures(test, new)
+        for key in (None, *release_ids) if figures else ():
+            own = tallies[key]
+            rival = gate.Rival(list_figures(test, own), difference(own, new), difference(popular, own))
+            rivals[key or "most_popular"] = asdict(rival)
+        return {"figures": figures, "rivals": rivals}
 
-    settings = ids.chosen(context.config, "evaluate", "exclude_seen") | context.config.gate.accuracy.model_dump()
-    return context.once("gate", test.run_id + model_id, settings, measure)
+    settings = ids.chosen(test.config, "evaluate", "exclude_seen") | test.config.gate.accuracy.model_dump()
+    return context.once("gate", test.run_id + ids.digest(release_ids), settings, measure)

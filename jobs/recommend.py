@@ -6,24 +6,32 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailwise.jobs import ids, runs
+from tailwise.jobs import ids
 from tailwise.jobs.config import Config
 from tailwise.jobs.context import Context
 from tailwise.jobs.dataset import Dataset
 from tailwise.jobs.lake import Record
 from tailwise.jobs.refit import served
+from tailwise.jobs.settling import settled
+from tailwise.jobs.train import final_fit
 from tailwise.jobs.workers.inputs import Lists, RunInputs
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.places import place
 
 
 def recommend(context: Context, run_id: str | None = None) -> Record:
-    lists, run = item_lists(context.config), runs.trained(context, served(context, run_id))
+    context = settled(context, run_id)
+    lists, run = item_lists(context.config), final_fit(context, served(context, run_id))
     notes, data = _check_lists(run, lists), histories(context, run)
     settings = ids.chosen(context.config, "recommend", "exclude_seen")
-    settings |= {"lists": ids.digest(lists), "users": data.dataset_id}
+    settings |= {"lists": ids.digest(lists), "users": data.dataset_id} | ({"final": True} if run.final else {})
     counts = context.once("recommend", run.run_id, settings, lambda: _recommend(context, data, lists))
-    return {"run_id": run.run_id, "table": context.lake.path("recommendations")} | counts | notes
+    return (
+        {"run_id": run.run_id, "table": context.lake.path("recommendations")}
+        | counts
+        | notes
+        | {"final_fit": run.final}
+    )
 
 
 def item_lists(config: Config) -> Lists:
@@ -68,7 +76,7 @@ def _check_lists(run: RunInputs, lists: Lists) -> Record:
     found = {}
     for name, listed in lists._asdict().items():
         if listed is not None:
-            known = pc.is_in(run.items("item_popularity")["item_id"], pa.array(listed, pa.string()))
+            known = pc.is_in(run.known_items()["item_id"], pa.array(listed, pa.string()))
             found[name] = {"known": pc.sum(known).as_py(), "ids": len(listed)}
     if "allow" in found and not found["allow"]["known"]:
         raise InputError("recommend.allow names no item that the model knows; it must have an id on each line")

@@ -18,7 +18,7 @@ def refit(context: Context, run_id: str | None = None) -> Record:
         job()
     context.engines.stop_spark()
     context.once("refit", ids.run_id(whole.config, dataset.id), {}, lambda: {"of": parent})
-    return train(whole) | {"refit_of": parent}
+    return train(whole, final=False) | {"refit_of": parent}
 
 
 def served(context: Context, run_id: str | None = None) -> str:
@@ -34,13 +34,11 @@ def served(context: Context, run_id: str | None = None) -> str:
 
 def _whole(context: Context, run_id: str | None) -> tuple[str, Context]:
     """The evaluated run's id, and the context of its refit."""
-    lake, config, parent = context.lake, context.config, runs.trained(context, run_id)
+    parent = runs.trained(context, run_id)
+    lake, config = context.lake, parent.config
     if not config.split.hold_out:
         raise InputError(f"run {parent.run_id} held nothing out, so there is nothing to refit it on")
-    row = learner = runs.finished_run(lake, parent.run_id, "")
-    if config.model.takes_over:
-        learner_id = ids.run_id(config.before_reranking(), parent.dataset_id)
-        learner = runs.finished_run(lake, learner_id, f"the model under run {parent.run_id} is gone")
+    row, learner = runs.finished_run(lake, parent.run_id, ""), runs.first_stage(lake, parent.run_id)
     start = runs.starts(lake).get(learner["run_id"], False)
     settings = ["split.hold_out=false", "train.refit=false", f"train.warm_start={json.dumps(start)}"]
     settings += [f"train.epochs={learner['best_epoch']}"]

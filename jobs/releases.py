@@ -20,6 +20,13 @@ def newest(rows: list[Record], status: str) -> Record | None:
     return next((row for row in reversed(rows) if row["status"] == status), None)
 
 
+def yardstick(rows: list[Record]) -> str | None:
+    """The evaluated run that the gate found best when it last let a model through."""
+    current = newest(rows, "current")
+    checks = json.loads(current["checks"]) if current else []
+    return next((check["against"] for check in checks if "against" in check), None)
+
+
 def current_model(lake: str | Path) -> Path:
     """The folder of the current model, for ``Recommender``."""
     found = Lake.at(lake)

@@ -10,7 +10,7 @@ import numpy as np
 import yaml
 
 from tailwise import __version__
-from tailwise.jobs import ids, runs
+from tailwise.jobs import runs
 from tailwise.jobs.compare import check_out
 from tailwise.jobs.comparison.verdict import grid, label, notes, words
 from tailwise.jobs.context import Context
@@ -45,12 +45,15 @@ def _contents(context: Context, result: Record) -> Record:
     )
     pair = {label(entry): entry["run_ids"][0] for entry in (entries[0], featured)}
     run = runs.trained(stored(context, featured["run_ids"][0]), featured["run_ids"][0])
-    items, rules, select = run.items("item_popularity"), run.config.evaluate, run.config.train.select
+    items, rules, select = run.known_items(), run.config.evaluate, run.config.train.select
     counts = items["count"].to_numpy().astype(float)
     groups = popularity_groups(counts, rules.head_share, rules.tail_share)
 
     wholes = {"the catalogue": np.ones(len(counts)), "training events": counts, "test events": items["test_count"]}
-    shares = {name: (np.bincount(groups, each, 3) / np.sum(np.asarray(each))).tolist() for name, each in wholes.items()}
+    shares = {
+        name: (np.bincount(groups, each, 3) / max(np.sum(np.asarray(each)), 1)).tolist()
+        for name, each in wholes.items()
+    }
     by_group, curves = {}, {}
     for entry in entries:
         shares[label(entry)], by_group[entry["name"]] = _by_group(context, entry, result["settings"]["accuracy"])
@@ -94,8 +97,7 @@ def _by_group(context: Context, entry: Record, accuracy: Record) -> tuple[list[f
 
 def _learner(context: Context, run_id: str) -> RunInputs:
     """The run whose weights this one has."""
-    own = stored(context, run_id)
-    return runs.trained(own, ids.run_id(own.config.before_reranking(), runs.trained(own, run_id).dataset_id))
+    return runs.trained(stored(context, run_id), runs.first_stage(context.lake, run_id)["run_id"])
 
 
 def _curve(context: Context, run: RunInputs) -> list[Record]:

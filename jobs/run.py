@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tailwise.jobs import ids
+from tailwise.jobs.auto import choose
 from tailwise.jobs.context import Context
 from tailwise.jobs.dataset import Dataset
 from tailwise.jobs.evaluate import evaluate
@@ -28,17 +29,19 @@ def run(
     """
     check_resources(context.config)
     item_lists(context.config)
-    base = replace(context, config=context.config.undebiased())
-    debiased = context.config.model.name != "none"
-    if with_base and not debiased:
+    if with_base and context.config.model.name == "none":
         raise InputError("--with-base needs a debiasing method to set beside the base")
 
     yield from prepare(context, log, impressions)
-    if debiased and not with_base and (found := finished_base(base, context.dataset_id())):
+    context, choice = choose(context)
+    if choice:
+        yield "auto", choice
+    base, model = replace(context, config=context.config.undebiased()), context.config.model
+    if model.name != "none" and not with_base and (found := finished_base(base, context.dataset_id())):
         base, with_base = found, True
-    with_base |= context.config.model.name in RERANKERS  # which train the base anyway
+    with_base |= model.name in RERANKERS and not model.blend.in_use  # which train the base anyway
     if with_base:
-        yield "base_train", train(base)
+        yield "base_train", train(base, final=False)
     yield "train", train(context)
     if with_base:
         yield "base_evaluate", evaluate(base)
@@ -49,6 +52,15 @@ def run(
     yield "evaluate", evaluation
     if publishes:
         yield "publish", publish(context)
+
+
+def choose_and_train(context: Context) -> Iterator[tuple[str, Record]]:
+    """The train command: the search's result, if the config names no model, and then the training's."""
+    check_resources(context.config)
+    context, choice = choose(context)
+    if choice:
+        yield "auto", choice
+    yield "train", train(context)
 
 
 def prepare(context: Context, log: str | None, impressions: str | None = None) -> Iterator[tuple[str, Record]]:

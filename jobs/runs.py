@@ -9,6 +9,7 @@ from tailwise.jobs import ids
 from tailwise.jobs.config import Config, load_config
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import Lake, Record
+from tailwise.jobs.settling import settled
 from tailwise.jobs.tables import INPUTS
 from tailwise.jobs.workers.inputs import RunInputs
 from tailwise.pipelines.errors import InputError
@@ -33,6 +34,16 @@ def config_of(row: Record) -> Config:
     return load_config(base=json.loads(row["config"]))
 
 
+def first_stage(lake: Lake, run_id: str) -> Record:
+    """The run whose weights this one has: itself, unless it took another over."""
+    row = finished_run(lake, run_id, f"there is no finished run {run_id}")
+    config = config_of(row)
+    if not config.model.takes_over:
+        return row
+    learner_id = ids.run_id(config.before_reranking(), row["dataset_id"])
+    return finished_run(lake, learner_id, f"the model under run {run_id} is gone")
+
+
 def starts(lake: Lake) -> dict[str, str]:
     """For each run that had a warm start, the run that it started from."""
     return {key: step.result["from"] for key, step in lake.steps("start").items() if step.result["from"]}
@@ -48,8 +59,21 @@ def pinned(context: Context, run_id: str, dataset_id: str, versions: dict[str, i
     return RunInputs(context.lake, context.config, run_id, dataset_id, versions, shards["shards"], shards["user_rows"])
 
 
+def latest_inputs(context: Context) -> RunInputs:
+    """The inputs of the config's run, at the versions that the earlier jobs wrote."""
+    events_version, dataset_id = context.events_version(), context.dataset_id()
+    results = {
+        "item_popularity": context.result_of("popularity", dataset_id, {}),
+        "propensities": context.result_of("propensities", dataset_id, ids.propensity_settings(context.config)),
+        "sequences": context.result_of("shards", dataset_id, {}),
+    }
+    versions = {table: result["version"] for table, result in results.items()}
+    return pinned(context, ids.run_id(context.config, dataset_id), dataset_id, versions | {"events": events_version})
+
+
 def trained(context: Context, run_id: str | None = None) -> RunInputs:
     """The inputs of a finished run: the one named, or else the one that the config describes."""
+    context = settled(context, run_id)
     run_id = run_id or ids.run_id(context.config, context.dataset_id())
     row = finished_run(context.lake, run_id, "no model has been trained with these settings on the latest events")
     return pinned(context, run_id, row["dataset_id"], {table: row[f"{table}_version"] for table in INPUTS})

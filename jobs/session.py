@@ -16,6 +16,7 @@ from tailwise.jobs.engines.pool import Engines
 from tailwise.jobs.errors import JobError, first_line
 from tailwise.jobs.lake import Lake, Record
 from tailwise.jobs.runs import finished_run
+from tailwise.jobs.settling import settled
 from tailwise.jobs.summary import describe
 from tailwise.jobs.terminal import Terminal, quiet_terminal
 from tailwise.pipelines.errors import InputError
@@ -70,9 +71,11 @@ def _work(request: Request, work: Work, terminal: Terminal) -> dict[str, Record]
         lake.locked(config.lock, terminal.say) if request.writes else nullcontext(),
         Engines(config, lake.scratch if request.writes else None) as engines,
     ):
-        for job, result in work(Context(config, lake, engines, terminal)):
+        context = Context(config, lake, engines, terminal)
+        for job, result in work(context):
             results[job] = result
-            for piece in describe(job, results, config):
+            of_model = job in ("train", "base_train", "evaluate")  # which may be one that a search has just chosen
+            for piece in describe(job, results, settled(context, result["run_id"]).config if of_model else config):
                 (terminal.err if request.as_json else terminal.out).print(piece, soft_wrap=isinstance(piece, str))
     if request.as_json:
         terminal.out.out(json.dumps(results, indent=1))

@@ -24,7 +24,7 @@ def status(lake: Lake) -> Record:
         model, run_id = runs.config_of(row).model, row["run_id"]
         found.append(
             {name: row[name] for name in ("run_id", "status", "dataset_id", *runs.OUTCOME)}
-            | {"model": f"{model.backbone}/{model.name}", "updated_at": row["updated_at"].isoformat()}
+            | {"model": model.title, "updated_at": row["updated_at"].isoformat()}
             | {"versions": {table: row[f"{table}_version"] for table in INPUTS}}
             | {"starts_from": starts.get(run_id), "refit_of": refits.get(run_id)}
         )

@@ -83,6 +83,13 @@ def audit(result: Record) -> Iterator[RenderableType]:
         rows.append([_title(name, result["k"]), *values, *(written(arm["changes"][name]) for arm in arms[1:])])
     yield table_of(["", *(arm["name"] for arm in arms), *(f"{arm['name']}, change" for arm in arms[1:])], rows)
     yield "Brackets hold 95% bootstrap intervals over users. Gini and coverage also depend on an arm's size."
+    if len(arms) > 2:
+        yield f"The changes' intervals are widened for {len(arms) - 1} comparisons with the control."
+    if (ratio := result.get("sample_ratio")) and ratio["mismatch"]:
+        yield (
+            f"Warning: the arms' numbers of users do not fit their planned shares (p = {ratio['p']:.1g}), so users "
+            "were lost or not assigned at random, and the changes may mislead. For an uneven plan, set audit.shares."
+        )
 
 
 def _title(name: str, k: int | None) -> str:

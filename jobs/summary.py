@@ -1,14 +1,19 @@
 """Jobs' results in words and tables."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 
 from rich import box
 from rich.console import RenderableType
 from rich.table import Table
+from rich.text import Text
 
 from tailwise.jobs import nightly_summary, study_summary
+from tailwise.jobs.auto_summary import describe_choice
+from tailwise.jobs.census import causes
 from tailwise.jobs.config import Config
 from tailwise.jobs.lake import Record
+from tailwise.jobs.list_figures import difference_words
 
 _KEY = ("candidates", "weighting", "group", "metric", "k")
 
@@ -30,6 +35,8 @@ def describe(job: str, results: dict[str, Record], config: Config) -> Iterator[R
             yield f"Propensities of {r['dataset_id']}: version {r['version']} of the table{source}"
         case "shards":
             yield f"Shards: {r['shards']:,}"
+        case "auto":
+            yield from describe_choice(r)
         case "train":
             yield from _training(r, config, "Run")
         case "base_train":
@@ -43,6 +50,7 @@ def describe(job: str, results: dict[str, Record], config: Config) -> Iterator[R
             yield from [f"  similar items: {r['similar']:,} rows"] if r.get("similar") else []
         case "evaluate":
             yield from _metrics(r, results.get("base_evaluate"), config)
+            yield from (Text(f"Warning: {warning}", "bold red") for warning in r.get("warnings", ()))
         case "compare":
             yield from study_summary.comparison(r)
         case "tune":
@@ -90,6 +98,10 @@ def _dataset(r: Record, config: Config) -> Iterator[str]:
         f"Gini {r['gini']:.4f}"
     )
     yield f"  split {r['split']}: {r['train']:,} train, {r['validation']:,} validation, {r['test']:,} test"
+    if r["split"] == "time" and r.get("first_time") is not None:
+        starts = {"training": "first_time", "validation": "validation_from", "test": "test_from"}
+        dates = ", ".join(f"{part} from {_date(r[key])}" for part, key in starts.items() if r[key] is not None)
+        yield f"  {dates}, to {_date(r['last_time'])} UTC"
     yield (
         f"  left out: {dropped['not_positive']:,} by type, label or rating, {dropped['repeats']:,} of {r['repeats']:,} "
         f"repeats ({config.filter.repeats}), {dropped['too_few']:,} by the minimum counts"
@@ -100,10 +112,15 @@ def _dataset(r: Record, config: Config) -> Iterator[str]:
         yield f"  left out: {dropped['of_bots']:,} of users past filter.max_user_events, who are taken for bots"
 
 
+def _date(seconds: int) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M}"
+
+
 def _training(r: Record, config: Config, title: str) -> Iterator[str]:
     select, model = config.train.select, config.model
     knob = model.knob and model.knob.partition(".")[2]
     chosen = f"epoch {r['best_epoch']} of {r['epochs']}" if model.learns else "no training of its own"
+    chosen = model.title if model.solved or model.blend.in_use else chosen
     line = f"{title} {r['run_id']}: {chosen}" + (f", {knob} = {r['knob']:g}" if knob else "")
     line += f", started from {r['starts_from']}" if r.get("starts_from") else ""
     if r["validation"] is None:
@@ -113,6 +130,11 @@ def _training(r: Record, config: Config, title: str) -> Iterator[str]:
     yield f"{line}; validation {select.metric}@{select.k} {r['validation']:.4f} ({protocol})"
     if len(model.knobs) > 1 and r["knob"] == max(model.knobs):
         yield f"  {knob} is at the top of model.{model.knob}: a wider grid may do better"
+    if (correlation := r.get("gate_correlation")) is not None:
+        wrong = f", so {knob} cannot take popularity off" if correlation <= 0 else ""
+        yield f"  its item gate has a rank correlation of {correlation:+.2f} with popularity{wrong}"
+    if r.get("final_fit"):
+        yield "  what is served was fitted once more, to all events; the figures are of the fit that held some out"
 
 
 def _metrics(result: Record, base: Record | None, config: Config) -> Iterator[RenderableType]:
@@ -128,27 +150,38 @@ def _metrics(result: Record, base: Record | None, config: Config) -> Iterator[Re
     ]
     name = model.name
     table = Table(
-        f"Test, {model.backbone}" if base or model.parts.learns else "Test",
+        f"Test, {model.title.partition('/')[0]}" if base or model.parts.learns else "Test",
         "Candidates",
         "Weights",
         box=box.SIMPLE_HEAD,
     )
     for heading in ["base", name, "change"] if base else [name]:
         table.add_column(heading, justify="right")
+    headline = result.get("headline", {}).get("test")
+    popular = _popular_cells(headline) if headline and headline["k"] == k else {}
+    if popular:
+        table.add_column("bestsellers", justify="right")
     for title, key in _rows(k):
         if all(key in column for column in columns):
             values = [column[key] for column in columns]
-            cells = [f"{value:,.1f}" if key[3] == "average_popularity" else f"{value:.4f}" for value in values]
-            table.add_row(title, key[0], key[1], *cells, *([_change(*values)] if base else []))
+            cells = [_cell(key[3], value) for value in values] + ([_change(*values)] if base else [])
+            table.add_row(title, key[0], key[1], *cells, *([popular.get(key, "")] if popular else []))
     yield table
 
     sample = f" in a sample of {settings.user_share:.0%}" if settings.user_share < 1 else ""
     average = "" if settings.average == "evaluated" else f"; plain accuracy is averaged as {settings.average}"
     yield f"{users['evaluated']:,} users evaluated and {users['not_evaluated']:,} not{sample}{average}."
+    if census := result.get("census", {}).get("test"):
+        yield from _census(census)
     yield (
         f"full: the catalogue{' less seen items' if config.exclude_seen else ''}. "
         f"sampled: {settings.negatives} negatives. ipw: 1/max(n, {settings.weight_floor})^{settings.weight_exponent:g}."
     )
+    if headline and headline["model"]:
+        yield (
+            f"Against the bestseller list, NDCG@{headline['k']} differs by {difference_words(headline['difference'])}, "
+            f"and the lists hold {headline['model']['items']:,} items to its {headline['most_popular']['items']:,}."
+        )
     if base:
         plain, weighted = ([column["full", w, "all", "ndcg", k] for column in columns] for w in ("none", "ipw"))
         yield (
@@ -157,12 +190,31 @@ def _metrics(result: Record, base: Record | None, config: Config) -> Iterator[Re
         )
 
 
+def _cell(metric: str, value: float) -> str:
+    return f"{value:,.1f}" if metric == "average_popularity" else f"{value:.4f}"
+
+
+def _popular_cells(headline: Record) -> dict[tuple[str, str, str, str, int | None], str]:
+    figures = {"ndcg" if name == "accuracy" else name: value for name, value in headline["most_popular"].items()}
+    return {("full", "none", "all", name, headline["k"]): _cell(name, value) for name, value in figures.items()}
+
+
+def _census(census: Record) -> Iterator[str]:
+    users, events = census["users"], census["events"]
+    if users["new"]:
+        yield f"  {users['new']:,} of those evaluated are new in test, and are judged from their first events"
+    yield from [f"  users left out of test: {why}"] if (why := causes(users, "users")) else []
+    cold = f"; {events['cold']:,} are of cold items, which no model can list" if events["cold"] else ""
+    yield f"  {events['evaluated']:,} test events are targets{cold}"
+    yield from [f"  the others: {why}"] if (why := causes(events, "events")) else []
+
+
 def _rows(k: int) -> Iterator[tuple[str, tuple[str, str, str, str, int | None]]]:
     for metric, title in (("ndcg", "NDCG"), ("hit_rate", "Hit rate"), ("recall", "Recall")):
         for candidates in ("full",) if metric == "recall" else ("full", "sampled"):
             for weighting in ("none", "ipw"):
                 yield f"{title}@{k}", (candidates, weighting, "all", metric, k)
-    for group in ("head", "mid", "tail"):
+    for group in ("head", "mid", "tail", "cold"):
         yield f"NDCG@{k}, {group} targets", ("full", "none", group, "ndcg", k)
     for metric in ("average_popularity", "gini", "coverage", "tail_share"):
         yield f"{metric.replace('_', ' ').capitalize()}@{k}", ("full", "none", "all", metric, k)

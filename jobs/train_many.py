@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from tailwise.jobs import ids
 from tailwise.jobs.config import Config
 from tailwise.jobs.context import Context
 from tailwise.jobs.following import following
 from tailwise.jobs.lake import Record
-from tailwise.jobs.train import check_resources, finish, pin, recorded, train
+from tailwise.jobs.train import check_resources, finish, pin, recorded, train, train_in_task
 from tailwise.jobs.workers.inputs import RunInputs
 
 
@@ -30,7 +29,7 @@ def train_many(context: Context, configs: Sequence[Config]) -> list[str]:
         for config in {key: config for config in wave if (key := run_id(config)) not in done}.values():
             check_resources(config)
             if config.model.learns and config.train.workers > 1:
-                train(replace(context, config=config))
+                train(replace(context, config=config), final=False)
             else:
                 alone.append(pin(replace(context, config=config)))
         if alone:
@@ -49,13 +48,12 @@ def _side_by_side(context: Context, runs: list[RunInputs]) -> None:
         context.engines.start_ray()
         import ray
 
-        from tailwise.jobs.engines.capacity import check_cluster, cores_each, nodes
+        from tailwise.jobs.engines.tasks import submit
 
-        gpus = int(runs[0].config.train.device == "cuda")
-        check_cluster(1, bool(gpus))
-        threads = max(1, cores_each(sum(run.config.model.learns for run in runs) or len(runs), bool(gpus), nodes()))
-        task: Any = ray.remote(num_cpus=threads, num_gpus=gpus, max_calls=0)(_train_alone)
-        pending = {task.remote(run, threads, progress[run.run_id]): run for run in runs}
+        at_once = sum(run.config.model.learns for run in runs) or len(runs)
+        if any("ease" in run.config.model.solved for run in runs):  # each may need most of a node's memory
+            at_once = 1
+        pending = {submit(train_in_task, run, at_once, progress[run.run_id]): run for run in runs}
         failed: list[tuple[RunInputs, Record]] = []
         while pending:
             (ready,), _ = ray.wait(list(pending))
@@ -70,14 +68,7 @@ def _side_by_side(context: Context, runs: list[RunInputs]) -> None:
             finish(*failed[0])
 
 
-def _train_alone(*arguments: Any) -> Record:
-    """Leaves the import of torch to the worker."""
-    from tailwise.jobs.workers.training import train_alone
-
-    return train_alone(*arguments)
-
-
 def _words(config: Config, outcome: Record) -> str:
     epochs = f", epoch {outcome['best_epoch']} of {outcome['epochs']}" if config.model.learns else ""
     figure = "" if outcome["validation"] is None else f", validation {outcome['validation']:.4f}"
-    return f"{config.model.backbone}/{config.model.name}, seed {config.seed}{epochs}{figure}"
+    return f"{config.model.title}, seed {config.seed}{epochs}{figure}"

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from tailwise.jobs import ids
 from tailwise.jobs.compare import check_out, write_config
-from tailwise.jobs.config import Tree
+from tailwise.jobs.config import Config, Tree
 from tailwise.jobs.context import Context
 from tailwise.jobs.errors import JobError
 from tailwise.jobs.lake import Record
 from tailwise.jobs.run import prepare
+from tailwise.jobs.settling import as_first_release, with_choice
 from tailwise.jobs.study_summary import shown
 from tailwise.jobs.tracking import tracking
 from tailwise.jobs.train import check_resources, pin
@@ -21,6 +22,7 @@ from tailwise.pipelines.places import remove_folder, write_whole
 
 def tune(context: Context, log: str | None = None, out: Path | None = None) -> Iterator[tuple[str, Record]]:
     """The Spark jobs' results and then the search's. The same command resumes it, and more trials extend it."""
+    context = context if context.config.tune.space else with_choice(context)  # a space is written for a given model
     config = context.config
     check_out(out)
     check_resources(config)
@@ -33,7 +35,13 @@ def tune(context: Context, log: str | None = None, out: Path | None = None) -> I
 
     settings = ids.chosen(config, "tune").get("tune", {})
     trials = {"trials": settings.pop("trials", None)}
-    key = ids.digest(ids.run_id(config, dataset_id), settings)
+
+    def key_of(config: Config) -> str:
+        return ids.digest(ids.run_id(config, dataset_id), settings)
+
+    if key_of(config) not in (done := context.lake.steps("tune")):
+        context = as_first_release(context, lambda config: key_of(config) in done)
+    config, key = context.config, key_of(context.config)
     result = context.once("tune", key, trials, lambda: _search(context, key, space, points))
     best = applied(config, result["trials"][0]["settings"])
     yield "tune", {"search_id": key} | result | {"config": write_config(best, context.lake.tuning / f"{key}.yaml", out)}
@@ -60,7 +68,11 @@ def _search(context: Context, key: str, space: Space, points: list[Tree]) -> Rec
 
         found = search(run, space, points, watch)
     remove_folder(context.lake.tuning / "checkpoints")
-    trials = [_trial(context, point, report) for point, report in sorted(found, key=lambda pair: -pair[1]["best"])]
+    floor = max(report.get("floor") or 0 for _, report in found)
+    found.sort(
+        key=lambda pair: ((pair[1].get("best_plain") or 0) < floor, -pair[1]["best"])
+    )  # the guard holds here too
+    trials = [_trial(context, point, report) for point, report in found]
     if "error" in trials[0]:
         raise JobError(f"every trial failed; in the first, {trials[0]['error']}")
     return {"trials": trials}

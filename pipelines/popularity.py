@@ -23,11 +23,16 @@ def recounted(items: DataFrame, counts: DataFrame, at_least: bool = False) -> Da
     return joined.withColumn("count", F.greatest("other", "count" if at_least else F.lit(0))).drop("other")
 
 
-def propensities(popularity: DataFrame, settings: PropensitySettings) -> DataFrame:
-    """θ⁺ and θ⁻ of DCR Eq. 25, and the IPS weights, from each item's ``count``."""
+def propensities(popularity: DataFrame, settings: PropensitySettings, with_cold: bool = True) -> DataFrame:
+    """θ⁺ and θ⁻ of DCR Eq. 25, and the IPS weights, from each item's ``count``.
+
+    Without ``with_cold``, items with no event have no say in the cap, as a model must not know how many there are.
+    """
     floored = F.greatest("count", F.lit(1))
+    capping = F.when(F.lit(with_cold) | (F.col("count") > 0), 1 / floored)
     whole = popularity.agg(
-        F.max(floored).alias("most"), F.percentile(1 / floored, settings.ips_cap_quantile).alias("cap")
+        F.max(floored).alias("most"),
+        F.coalesce(F.percentile(capping, settings.ips_cap_quantile), F.lit(1)).alias("cap"),
     )
     most, cap = F.col("most"), F.col("cap") * F.col("most")
     capped = F.least(most / floored, cap)

@@ -2,9 +2,9 @@
 
 import codecs
 from datetime import UTC, date, datetime
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, field_validator, model_validator
 
 ColumnName = str | int
 ROLES = ("user", "item", "time", "rating", "label", "sequence", "event_type")
@@ -85,6 +85,8 @@ class AuditSettings(Section):
     """Splits one table into the arms of an A/B test."""
     control: str | int | None = None
     """The arm that the others are measured against. Default: the first by name, or the first table."""
+    shares: dict[Annotated[str, BeforeValidator(str)], PositiveFloat] = Field(default_factory=dict)
+    """For each arm, its planned share of the users, in any unit. Default: equal shares."""
     outcomes: tuple[str, ...] = ()
     """Columns of numbers, such as views or watch time, to add up per user."""
     k: int | None = Field(default=None, ge=1)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tailwise.recmodels.backbones.bert4rec import BERT4Rec
 from tailwise.recmodels.backbones.gru4rec import GRU4Rec
 from tailwise.recmodels.backbones.tower import Tower
 from tailwise.recmodels.data.layout import Layout
@@ -21,7 +22,7 @@ TOLERANCE = 1e-4
 
 
 class _OneUser(nn.Module):
-    """A tower whose history is a tensor. Its window is padded on the right, which a causal encoder never reads."""
+    """A tower whose history is a tensor. Its window is padded on the right, which no encoder reads."""
 
     def __init__(self, tower: Tower) -> None:
         super().__init__()
@@ -32,10 +33,14 @@ class _OneUser(nn.Module):
         if encoder is None:
             assert users is not None
             return torch.where(known[:, None], users, items[history].mean(0, keepdim=True))
+        masked = isinstance(encoder, BERT4Rec)
+        if masked:  # any item will do in the hidden slot
+            history = torch.cat((history, history[:1]))
         whole, places = torch.ones_like(history).sum(0, keepdim=True), torch.arange(size)
         length = whole.clamp(max=size)
         window = history[torch.minimum(whole - length + places, whole - 1)]
-        layout = Layout([(1, size)], window, places, (length - 1 - places).clamp(min=0), places, length - 1)
+        last, ages = length - 1, (length - 1 - places).clamp(min=0)
+        layout = Layout([(1, size)], window, places, ages, places.minimum(last), last, masked=last if masked else None)
         x = items[window]
         states = _stepped(encoder, x) if isinstance(encoder, GRU4Rec) else encoder(x, layout)
         return self.tower.merged(states[layout.last], users)
@@ -66,6 +71,8 @@ class _Scorer(nn.Module):
     def forward(self, history: Any, user: Tensor, items: Tensor) -> Tensor:
         encoded = self.head.encode_users(user, history, Encoded(self.vectors, self.gates))
         matches = self.head.match(encoded.vectors, self.vectors[items][None])[0]
+        if encoded.direct is not None:
+            matches = matches + encoded.direct[0, items]
         return encoded.gates * (matches - self.knob * self.gates[items])
 
 

@@ -48,8 +48,8 @@ class PIDSettings(Section):
 @dataclass(frozen=True)
 class MACRSettings(Section):
     KNOB: ClassVar[str] = "c"
-    alpha: float = bounded(0.001, ge=0)
-    """Weight of the item head's loss."""
+    alpha: float = bounded(1.0, ge=0)
+    """Weight of the item head's loss. At its authors' 0.001, our row-wise gate falls with popularity."""
     beta: float = bounded(0.001, ge=0)
     """Weight of the user head's loss."""
     c: tuple[float, ...] = bounded(_C, min_length=1)

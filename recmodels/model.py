@@ -1,11 +1,13 @@
-"""A model is a head on a backbone, with a weighting, a regulariser and a re-ranker where the settings ask for them."""
+"""A model is a head on a backbone, with whatever weighting, regulariser, blend and re-ranker its settings name."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from tailwise.recmodels.backbones.tables import Rows
+from tailwise.recmodels.blend import Blend, Partners
 from tailwise.recmodels.data.batches import Batch
-from tailwise.recmodels.data.dataset import Popularity
+from tailwise.recmodels.data.dataset import Popularity, Shards
 from tailwise.recmodels.evaluation.ranker import Ranker
 from tailwise.recmodels.heads.base import Head, Learner
 from tailwise.recmodels.losses import Weights
@@ -19,7 +21,7 @@ _WATCHED_ROWS = 4096
 class Model(nn.Module):
     counts: Tensor
     head_knob: Tensor
-    """Under a re-ranker, the knob that validation chose for the head."""
+    """Under a blend or a re-ranker, the knob that validation chose for the head."""
 
     def __init__(self, settings: ModelSettings, users: int, popularity: Popularity) -> None:
         super().__init__()
@@ -28,20 +30,31 @@ class Model(nn.Module):
         self.head: Head = resolve(parts.head)(settings, users, popularity)
         regulariser = REGULARISERS.get(parts.regulariser)
         self.regulariser = resolve(regulariser)(settings) if regulariser else None
-        self.weights = _weights(parts.weighting, popularity)
+        self.weights = _weights(parts.weighting, popularity, settings.normalise_weights)
+        self.partners = Partners(settings, popularity) if settings.blend.in_use else None
         self.register_buffer("counts", torch.tensor(popularity.count).float(), persistent=False)
         self.register_buffer("head_knob", torch.zeros((), dtype=torch.float64))
 
     def take_over(self, finished: "Model", knob: float) -> None:
-        self.load_state_dict(finished.eval().state_dict())
+        self.head.load_state_dict(finished.eval().head.state_dict())
         self.head_knob.fill_(knob)
+
+    def observe(self, shards: Shards) -> None:
+        """Learn all that needs no epochs: a control, a simple backbone, or the partners of a blend."""
+        if self.partners is not None:
+            self.partners.observe(shards)
+        elif not self.settings.takes_over:
+            self.head.observe(shards)
 
     def ranker(self) -> Ranker:
         """For the weights as they are now."""
+        head, knob = self.head, float(self.head_knob)
+        if self.partners is not None:
+            head, knob = Blend(head, knob, self.partners, self.settings, self.popularity), 0.0
         reranker = RERANKERS.get(self.settings.parts.reranker)
         if reranker is None:
-            return Ranker(self.head)
-        ranker: Ranker = resolve(reranker)(self.head, float(self.head_knob), self.settings, self.popularity)
+            return Ranker(head)
+        ranker: Ranker = resolve(reranker)(head, knob, self.settings, self.popularity)
         return ranker
 
     def forward(self, batch: Batch, positions: Tensor) -> Tensor:
@@ -64,14 +77,20 @@ class Model(nn.Module):
         rows = tables(torch.cat((batch.items, watched)), batch.users)
         items, sample = rows.items.split([len(batch.items), len(watched)])
         loss = (self.head.loss(batch, Rows(items, rows.users), weights) * batch.live).sum() / positions
+        sample = sample * (size / len(watched)) ** 0.5  # so that its Gram matrix stands for the whole table's
         with torch.autocast(device.type, enabled=False):
             total: Tensor = self.regulariser(sample, self.counts[watched], loss)
         return total
 
 
-def _weights(name: str, popularity: Popularity) -> Weights | None:
+def _weights(name: str, popularity: Popularity, normalise: bool) -> Weights | None:
+    """A positive's weight is averaged over training events, and a negative's over items, as each is drawn."""
     if name == "none":
         return None
-    if name == "ipw":
-        return Weights(1 / popularity.positive, 1 / popularity.negative)
-    return Weights(getattr(popularity, name))
+    positive, negative = (
+        (1 / popularity.positive, 1 / popularity.negative) if name == "ipw" else (getattr(popularity, name), None)
+    )
+    if not normalise:
+        return Weights(positive, negative)
+    mean = np.average(positive, weights=popularity.count)
+    return Weights(positive / mean, None if negative is None else negative / negative.mean())

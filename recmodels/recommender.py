@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import numpy as np
 from tailwise.recmodels.data.ragged import Bools, Ints, Ragged
 from tailwise.recmodels.evaluation.ranker import TopLists
 from tailwise.recmodels.serving import Fallback, Serving
-from tailwise.recmodels.store import load_model, load_users
+from tailwise.recmodels.store import load_model, load_users, served_folder
 
 
 class Recommender:
@@ -18,11 +19,17 @@ class Recommender:
 
     A user whom the model does not know is scored from the history alone. With no known item in the history, the
     ``fallback`` answers: the most popular training items, scored by their counts, or with ``"none"`` nothing.
+
+    If the folder holds a final fit, which has learned from the held-out events too, that answers, unless ``final`` is
+    false. A history's ``times``, in Unix seconds, matter only to a model with ``time_gaps``.
     """
 
-    def __init__(self, folder: str | Path, device: str = "cpu", fallback: Fallback = "most_popular") -> None:
-        self._folder, self._fallback = Path(folder) if isinstance(folder, str) else folder, fallback
-        self.stored = load_model(self._folder)
+    def __init__(
+        self, folder: str | Path, device: str = "cpu", fallback: Fallback = "most_popular", final: bool = True
+    ) -> None:
+        folder = Path(folder) if isinstance(folder, str) else folder
+        self.folder, self._fallback = served_folder(folder) if final else folder, fallback
+        self.stored = load_model(self.folder)
         self.ranker = self.stored.model.to(device).ranker()
         self.serving = Serving(self.stored, self.ranker)
 
@@ -34,22 +41,30 @@ class Recommender:
         exclude_seen: bool = True,
         allow: Iterable[str] | None = None,
         block: Iterable[str] | None = None,
+        times: Sequence[int] | None = None,
     ) -> list[tuple[str, float]]:
         """Up to ``k`` (item id, score) pairs, best first, of the allowed items that are not blocked."""
         barred = self.barred(allow, block)
-        users, histories = self.user_rows([user_id]), self._known(history)
+        users, histories = self.user_rows([user_id]), self._history(history, times)
         return self._pairs(self.serving.lists(users, histories, _length(k), exclude_seen, barred, self._fallback))
 
-    def score(self, history: Sequence[str], items: Sequence[str], user_id: str | None = None) -> list[float | None]:
+    def score(
+        self,
+        history: Sequence[str],
+        items: Sequence[str],
+        user_id: str | None = None,
+        times: Sequence[int] | None = None,
+    ) -> list[float | None]:
         """A score for each item, as in a top list. None for an item that the model does not know."""
-        found = self.serving.scores(self.user_rows([user_id]), self._known(history), self._known(items), self._fallback)
+        users, histories = self.user_rows([user_id]), self._history(history, times)
+        found = self.serving.scores(users, histories, self._known(items), self._fallback)
         scores = dict(zip((item for item in items if item in self._items), found.tolist(), strict=True))
         return [None if math.isnan(scores.get(item, math.nan)) else scores[item] for item in items]
 
     def similar(
         self, item_id: str, k: int = 10, allow: Iterable[str] | None = None, block: Iterable[str] | None = None
     ) -> list[tuple[str, float]]:
-        """Up to ``k`` (item id, cosine) pairs, best first. An item that training never met has none."""
+        """Up to ``k`` (item id, similarity) pairs, best first. An item that training never met has none."""
         return self._pairs(self.serving.similar(self._known([item_id]).values, _length(k), self.barred(allow, block)))
 
     def top(self, users: Ints, histories: Ragged, k: int, exclude_seen: bool) -> TopLists:
@@ -71,6 +86,14 @@ class Recommender:
     def _known(self, items: Iterable[str]) -> Ragged:
         return Ragged.from_lists([[self._items[item] for item in items if item in self._items]])
 
+    def _history(self, items: Sequence[str], times: Sequence[int] | None) -> Ragged:
+        if times is None:
+            return self._known(items)
+        if len(times) != len(items):
+            raise ValueError(f"the history has {len(items)} items but {len(times)} times")
+        known = [time for item, time in zip(items, times, strict=True) if item in self._items]
+        return replace(self._known(items), times=np.array(known, dtype=np.int64))
+
     def _pairs(self, lists: TopLists) -> list[tuple[str, float]]:
         return list(zip(self.stored.item_ids.take(lists.items.values).to_pylist(), lists.scores.tolist(), strict=True))
 
@@ -80,7 +103,7 @@ class Recommender:
 
     @cached_property
     def _users(self) -> dict[str, int]:
-        return dict(zip(*load_users(self._folder).to_pydict().values(), strict=True))
+        return dict(zip(*load_users(self.folder).to_pydict().values(), strict=True))
 
 
 def _length(k: int) -> int:

@@ -14,6 +14,8 @@ class Backbone:
 
     encoder: str | None = None
     tables: str = "backbones.tables:Tables"
+    masked: bool = False
+    """Whether the encoder learns to fill in hidden items, rather than to predict each next one."""
 
 
 @dataclass(frozen=True)
@@ -47,11 +49,15 @@ BACKBONES = {
     "sasrec": Backbone("backbones.sasrec:SASRec"),
     "esasrec": Backbone("backbones.esasrec:ESASRec"),
     "hstu": Backbone("backbones.hstu:HSTU"),
+    "bert4rec": Backbone("backbones.bert4rec:BERT4Rec", masked=True),
     "gru4rec": Backbone("backbones.gru4rec:GRU4Rec"),
     "nextitnet": Backbone("backbones.nextitnet:NextItNet"),
     "mf": Backbone(),
     "lightgcn": Backbone(tables="backbones.lightgcn:GraphTables"),
 }
+
+SIMPLE_BACKBONES = {"als": "simple.als:ALS", "ease": "simple.ease:EASE", "itemknn": "simple.itemknn:ItemKNN"}
+"""Whole heads that are solved from the user-item matrix, with no loss. Each has a section of settings by its name."""
 
 LOSSES = {
     "bce": Loss("losses:bce"),

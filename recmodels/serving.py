@@ -12,8 +12,6 @@ from torch.nn import functional as F
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, offsets_of, spans
 from tailwise.recmodels.evaluation.ranker import ITEM_BLOCK, Ranker, TopLists, user_blocks
 from tailwise.recmodels.evaluation.selection import largest
-from tailwise.recmodels.heads.base import Encoded, Learner
-from tailwise.recmodels.layers import lookup
 from tailwise.recmodels.store import Stored
 
 Fallback = Literal["most_popular", "none"]
@@ -36,7 +34,7 @@ class Serving:
         fallback: Fallback = "most_popular",
     ) -> TopLists:
         ranker, rows, pieces = self._ranker.without(barred), [], []
-        for block in user_blocks(np.flatnonzero(histories.lengths), histories):
+        for block in user_blocks(np.flatnonzero(histories.lengths), histories, len(self._counts)):
             own = histories.take(block)
             hidden = own if exclude_seen else own.tail(0)
             pieces.append(ranker.top(ranker.encode(users[block], own), hidden, k, self._stored.knob))
@@ -56,27 +54,33 @@ class Serving:
     def scores(self, users: Ints, histories: Ragged, candidates: Ragged, fallback: Fallback = "most_popular") -> Floats:
         """Of each of ``candidates.values``. Without a history it is the item's count, or with no fallback NaN."""
         scores = self._counts[candidates.values] if fallback != "none" else np.full(len(candidates.values), np.nan)
-        for block in user_blocks(np.flatnonzero(histories.lengths * candidates.lengths), histories):
+        for block in user_blocks(np.flatnonzero(histories.lengths * candidates.lengths), histories, len(self._counts)):
             encoded = self._ranker.encode(users[block], histories.take(block))
             places, owners = spans(candidates.offsets[block], candidates.lengths[block]), candidates.take(block).rows
             for start in range(0, len(places), _PAIRS):
                 some = slice(start, start + _PAIRS)
-                rows = torch.tensor(owners[some], device=encoded.gates.device)
-                paired = Encoded(lookup(encoded.vectors, rows), encoded.gates[rows])
-                found = self._ranker.scores(paired, candidates.values[places[some], None], self._stored.knob)
-                scores[places[some]] = found[:, 0].cpu().numpy()
+                pairs = owners[some], candidates.values[places[some]]
+                scores[places[some]] = self._ranker.pair_scores(encoded, *pairs, self._stored.knob).cpu().numpy()
         return scores
 
     def similar(self, items: Ints, k: int, barred: Bools | None = None) -> TopLists:
-        """By cosine. An item with no training event has learned no place, so it neither has nor is a neighbour."""
-        vectors, device = self._unit_vectors, self._unit_vectors.device
+        """By the cosine of item vectors, or by the positive weights of a model that has those instead.
+
+        An item with no training event has learned no place, so it neither has nor is a neighbour.
+        """
+        device = self._stored.model.counts.device
         own = torch.tensor(items, device=device)
+        weights = self._stored.model.head.similarities(own)
         unlearned = torch.tensor(self._counts == 0, device=device)
         hidden = unlearned if barred is None else unlearned | torch.tensor(barred, device=device)
-        scores, found = vectors.new_empty((len(items), 0)), own.new_empty((len(items), 0))
-        for block in torch.arange(len(vectors), device=device).split(ITEM_BLOCK):
+        scores, found = torch.empty((len(items), 0), device=device), own.new_empty((len(items), 0))
+        for block in torch.arange(len(self._counts), device=device).split(ITEM_BLOCK):
             masked = hidden[block] | (own[:, None] == block) | unlearned[own, None]
-            best, columns = largest((vectors[own] @ vectors[block].T).masked_fill_(masked, -torch.inf), k)
+            if weights is None:
+                alike = self._unit_vectors[own] @ self._unit_vectors[block].T
+            else:
+                alike, masked = weights[:, block], masked | (weights[:, block] <= 0)
+            best, columns = largest(alike.masked_fill_(masked, -torch.inf), k)
             scores, order = largest(torch.cat((scores, best), 1), k)
             found = torch.cat((found, block[columns]), 1).gather(1, order)
         real: NDArray[np.bool_] = scores.isfinite().cpu().numpy()
@@ -90,7 +94,6 @@ class Serving:
     @torch.no_grad()
     def _unit_vectors(self) -> Tensor:
         """Of a head with several tables, the one for interest."""
-        head = self._stored.model.head
-        if not isinstance(head, Learner):
+        if not (tables := self._stored.model.head.item_vectors()):
             raise ValueError(f"{self._stored.model.settings.name} learns no item vectors, so no items are similar")
-        return F.normalize(next(iter(head.item_vectors().values())), dim=1)
+        return F.normalize(next(iter(tables.values())), dim=1)

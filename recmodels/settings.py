@@ -5,7 +5,8 @@ from operator import attrgetter
 from typing import Literal
 
 from tailwise.recmodels import method_settings as methods
-from tailwise.recmodels.registry import BACKBONES, LOSSES, METHODS, Method
+from tailwise.recmodels import simple_settings as simple
+from tailwise.recmodels.registry import BACKBONES, LOSSES, METHODS, SIMPLE_BACKBONES, Backbone, Method
 from tailwise.recmodels.sections import Section, bounded
 
 AccuracyMetric = Literal["ndcg", "hit_rate", "recall", "precision", "mrr", "map"]
@@ -23,6 +24,8 @@ class ModelSettings(Section):
     """The debiasing method."""
     weighting: Literal["none", "ips", "ips_c", "ips_cn", "ipw"] = "none"
     """Adds inverse-propensity weights to the method's loss."""
+    normalise_weights: bool = True
+    """Scale those weights to a mean of 1 over the training events, so that the loss's other terms keep their share."""
     regulariser: Literal["none", "iid"] = "none"
     """Adds a term on the item table to the method's loss."""
     reranker: Literal["none", "penalty", "xquad"] = "none"
@@ -47,6 +50,12 @@ class ModelSettings(Section):
     """Gives a sequential backbone a user table of this width too (DCR Eq. 6)."""
     max_len: int = bounded(50, ge=1)
     """How many of the newest items a sequential backbone reads."""
+    windows: Literal["all", "last"] = "all"
+    """Learn from a whole history, cut into windows of ``max_len``, or only from its newest window."""
+    mask_share: float = bounded(0.2, gt=0, lt=1)
+    """The share of a window that BERT4Rec hides in training."""
+    time_gaps: bool = False
+    """Give HSTU its bias for the time between two events."""
     blocks: int = bounded(2, ge=1)
     """Depth of a sequential backbone, or LightGCN's layers."""
     heads: int = bounded(1, ge=1)
@@ -65,9 +74,14 @@ class ModelSettings(Section):
     recent: methods.RecentSettings = methods.RecentSettings()
     penalty: methods.PenaltySettings = methods.PenaltySettings()
     xquad: methods.XQuADSettings = methods.XQuADSettings()
+    als: simple.ALSSettings = simple.ALSSettings()
+    ease: simple.EASESettings = simple.EASESettings()
+    itemknn: simple.ItemKNNSettings = simple.ItemKNNSettings()
+    blend: simple.BlendSettings = simple.BlendSettings()
 
     def __post_init__(self) -> None:
-        for key, known in (("backbone", BACKBONES), ("method", METHODS), ("loss", ["auto", *LOSSES])):
+        backbones = [*BACKBONES, *SIMPLE_BACKBONES]
+        for key, known in (("backbone", backbones), ("method", METHODS), ("loss", ["auto", *LOSSES])):
             if getattr(self, key) not in known:
                 raise ValueError(f"{key} {getattr(self, key)!r} is unknown; choose one of {', '.join(known)}")
         if self.width % self.heads:
@@ -84,6 +98,14 @@ class ModelSettings(Section):
             return f"{self.method} names its loss; for these weights on {self.loss}, use method none with weighting ipw"
         if not method.learns and {parts.weighting, parts.regulariser} != {"none"}:
             return f"{self.method} learns nothing, so it has no loss for a weighting or a regulariser to change"
+        if self.simple and (method.head, parts.weighting, parts.regulariser) != (Method().head, "none", "none"):
+            return f"{self.backbone} has no loss for {self.name} to change; use method none, penalty or xquad"
+        if self.backbone in self.partners and method.learns:
+            return f"{self.backbone} is the backbone, so its weight is blend.own, not blend.{self.backbone}"
+        if self.time_gaps and self.backbone != "hstu":
+            return f"time_gaps is for hstu, not {self.backbone}"
+        if BACKBONES.get(self.backbone, Backbone()).masked and self.max_len < 2:
+            return f"{self.backbone} keeps one place for the item to come, so max_len must be 2 or more"
         if self.user_width and not self.sequential:
             return f"user_width is for sequential backbones: the users of {self.backbone} have `width`"
         if self.sampler != "uniform" and parts.loss != "sampled_softmax":
@@ -102,6 +124,8 @@ class ModelSettings(Section):
     def parts(self) -> Method:
         """The method with the switches and the loss filled in."""
         chosen = {kind: getattr(self, kind) for kind in (*SWITCHES, "loss")}
+        if self.simple:
+            chosen |= {"head": SIMPLE_BACKBONES[self.backbone], "section": self.backbone}
         return replace(METHODS[self.method], **{k: name for k, name in chosen.items() if name not in ("none", "auto")})
 
     @property
@@ -112,7 +136,9 @@ class ModelSettings(Section):
 
     @property
     def knob(self) -> str | None:
-        """The key, below ``model``, of the grid that validation sweeps. A re-ranker leaves its model's as it was."""
+        """The key, below ``model``, of the grid that validation sweeps. A later stage leaves its model's alone."""
+        if self.blend.in_use and self.parts.reranker == "none":
+            return None
         section = self.parts.section if self.parts.reranker == "none" else self.parts.reranker
         name = getattr(getattr(self, section), "KNOB", None) if section else None
         return name and f"{section}.{name}"
@@ -127,22 +153,48 @@ class ModelSettings(Section):
 
     @property
     def learns(self) -> bool:
-        """A control has nothing to learn."""
-        return self.parts.learns and not self.takes_over
+        """Whether it is trained in epochs. A control, a simple backbone and a later stage are not."""
+        return self.parts.learns and not self.simple and not self.takes_over
+
+    @property
+    def simple(self) -> bool:
+        """Whether a simple backbone gives the scores. A control ignores its backbone."""
+        return self.backbone in SIMPLE_BACKBONES and METHODS[self.method].learns
+
+    @property
+    def partners(self) -> tuple[str, ...]:
+        """The simple backbones that the blend adds."""
+        return tuple(name for name in SIMPLE_BACKBONES if getattr(self.blend, name))
+
+    @property
+    def solved(self) -> tuple[str, ...]:
+        """The simple backbones in the model: its own, if it is one, and its partners."""
+        return (self.backbone, *self.partners) if self.simple else self.partners
+
+    @property
+    def title(self) -> str:
+        """The backbone with its partners, and the method."""
+        return f"{'+'.join((self.backbone, *self.partners))}/{self.name}"
+
+    @property
+    def first_stage(self) -> "ModelSettings":
+        """The model that this one takes over: without its blend, its re-ranker and its fixed knob."""
+        method = "none" if METHODS[self.method].reranker != "none" else self.method
+        return replace(self, method=method, reranker="none", fixed_knob=None, blend=simple.BlendSettings())
 
     @property
     def takes_over(self) -> bool:
-        """A re-ranker and a fixed knob start from a finished model."""
-        return self.parts.reranker != "none" or self.fixed_knob is not None
+        """A blend, a re-ranker and a fixed knob start from a finished model."""
+        return self.parts.reranker != "none" or self.fixed_knob is not None or self.blend.in_use
 
     @property
     def sequential(self) -> bool:
-        return BACKBONES[self.backbone].encoder is not None
+        return BACKBONES.get(self.backbone, Backbone()).encoder is not None
 
     @property
     def user_table_width(self) -> int | None:
         """None for a model with no user table."""
-        return self.user_width if self.sequential else self.width
+        return self.user_width if self.sequential or self.simple else self.width
 
 
 @dataclass(frozen=True)
@@ -185,9 +237,13 @@ class TrainSettings(Section):
     """After each epoch, validate on a fixed sample of this share of the evaluated users."""
     warm_start: bool | str = False
     """Start from the weights of the last like model of earlier events, or of the run with this id."""
-    refit: bool = False
-    """After evaluation, train again on all events, and recommend from that model."""
+    refit: bool | None = None
+    """Train again on all events, and serve that: as a run of its own, or by default within a run of the time split."""
+    catalogue: Literal["training", "all"] = "training"
+    """The items that a model knows: those of its training events, or as in the papers those of the whole dataset."""
     select: Selection = Selection()
+    guard: float | None = bounded(0.05, ge=0, le=1)
+    """The share of the best undebiased plain accuracy that a weighted ``select`` may give up. None is no limit."""
 
     def __post_init__(self) -> None:
         if not all(0 <= beta < 1 for beta in self.betas):
@@ -206,6 +262,10 @@ class EvaluateSettings(Section):
     """See ``weight_floor``."""
     validation_in_history: bool = True
     """Whether validation events join the history, and so the seen items, at test."""
+    new_users: bool = True
+    """Evaluate a user who first appears in a held-out part, with the first half of their events as the history."""
+    targets: Literal["all", "next"] = "all"
+    """All of a user's events in a part, or only the last one, predicted from every event before it."""
     average: Literal["evaluated", "all_users", "pid_iid"] = "evaluated"
     """Whom plain accuracy is averaged over. ``pid_iid`` is all users and two empty rows, as in that paper's code."""
     head_share: float = bounded(0.5, gt=0, lt=1)

@@ -10,14 +10,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from safetensors.torch import load, save
+from safetensors.torch import load, load_file, save
 
-from tailwise.recmodels.data.dataset import Popularity
+from tailwise.recmodels.data.dataset import FINAL, Popularity
 from tailwise.recmodels.data.ragged import Ints
 from tailwise.recmodels.model import Model
 from tailwise.recmodels.settings import ModelSettings
 
 FORMAT = 1
+_EARLIER_DEFAULTS = {"windows": "last", "normalise_weights": False}
+"""What a folder that lacks these settings was trained with."""
 USERS = pa.schema([("user_id", pa.string()), ("user_index", pa.int64())])
 
 
@@ -51,14 +53,22 @@ def save_model(folder: Path, stored: Stored, users: Iterable[pa.Table], about: d
     (folder / "model.json").write_text(json.dumps(card | about, indent=1))
 
 
+def served_folder(folder: Path) -> Path:
+    """The folder of the model's final fit if it has one, and otherwise its own."""
+    return folder / FINAL if (folder / FINAL / "model.json").exists() else folder
+
+
 def load_model(folder: Path) -> Stored:
     card = json.loads((folder / "model.json").read_text())
     if card["format"] > FORMAT:
         raise ValueError(f"{folder} has model format {card['format']}; this Tailwise reads up to {FORMAT}")
     items = _table(folder / "items.parquet")
     popularity = Popularity(**{field.name: items[field.name].to_numpy() for field in fields(Popularity)})
-    model = Model(_rebuilt(ModelSettings(), card["model"]), card["users"], popularity)
-    model.load_state_dict(load((folder / "weights.safetensors").read_bytes()))
+    model = Model(_rebuilt(ModelSettings(), _EARLIER_DEFAULTS | card["model"]), card["users"], popularity)
+    if "ease" in model.settings.solved and isinstance(folder, Path):  # mapped, so that all workers share one copy
+        model.load_state_dict(load_file(folder / "weights.safetensors"), assign=True)
+    else:
+        model.load_state_dict(load((folder / "weights.safetensors").read_bytes()))
     return Stored(model.eval(), card["knob"], items["item_id"].combine_chunks())
 
 

@@ -5,7 +5,7 @@ from typing import get_args, get_type_hints
 
 from tailwise.jobs.config import Config
 from tailwise.pipelines.errors import InputError
-from tailwise.recmodels.registry import METHODS
+from tailwise.recmodels.registry import METHODS, RERANKERS
 from tailwise.recmodels.settings import SWITCHES, ModelSettings
 
 DEFAULT_METHODS = ("dcr", "macr", "iid", "xquad")
@@ -28,12 +28,13 @@ class Entrant:
 def entrants(config: Config) -> list[Entrant]:
     """The base, then the methods, then the controls. All have the base's loss, unless a method's name gives one."""
     base, seeds = config.undebiased(), range(config.seed, config.seed + config.compare.seeds)
-    methods = config.compare.methods or (config.model.name, *DEFAULT_METHODS)
+    finished = base.model.simple or base.model.blend.in_use  # which leaves only the re-rankers to try
+    methods = config.compare.methods or (config.model.name, *(RERANKERS if finished else DEFAULT_METHODS))
     found: dict[str, Entrant] = {}
     for name in ("none", *sorted((*methods, *CONTROLS), key=CONTROLS.__contains__)):
         one = _configured(base, name)
         role = "base" if one.model.name == "none" else "control" if one.model.name in CONTROLS else "method"
-        seeded = one.model.parts.learns or one.model.method == "random"
+        seeded = one.model.first_stage.learns or "als" in one.model.solved or one.model.method == "random"
         configs = [one.changed(f"seed={seed}") for seed in (seeds if seeded else seeds[:1])]
         found.setdefault(one.model.name, Entrant(role, configs))
     return list(found.values())
@@ -52,4 +53,6 @@ def _configured(base: Config, name: str) -> Config:
     settings = [f"model.{kind}={switch}" for kind, switch in zip(kinds, switches, strict=True)]
     if METHODS[method].only_loss:
         settings += ["model.loss=auto", "model.sampler=uniform", "model.negatives=null"]
+    if not METHODS[method].learns:
+        base = base.before_reranking()  # a control joins no blend
     return base.changed(f"model.method={method}", *settings)

@@ -11,6 +11,11 @@ def nodes() -> list[tuple[int, int]]:
     return [(int(each.get("CPU", 0)), int(each.get("GPU", 0))) for each in resources]
 
 
+def most_memory() -> int:
+    """The bytes that the largest node has for its tasks."""
+    return int(max(node["Resources"].get("memory", 0) for node in ray.nodes() if node["Alive"]))
+
+
 def cores_each(workers: int, gpu: bool, shapes: list[tuple[int, int]]) -> int:
     """The most cores with which all the workers still fit, none across two nodes. 0 if they must share cores."""
 

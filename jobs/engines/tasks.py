@@ -6,9 +6,19 @@ from typing import Any, TypeVar
 
 import ray
 
+from tailwise.jobs.engines.capacity import check_cluster, cores_each, nodes
 from tailwise.jobs.workers.inputs import RunInputs
 
 T = TypeVar("T")
+
+
+def submit(function: Callable[..., Any], run: RunInputs, tasks: int, *arguments: Any) -> Any:
+    """Start ``function(run, threads, *arguments)`` with its share of the cores, as one of so many tasks at once."""
+    gpu = run.config.train.device == "cuda"
+    check_cluster(1, gpu)
+    threads = max(1, cores_each(tasks, gpu, nodes()))
+    task: Any = ray.remote(num_cpus=threads, num_gpus=int(gpu), max_calls=0)(function)
+    return task.remote(run, threads, *arguments)
 
 
 def map_shards(function: Callable[..., T], run: RunInputs, *shared: Any, count: int | None = None) -> Iterator[T]:

@@ -1,5 +1,6 @@
 # DCR under its paper's protocol for Amazon Video Games.
 # Less dropout than the paper's 0.5 and a higher rate than its 0.001 get near the plateau in few epochs.
+extends: paper-protocol
 split: {kind: leave_one_out}
 model:
   backbone: sasrec

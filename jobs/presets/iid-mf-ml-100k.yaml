@@ -1,5 +1,6 @@
 # IID on matrix factorisation, for a folder with the PID/IID authors' train, validation and test files.
 # As behind their table, IPS-CN weights the loss, only training items are masked, and every matrix row is averaged.
+extends: paper-protocol
 split: {kind: files}
 model: {backbone: mf, method: iid, loss: bpr, negatives: 4, weighting: ips_cn, width: 64}
 train:

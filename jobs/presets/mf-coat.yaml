@@ -1,4 +1,5 @@
 # For Coat's train and test files and a validation file cut from the first. Ratings of 4 and 5 count as liked.
+extends: paper-protocol
 filter: {min_rating: 4}
 split: {kind: files}
 model: {backbone: mf, method: none, loss: bce, negatives: 4, width: 16}

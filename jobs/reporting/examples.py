@@ -16,10 +16,11 @@ def examples(run: RunInputs, run_ids: dict[str, str], counts: Floats, groups: In
     shard, user_ids = next(found for n in range(run.shards) if len((found := LakeShards(run).with_ids(n))[1]))
     by_length = np.argsort(shard.items.lengths, kind="stable")
     rows = np.unique(by_length[np.arange(1, _USERS + 1) * len(by_length) // (_USERS + 1)])
-    histories = shard.items.take(rows)
+    histories = shard.events.take(rows)
+    histories = histories.keep(histories.values < len(counts))
     lists = {"Latest events": histories.tail(_HISTORY)}
     for name, run_id in run_ids.items():
-        model = Recommender(run.lake.model(run_id))
+        model = Recommender(run.lake.model(run_id), final=False)
         lists[name] = model.top(shard.known_users[rows], histories, _LENGTH, run.config.exclude_seen).items
 
     def described(item: int) -> Record:

@@ -11,7 +11,15 @@ from tailwise.pipelines.errors import InputError
 Space = dict[str, tuple[Value, ...] | Range]
 MOST_POINTS = 1000
 
-_FIXED = ("train.select", "train.validation_share", "train.workers", "train.device", "model.fixed_knob")
+_FIXED = (
+    "train.select",
+    "train.guard",
+    "train.catalogue",
+    "train.validation_share",
+    "train.workers",
+    "train.device",
+    "model.fixed_knob",
+)
 _SMALL, _WEIGHT = Range(low=1e-4, high=0.1, log=True), Range(low=0.002, high=0.4, log=True)
 _OF_METHOD = {
     "dcr": {"alpha": _WEIGHT, "beta": _WEIGHT, "gamma": _WEIGHT},
@@ -21,6 +29,15 @@ _OF_METHOD = {
     "dice": {"weight": _WEIGHT, "discrepancy": _SMALL},
     "pd": {"gamma": _WEIGHT},
     "cause": {"pull": _SMALL},
+}
+_OF_SIMPLE = {
+    "als": {
+        "factors": Range(low=16, high=256, log=True),
+        "ridge": Range(low=1.0, high=300.0, log=True),
+        "confidence": Range(low=0.5, high=40.0, log=True),
+    },
+    "ease": {"ridge": Range(low=10.0, high=5000.0, log=True)},
+    "itemknn": {"neighbours": Range(low=20, high=1000, log=True), "damping": Range(low=0.0, high=0.7)},
 }
 
 
@@ -33,7 +50,7 @@ def space_of(config: Config) -> Space:
         if isinstance(values, Range) and config.tune.search != "optuna":
             raise InputError(f"tune.search={config.tune.search} needs tune.space to list the values of {key}")
         for value in (values.low, values.high) if isinstance(values, Range) else values:
-            if not trial_config(config, {key: value}).model.learns:
+            if not trial_config(config, {key: value}).model.parts.learns:
                 raise InputError("a model that learns nothing has no training to tune")
     return space
 
@@ -61,6 +78,9 @@ def trial_config(config: Config, point: Tree) -> Config:
 
 
 def _default(config: Config) -> Space:
+    if config.model.simple:
+        own = _OF_SIMPLE[config.model.backbone] | {"recency": Range(low=0.0, high=1.5)}
+        return {f"model.{config.model.backbone}.{key}": values for key, values in own.items()}
     space: Space = {"train.learning_rate": Range(low=5e-4, high=0.01, log=True)}
     if config.model.sequential:
         space["model.dropout"] = Range(low=0.1, high=0.5)

@@ -15,7 +15,7 @@ from tailwise.recmodels.recommender import Recommender
 
 
 def evaluators(run: RunInputs) -> dict[str, Evaluator]:
-    counts = run.items("item_popularity")["count"].to_numpy().astype(float)
+    counts = run.known_items()["count"].to_numpy().astype(float)
     return {part.name.lower(): Evaluator(run.protocol(part), counts) for part in (Part.VALIDATION, Part.TEST)}
 
 
@@ -26,7 +26,7 @@ class _Loaded:
 
     def __init__(self, run: RunInputs) -> None:
         self.run, self.shards = run, LakeShards(run)
-        self.recommender = Recommender(run.lake.model(run.run_id), run.config.train.device)
+        self.recommender = Recommender(run.lake.model(run.run_id), run.config.train.device, final=False)
 
     @classmethod
     def of(cls, run: RunInputs) -> "_Loaded":

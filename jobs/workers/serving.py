@@ -1,5 +1,6 @@
 """The Ray tasks that serve from a stored model. The histories may be those of another dataset than its own."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,12 @@ from tailwise.pipelines.places import listing
 from tailwise.recmodels.data.dataset import Part
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged, offsets_of
 from tailwise.recmodels.devices import use_threads
-from tailwise.recmodels.evaluation.accuracy import sums_by_knob
+from tailwise.recmodels.evaluation.bestsellers import Bestsellers
+from tailwise.recmodels.evaluation.list_tally import ListTally
 from tailwise.recmodels.evaluation.ranker import TopLists
 from tailwise.recmodels.recommender import Recommender
+from tailwise.recmodels.rerankers.xquad import XQuAD
+from tailwise.recmodels.settings import Selection
 
 _ITEMS_AT_ONCE = 256
 
@@ -26,7 +30,7 @@ class _Served:
 
     def __init__(self, data: RunInputs, model_id: str, lists: Lists) -> None:
         self.key, self.shards = (data, model_id, lists), LakeShards(data)
-        self.recommender = Recommender(data.lake.model(model_id), data.config.train.device)
+        self.recommender = Recommender(data.lake.model(model_id), data.config.train.device, final=data.final)
         self.serving, self.stored = self.recommender.serving, self.recommender.stored
         self.to_model = self.stored.indices_of(data.items("item_popularity")["item_id"])
         self.barred = self.recommender.barred(*lists)
@@ -40,7 +44,8 @@ class _Served:
 
     def known(self, histories: Ragged) -> Ragged:
         """In the model's indices."""
-        return _present(self.to_model[histories.values], histories.offsets)
+        items = self.to_model[histories.values]
+        return replace(histories, values=items).keep(items >= 0)
 
     def rows(self, owner: str, owners: pa.ChunkedArray, lists: TopLists, listed: str = "item_id") -> pa.Table:
         ids = self.stored.item_ids.take(lists.items.values)
@@ -53,7 +58,7 @@ def lists_of_shard(data: RunInputs, index: int, model_id: str, lists: Lists) -> 
     """Rows of ``recommendations``, from each user's whole history, held-out events included."""
     served, settings = _Served.of(data, model_id, lists), data.config.recommend
     shard, user_ids = served.shards.with_ids(index)
-    users, histories = served.recommender.user_rows(user_ids.to_pylist()), served.known(shard.items)
+    users, histories = served.recommender.user_rows(user_ids.to_pylist()), served.known(shard.events)
     top = served.serving.lists(users, histories, settings.k, data.config.exclude_seen, served.barred, settings.fallback)
     return served.rows("user_id", user_ids, top)
 
@@ -90,41 +95,43 @@ def scores_of_shard(data: RunInputs, index: int, model_id: str, lists: Lists, fo
     pairs = pa.concat_tables(pq.read_table(pa.BufferReader(file.read_bytes())) for file in files).sort_by("user_id")
     user_ids, sizes = pc.value_counts(pairs["user_id"]).flatten()
     shard, shard_ids = served.shards.with_ids(index)
-    histories = Ragged.concat([served.known(shard.items), Ragged.from_lists([[]])])  # the last is a stranger's
+    histories = Ragged.concat([served.known(shard.events), Ragged.from_lists([[]])])  # the last is a stranger's
     rows = np.asarray(pc.index_in(user_ids, shard_ids.combine_chunks()).fill_null(len(shard_ids)), dtype=np.int64)
 
     items, offsets = served.stored.indices_of(pairs["item_id"]), offsets_of(np.asarray(sizes))
     items = items if served.barred is None else np.where(served.barred[items], -1, items)
     users, scores = served.recommender.user_rows(user_ids.to_pylist()), np.full(len(items), np.nan)
     fallback = data.config.recommend.fallback
-    scores[items >= 0] = served.serving.scores(users, histories.take(rows), _present(items, offsets), fallback)
-    pairs = pairs.append_column("score", pa.array(scores, from_pandas=True))
-    pairs = pairs.sort_by([("user_id", "ascending"), ("score", "descending"), ("item_id", "ascending")])
+    given, places = (histories.take(rows), Ragged(items, offsets).keep(items >= 0)), np.zeros_like(items)
+    scores[items >= 0] = served.serving.scores(users, *given, fallback)
+    if isinstance(ranker := served.recommender.ranker, XQuAD):
+        places[items >= 0], scores[items >= 0] = ranker.reranked(*given, scores[items >= 0], served.stored.knob)
+    pairs = pairs.append_column("score", pa.array(scores, from_pandas=True)).append_column("place", pa.array(places))
+    order = [("user_id", "ascending"), ("score", "descending"), ("place", "ascending"), ("item_id", "ascending")]
+    pairs = pairs.sort_by(order).drop_columns("place")
     return pairs.append_column("rank", pa.array(Ragged(items, offsets).places + 1))
 
 
-def gate_shard(data: RunInputs, index: int, model_id: str) -> tuple[Floats, Ints]:
-    """On the dataset's test cases: the accuracy's weighted sum and its weight, and how often each item is listed.
-
-    A model can never hit an item that is newer than it.
-    """
-    served, rule = _Served.of(data, model_id, Lists(None, None)), data.config.gate.accuracy
-    protocol, (shard, user_ids) = data.protocol(Part.TEST), served.shards.with_ids(index)
+def tally_shard(data: RunInputs, index: int, model_id: str | None) -> ListTally:
+    """A model's lists for the dataset's test cases, or with no model the bestsellers'. No model hits a newer item."""
+    protocol, figure = data.protocol(Part.TEST), Selection(**data.config.gate.accuracy.model_dump())
+    (shard, user_ids), tally = LakeShards(data).with_ids(index), ListTally.empty(protocol)
+    if model_id is None:
+        bestsellers = Bestsellers(data.known_items()["count"].to_numpy())
+        for cases in protocol.cases(shard):
+            tally.count(protocol, figure, shard, cases, bestsellers.lists(cases.hidden, figure.k))
+        return tally
+    served = _Served.of(data, model_id, Lists(None, None))
     to_dataset = np.full(len(served.stored.item_ids), -1)
     to_dataset[served.to_model[served.to_model >= 0]] = np.flatnonzero(served.to_model >= 0)
-    sums, exposure = np.zeros(2), np.zeros(len(served.to_model), dtype=np.int64)
     for cases in protocol.cases(shard):
-        users, targets = served.recommender.user_rows(user_ids.take(cases.rows).to_pylist()), cases.targets
-        top = served.serving.lists(users, served.known(cases.histories), rule.k, protocol.exclude_seen).items
-        listed = np.full((len(targets), rule.k), -1)
-        listed[top.rows, top.places] = to_dataset[top.values]
-        hits = listed[targets.rows] == targets.values[:, None]
-        ranks = np.where(hits.any(1), hits.argmax(1), rule.k + targets.places) + 1
-        weights = protocol.weights(targets.values, rule.weighting)
-        sums += sums_by_knob(ranks[None], targets, weights, rule.metric, rule.k)
-        exposure += np.bincount(listed[listed >= 0], minlength=len(exposure))
-    return sums, exposure
+        users = served.recommender.user_rows(user_ids.take(cases.rows).to_pylist())
+        top = served.serving.lists(users, served.known(cases.histories), figure.k, protocol.exclude_seen).items
+        tally.count(protocol, figure, shard, cases, Ragged(to_dataset[top.values], top.offsets))
+    return tally
 
 
-def _present(indices: Ints, offsets: Ints) -> Ragged:
-    return Ragged(indices, offsets).keep(indices >= 0)
+def gate_shard(data: RunInputs, index: int, model_id: str) -> tuple[Floats, Ints]:
+    """The same in short: the accuracy's weighted sum and its weight, and how often each item is listed."""
+    tally = tally_shard(data, index, model_id)
+    return np.array([tally.hits.sum(), tally.weights.sum()]), tally.exposure

@@ -4,7 +4,7 @@ import json
 import logging
 import time
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -12,7 +12,7 @@ import pyarrow as pa
 import torch
 
 from tailwise.jobs import ids
-from tailwise.jobs.workers.inputs import LakeShards, RunInputs
+from tailwise.jobs.workers.inputs import LakeShards, RunInputs, checkpoints_of
 from tailwise.pipelines.places import in_s3, make_folder, remove_folder, write_whole
 from tailwise.recmodels import group
 from tailwise.recmodels.data.dataset import Part
@@ -21,7 +21,7 @@ from tailwise.recmodels.evaluation.ranker import NotFiniteError
 from tailwise.recmodels.model import Model
 from tailwise.recmodels.store import Stored, load_model, load_users, save_model
 from tailwise.recmodels.training.checkpoint import DamagedCheckpointError, load_checkpoint, save_checkpoint
-from tailwise.recmodels.training.progress import Epoch, best_epoch
+from tailwise.recmodels.training.progress import Epoch, best_epoch, learning_rate, stored_curve
 from tailwise.recmodels.training.trainer import Trainer, seeded_model
 from tailwise.recmodels.training.validation import Validation
 from tailwise.recmodels.training.warm_start import carry_over
@@ -66,7 +66,7 @@ class FolderCheckpoints:
 def train_alone(run: RunInputs, threads: int, progress: Path) -> dict[str, Any]:
     """A Ray task. It spares the start of a worker group, which for a small run takes as long as the training."""
     use_threads(threads)
-    checkpoints = FolderCheckpoints(run.lake.checkpoints / f"{run.run_id}-alone")
+    checkpoints = FolderCheckpoints(checkpoints_of(run, alone=True))
     return fit(run, torch.device(run.config.train.device), checkpoints, progress)
 
 
@@ -74,7 +74,7 @@ def new_model(run: RunInputs, device: torch.device) -> Model:
     model = seeded_model(run.config.model, run.user_rows, run.popularity(), run.config.seed)
     if run.starts_from and run.config.model.learns:
         folder = run.lake.model(run.starts_from)
-        carry_over(load_model(folder), load_users(folder), model, run.items("item_popularity")["item_id"])
+        carry_over(load_model(folder), load_users(folder), model, run.known_items()["item_id"])
     return model.to(device)
 
 
@@ -82,23 +82,40 @@ def fit(run: RunInputs, device: torch.device, checkpoints: Checkpoints, progress
     """Returns the outcome, or an ``error``: a loss that is not finite would only recur if Ray retried."""
     config, model = run.config, new_model(run, device)
     shards, protocol = LakeShards(run), run.protocol(Part.VALIDATION)
+    evaluated = _evaluated_curve(run) if run.final else []
     try:
         if config.model.learns:
-            curve = _learn(Trainer(model, shards, protocol, config.train, config.seed), checkpoints, progress)
+            settings = replace(config.train, epochs=len(evaluated)) if run.final else config.train
+            trainer = Trainer(model, shards, protocol, settings, config.seed)
+            trainer.rates = [learning_rate(evaluated[:before], settings) for before in range(len(evaluated))]
+            curve = _learn(trainer, checkpoints, progress)
         else:
-            started = time.perf_counter()
-            if config.model.takes_over:
-                finished = load_model(run.lake.model(ids.run_id(config.before_reranking(), run.dataset_id)))
-                model.take_over(finished.model, finished.knob)
-            else:
-                model.head.observe(shards)
-            curve = [Validation(protocol, config.train.select).epoch(model, shards, 1, None, started)]
+            curve = [solve(run, model, shards)]
     except NotFiniteError as error:
         return {"error": str(error)}
+    if run.final:
+        curve = [replace(epoch, knob=evaluated[-1].knob) for epoch in curve]
     if group.rank() == 0:
         _publish(run, model, curve, shards)
     best = best_epoch(curve)
     return {"epochs": len(curve), "best_epoch": best.epoch, "knob": best.knob, "validation": best.validation}
+
+
+def solve(run: RunInputs, model: Model, shards: LakeShards) -> Epoch:
+    """Fit and validate a model that has no epochs: a control, a simple backbone, or a stage on a finished model."""
+    config, started = run.config, time.perf_counter()
+    if config.model.takes_over:
+        finished = load_model(run.model_folder(ids.run_id(config.before_reranking(), run.dataset_id)))
+        model.take_over(finished.model, finished.knob)
+    model.observe(shards)
+    validation = Validation(run.protocol(Part.VALIDATION), config.train.select, config.train.guard)
+    return validation.epoch(model, shards, 1, None, started)
+
+
+def _evaluated_curve(run: RunInputs) -> list[Epoch]:
+    """The run's epochs up to the chosen one. A final fit repeats their number and rates, and the last one's knob."""
+    curve = stored_curve(run.lake.model(run.run_id))
+    return curve[: best_epoch(curve).epoch]
 
 
 def _learn(trainer: Trainer, checkpoints: Checkpoints, progress: Path) -> list[Epoch]:
@@ -116,7 +133,7 @@ def _learn(trainer: Trainer, checkpoints: Checkpoints, progress: Path) -> list[E
 
 def _publish(run: RunInputs, model: Model, curve: list[Epoch], shards: LakeShards) -> None:
     """The model folder appears whole, by a rename. In S3, it counts as there once its ``model.json`` is."""
-    stored = Stored(model, best_epoch(curve).knob, run.items("item_popularity")["item_id"].combine_chunks())
+    stored = Stored(model, best_epoch(curve).knob, run.known_items()["item_id"].combine_chunks())
     about = {
         "run_id": run.run_id,
         "dataset_id": run.dataset_id,
@@ -124,7 +141,7 @@ def _publish(run: RunInputs, model: Model, curve: list[Epoch], shards: LakeShard
         "starts_from": run.starts_from,
         "curve": [asdict(epoch) for epoch in curve],
     }
-    folder = run.lake.model(run.run_id)
+    folder = run.folder
     partial = folder if in_s3(folder) else folder.with_name(f".{folder.name}")
     for leftover in (partial, folder):
         remove_folder(leftover)

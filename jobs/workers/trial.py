@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from tailwise.jobs.lake import Record
 from tailwise.jobs.workers.inputs import LakeShards, RunInputs
-from tailwise.jobs.workers.training import FolderCheckpoints, new_model
+from tailwise.jobs.workers.training import FolderCheckpoints, new_model, solve
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.places import in_s3, write_whole
 from tailwise.recmodels.data.dataset import Part
@@ -25,11 +25,16 @@ def reports(run: RunInputs, threads: int) -> Iterator[Record]:
     curve = [Epoch(**epoch) for epoch in json.loads(file.read_text())] if file.exists() else []
     for epochs in range(1, len(curve) + 1):
         yield _report(curve[:epochs], fresh=False)
-    if finished(curve, settings):
+    if finished(curve, settings) or (curve and not run.config.model.learns):
         return
 
     use_threads(threads)
     model = new_model(run, torch.device(settings.device))
+    if not model.settings.learns:
+        curve = [solve(run, model, LakeShards(run))]
+        write_whole(file, json.dumps([asdict(epoch) for epoch in curve]).encode())
+        yield _report(curve, fresh=True)
+        return
     trainer = Trainer(model, LakeShards(run), run.protocol(Part.VALIDATION), settings, run.config.seed)
     checkpoints = FolderCheckpoints(run.lake.tuning / "checkpoints" / run.run_id)
     # Two trials can have one point. In S3 both then write the same, and each write is whole.
@@ -49,5 +54,6 @@ def _report(curve: list[Epoch], fresh: bool) -> Record:
     best = best_epoch(curve)
     if best.validation is None:
         raise InputError("no user has both a history and a new validation item")
-    about_best = {"best": best.validation, "best_epoch": best.epoch, "best_knob": best.knob}
+    about_best: Record = {"best": best.validation, "best_epoch": best.epoch, "best_knob": best.knob}
+    about_best |= {"best_plain": best.plain}
     return asdict(curve[-1]) | about_best | {"by_knob": best.by_knob, "fresh": fresh}

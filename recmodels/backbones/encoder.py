@@ -2,13 +2,19 @@
 
 from abc import ABC, abstractmethod
 
+import torch
 from torch import Tensor, nn
 
 from tailwise.recmodels.data.layout import Layout
+from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.layers import lookup
 
 
 class Encoder(nn.Module, ABC):
+    def question(self, histories: Ragged, max_len: int, device: torch.device) -> Layout:
+        """The layout whose last slots give the users' states after these histories."""
+        return Layout.of(histories.tail(max_len), device)
+
     @abstractmethod
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
         """The item vectors in a layout's slots to the state after each: (slots, width) to (slots, width)."""

@@ -1,4 +1,4 @@
-"""HSTU (Zhai et al. 2024), with its bias for relative positions and without the one for time gaps."""
+"""HSTU (Zhai et al. 2024), with its biases for relative positions and for time gaps."""
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +8,11 @@ from tailwise.recmodels.backbones.encoder import Encoder
 from tailwise.recmodels.data.layout import Layout
 from tailwise.recmodels.layers import Dropout, linear, lookup
 from tailwise.recmodels.settings import ModelSettings
+
+_GAP_BUCKETS = 80
+"""Bucket b holds the gaps of about exp(0.301·b) seconds, and one more stands for a gap that is not known."""
+_WITHOUT_TIMES = 0.1
+"""The share of training histories whose times are withheld, so that a history without times can be served."""
 
 
 class Unit(nn.Module):
@@ -20,17 +25,22 @@ class Unit(nn.Module):
         self.project = nn.Linear(width, 4 * width, bias=False)
         nn.init.normal_(self.project.weight, std=0.02)
         self.distance_bias = nn.Parameter(torch.randn(settings.max_len) * 0.02)
+        self.gap_bias = nn.Parameter(torch.zeros(_GAP_BUCKETS + 1)) if settings.time_gaps else None
         self.out = linear(width, width)
         self.dropout = Dropout(settings.dropout)
 
-    def forward(self, x: Tensor, layout: Layout) -> Tensor:
+    def forward(self, x: Tensor, layout: Layout, gaps: list[Tensor] | None = None) -> Tensor:
         u, v, q, k = F.silu(self.project(_normalised(x))).chunk(4, dim=1)
         places = torch.arange(layout.buckets[0][1], device=x.device)
         bias = lookup(self.distance_bias, (places[:, None] - places).clamp(min=0)).to(q.dtype)
         outputs = []
-        for queries, keys, values in zip(*(layout.split_heads(t, self.heads) for t in (q, k, v)), strict=True):
+        buckets = zip(*(layout.split_heads(t, self.heads) for t in (q, k, v)), strict=True)
+        for number, (queries, keys, values) in enumerate(buckets):
             length = queries.shape[2]
-            outputs.append(F.silu(queries @ keys.mT + bias[:length, :length]).tril() @ values)
+            logits = queries @ keys.mT + bias[:length, :length]
+            if gaps and self.gap_bias is not None:
+                logits = logits + lookup(self.gap_bias, gaps[number])[:, None].to(q.dtype)
+            outputs.append(F.silu(logits).tril() @ values)
         attended = layout.join_heads(outputs) / len(self.distance_bias)  # a constant, whatever the batch holds
         out: Tensor = x + self.out(self.dropout(u * _normalised(attended)))
         return out
@@ -39,7 +49,7 @@ class Unit(nn.Module):
 class HSTU(Encoder):
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
-        self.scale = settings.width**0.5
+        self.scale, self.time_gaps = settings.width**0.5, settings.time_gaps
         positions = nn.init.trunc_normal_(torch.empty(settings.max_len, settings.width), std=1 / self.scale)
         self.positions = nn.Parameter(positions)  # counted from the oldest item in the window
         self.dropout = Dropout(settings.dropout)
@@ -47,9 +57,26 @@ class HSTU(Encoder):
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
         states: Tensor = self.dropout(lookup(self.positions, layout.places).add_(x, alpha=self.scale))
+        gaps = self._gaps(layout) if self.time_gaps else None
         for block in self.blocks:
-            states = block(states, layout)
+            states = block(states, layout, gaps)
         return states
+
+    def _gaps(self, layout: Layout) -> list[Tensor]:
+        """For each bucket of the layout, the (histories, length, length) buckets of the time between two events.
+
+        The paper measures up to the event being predicted. A list made in advance cannot know that time.
+        """
+        if layout.times is None:
+            return [layout.places.new_full((1, 1, 1), _GAP_BUCKETS) for _ in layout.buckets]
+        found = []
+        for times in layout.split(layout.times):
+            seconds = (times[:, :, None] - times[:, None]).clamp_(min=1).float()
+            gaps = seconds.log_().div_(0.301).long().clamp_(max=_GAP_BUCKETS - 1)
+            if self.training:
+                gaps.masked_fill_(torch.rand(len(gaps), 1, 1, device=gaps.device) < _WITHOUT_TIMES, _GAP_BUCKETS)
+            found.append(gaps)
+        return found
 
 
 def _normalised(x: Tensor) -> Tensor:

@@ -30,7 +30,8 @@ class Tower(nn.Module):
         if self.encoder is None or layout is None:
             assert users is not None
             return users
-        return self.merged(lookup(self.encoder(lookup(items, layout.items), layout), layout.real), users)
+        positions = layout.real if layout.masked is None else layout.masked
+        return self.merged(lookup(self.encoder(lookup(items, layout.items), layout), positions), users)
 
     def latest(self, items: Tensor, users: Tensor | None, known: Tensor, histories: Ragged) -> Tensor:
         """(histories, width) preferences after each whole history, none of which is empty.
@@ -38,7 +39,7 @@ class Tower(nn.Module):
         Without an encoder, a user who is not ``known`` stands at the mean of their items.
         """
         if self.encoder is not None:
-            layout = Layout.of(histories.tail(self.max_len), items.device)
+            layout = self.encoder.question(histories, self.max_len, items.device)
             return self.merged(self.encoder.last(lookup(items, layout.items), layout), users)
         assert users is not None
         return torch.where(known[:, None], users, mean_of(items, histories))

@@ -1,31 +1,35 @@
 """Batches from the shards that are in memory."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from tailwise.recmodels.data.batches import Batch
 from tailwise.recmodels.data.dataset import Shard
-from tailwise.recmodels.data.examples import Events, Examples, NextItems
+from tailwise.recmodels.data.examples import Events, Examples, MaskedItems, NextItems
 from tailwise.recmodels.data.layout import Layout
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
 from tailwise.recmodels.data.samplers import Shared, Source
 from tailwise.recmodels.devices import sent
-from tailwise.recmodels.registry import LOSSES, resolve
+from tailwise.recmodels.registry import BACKBONES, LOSSES, resolve
 from tailwise.recmodels.settings import ModelSettings
 
 
 def examples_of(settings: ModelSettings) -> Examples:
-    return NextItems(settings.max_len) if settings.sequential else Events()
+    if not settings.sequential:
+        return Events()
+    if BACKBONES[settings.backbone].masked:
+        return MaskedItems(settings.max_len, settings.windows == "all", settings.mask_share)
+    return NextItems(settings.max_len, settings.windows == "all")
 
 
 class Batcher:
     def __init__(self, shards: Sequence[Shard], settings: ModelSettings, counts: Floats, epoch: int) -> None:
         self._train = Ragged.concat([shard.train for shard in shards])
         self._users = np.concatenate([shard.users for shard in shards])
-        times = [times for shard in shards if (times := shard.train_times) is not None]
-        self._times = np.concatenate(times) if times else None
+        self._times = self._train.times
         self._kind, self._epoch = examples_of(settings), epoch
         self.examples = self._kind.of(self._train)
 
@@ -37,20 +41,23 @@ class Batcher:
 
     def batch(self, examples: Ints, rng: np.random.Generator, device: torch.device) -> Batch:
         """With no examples, a batch that counts for nothing: its worker must still take the step."""
-        at = self._kind.positions(self._train, examples if len(examples) else self.examples[:1])
+        at = self._kind.positions(self._train, examples if len(examples) else self.examples[:1], rng)
         positives = self._train.values[at.events]
         candidates = np.column_stack((positives, self._own.draw(at.rows, positives, self._own_negatives, rng)))
         shared, log_q = (self._shared.draw(rng), self._shared.log_q) if self._shared else (None, None)
         histories = at.histories
         items = self._number(candidates, shared, None if histories is None else histories.values)
         local = self._local
+        layout = None
+        if histories is not None:
+            layout = Layout.of(replace(histories, values=local[histories.values]), device, at.masked)
         live = np.minimum(self._own.outside.sizes[at.rows], min(len(examples), 1))
         return Batch(
             items=sent(items, device),
             users=sent(self._users[at.rows], device),
             candidates=sent(local[candidates], device),
             live=sent(live.astype(np.float32), device),
-            layout=None if histories is None else Layout.of(Ragged(local[histories.values], histories.offsets), device),
+            layout=layout,
             shared=None if shared is None else sent(local[shared], device),
             log_q=None if log_q is None else sent(log_q[items], device),
             times=None if self._times is None else sent(self._times[at.events], device),

@@ -1,13 +1,16 @@
 """What models read of a dataset: shards of sequences, and a few numbers per item."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
 
 import numpy as np
 
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
+
+FINAL = "final"
+"""The folder, within a model's, of the same model fitted to all three parts."""
 
 
 class Part(IntEnum):
@@ -28,17 +31,36 @@ class Shard:
     """Likewise their Unix times in seconds, if the log has any."""
 
     @cached_property
+    def events(self) -> Ragged:
+        """``items`` with their times."""
+        return replace(self.items, times=self.times)
+
+    @cached_property
     def train(self) -> Ragged:
-        return self.items.keep(self.parts == Part.TRAIN)
+        return self.events.keep(self.parts == Part.TRAIN)
 
     @property
     def train_times(self) -> Ints | None:
-        return None if self.times is None else self.times[self.parts == Part.TRAIN]
+        return self.train.times
 
     @property
     def known_users(self) -> Ints:
         """``users``, with -1 for those whom training never met."""
         return np.where(self.train.lengths > 0, self.users, -1)
+
+    def renumbered(self, numbers: Ints) -> "Shard":
+        """With item ``i`` as ``numbers[i]``."""
+        return replace(self, items=Ragged(numbers[self.items.values], self.items.offsets))
+
+    def take(self, rows: Ints) -> "Shard":
+        events = self.events.take(rows)
+        parts = Ragged(self.parts, self.items.offsets).take(rows).values
+        return Shard(self.users[rows], Ragged(events.values, events.offsets), parts, events.times)
+
+
+def cold_last(counts: Floats | Ints) -> Ints:
+    """An order of the items in which those with no training event come last, and which is otherwise theirs."""
+    return np.argsort(counts == 0, kind="stable")
 
 
 Shards = Sequence[Shard]
@@ -57,3 +79,12 @@ class Popularity:
     ips: Floats
     ips_c: Floats
     ips_cn: Floats
+
+    def take(self, items: Ints) -> "Popularity":
+        return Popularity(**{name: values[items] for name, values in vars(self).items()})
+
+    def grown(self, counts: Floats) -> "Popularity":
+        """With these larger counts. An item whose count has doubled gets the propensities of the items that had it."""
+        order, doubled = np.argsort(self.count, kind="stable"), counts > 2 * self.count
+        alike = order[np.minimum(np.searchsorted(self.count[order], counts), len(order) - 1)]
+        return replace(self.take(np.where(doubled, alike, np.arange(len(counts)))), count=counts)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tailwise.recmodels.data.ragged import Ints, Ragged, offsets_of, spans
+from tailwise.recmodels.data.ragged import Bools, Ints, Ragged, offsets_of, spans
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,8 @@ class Positions:
     events: Ints
     """Where each positive is among the training values."""
     histories: Ragged | None = None
+    masked: Bools | None = None
+    """The values of ``histories`` that are hidden and are the positions. Without it, each value is a position."""
 
 
 class Examples(ABC):
@@ -22,7 +24,7 @@ class Examples(ABC):
         """A number that names each example in ``train``."""
 
     @abstractmethod
-    def positions(self, train: Ragged, examples: Ints) -> Positions: ...
+    def positions(self, train: Ragged, examples: Ints, rng: np.random.Generator | None = None) -> Positions: ...
 
 
 class Events(Examples):
@@ -31,20 +33,49 @@ class Events(Examples):
     def of(self, train: Ragged) -> Ints:
         return np.arange(len(train.values))
 
-    def positions(self, train: Ragged, examples: Ints) -> Positions:
+    def positions(self, train: Ragged, examples: Ints, rng: np.random.Generator | None = None) -> Positions:
         return Positions(train.rows[examples], examples)
 
 
 @dataclass(frozen=True)
 class NextItems(Examples):
-    """Each user with two events or more is an example: each of their newest items predicts the next."""
+    """Each window of a history is an example, in which every item predicts the next.
+
+    Windows are cut from the newest item backwards. The newest is named by its row, and each older one by the number
+    of rows more than the one after it.
+    """
 
     max_len: int
+    all_windows: bool = False
 
     def of(self, train: Ragged) -> Ints:
-        return np.flatnonzero(train.lengths > 1)
+        windows = -(-np.maximum(train.lengths - 1, 0) // self.max_len)
+        windows = windows if self.all_windows else np.minimum(windows, 1)
+        return spans(np.zeros_like(windows), windows) * len(train) + np.repeat(np.arange(len(train)), windows)
 
-    def positions(self, train: Ragged, examples: Ints) -> Positions:
-        lengths = np.minimum(train.lengths[examples] - 1, self.max_len)
-        events = spans(train.offsets[examples + 1] - lengths, lengths)
-        return Positions(np.repeat(examples, lengths), events, Ragged(train.values[events - 1], offsets_of(lengths)))
+    def positions(self, train: Ragged, examples: Ints, rng: np.random.Generator | None = None) -> Positions:
+        rows, lengths, events = self._windows(train, examples, unused=1)
+        return Positions(np.repeat(rows, lengths), events, train.gather(events - 1, offsets_of(lengths)))
+
+    def _windows(self, train: Ragged, examples: Ints, unused: int) -> tuple[Ints, Ints, Ints]:
+        """Each window's row and length, and their events. A history's ``unused`` oldest events are in none."""
+        newer, rows = np.divmod(examples, len(train))
+        lengths = np.minimum(train.lengths[rows] - unused - newer * self.max_len, self.max_len)
+        return rows, lengths, spans(train.offsets[rows + 1] - newer * self.max_len - lengths, lengths)
+
+
+@dataclass(frozen=True)
+class MaskedItems(NextItems):
+    """Each window is an example, in which some items are hidden and the others predict them.
+
+    The newest is always among the hidden, since that is what ranking asks for.
+    """
+
+    share: float = 0.2
+
+    def positions(self, train: Ragged, examples: Ints, rng: np.random.Generator | None = None) -> Positions:
+        assert rng is not None
+        rows, lengths, events = self._windows(train, examples, unused=0)
+        histories = train.gather(events, offsets_of(lengths))
+        masked = (rng.random(len(events)) < self.share) | (histories.ages == 0)
+        return Positions(rows[histories.rows[masked]], events[masked], histories, masked)

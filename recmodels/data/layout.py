@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailwise.recmodels.data.ragged import Ints, Ragged, offsets_of, spans
+from tailwise.recmodels.data.ragged import Bools, Ints, Ragged, offsets_of, spans
 from tailwise.recmodels.devices import sent
 
 _WORTH_A_BUCKET = {"cpu": 96, "cuda": 4096}
@@ -32,10 +32,14 @@ class Layout:
     """(values,) the slot of each value of the ragged input."""
     last: Tensor
     """(histories,) the slot of each history's newest item."""
+    times: Tensor | None = None
+    """(slots,) Unix times, where the histories have them."""
+    masked: Tensor | None = None
+    """The slots whose items a masked encoder must not see, and has to predict."""
 
     @classmethod
-    def of(cls, histories: Ragged, device: torch.device) -> "Layout":
-        """Arrange histories, none of which is empty."""
+    def of(cls, histories: Ragged, device: torch.device, masked: Bools | None = None) -> "Layout":
+        """Arrange histories, none of which is empty. ``masked`` marks some of their values."""
         lengths = histories.lengths
         order = np.argsort(-lengths, kind="stable")
         buckets = _buckets(lengths[order], _WORTH_A_BUCKET[device.type])
@@ -44,9 +48,22 @@ class Layout:
         starts[order] = offsets_of(padded)[:-1]
         real, places = spans(starts, lengths), spans(np.zeros_like(padded), padded)
         ages = np.maximum(np.repeat(lengths[order] - 1, padded) - places, 0)
-        items = np.zeros_like(places)
-        items[real] = histories.values
-        return cls(buckets, *(sent(array, device) for array in (items, places, ages, real, starts + lengths - 1)))
+
+        def in_slots(values: Ints) -> Tensor:
+            slots = np.zeros_like(places)
+            slots[real] = values
+            return sent(slots, device)
+
+        return cls(
+            buckets,
+            in_slots(histories.values),
+            places=sent(places, device),
+            ages=sent(ages, device),
+            real=sent(real, device),
+            last=sent(starts + lengths - 1, device),
+            times=None if histories.times is None else in_slots(histories.times),
+            masked=None if masked is None else sent(real[masked], device),
+        )
 
     def split(self, x: Tensor) -> list[Tensor]:
         """View (slots, ...) as one (histories, length, ...) tensor per bucket."""

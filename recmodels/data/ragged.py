@@ -28,6 +28,8 @@ class Ragged:
 
     values: Ints
     offsets: Ints
+    times: Ints | None = None
+    """The Unix time of each value, where known. ``concat``, ``take``, ``tail`` and ``keep`` carry them along."""
 
     @classmethod
     def from_lists(cls, rows: Sequence[Sequence[int]]) -> "Ragged":
@@ -37,7 +39,10 @@ class Ragged:
     @classmethod
     def concat(cls, parts: Sequence["Ragged"]) -> "Ragged":
         lengths = np.concatenate([part.lengths for part in parts])
-        return cls(np.concatenate([part.values for part in parts]), offsets_of(lengths))
+        times = [part.times for part in parts if part.times is not None]
+        timed = times and sum(map(len, times)) == lengths.sum()
+        values = np.concatenate([part.values for part in parts])
+        return cls(values, offsets_of(lengths), np.concatenate(times) if timed else None)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -56,6 +61,11 @@ class Ragged:
         """Each value's place in its row, from 0."""
         return np.arange(len(self.values)) - self.offsets[self.rows]
 
+    @property
+    def ages(self) -> Ints:
+        """Each value's place from the end of its row: 0 for the newest."""
+        return self.lengths[self.rows] - 1 - self.places
+
     def take(self, rows: Ints) -> "Ragged":
         return self._slices(self.offsets[rows], self.lengths[rows])
 
@@ -66,7 +76,15 @@ class Ragged:
 
     def keep(self, mask: Bools) -> "Ragged":
         """The same rows with only the values that ``mask`` marks."""
-        return Ragged(self.values[mask], offsets_of(mask.astype(np.int64))[self.offsets])
+        return self.gather(mask, offsets_of(mask.astype(np.int64))[self.offsets])
+
+    def gather(self, index: Ints | Bools, offsets: Ints) -> "Ragged":
+        """The values at ``index``, with their times, in new rows."""
+        return Ragged(self.values[index], offsets, None if self.times is None else self.times[index])
+
+    def count(self, mask: Bools) -> Ints:
+        """How many values of each row the mask marks."""
+        return np.bincount(self.rows[mask], minlength=len(self))
 
     def joined(self, other: "Ragged") -> "Ragged":
         """Each row followed by the same row of ``other``."""
@@ -86,4 +104,4 @@ class Ragged:
         return self.rows << 32 | self.values
 
     def _slices(self, starts: Ints, lengths: Ints) -> "Ragged":
-        return Ragged(self.values[spans(starts, lengths)], offsets_of(lengths))
+        return self.gather(spans(starts, lengths), offsets_of(lengths))

@@ -56,13 +56,18 @@ class Accuracy:
         return largest
 
 
-def sums_by_knob(ranks: Ints, targets: Ragged, weights: Floats, metric: AccuracyMetric, k: int) -> Floats:
-    """From (knobs, targets) ranks: the metric's weighted sum over users at each knob, then the sum of their weights."""
+def by_knob(ranks: Ints, targets: Ragged, weights: Floats, metric: AccuracyMetric, k: int) -> tuple[Floats, Floats]:
+    """From (knobs, targets) ranks: the metric's (knobs, users) values, and the users' weights."""
     knobs = len(ranks)
     as_users = Ragged(ranks.ravel(), offsets_of(np.tile(targets.lengths, knobs)))  # each knob has users of its own
     accuracy = Accuracy.of(as_users, np.tile(weights, knobs))
-    sums = (accuracy.user_weights * accuracy.at(metric, k)).reshape(knobs, -1).sum(1)
-    return np.append(sums, accuracy.user_weights[: len(targets)].sum())
+    return accuracy.at(metric, k).reshape(knobs, -1), accuracy.user_weights[: len(targets)]
+
+
+def sums_by_knob(ranks: Ints, targets: Ragged, weights: Floats, metric: AccuracyMetric, k: int) -> Floats:
+    """The weighted sum over users of ``by_knob``'s values at each knob, then the sum of their weights."""
+    values, user_weights = by_knob(ranks, targets, weights, metric, k)
+    return np.append(values @ user_weights, user_weights.sum())
 
 
 def _ratio(top: Floats | Ints, bottom: Floats | Ints) -> Floats:

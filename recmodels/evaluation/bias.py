@@ -51,6 +51,13 @@ def pru(ranks: Ragged, counts: Floats) -> Floats:
         return np.asarray(-xy / np.sqrt(xx * yy))
 
 
+def spearman(values: Floats, counts: Floats) -> float | None:
+    """The rank correlation of a value per item with the items' counts; None where either does not vary."""
+    places = np.unique(values, return_inverse=True)[1]
+    (found,) = -pru(Ragged(places, np.array([0, len(places)])), counts)
+    return None if np.isnan(found) else float(found)
+
+
 def _centred_places(values: Ints, shape: Ragged) -> Floats:
     """Each value's place by size within its row, equal values sharing their mean place, less the row's mean place."""
     keys = shape.rows << 40 | values

@@ -1,21 +1,25 @@
-"""Who is asked what: histories, targets and sampled negatives of one shard."""
+"""Who is asked what: histories, targets and sampled negatives of one shard, and who is left out."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tailwise.recmodels.data.dataset import Part, Shard
-from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
+from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged
 from tailwise.recmodels.data.sampling import Outside, fixed_uniform
 from tailwise.recmodels.evaluation.ranker import Ranker, user_blocks
 from tailwise.recmodels.heads.base import Encoded
 from tailwise.recmodels.settings import Candidates, EvaluateSettings, MetricWeighting
 
+UNRANKED = 1 << 30
+"""The rank of a target that no list holds."""
+
 
 @dataclass(frozen=True)
 class Cases:
-    """A block of users, each with a history and at least one target."""
+    """A block of users, each with a history and at least one target. Only targets can be cold items."""
 
     rows: Ints
     """Their rows in the shard."""
@@ -26,14 +30,32 @@ class Cases:
     targets: Ragged
     negatives: Ints
     has_negatives: Ints
+    known_items: int = UNRANKED
+
+    @property
+    def warm(self) -> Bools:
+        """Whether the model knows each of ``targets.values``."""
+        return self.targets.values < self.known_items
 
     def ranks(
         self, ranker: Ranker, users: Encoded, candidates: Candidates, knobs: Sequence[float], limit: int | None
     ) -> Ints:
-        """(knobs, targets) ranks, exact up to ``limit``."""
+        """(knobs, targets) ranks, exact up to ``limit``. A cold target is a miss."""
+        ranks, targets = np.full((len(knobs), len(self.warm)), UNRANKED), self.targets.keep(self.warm)
+        if not len(targets.values):
+            return ranks
         if candidates == "full":
-            return ranker.full_ranks(users, self.targets, self.hidden, knobs, limit)
-        return ranker.sampled_ranks(users, self.targets, self.negatives, self.has_negatives, knobs)
+            ranks[:, self.warm] = ranker.full_ranks(users, targets, self.hidden, knobs, limit)
+        else:
+            ranks[:, self.warm] = ranker.sampled_ranks(users, targets, self.negatives, self.has_negatives, knobs)
+        return ranks
+
+    def ranks_in(self, lists: Ragged) -> Ints:
+        """Each target's rank in its user's top list."""
+        listed = np.full((len(lists), int(lists.lengths.max(initial=1))), -1)
+        listed[lists.rows, lists.places] = lists.values
+        hits = listed[self.targets.rows] == self.targets.values[:, None]
+        return np.where(hits.any(1), hits.argmax(1) + 1, UNRANKED)
 
 
 @dataclass(frozen=True)
@@ -45,6 +67,12 @@ class Protocol:
     exclude_seen: bool
     counts: Floats
     """Events per item in this part and those before it. They weigh metrics; no model may see them."""
+    cold_items: int = 0
+    """How many of the last items have no training event, and so are unknown to the model."""
+
+    @property
+    def known_items(self) -> int:
+        return len(self.counts) - self.cold_items
 
     def weights(self, items: Ints, weighting: MetricWeighting) -> Floats:
         if weighting == "none":
@@ -61,15 +89,13 @@ class Protocol:
 
     def cases(self, shard: Shard) -> Iterator[Cases]:
         """All of a user's targets share one history: earlier ones never enter the history of later ones."""
-        shown_below = self.part if self.settings.validation_in_history else Part.VALIDATION
-        histories = shard.items.keep(shard.parts < shown_below)
-        targets = shard.items.keep(shard.parts == self.part).distinct()
+        shown, asked = self._roles(shard)
+        histories, targets = self._known(shard.events.keep(shown)), self._targets(shard, shown, asked)
         hidden = histories if self.exclude_seen else histories.tail(0)
-        targets = targets.without(hidden)  # a model that may not repeat an item is not asked for it
-        outside = Outside(shard.items.keep(shard.parts <= self.part), len(self.counts))
-        known = shard.known_users
-        sample = self.in_sample(shard)
-        for rows in user_blocks(sample[(histories.lengths[sample] > 0) & (targets.lengths[sample] > 0)], histories):
+        outside = Outside(self._known(shard.items.keep(shard.parts <= self.part)), self.known_items)
+        known, sample = shard.known_users, self.in_sample(shard)
+        evaluated = sample[(histories.lengths[sample] > 0) & (targets.lengths[sample] > 0)]
+        for rows in user_blocks(evaluated, histories, self.known_items):
             negatives = outside.draw(rows, fixed_uniform(shard.users[rows], self.part.value, self.settings.negatives))
             yield Cases(
                 rows,
@@ -79,4 +105,51 @@ class Protocol:
                 targets.take(rows),
                 negatives,
                 np.minimum(outside.sizes[rows], 1),
+                self.known_items,
             )
+
+    def census(self, shard: Shard) -> Counter[tuple[str, str]]:
+        """How many ``users`` and ``events`` of the sample fall under each heading. docs/evaluation.md lists them."""
+        shown, asked = self._roles(shard)
+        events, sample = shard.items, self.in_sample(shard)
+        in_part, histories = events.count(shard.parts == self.part), events.keep(shown)
+        targets, active = self._targets(shard, shown, asked), in_part > 0
+        no_history = active & (histories.lengths == 0)
+        cold_history = active & ~no_history & (self._known(histories).lengths == 0)
+        with_history = active & ~no_history & ~cold_history
+        evaluated, questions = with_history & (targets.lengths > 0), events.count(asked)
+        users = {"evaluated": evaluated, "new": evaluated & (events.count(shard.parts < self.part) == 0)}
+        users |= {"inactive": ~active, "no_history": no_history, "cold_history": cold_history}
+        users |= {"repeats": with_history & ~evaluated}
+        taken = {"evaluated": evaluated * targets.lengths, "cold": evaluated * targets.count(self._cold(targets))}
+        taken |= {"as_history": with_history * (in_part - questions), "no_history": no_history * in_part}
+        taken |= {"cold_history": cold_history * in_part, "repeats": with_history * (questions - targets.lengths)}
+        kinds = {"users": users, "events": taken}
+        return Counter({(kind, why): int(each[sample].sum()) for kind in kinds for why, each in kinds[kind].items()})
+
+    def _roles(self, shard: Shard) -> tuple[Bools, Bools]:
+        """Which events the model is shown, and which it is asked for."""
+        shown = shard.parts < (self.part if self.settings.validation_in_history else Part.VALIDATION)
+        asked = shard.parts == self.part
+        own = shard.items.keep(asked)
+        new = shard.items.count(shard.parts < self.part) == 0
+        given = np.zeros_like(own.lengths)
+        if self.settings.targets == "next":
+            given = own.lengths - 1
+        elif self.settings.new_users:
+            given = new * np.minimum((own.lengths + 1) // 2, own.lengths - 1)
+        if not self.settings.new_users:
+            given[new] = 0
+        shown[np.flatnonzero(asked)[own.places < given[own.rows]]] = True
+        return shown, asked & ~shown
+
+    def _targets(self, shard: Shard, shown: Bools, asked: Bools) -> Ragged:
+        """A model that may not repeat an item is not asked for it."""
+        targets = shard.items.keep(asked).distinct()
+        return targets.without(shard.items.keep(shown)) if self.exclude_seen else targets
+
+    def _known(self, items: Ragged) -> Ragged:
+        return items.keep(~self._cold(items)) if self.cold_items else items
+
+    def _cold(self, items: Ragged) -> Bools:
+        return items.values >= self.known_items

@@ -18,6 +18,8 @@ from tailwise.recmodels.layers import lookup
 USER_BLOCK = 256
 ITEM_BLOCK = 1 << 15
 FIRST_ITEM_BLOCK = 512
+_DIRECT_SCORES = 1 << 27
+"""The most users × items in a block, as a direct head holds a score for each."""
 _CACHED = 1 << 19
 """Scores that are compared at once."""
 _PRUNED_SHARE = 8
@@ -30,11 +32,12 @@ class NotFiniteError(ArithmeticError):
     """A loss or a score is NaN or infinite."""
 
 
-def user_blocks(rows: Ints, histories: Ragged) -> Iterator[Ints]:
+def user_blocks(rows: Ints, histories: Ragged, items: int = 1) -> Iterator[Ints]:
     """Users with histories of like length go together, so that an encoder pads little."""
     rows = rows[np.argsort(histories.lengths[rows], kind="stable")]
-    for start in range(0, len(rows), USER_BLOCK):
-        yield rows[start : start + USER_BLOCK]
+    size = max(1, min(USER_BLOCK, _DIRECT_SCORES // items))
+    for start in range(0, len(rows), size):
+        yield rows[start : start + size]
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,18 @@ class Ranker:
     @torch.no_grad()
     def scores(self, users: Encoded, items: Ints, knob: float) -> Tensor:
         """Final scores of each user's own items, (users, n)."""
-        return users.gates[:, None] * self._pairs(users.vectors, self._tensor(items), [knob])[0]
+        return users.gates[:, None] * self._pairs(users, self._tensor(items), [knob])[0]
+
+    @torch.no_grad()
+    def pair_scores(self, users: Encoded, rows: Ints, items: Ints, knob: float) -> Tensor:
+        """Final scores of pairs: a row of ``users`` and an item each."""
+        at = self._tensor(rows)
+        return users.gates[at] * self._pairs(users, self._tensor(items)[:, None], [knob], at)[0, :, 0]
+
+    @torch.no_grad()
+    def all_scores(self, users: Encoded, knob: float) -> Tensor:
+        """Final scores of the whole catalogue, (users, items)."""
+        return users.gates[:, None] * (self._matches(users, slice(None)) - knob * self.items.gates)
 
     @torch.no_grad()
     def sampled_ranks(
@@ -82,7 +96,7 @@ class Ranker:
         """(knobs, targets) ranks among each user's targets and negatives. Users not ``live`` have no negatives."""
         rows = self._tensor(targets.rows)
         own = self._target_scores(users, targets, knobs)
-        rivals = self._pairs(users.vectors, self._tensor(negatives), knobs)
+        rivals = self._pairs(users, self._tensor(negatives), knobs)
         ahead = (rivals[:, rows] >= _bar(own)[..., None]).sum(-1)
         return _ranks(ahead * self._tensor(live)[rows], own, targets)
 
@@ -103,7 +117,7 @@ class Ranker:
             if not len(at_knob):
                 break
             counted, places = rows[at_target].unique(return_inverse=True)
-            matches = self._head.match(lookup(users.vectors, counted), self.items.vectors[block])
+            matches = self._matches(users, block, counted)
             self._mask(matches, masked.take(counted.cpu().numpy()), block)
             for some in torch.arange(len(places), device=self._device).split(max(1, _CACHED // matches.shape[1])):
                 pairs = at_knob[some], at_target[some]
@@ -124,9 +138,9 @@ class Ranker:
         items = torch.empty_like(scores, dtype=torch.int64)
         for block in self._blocks(first=ITEM_BLOCK):
             if len(knobs) == 1:
-                best, columns = self._top_of(block, users.vectors, hidden, k, knobs[0])
+                best, columns = self._top_of(block, users, hidden, k, knobs[0])
             else:
-                matches = self._mask(self._head.match(users.vectors, self.items.vectors[block]), hidden, block)
+                matches = self._mask(self._matches(users, block), hidden, block)
                 found = [largest(matches.sub(self.items.gates[block], alpha=knob), k) for knob in knobs]
                 best, columns = (torch.cat(parts) for parts in zip(*found, strict=True))
             scores, order = largest(torch.cat((scores, best), 1), k)
@@ -134,27 +148,27 @@ class Ranker:
         at_knobs = zip(items.chunk(len(knobs)), scores.chunk(len(knobs)), strict=True)
         return [_lists(own, values, users.gates) for own, values in at_knobs]
 
-    def _top_of(self, block: slice, users: Tensor, hidden: Ragged, k: int, knob: float) -> tuple[Tensor, Tensor]:
+    def _top_of(self, block: slice, encoded: Encoded, hidden: Ragged, k: int, knob: float) -> tuple[Tensor, Tensor]:
         """A head with a ceiling is matched only with the items of highest ceiling, until no other could come in."""
 
         def finished(matches: Tensor, hidden: Ragged) -> Tensor:
             return self._mask(matches.sub_(self.items.gates[block], alpha=knob) if knob else matches, hidden, block)
 
-        vectors = self.items.vectors[block]
+        users, vectors = encoded.vectors, self.items.vectors[block]
         ceiling = self._ceiling(block) if len(vectors) >= _PRUNED_SHARE * 4 * k else None
         if ceiling is None:
-            return largest(finished(self._head.match(users, vectors), hidden), k)
+            return largest(finished(self._matches(encoded, block), hidden), k)
         ceilings = finished(ceiling(users), hidden)
         best, columns = users.new_empty((len(users), k)), users.new_empty((len(users), k), dtype=torch.int64)
         unsure, tried = torch.arange(len(users), device=self._device), 4 * k
         while len(unsure) and _PRUNED_SHARE * tried <= len(vectors):
             bounds, hopefuls = largest(ceilings if len(unsure) == len(users) else ceilings[unsure], tried)
-            exact = self._pairs(users[unsure], hopefuls + block.start, [knob])[0]
+            exact = self._pairs(encoded, hopefuls + block.start, [knob], unsure)[0]
             found = exact.masked_fill_(bounds.isinf(), -torch.inf).topk(k)
             best[unsure], columns[unsure] = found.values, hopefuls.gather(1, found.indices)
             unsure, tried = unsure[found.values[:, -1] < bounds[:, -1]], 4 * tried
         if len(unsure):
-            matches = self._head.match(users[unsure], vectors)
+            matches = self._matches(encoded, block, unsure)
             best[unsure], columns[unsure] = largest(finished(matches, hidden.take(unsure.cpu().numpy())), k)
         return best, columns
 
@@ -176,12 +190,20 @@ class Ranker:
         return scores if self._barred is None else scores.masked_fill_(self._barred[block], -torch.inf)
 
     def _target_scores(self, users: Encoded, targets: Ragged, knobs: Sequence[float]) -> Tensor:
-        vectors = lookup(users.vectors, self._tensor(targets.rows))
-        return self._pairs(vectors, self._tensor(targets.values)[:, None], knobs)[..., 0]
+        return self._pairs(users, self._tensor(targets.values)[:, None], knobs, self._tensor(targets.rows))[..., 0]
 
-    def _pairs(self, users: Tensor, items: Tensor, knobs: Sequence[float]) -> Tensor:
-        """(knobs, users, n) scores before the users' gates."""
-        matches = self._head.match(users, lookup(self.items.vectors, items))
+    def _matches(self, users: Encoded, block: slice, rows: Tensor | None = None) -> Tensor:
+        """(rows, block) matches, in a tensor of their own. Without ``rows``, of all the users."""
+        at = slice(None) if rows is None else rows
+        matches = self._head.match(users.vectors[at], self.items.vectors[block])
+        return matches if users.direct is None else matches.add_(users.direct[at, block])
+
+    def _pairs(self, users: Encoded, items: Tensor, knobs: Sequence[float], rows: Tensor | None = None) -> Tensor:
+        """(knobs, rows, n) scores of each row's own items, before the users' gates."""
+        rows = torch.arange(len(items), device=self._device) if rows is None else rows
+        matches = self._head.match(lookup(users.vectors, rows), lookup(self.items.vectors, items))
+        if users.direct is not None:
+            matches += users.direct[rows[:, None], items]
         return matches - matches.new_tensor(knobs)[:, None, None] * self.items.gates[items]
 
     def _tensor(self, array: Ints) -> Tensor:
@@ -196,7 +218,7 @@ def _lists(items: Tensor, scores: Tensor, gates: Tensor) -> TopLists:
 
 def _finite(encoded: Encoded) -> Encoded:
     # NaN compares false with everything, so it would rank every target first.
-    if not encoded.vectors.sum().isfinite():
+    if not all(part.sum().isfinite() for part in (encoded.vectors, encoded.direct) if part is not None):
         raise NotFiniteError("the model's vectors are not finite")
     return encoded
 

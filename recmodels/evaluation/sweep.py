@@ -27,7 +27,7 @@ class Sweep:
         """Sums for each weighting, and how often each item is recommended at each knob. Shards add both."""
         figure = self.figure
         sums = np.zeros((len(_WEIGHTINGS), len(self.knobs) + 1))
-        exposure = np.zeros((len(self.knobs), len(self.protocol.counts)), dtype=np.int64)
+        exposure = np.zeros((len(self.knobs), self.protocol.known_items), dtype=np.int64)
         for cases in self.protocol.cases(shard):
             users = ranker.encode(cases.users, cases.histories)
             ranks = cases.ranks(ranker, users, figure.candidates, self.knobs, figure.k)

@@ -1,6 +1,7 @@
 """Every metric of one held-out part, kept as sums that shards can add, and divided only at the end."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, get_args
@@ -11,10 +12,12 @@ import pyarrow as pa
 from tailwise.recmodels.data.dataset import Shard
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
 from tailwise.recmodels.evaluation.accuracy import Accuracy
+from tailwise.recmodels.evaluation.bestsellers import Bestsellers
 from tailwise.recmodels.evaluation.bias import GROUPS, exposure_metrics, popularity_groups, pru
 from tailwise.recmodels.evaluation.cases import Cases, Protocol
+from tailwise.recmodels.evaluation.list_tally import ListTally
 from tailwise.recmodels.evaluation.ranker import Ranker
-from tailwise.recmodels.settings import AccuracyMetric, Candidates, MetricWeighting
+from tailwise.recmodels.settings import AccuracyMetric, Candidates, MetricWeighting, Selection
 
 ACCURACY_METRICS: tuple[AccuracyMetric, ...] = get_args(AccuracyMetric)
 
@@ -36,6 +39,10 @@ class Tally:
     """The weighted sum of values, the sum of weights, and the number of users."""
     exposure: dict[int, Ints] = field(default_factory=dict)
     """For each list length, how often each item is recommended."""
+    census: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """See ``Protocol.census``."""
+    headline: dict[str, ListTally] = field(default_factory=dict)
+    """The lists of the ``model`` and of ``most_popular``, by the evaluator's headline figure."""
 
     def count(self, key: Key, values: Floats, weights: Floats) -> None:
         self.sums[key] = np.array([weights @ values, weights.sum(), np.count_nonzero(weights)]) + self.sums.get(key, 0)
@@ -45,16 +52,22 @@ class Tally:
         self.evaluated += other.evaluated
         self.sums |= {key: sums + self.sums.get(key, 0) for key, sums in other.sums.items()}
         self.exposure |= {k: shown + self.exposure.get(k, 0) for k, shown in other.exposure.items()}
+        self.census.update(other.census)
+        for name, lists in other.headline.items():
+            self.headline[name] = self.headline[name] + lists if name in self.headline else lists
 
 
 class Evaluator:
     def __init__(self, protocol: Protocol, training_counts: Floats) -> None:
         self._protocol, self._settings, self._counts = protocol, protocol.settings, training_counts
         self._groups = popularity_groups(training_counts, self._settings.head_share, self._settings.tail_share)
+        self._bestsellers = Bestsellers(training_counts)
+        self.headline = Selection(k=10 if 10 in self._settings.ks else self._settings.ks[0], weighting="none")
 
     def shard(self, shard: Shard, ranker: Ranker, knob: float) -> tuple[Tally, list[pa.Table]]:
         """The shard's tally, and per-user results in which ``row`` is the user's row in the shard."""
-        tally = Tally(users=len(self._protocol.in_sample(shard)))
+        tally = Tally(users=len(self._protocol.in_sample(shard)), census=self._protocol.census(shard))
+        tally.headline = {name: ListTally.empty(self._protocol) for name in ("model", "most_popular")}
         tally.exposure = {k: np.zeros(len(self._counts), dtype=np.int64) for k in self._settings.ks}
         per_user: list[pa.Table] = []
         for cases in self._protocol.cases(shard):
@@ -65,9 +78,12 @@ class Evaluator:
             lists = {k: top.keep(top.places < k) for k in self._settings.ks}
             for k, shown in tally.exposure.items():
                 np.add.at(shown, lists[k].values, 1)
-            for candidates in get_args(Candidates):
-                ranks = Ragged(cases.ranks(ranker, users, candidates, [knob], limit)[0], cases.targets.offsets)
-                per_user += self._count(tally, cases, candidates, ranks, lists)
+            ranks = {each: cases.ranks(ranker, users, each, [knob], limit)[0] for each in get_args(Candidates)}
+            for candidates, own in ranks.items():
+                per_user += self._count(tally, cases, candidates, Ragged(own, cases.targets.offsets), lists)
+            asked = self._protocol, self.headline, shard, cases
+            tally.headline["model"].count(*asked, top, ranks["full"])
+            tally.headline["most_popular"].count(*asked, self._bestsellers.lists(cases.hidden, self.headline.k))
         return tally, per_user
 
     def metrics(self, tally: Tally) -> Iterator[tuple[Key, float, int]]:
@@ -86,13 +102,17 @@ class Evaluator:
     def _count(
         self, tally: Tally, cases: Cases, candidates: Candidates, ranks: Ragged, lists: dict[int, Ragged]
     ) -> list[pa.Table]:
-        items = cases.targets.values
-        correlation = pru(ranks, self._counts[items]) if candidates == "full" else np.full(len(ranks), np.nan)
+        items, warm, correlation = cases.targets.values, cases.warm, np.full(len(ranks), np.nan)
+        if candidates == "full":
+            correlation = pru(ranks.keep(warm), self._counts[items[warm]])
         defined = ~np.isnan(correlation)
         tally.count(Key(candidates, "none", "all", "pru", None), np.nan_to_num(correlation), defined.astype(float))
 
         per_user = []
-        members = {"all": np.full(len(items), True)} | {name: self._groups[items] == n for n, name in enumerate(GROUPS)}
+        groups = np.where(warm, self._groups.take(items, mode="clip"), -1)
+        members = {"all": np.full(len(items), True), "cold": ~warm} | {
+            name: groups == n for n, name in enumerate(GROUPS)
+        }
         for weighting, (group, inside) in itertools.product(get_args(MetricWeighting), members.items()):
             accuracy = Accuracy.of(ranks.keep(inside), self._protocol.weights(items[inside], weighting))
             for k in self._settings.ks:
@@ -107,7 +127,8 @@ class Evaluator:
         return per_user
 
     def _leaning(self, lists: Ragged) -> dict[str, Floats]:
-        """Of each user's list from the whole catalogue, which holds at least their targets."""
+        """Of each user's list from the whole catalogue, which is empty only if they have seen every known item."""
         in_tail = self._groups[lists.values] == GROUPS.index("tail")
+        lengths = np.maximum(lists.lengths, 1)
         parts = {"average_popularity": self._counts[lists.values], "tail_share": in_tail}
-        return {name: np.bincount(lists.rows, part, len(lists)) / lists.lengths for name, part in parts.items()}
+        return {name: np.bincount(lists.rows, part, len(lists)) / lengths for name, part in parts.items()}

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+import torch
 from torch import Tensor, nn
 
 from tailwise.recmodels.backbones.tables import Rows, Tables
@@ -28,6 +29,8 @@ class Encoded:
 
     vectors: Tensor
     gates: Tensor
+    direct: Tensor | None = field(default=None, kw_only=True)
+    """(users, items) scores that are added to the matches, from a head that scores the whole catalogue at once."""
 
 
 class Head(nn.Module, ABC):
@@ -50,6 +53,39 @@ class Head(nn.Module, ABC):
         """For these shared items, if the head has one."""
         return None
 
+    def item_vectors(self) -> dict[str, Tensor]:
+        """The tables that meet users' vectors, by name, for a diagnosis. Empty for a head that has none."""
+        return {}
+
+    def similarities(self, items: Tensor) -> Tensor | None:
+        """(items, catalogue) weights between items, from a head that learns those in place of vectors."""
+        return None
+
+
+class DirectHead(Head):
+    """A head that scores the whole catalogue at once, in place of matching vectors."""
+
+    log_counts: Tensor
+
+    def __init__(self, popularity: Popularity) -> None:
+        super().__init__()
+        self.register_buffer("log_counts", torch.tensor(popularity.count).float().log1p(), persistent=False)
+
+    def encode_items(self) -> Encoded:
+        zeros = torch.zeros_like(self.log_counts)
+        return Encoded(zeros[:, None], zeros)
+
+    def encode_users(self, users: Tensor, histories: Ragged, items: Encoded) -> Encoded:
+        scores = self.scores(users, histories)
+        return Encoded(scores.new_zeros(len(users), 1), scores.new_ones(len(users)), direct=scores)
+
+    def match(self, users: Tensor, items: Tensor) -> Tensor:
+        return users.new_zeros(users.shape[0], items.shape[-2])
+
+    @abstractmethod
+    def scores(self, users: Tensor, histories: Ragged) -> Tensor:
+        """(users, items) scores, for arguments as in ``encode_users``."""
+
 
 class Learner(Head):
     views = 1
@@ -65,7 +101,6 @@ class Learner(Head):
         self.tables.observe(shards)
 
     def item_vectors(self) -> dict[str, Tensor]:
-        """The tables that meet users' vectors, by name, for a diagnosis."""
         return {"item": self.encode_items().vectors[:, : self.tables.items.weight.shape[1]]}
 
     def undecayed(self) -> Iterable[nn.Parameter]:

@@ -27,7 +27,7 @@ class _Penalised(Head):
 
     def encode_users(self, users: Tensor, histories: Ragged, items: Encoded) -> Encoded:
         inner = self.inner.encode_users(users, histories, Encoded(items.vectors[:, :-1], items.vectors[:, -1]))
-        return Encoded(_joined(inner), torch.ones_like(inner.gates))
+        return Encoded(_joined(inner), torch.ones_like(inner.gates), direct=inner.direct)
 
     def match(self, users: Tensor, items: Tensor) -> Tensor:
         return self._final(self.inner.match(users[:, :-1], items[..., :-1]), users, items)

@@ -30,12 +30,25 @@ class XQuAD(Ranker):
 
     def encode(self, users: Ints, histories: Ragged) -> Encoded:
         encoded = super().encode(users, histories)
-        in_tail = np.bincount(histories.rows, self._in_tail[histories.values], len(histories))
-        return _Users(encoded.vectors, encoded.gates, in_tail / histories.lengths)
+        return _Users(encoded.vectors, encoded.gates, self._tail_shares(histories), direct=encoded.direct)
+
+    def reranked(self, histories: Ragged, candidates: Ragged, scores: Floats, knob: float) -> tuple[Ints, Floats]:
+        """Each given candidate's place and score as in a top list. Those of a user with no history keep theirs."""
+        order = np.lexsort((-scores, candidates.rows))
+        order = order[histories.lengths[candidates.rows] > 0]
+        kept = candidates.keep(histories.lengths[candidates.rows] > 0)
+        best_first = Ragged(candidates.values[order], kept.offsets)
+        places, values = np.zeros(len(scores), dtype=np.int64), scores.copy()
+        places[order], values[order] = self._in_order(self._tail_shares(histories), best_first, scores[order], knob)
+        return places, values
 
     def scores(self, users: Encoded, items: Ints, knob: float) -> Tensor:
         """The model's own: xQuAD orders lists, and has no score for an item alone."""
         return super().scores(users, items, self._head_knob)
+
+    def pair_scores(self, users: Encoded, rows: Ints, items: Ints, knob: float) -> Tensor:
+        """The model's own, as in ``scores``."""
+        return super().pair_scores(users, rows, items, self._head_knob)
 
     def tops(self, users: Encoded, hidden: Ragged, k: int, knobs: Sequence[float]) -> list[TopLists]:
         """A score is Eq. 4's value when the item was picked, capped by those before it. Past the pool it is -1."""
@@ -52,7 +65,7 @@ class XQuAD(Ranker):
         self, users: Encoded, targets: Ragged, negatives: Ints, live: Ints, knobs: Sequence[float]
     ) -> Ints:
         ranks = super().sampled_ranks(users, targets, negatives, live, [self._head_knob])[0]
-        scores = self._pairs(users.vectors, self._tensor(negatives), [self._head_knob])[0].cpu().numpy().ravel()
+        scores = self._pairs(users, self._tensor(negatives), [self._head_knob])[0].cpu().numpy().ravel()
         rivals = Ragged(negatives.ravel(), np.arange(len(targets) + 1) * negatives.shape[1])
         real = live[rivals.rows] > 0
         return self._among(users, targets, ranks, rivals.keep(real), scores[real], knobs)
@@ -62,7 +75,7 @@ class XQuAD(Ranker):
     ) -> Ints:
         pool = self._settings.pool
         ranks = super().full_ranks(users, targets, hidden, [self._head_knob], limit and max(limit, pool))[0]
-        ungated = Encoded(users.vectors, users.gates.new_ones(len(targets)))
+        ungated = Encoded(users.vectors, users.gates.new_ones(len(targets)), direct=users.direct)
         (rivals,) = super().tops(ungated, hidden.joined(targets), pool, [self._head_knob])
         return self._among(users, targets, ranks, rivals.items, rivals.scores.astype(float), knobs)
 
@@ -86,17 +99,24 @@ class XQuAD(Ranker):
 
     def _reordered(self, users: Encoded, lists: Ragged, scores: Floats, weight: float) -> tuple[Ints, Floats]:
         assert isinstance(users, _Users)
+        return self._in_order(users.tail_shares, lists, scores, weight)
+
+    def _tail_shares(self, histories: Ragged) -> Floats:
+        return histories.count(self._in_tail[histories.values]) / np.maximum(histories.lengths, 1)
+
+    def _in_order(self, tail_shares: Floats, lists: Ragged, scores: Floats, weight: float) -> tuple[Ints, Floats]:
         places, values = lists.places, np.full(len(scores), -1.0)
         pooled = places < self._settings.pool
         pools = lists.keep(pooled)
         tail = Ragged(self._in_tail[pools.values].astype(np.int64), pools.offsets)
-        places[pooled], values[pooled] = greedy(tail, scores[pooled], users.tail_shares, weight, self._settings.smooth)
+        places[pooled], values[pooled] = greedy(tail, scores[pooled], tail_shares, weight, self._settings.smooth)
         return places, values
 
 
 def greedy(tail: Ragged, scores: Floats, tail_shares: Floats, weight: float, smooth: bool) -> tuple[Ints, Floats]:
     """Each candidate's new place and value. Rows are best first, and ``tail`` is 1 for a tail item and 0 for a head.
 
+    In the smooth form a group gains by the places, up to one, that its share of the user's history still owes it.
     Within a group the order never changes, so each pick is between the two groups' best that are left.
     """
     best, worst = scores[tail.offsets[tail.rows]], scores[tail.offsets[tail.rows + 1] - 1]
@@ -109,8 +129,9 @@ def greedy(tail: Ragged, scores: Floats, tail_shares: Floats, weight: float, smo
     for place in range(int(tail.lengths.max(initial=0))):
         rows = np.flatnonzero(tail.lengths > place)
         fronts = queues.take((starts + taken)[rows], mode="clip")
-        unmet = (1 - taken[rows] / max(place, 1)) ** place if smooth else taken[rows] == 0
-        gains = (1 - weight) * relevance[fronts] + weight * wanted[rows] * unmet
+        # Eq. 4's product, (1 − share)^place, would pull every user towards half and half.
+        owed = np.clip(wanted[rows] * (place + 1) - taken[rows], 0, 1) if smooth else wanted[rows] * (taken[rows] == 0)
+        gains = (1 - weight) * relevance[fronts] + weight * owed
         gains[(taken == sizes)[rows]] = -np.inf
         to_tail: Bools = (gains[:, 1] > gains[:, 0]) | (gains[:, 1] == gains[:, 0]) & (fronts[:, 1] < fronts[:, 0])
         picked = np.where(to_tail, fronts[:, 1], fronts[:, 0])

@@ -14,10 +14,13 @@ from tailwise.recmodels.settings import TrainSettings
 
 LARGE_TABLE = 50_000
 """Rows from which ``updates: auto`` stops updating a table whole."""
+_EPS = 1e-8
+_SLOWEST_FADE = 0.99
+"""Without a gradient, dense Adam's steps fade by β₁/√β₂ each. Odd betas could make their sum endless."""
 
 
 class Adam:
-    """Calls torch's fused kernel itself. A row that a step leaves out keeps its value and its moments."""
+    """Calls torch's fused kernel itself. A row that a step leaves out is not read or written."""
 
     def __init__(self, model: Model, settings: TrainSettings) -> None:
         assert isinstance(model.head, Learner)
@@ -35,8 +38,11 @@ class Adam:
         for name, parameter in self._parameters.items():
             if name not in self.by_rows:
                 self._by_decay.setdefault(0.0 if parameter in undecayed else settings.weight_decay, []).append(name)
-        self._first, self._second = ({n: torch.zeros_like(p) for n, p in self._parameters.items()} for _ in range(2))
+        self._first = {n: torch.zeros_like(p) for n, p in self._parameters.items() if n not in self.by_rows}
+        self._second = {n: torch.zeros_like(p) for n, p in self._parameters.items()}
         self._steps = torch.zeros((), device=model.counts.device)
+        self._touched = {name: self._steps.new_zeros(len(self._parameters[name])) for name in self.by_rows}
+        """The step at which each row was last updated."""
 
     @property
     def has_dense(self) -> bool:
@@ -44,7 +50,7 @@ class Adam:
 
     def state(self) -> dict[str, Tensor]:
         """The tensors themselves, not copies."""
-        moments = {"first": self._first, "second": self._second}
+        moments = {"first": self._first, "second": self._second, "touched": self._touched}
         return {f"{name}/{kind}": value for kind in moments for name, value in moments[kind].items()} | {
             "steps": self._steps
         }
@@ -73,12 +79,25 @@ class Adam:
             gradients = [_gradient(self._parameters[name]) for name in names]
             self._update(gradients, decay, *([store[name] for name in names] for store in stores))
         for name in self.by_rows:
-            gradient = _gradient(self._parameters[name])
-            rows = gradient.indices()[0]
-            touched = [store[name].index_select(0, rows) for store in stores]
-            self._update([gradient.values()], self._settings.weight_decay, *([part] for part in touched))
-            for store, part in zip(stores, touched, strict=True):
-                store[name].index_put_((rows,), part)
+            self._update_rows(name)
+
+    def _update_rows(self, name: str) -> None:
+        """Move each touched row at once as far as dense Adam's momentum would carry it over the steps to come.
+
+        The second moment and the weight decay catch up on the steps that left the row out. Lazy Adam does neither,
+        and so moves a rare item about a tenth as far as a frequent one's settings suggest.
+        """
+        table, second, (beta1, beta2) = self._parameters[name], self._second[name], self._settings.betas
+        rows, gradient = _gradient(table).indices()[0], _gradient(table).values()
+        weights, gaps = table.index_select(0, rows), (self._steps - self._touched[name][rows])[:, None]
+        if decay := self._settings.weight_decay:
+            gradient = gradient.addcmul(weights, gaps, value=decay)
+        moments = second.index_select(0, rows).mul_(beta2**gaps).addcmul_(gradient, gradient, value=1 - beta2)
+        second.index_put_((rows,), moments)
+        carried = (1 - beta1) / (1 - min(beta1 / max(beta2, 1e-12) ** 0.5, _SLOWEST_FADE))
+        scales = moments.div_(1 - beta2**self._steps).sqrt_().add_(_EPS)
+        table.index_put_((rows,), weights.addcdiv_(gradient, scales, value=-self.learning_rate * carried))
+        self._touched[name][rows] = self._steps
 
     def _update(self, gradients: list[Tensor], decay: float, *state: list[Tensor]) -> None:
         (weights, first, second), (beta1, beta2) = state, self._settings.betas
@@ -88,7 +107,7 @@ class Adam:
             beta1=beta1,
             beta2=beta2,
             weight_decay=decay,
-            eps=1e-8,
+            eps=_EPS,
             amsgrad=False,
             maximize=False,
         )

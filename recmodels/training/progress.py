@@ -1,6 +1,8 @@
 """The learning curve, and every decision that follows from it."""
 
+import json
 from dataclasses import dataclass
+from pathlib import Path
 
 from tailwise.recmodels.settings import TrainSettings
 
@@ -18,24 +20,53 @@ class Epoch:
     seconds: float
     validation_seconds: float = 0.0
     """The part of ``seconds`` that validation took."""
+    plain: float | None = None
+    """The unweighted validation figure at the chosen knob."""
+    error: float = 0.0
+    """The standard error of what the chosen knob changed in ``plain``."""
+    floor: float | None = None
+    """The least plain accuracy that the guard allows, from the best undebiased figure so far. None with no guard."""
+    gate_correlation: float | None = None
+    """Spearman's, of the item gate with popularity. Only if it is positive does the knob take popularity off."""
+
+    def reaches(self, floor: float | None) -> bool:
+        return floor is None or self.plain is None or self.plain - self.error >= floor
+
+
+def stored_curve(folder: Path) -> list[Epoch]:
+    """The curve in a model's folder."""
+    return [Epoch(**epoch) for epoch in json.loads((folder / "model.json").read_text())["curve"]]
 
 
 def best_epoch(curve: list[Epoch]) -> Epoch:
-    """The earliest of the best; without validation, the last."""
-    return curve[-1] if curve[-1].validation is None else max(curve, key=lambda epoch: epoch.validation or 0.0)
+    """The earliest of the best under the guard; without validation, the last.
+
+    An epoch whose undebiased figure lifts the floor above the best so far takes its place, so one set of weights is
+    all that a training must keep.
+    """
+    best = curve[0]
+    for epoch in curve[1:]:
+        better = epoch.validation is None or epoch.validation > (best.validation or 0.0)
+        if epoch.reaches(epoch.floor) and (better or not best.reaches(epoch.floor)):
+            best = epoch
+    return best
+
+
+def gains(curve: list[Epoch]) -> list[bool]:
+    """Whether each epoch became the best, or lifted the guard's floor."""
+    floors = [-1.0, *(epoch.floor or -1.0 for epoch in curve)]
+    return [best_epoch(curve[:n]) is curve[n - 1] or floors[n] > floors[n - 1] for n in range(1, len(curve) + 1)]
 
 
 def finished(curve: list[Epoch], settings: TrainSettings) -> bool:
-    return bool(curve) and (len(curve) >= settings.epochs or len(curve) - best_epoch(curve).epoch >= settings.patience)
+    return bool(curve) and (len(curve) >= settings.epochs or not any(gains(curve)[-settings.patience :]))
 
 
 def learning_rate(curve: list[Epoch], settings: TrainSettings) -> float:
     """The rate of the next epoch."""
-    rate, best, stale = settings.learning_rate, -1.0, 0
-    for epoch in curve:
-        if epoch.validation is None or settings.decay_patience is None:
-            break
-        best, stale = (epoch.validation, 0) if epoch.validation > best else (best, stale + 1)
+    rate, stale = settings.learning_rate, 0
+    for gained in gains(curve):
+        stale = 0 if gained else stale + 1
         if stale == settings.decay_patience:
             rate, stale = rate / 10, 0
     return rate

@@ -36,9 +36,11 @@ class Trainer:
     def __init__(self, model: Model, shards: Shards, validation: Protocol, settings: TrainSettings, seed: int) -> None:
         self.model, self.settings = model, settings
         self.curve: list[Epoch] = []
+        self.rates: list[float] = []
+        """A learning rate for each epoch, in place of those that the curve would give."""
         self.best_weights: dict[str, Tensor] = {}
         self.optimiser = Adam(model, settings)
-        self.validation = Validation(validation.sampled(settings.validation_share), settings.select)
+        self.validation = Validation(validation.sampled(settings.validation_share), settings.select, settings.guard)
         self.device = model.counts.device
         self._shards, self._seed = shards, seed
         model.head.observe(shards)
@@ -66,9 +68,11 @@ class Trainer:
         started = time.perf_counter()
         number = len(self.curve) + 1
         torch.manual_seed(int(np.random.SeedSequence([self._seed, number, group.rank()]).generate_state(1)[0]))
-        self.optimiser.learning_rate = learning_rate(self.curve, self.settings)
+        self.optimiser.learning_rate = (
+            self.rates[number - 1] if self.rates else learning_rate(self.curve, self.settings)
+        )
         loss = self.train(self.stream.epoch(number, self.device))
-        epoch = self.validation.epoch(self.model, self._shards, number, loss, started)
+        epoch = self.validation.epoch(self.model, self._shards, number, loss, started, self.curve)
         self.curve.append(epoch)
         if best_epoch(self.curve) is epoch:
             self.best_weights = {name: value.to("cpu", copy=True) for name, value in self.model.state_dict().items()}
@@ -93,7 +97,7 @@ class Trainer:
             if len(unseen) == _CHECK_EVERY:
                 look()
         look()
-        return float(np.mean(losses))
+        return float(np.mean(losses)) if losses else 0.0
 
     def backward(self, batch: Batch) -> Tensor:
         """Leave in the model the gradient of all workers' batches joined, and return this worker's loss."""

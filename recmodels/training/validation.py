@@ -1,7 +1,7 @@
-"""The validation figure, for every value of the knob from one pass of scores."""
+"""The validation figures, for every value of the knob from one pass of scores."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -10,45 +10,88 @@ import torch
 from tailwise.recmodels import group
 from tailwise.recmodels.data.dataset import Shard, Shards
 from tailwise.recmodels.data.ragged import Floats
-from tailwise.recmodels.evaluation.accuracy import sums_by_knob
+from tailwise.recmodels.evaluation.accuracy import by_knob
+from tailwise.recmodels.evaluation.bias import spearman
 from tailwise.recmodels.evaluation.cases import Cases, Protocol
-from tailwise.recmodels.evaluation.ranker import NotFiniteError
+from tailwise.recmodels.evaluation.ranker import NotFiniteError, Ranker
 from tailwise.recmodels.model import Model
 from tailwise.recmodels.settings import Selection
+from tailwise.recmodels.training.guard import SUMS, KnobFigures, knob_sums
 from tailwise.recmodels.training.progress import Epoch
+
+_MANY_TARGETS = 4
+"""Per user. From here on, it is cheaper to look the targets up in a top list than to count the items above each."""
 
 
 class Validation:
-    def __init__(self, protocol: Protocol, select: Selection) -> None:
+    """``guard`` is the share of the best undebiased plain accuracy that a weighted ``select`` may give up."""
+
+    def __init__(self, protocol: Protocol, select: Selection, guard: float | None = None) -> None:
         self._protocol, self._select = protocol, select
+        self._guard = None if select.weighting == "none" else guard
         self._cases: WeakKeyDictionary[Shard, list[Cases]] = WeakKeyDictionary()
         """Kept for as long as their shard is."""
 
     def sums(self, model: Model, shards: Iterable[Shard]) -> Floats:
         """The weighted sum of the metric per knob, then the sum of weights. Workers add these before dividing."""
-        select, ranker, knobs = self._select, model.ranker(), len(model.settings.knobs)
-        sums = np.zeros(knobs + 1)
+        selected, _, _, weight, _ = self._sums(model.ranker(), model.settings.knobs, shards)
+        return np.append(selected, weight[0])
+
+    def epoch(
+        self,
+        model: Model,
+        shards: Shards,
+        number: int,
+        loss: float | None,
+        started: float,
+        earlier: Sequence[Epoch] = (),
+    ) -> Epoch:
+        """Validate on all workers, each of which gets the same figures. ``earlier`` epochs set the guard's floor."""
+        knobs, trained = model.settings.knobs, time.perf_counter()
+        try:
+            ranker = model.ranker()
+            own = self._sums(ranker, knobs, group.own(shards))
+        except NotFiniteError:  # the other workers are waiting for this one's sums, and must stop with it
+            own = np.full((SUMS, len(knobs)), np.nan)
+        sums = group.summed(torch.as_tensor(own, device=model.counts.device)).cpu().numpy()
+        if np.isnan(sums).any():
+            raise NotFiniteError(f"the model is not finite after the last step of epoch {number}")
+        gated = model.settings.learns and model.settings.knob
+        correlation = spearman(ranker.items.gates.cpu().numpy(), model.popularity.count) if gated else None
+        now, figures = time.perf_counter(), KnobFigures.of(sums, knobs)
+        if figures is None:
+            return Epoch(number, loss, None, knobs[0], [], now - started, now - trained, gate_correlation=correlation)
+        floor = None
+        if self._guard is not None:
+            floor = max([(1 - self._guard) * figures.undebiased, *(epoch.floor or 0 for epoch in earlier)])
+        at = figures.choice(floor)
+        return Epoch(
+            number,
+            loss,
+            validation=float(figures.selected[at]),
+            knob=knobs[at],
+            by_knob=figures.selected.tolist(),
+            seconds=now - started,
+            validation_seconds=now - trained,
+            plain=float(figures.plain[at]),
+            error=float(figures.errors[at]),
+            floor=floor,
+            gate_correlation=correlation,
+        )
+
+    def _sums(self, ranker: Ranker, knobs: Sequence[float], shards: Iterable[Shard]) -> Floats:
+        select, sums = self._select, np.zeros((SUMS, len(knobs)))
         for shard in shards:
             if shard not in self._cases:
                 self._cases[shard] = list(self._protocol.cases(shard))
             for cases in self._cases[shard]:
-                users = ranker.encode(cases.users, cases.histories)
-                ranks = cases.ranks(ranker, users, select.candidates, model.settings.knobs, select.k)
-                weights = self._protocol.weights(cases.targets.values, select.weighting)
-                sums += sums_by_knob(ranks, cases.targets, weights, select.metric, select.k)
+                users, targets = ranker.encode(cases.users, cases.histories), cases.targets
+                if select.candidates == "full" and users.direct is not None and targets.lengths.mean() > _MANY_TARGETS:
+                    tops = ranker.tops(users, cases.hidden, select.k, knobs)
+                    ranks = np.stack([cases.ranks_in(top.items) for top in tops])
+                else:
+                    ranks = cases.ranks(ranker, users, select.candidates, knobs, select.k)
+                weights = self._protocol.weights(targets.values, select.weighting)
+                plain, _ = by_knob(ranks, targets, np.ones_like(weights), select.metric, select.k)
+                sums += knob_sums(*by_knob(ranks, targets, weights, select.metric, select.k), plain, knobs)
         return sums
-
-    def epoch(self, model: Model, shards: Shards, number: int, loss: float | None, started: float) -> Epoch:
-        """Validate on all workers, each of which gets the same figures."""
-        device, trained = model.counts.device, time.perf_counter()
-        try:
-            own = self.sums(model, group.own(shards))
-        except NotFiniteError:  # the other workers are waiting for this one's sums, and must stop with it
-            own = np.full(len(model.settings.knobs) + 1, np.nan)
-        *sums, weight = group.summed(torch.as_tensor(own, device=device)).tolist()
-        if np.isnan(weight):
-            raise NotFiniteError(f"the model is not finite after the last step of epoch {number}")
-        by_knob = [total / weight for total in sums] if weight else []
-        knob = model.settings.knobs[int(np.argmax(by_knob)) if by_knob else 0]
-        now = time.perf_counter()
-        return Epoch(number, loss, max(by_knob, default=None), knob, by_knob, now - started, now - trained)

@@ -4,11 +4,18 @@ from pathlib import Path
 import pytest
 
 from tailwise.jobs import ids
-from tailwise.jobs.config import config_keys, load_config, preset_names
+from tailwise.jobs.config import EARLIER_DEFAULTS, config_keys, load_config, preset_names
 from tailwise.pipelines.errors import InputError
-from tailwise.recmodels.registry import BACKBONES, LOSSES, METHODS
+from tailwise.recmodels.registry import BACKBONES, LOSSES, METHODS, SIMPLE_BACKBONES
 
 DOCS = Path(__file__).parents[2] / "docs"
+FIRST_IDS = {
+    "dcr-sasrec-games": "7cd51cb214e58798",
+    "dcr-sasrec-ml-1m": "d5cd7de01be5ad72",
+    "bpr-mf-ml-100k": "b040a93207ce330f",
+    "pid-released-mf-ml-100k": "2510bb7969e89ee1",
+    "mf-coat": "08d9aaa524ad6989",
+}
 
 
 def run_id(*settings):
@@ -73,7 +80,21 @@ def test_a_runs_id_follows_what_decides_the_model_and_nothing_else():
 
 
 def test_ids_never_change_between_releases():
-    assert (ids.dataset_id(load_config(), 0), run_id()) == ("cb4d2423efa0c9af", "5e2a97f1861bfb1a")
+    assert (ids.dataset_id(load_config(), 0), run_id()) == ("cb4d2423efa0c9af", "fe169e182bde1700")
+    for config in (load_config().with_defaults(EARLIER_DEFAULTS), load_config("paper-protocol")):
+        assert ids.run_id(config, "dataset") == "5e2a97f1861bfb1a"
+
+
+@pytest.mark.parametrize(("preset", "first_release"), FIRST_IDS.items())
+def test_the_papers_presets_keep_their_ids(preset, first_release):
+    assert ids.run_id(load_config(preset), "dataset") == first_release
+
+
+def test_any_model_key_turns_the_search_off_and_other_keys_do_not():
+    assert load_config(settings=["train.epochs=3"]).changed("seed=1").automatic
+    for config in (load_config(settings=["model.width=8"]), load_config().changed("model.width=8").changed("seed=1")):
+        assert (config.automatic, config.model.title) == (False, "sasrec/dcr")
+    assert load_config(settings=["model.backbone=ease"]).model.title == "ease/none"
 
 
 def test_methods_share_the_base_of_their_loss():
@@ -89,4 +110,4 @@ def test_the_manual_names_every_key_preset_and_method():
         return set(re.findall(r"`([^`\n]+)`", (DOCS / page).read_text()))
 
     assert {*config_keys(), *preset_names()} - named("configuration.md") == set()
-    assert {*BACKBONES, *LOSSES, *METHODS} - named("methods.md") == set()
+    assert {*BACKBONES, *SIMPLE_BACKBONES, *LOSSES, *METHODS} - named("methods.md") == set()

@@ -115,7 +115,7 @@ def test_ctrl_c_stops_spark(home):
 
 
 def test_ctrl_c_stops_the_job_that_follows_training(home):
-    short = ["run", "log.csv", "--set=train.epochs=1"]
+    short = ["run", "log.csv", "--set=train.epochs=1", "--set=train.workers=2"]
     outcome = tailwise(home, *short, lake="third", interrupt_at=lambda _, err: "evaluate" in err)
     assert (outcome.code, outcome.survivors) == (130, [])
 

@@ -14,7 +14,9 @@ from tests.recmodels import toys
 
 LEARNERS = [name for name in METHODS if ModelSettings(method=name).learns]
 CASES = [(backbone, method, "dense") for backbone in ("sasrec", "mf") for method in LEARNERS]
-CASES += [(backbone, "dcr", "dense") for backbone in BACKBONES]
+CASES += [
+    (backbone, "dcr", "dense") for backbone in BACKBONES if not BACKBONES[backbone].masked
+]  # whose masks are drawn
 CASES += [(backbone, method, "rows") for backbone in ("sasrec", "mf") for method in ("none", "dcr", "iid", "cause")]
 # These two terms compare the rows of one worker's batch with each other, so they depend on how it is divided.
 WITHIN_BATCH_TERMS_OFF = {"dice": DICESettings(discrepancy=0), "cause": CausESettings(pull=0)}
@@ -25,7 +27,7 @@ def batch_of(model, users):
     train = toys.tastes(())[0].train
     examples = np.array(users, dtype=int) if model.settings.sequential else np.flatnonzero(np.isin(train.rows, users))
     backbone = model.settings.backbone
-    batch = toys.batch(toys.lists(train), toys.ITEMS, examples, backbone=backbone, max_len=8)
+    batch = toys.batch(toys.lists(train), toys.ITEMS, examples, backbone=backbone, max_len=8, windows="last")
     positives = batch.items[batch.candidates[:, 0]]
     return replace(
         batch,

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -11,7 +13,7 @@ from tailwise.recmodels.settings import ModelSettings
 from tests.recmodels import toys
 from tests.recmodels.toys import CPU
 
-SEQUENTIAL = [name for name, backbone in BACKBONES.items() if backbone.encoder]
+SEQUENTIAL = [name for name, backbone in BACKBONES.items() if backbone.encoder and not backbone.masked]
 
 
 def padded_sasrec(net, items, histories, length):
@@ -109,6 +111,43 @@ def test_nextitnets_taps_are_a_dilated_causal_convolution():
     kernel = layer.taps.weight.view(8, 3, 8).mT
     convolved = torch.conv1d(torch.cat((torch.zeros(8, 8), x)).T, kernel, layer.taps.bias, dilation=4).T
     torch.testing.assert_close(layer(x, Layout.of(Ragged.from_lists([range(20)]), CPU)), layer.norm(convolved).relu())
+
+
+def test_bert4rec_reads_both_sides_of_a_hidden_item_but_not_the_item_nor_another_user():
+    tower, items = Tower(ModelSettings(backbone="bert4rec", width=8), None).eval(), torch.randn(20, 8)
+
+    def state(*histories):
+        ragged = Ragged.from_lists(histories)
+        return tower(items, None, Layout.of(ragged, CPU, ragged.places == 1))[0]
+
+    alone = state([1, 2, 3])
+    torch.testing.assert_close(state([1, 12, 3], [4, 5, 6, 7, 8]), alone)
+    assert not any(torch.allclose(state(other), alone, atol=1e-3) for other in ([11, 2, 3], [1, 2, 13]))
+    torch.testing.assert_close(tower.latest(items, None, None, Ragged.from_lists([[1], [4, 5, 6]]))[0], state([1, 19]))
+
+
+def test_bert4rec_is_asked_for_the_items_that_it_hides_and_always_for_the_newest():
+    batch = toys.batch([list(range(40)), [40, 41]], 50, backbone="bert4rec", mask_share=0.25)
+    hidden = batch.items[batch.layout.items[batch.layout.masked]]
+    assert torch.equal(hidden, batch.items[batch.candidates[:, 0]])
+    assert {39, 41} <= set(hidden.tolist())
+    assert 5 < len(hidden) < 20
+
+
+def test_hstu_learns_what_only_the_time_gaps_tell():
+    # Each user takes 0 and 1. After a quick pair comes item 2, and after a slow one item 3.
+    slow = np.arange(64) % 2
+    shard = toys.shard([[0, 1, 2 + late] for late in slow], [[0, 0, 0]] * 64)
+    shard = replace(shard, times=np.array([[0, 10 ** (1 + 5 * late), 10**7] for late in slow]).ravel())
+    model = toys.model(backbone="hstu", method="none", loss="softmax", time_gaps=True, dropout=0)
+    trainer = toys.trainer(model, shards=[shard], learning_rate=0.02)
+    for epoch in range(1, 60):
+        trainer.train(trainer.stream.epoch(epoch, CPU))
+    ranker, histories = model.ranker(), Ragged.from_lists([[0, 1], [0, 1]])
+    timed = ranker.encode(np.arange(2), replace(histories, times=np.array([500, 510, 500, 10**6])))
+    assert toys.lists(ranker.top(timed, histories, 1, 0).items) == [[2], [3]]
+    untimed = ranker.top(ranker.encode(np.arange(2), histories), histories, 2, 0)
+    assert set(untimed.items.values) == {2, 3}
 
 
 def test_lightgcn_averages_over_training_edges_only():

@@ -2,6 +2,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import torch
 
 from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.data.sampling import Outside, fixed_uniform
@@ -36,11 +37,19 @@ def test_a_user_who_has_seen_the_whole_catalogue_ends_sampling_and_does_not_coun
 
 
 def test_negatives_avoid_the_whole_history_and_not_only_the_window():
-    batch = toys.batch([list(range(9))], 10, max_len=2, negatives=50)
+    batch = toys.batch([list(range(9))], 10, max_len=2, windows="last", negatives=50)
     candidates = batch.items[batch.candidates]
     assert batch.items[batch.layout.items[batch.layout.real]].tolist() == [6, 7]
     assert candidates[:, 0].tolist() == [7, 8]
     assert candidates[:, 1:].unique().tolist() == [9]
+
+
+def test_every_event_after_a_users_first_is_a_target_once_however_long_the_history():
+    batch = toys.batch([list(range(8)), [8], [9, 10]], 11, max_len=3)
+    pairs = batch.items[torch.stack((batch.layout.items[batch.layout.real], batch.candidates[:, 0]), 1)]
+    assert sorted(pairs.tolist()) == [[item, item + 1] for item in (*range(7), 9)]
+    assert batch.users.tolist() == [0] * 7 + [2]
+    assert max(length for _, length in batch.layout.buckets) == 3
 
 
 def test_fresh_negatives_are_uniform_outside_the_history_too():

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from math import log2
 
 import numpy as np
@@ -85,6 +86,39 @@ def test_several_targets_share_one_history_and_a_repeated_one_counts_once():
     repeats_allowed = only_cases(shard, exclude_seen=False)
     assert (lists(repeats_allowed.hidden), lists(repeats_allowed.targets)) == ([[]], [[0, 4, 5]])
     assert lists(only_cases(shard, validation_in_history=False).hidden) == [[0]]
+
+
+def test_a_user_who_is_new_is_judged_from_the_first_half_of_their_events():
+    shard = toys.shard([[3, 1, 4, 5, 9], [2], [0, 6, 7]], parts=[[2] * 5, [2], [0, 2, 2]])
+    cases = only_cases(shard)
+    assert (cases.users.tolist(), lists(cases.histories)) == ([2, -1], [[0], [3, 1, 4]])
+    assert lists(cases.targets) == [[6, 7], [5, 9]]
+    assert only_cases(shard, new_users=False).rows.tolist() == [2]
+    following = only_cases(shard, targets="next")
+    assert (lists(following.histories), lists(following.targets)) == ([[0, 6], [3, 1, 4, 5]], [[7], [9]])
+
+
+def test_a_cold_item_is_a_miss_in_a_group_of_its_own_and_never_history_negative_or_listed():
+    protocol = replace(toys.protocol(Part.TEST, 12, ks=(2,)), cold_items=2)
+    shard = toys.shard([[0, 10, 1, 11], [0, 11]], parts=[[0, 1, 2, 2], [0, 2]])
+    (cases,) = protocol.cases(shard)
+    assert (lists(cases.histories), cases.negatives.max()) == ([[0], [0]], 9)
+    evaluator = Evaluator(protocol, protocol.counts[:10])
+    tally, _ = evaluator.shard(shard, Ranker(toys.fixed_scores(FALLING)), 0.0)
+    recall = {
+        key.group: rest for key, *rest in evaluator.metrics(tally) if key[:2] + key[3:] == ("full", "none", "recall", 2)
+    }
+    assert recall == {"all": [0.25, 2], "head": [1, 1], "cold": [0, 2]}
+    assert tally.headline["most_popular"].accuracy == pytest.approx(1 / (1 + 1 / log2(3)) / 2)
+
+
+def test_the_census_gives_every_user_and_event_one_heading():
+    histories = [[0, 1, 1, 0, 9], [0], [3], [9, 4], [5, 5], [1, 2, 3]]
+    parts = [[0, 2, 2, 2, 2], [0], [2], [1, 2], [0, 2], [2, 2, 2]]
+    census = replace(toys.protocol(Part.TEST, 10), cold_items=1).census(toys.shard(histories, parts))
+    users, events = ({why: count for (of, why), count in census.items() if of == kind} for kind in ("users", "events"))
+    assert users == {"evaluated": 2, "new": 1, "inactive": 1, "no_history": 1, "cold_history": 1, "repeats": 1}
+    assert events == {"evaluated": 3, "cold": 1, "as_history": 2, "no_history": 1, "cold_history": 1, "repeats": 3}
 
 
 def test_validation_knows_nothing_of_test():

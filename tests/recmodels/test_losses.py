@@ -57,7 +57,7 @@ def test_sampled_softmax_corrects_every_score_and_drops_a_negative_that_is_the_p
 )
 def test_weightings(weighting, positive, negative):
     expected = positive * softplus(-2) + negative * softplus(1)
-    assert three_items(weighting=weighting)(toys.pair(), 1).item() == pytest.approx(expected)
+    assert three_items(weighting=weighting, normalise_weights=False)(toys.pair(), 1).item() == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -71,9 +71,19 @@ def test_weightings(weighting, positive, negative):
     ],
 )
 def test_weighting_methods_change_the_loss_and_not_the_scores(method, expected):
-    model = three_items(method=method)
+    model = three_items(method=method, normalise_weights=False)
     assert model(toys.pair(), 1).item() == pytest.approx(expected)
     assert toys.scores(model) == [2, 1, 0]
+
+
+@pytest.mark.parametrize("weighting", ["ips", "ips_c", "ips_cn", "ipw"])
+def test_weights_have_a_mean_of_1_over_the_training_events_and_keep_their_ratios(weighting):
+    normalised, raw = (
+        toys.model(weighting=weighting, normalise_weights=each).weights.positive for each in (True, False)
+    )
+    counts = torch.tensor(toys.model().popularity.count).float()
+    assert normalised @ counts / counts.sum() == pytest.approx(1)
+    torch.testing.assert_close(normalised / normalised[0], raw / raw[0])
 
 
 def test_cosine_matching():

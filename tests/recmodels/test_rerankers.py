@@ -20,6 +20,20 @@ def test_the_penalty_comes_after_the_finished_models_own_knob():
     assert toys.scores(model, 0.5) == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.parametrize("tail_events", [0, 1, 5, 10, 18, 20])
+def test_xquad_at_full_weight_gives_each_user_their_own_share_of_the_tail(tail_events):
+    counts, scores = [100] * 40 + [1] * 50, -np.arange(90.0)[:, None]
+    settings = XQuADSettings(head_share=0.98)
+    ranker = toys.factorised([[1.0]], scores.tolist(), counts, method="xquad", xquad=settings).ranker()
+    seen = Ragged.from_lists([[*range(20 - tail_events), *range(40, 40 + tail_events)]])
+    listed = ranker.top(ranker.encode(np.array([0]), seen), seen, 20, 1).items.values
+    assert (listed >= 40).sum() == tail_events
+
+    given = Ragged.from_lists([[*range(89, 59, -1), *range(20, 40)]])
+    places, _ = ranker.reranked(seen, given, -given.values.astype(float), 1)
+    assert (given.values[places < 20] >= 40).sum() == tail_events
+
+
 @pytest.mark.parametrize(
     ("weight", "settings", "expected"),
     [

@@ -4,6 +4,7 @@ import torch
 
 from tailwise.recmodels.evaluation.ranker import NotFiniteError
 from tailwise.recmodels.registry import BACKBONES
+from tailwise.recmodels.regularisers.iid import IID
 from tailwise.recmodels.settings import ModelSettings, TrainSettings
 from tailwise.recmodels.training.checkpoint import load_checkpoint, save_checkpoint
 from tailwise.recmodels.training.optimiser import LARGE_TABLE
@@ -42,11 +43,11 @@ def test_a_resumed_training_gives_the_same_weights(tmp_path):
 
 
 def test_training_stops_early_and_keeps_the_best_epoch_and_its_knob():
-    trainer = finish(toys.trainer(toys.model(), epochs=200, patience=2))
+    trainer = finish(toys.trainer(toys.model(), epochs=200, patience=2, guard=None))
     best = best_epoch(trainer.curve)
     assert len(trainer.curve) == best.epoch + 2
     assert best.validation == best.by_knob[trainer.model.settings.knobs.index(best.knob)] == max(best.by_knob)
-    at_best = finish(toys.trainer(toys.model(), epochs=best.epoch))
+    at_best = finish(toys.trainer(toys.model(), epochs=best.epoch, guard=None))
     torch.testing.assert_close(trainer.best_weights, dict(at_best.model.state_dict()), rtol=0, atol=0)
 
 
@@ -82,16 +83,39 @@ def test_adam_is_torchs():
     torch.testing.assert_close(ours.model.state_dict(), theirs.model.state_dict(), atol=1e-4, rtol=1e-3)
 
 
-def test_updating_by_rows_moves_the_touched_rows_as_a_dense_step_does_and_no_others():
+def test_updating_by_rows_moves_the_touched_rows_and_no_others():
     batch = toys.batch([[0, 1, 2]], toys.ITEMS, backbone="mf")
-    tables = {}
+    trainer = toys.trainer(toys.model(backbone="mf", method="none"), updates="rows", weight_decay=0.1)
+    start = trainer.model.head.tables.items.weight.clone()
+    trainer.train([batch])
+    assert (trainer.model.head.tables.items.weight != start).any(1).nonzero()[:, 0].tolist() == batch.items.tolist()
+
+
+@pytest.mark.parametrize("every", [1, 7, 150])
+def test_a_row_moves_as_far_by_rows_as_under_dense_adam_however_seldom_it_is_touched(every):
+    moved = {}
     for updates in ("dense", "rows"):
-        trainer = toys.trainer(toys.model(backbone="mf", method="none"), updates=updates, weight_decay=0.1)
-        tables["start"] = trainer.model.head.tables.items.weight.clone()
-        trainer.train([batch])
-        tables[updates] = trainer.model.head.tables.items.weight
-    torch.testing.assert_close(tables["rows"][batch.items], tables["dense"][batch.items])
-    assert (tables["rows"] != tables["start"]).any(1).nonzero()[:, 0].tolist() == batch.items.tolist()
+        trainer = toys.trainer(toys.model(backbone="mf", method="none"), updates=updates)
+        tables = trainer.model.head.tables
+        start = tables.items.weight[0, 0].item()
+        for step in range(1, 701):
+            trainer.optimiser.zero_grad()
+            touched = torch.tensor([0 if 300 <= step <= 600 and step % every == 0 else 1])
+            sum(part.sum() for part in tables(touched, touched)).backward()
+            trainer.optimiser.exchange_rows()
+            trainer.optimiser.step()
+        moved[updates] = tables.items.weight[0, 0].item() - start
+    assert moved["rows"] == pytest.approx(moved["dense"], rel=0.2)
+
+
+def test_iids_sample_of_a_large_table_has_the_whole_tables_optimum():
+    settings, terms = ModelSettings(method="iid", width=8), {}
+    model = seeded_model(settings, 1, toys.popularity(np.arange(1, LARGE_TABLE + 1)), 0)
+    torch.nn.init.orthogonal_(model.head.tables.items.weight)
+    model.regulariser = lambda items, counts, loss: IID.terms(items, counts)[0]
+    for updates in ("dense", "rows"):
+        terms[updates] = toys.trainer(model, updates=updates).backward(toys.batch([[0, 1, 2]], LARGE_TABLE))
+    assert max(terms.values()) < 0.001  # a sample that is not rescaled gives 0.1
 
 
 def test_iid_touches_a_bounded_sample_of_a_large_table():

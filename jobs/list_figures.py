@@ -1,0 +1,43 @@
+"""The figures of a model's top lists, and how sure its difference from another model's is."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tailwise.jobs.intervals import Bootstrap, Interval
+from tailwise.jobs.workers.inputs import RunInputs
+from tailwise.recmodels.evaluation.bias import exposure_metrics, popularity_groups
+
+if TYPE_CHECKING:
+    from tailwise.recmodels.evaluation.list_tally import ListTally
+
+
+def list_figures(run: RunInputs, lists: "ListTally") -> dict[str, float]:
+    """``accuracy``, the distinct ``items`` listed, and the bias over the run's catalogue. Empty with no list."""
+    counts, rules = run.known_items()["count"].to_numpy().astype(float), run.config.evaluate
+    groups = popularity_groups(counts, rules.head_share, rules.tail_share)
+    bias = exposure_metrics(lists.exposure[: len(counts)], counts, groups)
+    sizes = {"items": int(np.count_nonzero(lists.exposure)), "catalogue": len(counts)}
+    return {"accuracy": lists.accuracy} | sizes | bias if bias else {}
+
+
+def difference(before: "ListTally", after: "ListTally") -> Interval:
+    """The change in accuracy between two models' lists for the same users."""
+    used = before.weights > 0
+    changes, weights = (after.hits - before.hits)[used], before.weights[used]
+    return Bootstrap(len(weights)).interval(np.divide, changes, weights)
+
+
+def surely_below(change: Interval) -> bool:
+    return change["high"] is not None and change["high"] < 0
+
+
+def surely_above(change: Interval) -> bool:
+    return change["low"] is not None and change["low"] > 0
+
+
+def difference_words(change: Interval) -> str:
+    ends = (
+        "too few users for an interval" if change["low"] is None else f"{change['low']:+.4f} to {change['high']:+.4f}"
+    )
+    return f"{change['value']:+.4f} ({ends})"

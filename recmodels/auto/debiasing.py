@@ -1,0 +1,33 @@
+"""The last stage of a search: as much of popularity is taken off as the guard allows."""
+
+from dataclasses import dataclass
+
+from tailwise.recmodels.auto.blending import Blending, Fit
+from tailwise.recmodels.auto.panel import Outcome
+
+_TAUS: tuple[float, ...] = (0.0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 1.0, 1.5)
+_TREND_CUTS = (0.0, 0.15, 0.3, 0.5, 0.75, 1.0)
+"""Shares of the trend's weight. The penalty alone would crowd the lists with the few items that are new and hot."""
+
+
+@dataclass(frozen=True)
+class Debiased:
+    tau: float
+    trend: float
+    """The weight that the trend keeps."""
+    outcome: Outcome
+
+
+def debias(blending: Blending, fit: Fit, guard: float) -> Debiased:
+    """The most even lists whose NDCG, less one standard error of its change, is within the guard of the fit's."""
+    signals, trend = blending.item_signals, fit.weights.get("trend", 0.0)
+    allowed, taus = [Debiased(0.0, trend, fit.outcome)], _TAUS
+    for cut in _TREND_CUTS if trend > 0 else (0.0,):
+        offsets = [-tau * signals["popularity"] - cut * trend * signals.get("trend", 0) for tau in taus]
+        outcomes = blending.panel.outcomes(fit.scores, not blending.repeats, offsets)
+        failed = [outcome.gain(fit.outcome, errors=1) < -guard * fit.outcome.ndcg for outcome in outcomes]
+        taus = taus[: [*failed, True].index(True)]  # what lies past a failure could pass only by luck
+        allowed += [Debiased(tau, round((1 - cut) * trend, 3), own) for tau, own in zip(taus, outcomes, strict=False)]
+        if not taus:
+            break
+    return min(allowed, key=lambda point: point.outcome.gini)

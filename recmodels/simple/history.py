@@ -1,0 +1,52 @@
+"""A block of histories as tensors, with the few sums that simple backbones take over them."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from tailwise.recmodels.data.ragged import Ragged
+
+
+@dataclass(frozen=True)
+class History:
+    """Each tensor has a value per event."""
+
+    users: int
+    rows: Tensor
+    items: Tensor
+    ranks: Tensor
+    """1 for a user's newest event, 2 for the one before it, and so on, as floats."""
+
+    @classmethod
+    def of(cls, histories: Ragged | Tensor, device: torch.device) -> "History":
+        """An exported graph gives one user's items as a tensor."""
+        if isinstance(histories, Tensor):
+            ones = torch.ones_like(histories)
+            return cls(1, torch.zeros_like(histories), histories, (ones.sum() + 1 - ones.cumsum(0)).float())
+        rows, items, ages = (torch.tensor(a, device=device) for a in (histories.rows, histories.values, histories.ages))
+        return cls(len(histories), rows, items, ages.float() + 1)
+
+    def newest(self, size: int) -> Tensor:
+        """1 for each user's newest event with an item and 0 for the others, in a catalogue of this size."""
+        cells, order = self.rows * size + self.items, 1 / self.ranks
+        latest = order.new_zeros(self.users * size).scatter_reduce_(0, cells, order, "amax")
+        return (latest[cells] == order).float()
+
+    def spread(self, values: Tensor, size: int, items: Tensor | None = None) -> Tensor:
+        """(users, size) sums of the values at the events' items, or at (events, n) other ``items``."""
+        cells = self.rows * size + self.items if items is None else self.rows[:, None] * size + items
+        sums = values.new_zeros(self.users * size).scatter_add_(0, cells.flatten(), values.flatten())
+        return sums.view(self.users, size)
+
+    def total(self, values: Tensor) -> Tensor:
+        """(users,) sums of the values."""
+        return values.new_zeros(self.users).scatter_add_(0, self.rows, values)
+
+    def summed(self, table: Tensor, weights: Tensor) -> Tensor:
+        """(users, width) weighted sums of the table's rows for the events' items."""
+        if self.users == 1:  # which ONNX can express
+            return weights[None] @ table[self.items]
+        starts = torch.searchsorted(self.rows, torch.arange(self.users, device=self.rows.device))
+        return F.embedding_bag(self.items, table, starts, mode="sum", per_sample_weights=weights)

@@ -1,0 +1,50 @@
+"""The training events as a user-item matrix and as counts, in which an event can count less with age."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tailwise.recmodels.data.dataset import Shard
+from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
+
+_NOW = 0.999
+"""The quantile of times from which ages count, so that a few wrong clocks do not make all else old."""
+_LEAST_WEIGHT = 1e-3
+"""Even the oldest event places its item."""
+
+
+class Interactions:
+    """Holds all training events in memory."""
+
+    def __init__(self, shards: Iterable[Shard], items: int) -> None:
+        self.events, self.items = Ragged.concat([shard.train for shard in shards]), items
+
+    @property
+    def days(self) -> float:
+        """From the first event to the last, wrong clocks aside. 0 for a log without times."""
+        times = self.events.times
+        return 0.0 if times is None else float(np.ptp(np.quantile(times, [1 - _NOW, _NOW]))) / 86_400
+
+    def matrix(self, half_life_days: float | None) -> "csr_matrix":
+        """A cell per user and item taken, with the weight of its newest event. The weights have a mean of 1."""
+        from scipy.sparse import csr_matrix
+
+        events = self.events
+        cells, from_the_end = np.unique((events.rows << 32 | events.values)[::-1], return_index=True)
+        weights = np.maximum(self._weights(half_life_days)[::-1][from_the_end], _LEAST_WEIGHT)
+        places = (cells >> 32).astype(np.int32), (cells & 0xFFFFFFFF).astype(np.int32)
+        return csr_matrix((weights / weights.mean(), places), (len(events), self.items), dtype=np.float32)
+
+    def counts(self, half_life_days: float | None) -> Floats:
+        return np.bincount(self.events.values, self._weights(half_life_days), self.items).astype(np.float64)
+
+    def _weights(self, half_life_days: float | None) -> Floats:
+        times: Ints | None = self.events.times
+        if half_life_days is None or times is None:
+            return np.ones(len(self.events.values))
+        ages = np.maximum(np.quantile(times, _NOW) - times, 0) / 86_400
+        return np.asarray(0.5 ** (ages / half_life_days))

@@ -1,0 +1,68 @@
+"""Choosing a knob: the best weighted accuracy among the values that keep plain accuracy within a budget.
+
+A weighted metric alone is won by listing rare items blindly.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tailwise.recmodels.data.ragged import Floats
+
+SUMS = 5
+"""Rows that ``knob_sums`` gives."""
+
+
+def knob_sums(selected: Floats, weights: Floats, plain: Floats, knobs: Sequence[float]) -> Floats:
+    """(SUMS, knobs) sums over users, which shards and workers add. Both figures are (knobs, users)."""
+    changes = plain - plain[undebiased_at(knobs)]
+    counted = np.full(len(knobs), weights.sum()), np.full(len(knobs), len(weights))
+    return np.stack((selected @ weights, plain.sum(1), np.square(changes).sum(1), *counted))
+
+
+def undebiased_at(knobs: Sequence[float]) -> int:
+    """The place of the knob that debiases least."""
+    return int(np.argmin(np.abs(knobs)))
+
+
+@dataclass(frozen=True)
+class KnobFigures:
+    """Validation's figures at each knob."""
+
+    knobs: Sequence[float]
+    selected: Floats
+    """The figure that ``train.select`` names."""
+    plain: Floats
+    errors: Floats
+    """The standard error of the change in plain accuracy from the undebiased knob, paired by user."""
+
+    @classmethod
+    def of(cls, sums: Floats, knobs: Sequence[float]) -> "KnobFigures | None":
+        """None if no user was evaluated."""
+        selected, plain, squares, weight, users = sums
+        if not users[0]:
+            return None
+        changes = (plain - plain[undebiased_at(knobs)]) / users
+        variances = np.maximum(squares / users - changes**2, 0)
+        return cls(knobs, selected / weight, plain / users, np.sqrt(variances / np.maximum(users - 1, 1)))
+
+    @property
+    def undebiased(self) -> float:
+        return float(self.plain[undebiased_at(self.knobs)])
+
+    @property
+    def assured(self) -> Floats:
+        """Plain accuracy less one standard error, so that luck on a few users lets no knob through."""
+        return self.plain - self.errors
+
+    def allowed(self, floor: float) -> list[int]:
+        """The places of the knobs, from the least debiasing on, until one is not assured to reach the floor."""
+        order = np.argsort(np.abs(self.knobs), kind="stable")
+        return [int(place) for place in order[np.logical_and.accumulate(self.assured[order] >= floor)]]
+
+    def choice(self, floor: float | None) -> int:
+        """The place of the best knob, under the guard if there is a floor."""
+        if floor is None:
+            return int(np.argmax(self.selected))
+        return max(self.allowed(floor), key=self.selected.__getitem__, default=undebiased_at(self.knobs))
