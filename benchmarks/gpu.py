@@ -51,7 +51,7 @@ def main(device: str = "cuda", users: str = "100000") -> None:
         return
     shard = random_shard(int(users), _ITEMS, _MEAN_LENGTH)
     histories = shard.items.tail(_WINDOW + 1)
-    model = ModelSettings(method="none", width=_WIDTH, heads=_HEADS, max_len=_WINDOW)
+    model = ModelSettings(method="none", width=_WIDTH, heads=_HEADS, max_len=_WINDOW, windows="last")
     train = TrainSettings(batch_size=_BATCH, device="cuda" if device == "cuda" else "cpu", precision="bfloat16")
     sides = {"tailwise": epochs(trainer_of([shard], _ITEMS, model, train)), "padded": padded(histories, device)}
     events = len(histories.values) - len(histories)

@@ -46,7 +46,12 @@ def whole_log(data: Path, name: str) -> Shard:
 def sasrec(shard: Shard, name: str, method: str, **train: Any) -> Trainer:
     log = LOGS[name]
     model = ModelSettings(
-        method=method, width=SASREC["width"], blocks=SASREC["blocks"], max_len=log.max_len, dropout=log.dropout
+        windows="last",  # as RecTools trains
+        method=method,
+        width=SASREC["width"],
+        blocks=SASREC["blocks"],
+        max_len=log.max_len,
+        dropout=log.dropout,
     )
     return trainer_of([shard], shard.items.values.max() + 1, model, TrainSettings(batch_size=SASREC["batch"], **train))
 

@@ -11,10 +11,13 @@ from typing import Any
 from benchmarks.scale import TAILWISE
 from benchmarks.workloads import seconds, spread
 
+_PRESET = "--preset=paper-protocol"
+"""One training of SASRec with DCR: no search, and no final fit."""
+
 
 def run(log: Path, lake: str, *options: str) -> tuple[float, list[float], list[dict[str, Any]]]:
     """The command's seconds, the moment at which it showed each epoch, and its learning curve."""
-    command, started = [TAILWISE, "run", str(log), "--lake", lake, *options], time.perf_counter()
+    command, started = [TAILWISE, "run", str(log), "--lake", lake, _PRESET, *options], time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
         shown = [time.perf_counter() for line in process.stderr or () if ": epoch " in line]
     if process.returncode:

@@ -52,6 +52,7 @@ class Table:
 
 _OWN_SPLIT = "evaluate.ks=[20]", "split.kind=per_item", "train.patience=8", "train.decay_patience=4"
 _TEN_CORE = "filter.min_user_events=10", "filter.min_item_events=10"
+_AUTHORS_MACR = ("model.macr.alpha=0.001",)
 _OWN_WEIGHTS = ("model.weighting=none",)
 
 # Xv et al. 2022, Table 2. The IPS exponents are those of the authors' logs for IID. Larger batches than their 512
@@ -105,7 +106,8 @@ DCR = Table(
     },
     backbones={"sasrec": (), "gru4rec": (), "nextitnet": ("model.blocks=4",)},
     methods={"none": (), "bpr": ("model.method=none", "model.loss=bpr")}
-    | dict.fromkeys(("biastower", "ipw_bce", "ipw_bpr", "dice", "pd", "macr"), ())
+    | dict.fromkeys(("biastower", "ipw_bce", "ipw_bpr", "dice", "pd"), ())
+    | {"macr": _AUTHORS_MACR}
     | dict.fromkeys(("dcr_var0", "dcr_var1", "dcr_var2", "dcr", "penalty"), ()),
     figures={
         "Weighted NDCG@10": ("sampled", "ipw", "ndcg", 10),
@@ -130,6 +132,7 @@ COAT = Table(
     data={"coat": Data("coat", "mf-coat")},
     backbones={"mf": ()},
     methods=dict.fromkeys(("none", "ipw_bce", "macr", "dice", "dcr", "pid", "iid", "penalty"), ())
+    | {"macr": _AUTHORS_MACR}
     | dict.fromkeys(("most_popular", "least_popular"), ()),
     figures={
         "Recall@20": ("full", "none", "recall", 20),
@@ -139,10 +142,12 @@ COAT = Table(
     seeds=5,
 )
 
-_DCR_PROTOCOL = "split.kind=leave_one_out", "train.select.candidates=sampled"
+_PAPERS = "model.windows=last", "model.normalise_weights=false", "train.catalogue=all", "train.guard=null"
+_PAPERS += ("evaluate.new_users=false",)
+_DCR_PROTOCOL = *_PAPERS, "split.kind=leave_one_out", "train.select.candidates=sampled"
 _LONG_HISTORIES = "model.max_len=200", "model.dropout=0.2", "model.negatives=256", "train.batch_size=64"
 _LONGER = "model.temperature=0.07", "train.epochs=70", "train.patience=15", "train.decay_patience=6"
-_PID_IID_PROTOCOL = "split.kind=files", "evaluate.validation_in_history=false", "evaluate.average=pid_iid"
+_PID_IID_PROTOCOL = *_PAPERS, "split.kind=files", "evaluate.validation_in_history=false", "evaluate.average=pid_iid"
 
 # Our presets under each paper's protocol. `none` is the same model without the penalty.
 RECOMMENDED = Table(

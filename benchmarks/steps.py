@@ -25,7 +25,9 @@ def worker(rank: int, workers: int, folder: str) -> None:
     for log, method, items in _CASES:
         length, window = _LOGS[log]
         shards = [random_shard(_USERS, items, length, first) for first in (0, _USERS)]
-        trainer = trainer_of(shards, items, ModelSettings(method=method, max_len=window), TrainSettings())
+        trainer = trainer_of(
+            shards, items, ModelSettings(method=method, max_len=window, windows="last"), TrainSettings()
+        )
         batches = trainer.stream.epoch(1, trainer.device)
         times = [seconds(partial(trainer.train, islice(batches, _STEPS))) * 1000 / _STEPS for _ in range(1 + _ROUNDS)]
         if rank == 0:

@@ -58,7 +58,7 @@ def main(lake: Lake, events: int) -> None:
     size = events // (_SHARD_USERS * _LENGTH)
     with multiprocessing.get_context("spawn").Pool(1) as apart:  # so that its memory is not counted
         apart.apply(fill, (lake, size))
-    config = load_config(settings=["model.method=none", "train.batch_size=1024"])
+    config = load_config("paper-protocol", settings=["model.method=none", "train.batch_size=1024"])
     versions = dict.fromkeys(INPUTS, 0) | {"sequences": size - 1}
     run = RunInputs(lake, config, "benchmark", "random", versions, size, size * _SHARD_USERS)
     shards, protocol = LakeShards(run), run.protocol(Part.VALIDATION)

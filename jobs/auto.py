@@ -14,8 +14,8 @@ from tailwise.jobs.settling import chosen_config, lake_choice, settled
 
 _MINUTES, _PER_EVENTS = 1.25, 100_000
 """The default budget, which grows with the root of the events searched."""
-_UNSEARCHED = {"settings": {"model": {"backbone": "als", "method": "none"}}}
-"""With no validation user, nothing can be chosen."""
+_UNSEARCHED = {"settings": {"model": {"backbone": "als", "method": "none"}}, "provisional": True}
+"""With no validation user nothing can be chosen, and this stands until there is one."""
 
 
 def choose(context: Context) -> tuple[Context, Record | None]:
@@ -25,11 +25,11 @@ def choose(context: Context) -> tuple[Context, Record | None]:
         return settled(context), None
     key, asked = context.dataset_id(), ids.chosen(config, "auto", "seed", "exclude_seen", "train")
     choice, step = lake_choice(lake), lake.steps("auto").get(key)
-    searched = choice is None or (config.auto.search_again and (step is None or step.settings != asked))
-    found = _search(context) if searched else None
-    if found or (choice and not lake.steps("auto")):  # the first release's default must outlast its runs
-        lake.finish("auto", key, Step(asked, found or choice or {}))
+    again = config.auto.search_again and (step is None or step.settings != asked)
+    found = _search(context) if choice in (None, _UNSEARCHED) or again else None
     choice = found or choice or _UNSEARCHED
+    if found or not lake.steps("auto"):  # the first release's default too, which must outlast its runs
+        lake.finish("auto", key, Step(asked, choice))
     chosen = replace(context, config=chosen_config(config, choice["settings"]))
     return settled(chosen), choice | {"searched": bool(found), "model": chosen.config.model.title}
 

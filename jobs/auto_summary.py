@@ -9,7 +9,7 @@ _AGAIN = "--set auto.search_again=true searches anew"
 
 def describe_choice(result: Record) -> Iterator[str]:
     if "account" not in result:
-        why = "validation has no user to choose by" if result["settings"]["model"] else f"this lake's own; {_AGAIN}"
+        why = "validation has no user to choose by" if "provisional" in result else f"this lake's own; {_AGAIN}"
         yield f"Model: {result['model']}, {why}"
     elif not result["searched"]:
         yield f"Model: {result['model']}, as a search chose before; {_AGAIN}"

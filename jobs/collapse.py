@@ -12,8 +12,8 @@ _HANDFUL = 5
 
 
 def is_handful(figures: Record, k: int) -> bool:
-    """Whether all lists hold only a handful of items, in a catalogue that has ten times as many."""
-    return bool(figures["items"] <= min(_HANDFUL * k, figures["catalogue"] / 10))
+    """Whether all lists hold only a handful of items, of a catalogue and in slots for ten times as many."""
+    return bool(figures["items"] <= min(_HANDFUL * k, figures["catalogue"] / 10, figures["slots"] / 10))
 
 
 def warnings(lake: Lake, run_id: str, evaluation: Record) -> Iterator[str]:
@@ -37,7 +37,7 @@ def warnings(lake: Lake, run_id: str, evaluation: Record) -> Iterator[str]:
             f"against {popular['accuracy']:.4f}, a difference of {difference_words(test['difference'])}. "
             f"Likely cause: {_why_poor(config, row, learner, evaluation)}."
         )
-    if is_handful(model, k) and evaluation["users"]["test"]["evaluated"] >= 10 * _HANDFUL:
+    if is_handful(model, k):
         yield (
             f"all test lists together hold only {model['items']:,} of {model['catalogue']:,} items. "
             f"Likely cause: {_why_poor(config, row, learner, evaluation)}."

@@ -164,7 +164,7 @@ def load_config(
 
 def from_first_release(stored: Tree) -> bool:
     """Whether this is a run's stored config from before ``EARLIER_DEFAULTS`` changed."""
-    return stored.keys() >= RUN_SECTIONS and "catalogue" not in stored["train"]
+    return stored.keys() >= {"seed", "input", "split", "model", "train"} and "catalogue" not in stored["train"]
 
 
 def flattened(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:

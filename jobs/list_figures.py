@@ -13,11 +13,15 @@ if TYPE_CHECKING:
 
 
 def list_figures(run: RunInputs, lists: "ListTally") -> dict[str, float]:
-    """``accuracy``, the distinct ``items`` listed, and the bias over the run's catalogue. Empty with no list."""
+    """``accuracy``, the distinct ``items`` in all lists' ``slots``, and the bias over the run's catalogue. Empty with no list."""
     counts, rules = run.known_items()["count"].to_numpy().astype(float), run.config.evaluate
     groups = popularity_groups(counts, rules.head_share, rules.tail_share)
     bias = exposure_metrics(lists.exposure[: len(counts)], counts, groups)
-    sizes = {"items": int(np.count_nonzero(lists.exposure)), "catalogue": len(counts)}
+    sizes = {
+        "items": int(np.count_nonzero(lists.exposure)),
+        "catalogue": len(counts),
+        "slots": int(lists.exposure.sum()),
+    }
     return {"accuracy": lists.accuracy} | sizes | bias if bias else {}
 
 

@@ -7,7 +7,7 @@ from tailwise.jobs.workers.inputs import RunInputs
 from tailwise.pipelines.errors import InputError
 
 _RANDOM_SPLITS = ("per_item", "intervened")
-_SHAPE = ("backbone", "method", "matching", "width", "user_width", "max_len", "blocks", "heads")
+_SHAPE = ("backbone", "method", "matching", "width", "user_width", "max_len", "blocks", "heads", "time_gaps")
 
 
 def start_of(context: Context, run: RunInputs) -> str | None:

@@ -43,7 +43,7 @@ def sequential_stage(
     )
     models = [
         _SASREC,
-        replace(_SASREC, backbone="hstu", time_gaps=sample.shards[0].times is not None),
+        replace(_SASREC, backbone="hstu", time_gaps=all(shard.times is not None for shard in sample.shards)),
         replace(_SASREC, method="iid"),
         replace(_SASREC, method="dcr", negatives=32, dcr=DCRSettings(gamma=0.05, c=(0.0,))),
     ]

@@ -70,6 +70,20 @@ def test_an_ab_test_finds_a_planted_effect_and_none_where_there_is_none(audited)
     assert len(result["lake"].steps("audit")) == 1
 
 
+def test_arms_of_unplanned_sizes_are_warned_of_and_many_arms_widen_the_intervals(audited):
+    def table(arms):
+        return {"ab.csv": "user,item,arm\n" + "".join(f"{n},{'abc'[n % 7 % 3]},{arms[n % 4]}\n" for n in range(800))}
+
+    uneven, planned = audited(table("1233")), audited(table("1244"), "audit.shares={1: 25, 2: 25, 4: 50}")
+    assert ("do not fit their planned shares" in uneven["text"], planned["sample_ratio"]["p"]) == (True, 1)
+    alone = audited({"ab.csv": "".join(row for row in table("1233")["ab.csv"].splitlines(True) if row[-2] != "3")})
+    wide, narrow = (result["arms"][1]["changes"]["head_share"] for result in (uneven, alone))
+    assert (wide["value"], wide["high"] - wide["low"] > 1.07 * (narrow["high"] - narrow["low"])) == (
+        narrow["value"],
+        True,
+    )
+
+
 def test_two_tables_of_the_same_users_are_compared_in_pairs(audited):
     first = "user,item\n" + "".join(f"{user},{'ac'[user % 2]}\n" for user in range(50))
     result = audited({"z.csv": first, "a.csv": first + first.partition("\n")[2]})

@@ -7,12 +7,16 @@ from pathlib import Path
 import pytest
 
 from tailwise.jobs import runs
+from tailwise.jobs.auto import choose
 from tailwise.jobs.clean import clean
+from tailwise.jobs.config import load_config
+from tailwise.jobs.evaluate import evaluate
 from tailwise.jobs.ingest import ingest
 from tailwise.jobs.lake import Lake
 from tailwise.jobs.run import run
 from tailwise.jobs.status import status
 from tailwise.jobs.tables import TABLES
+from tailwise.jobs.train import train
 from tailwise.recmodels.recommender import Recommender
 from tests.jobs import shop
 
@@ -51,6 +55,21 @@ def test_its_tables_open_its_runs_keep_their_ids_and_its_models_give_their_store
         for user, items in shop.listed(lake, "recommendations", run_id).items():
             history = [row["item_id"] for row in events if row["user_id"] == user]
             assert [item for item, _ in model.recommend(history, user)] == items
+
+
+def test_its_runs_are_found_done_by_their_old_commands(lake, context_of):
+    ids_before, context = {row["run_id"] for row in lake.records("runs")}, context_of(lake.root, *MF)
+    run_id = train(context)["run_id"]
+    assert evaluate(context)["metrics"] == lake.records("metrics", run_id=run_id) != []
+    assert {row["run_id"] for row in lake.records("runs")} == ids_before
+    assert ((lake.model(run_id) / "final").exists(), len(lake.records("steps"))) == (False, SIZES["steps"])
+
+
+def test_it_keeps_sasrec_with_dcr_as_its_default_even_once_those_runs_are_gone(lake, context_of):
+    assert choose(context_of(lake.root))[0].config.model == load_config().model
+    clean(context_of(lake.root, "clean.keep_runs=0"))
+    context, choice = choose(context_of(lake.root))
+    assert (lake.records("runs"), context.config.model.title, choice["searched"]) == ([], "sasrec/dcr", False)
 
 
 @pytest.mark.slow

@@ -83,7 +83,8 @@ def test_the_second_night_starts_warm_and_serves_a_refit(nights, tonight):
 def test_the_gate_measures_what_evaluate_does(nights):
     second = nights[2]
     wanted = [figure(second["evaluate"], "test", "full", "none", name, 10) for name in ("ndcg", "average_popularity")]
-    assert [check["value"] for check in second["publish"]["checks"]] == pytest.approx(wanted)
+    values = {check["setting"]: check["value"] for check in second["publish"]["checks"] if "setting" in check}
+    assert [values["accuracy_loss"], values["bias_rise"]] == pytest.approx(wanted)
 
 
 def test_a_worse_model_is_refused_and_a_forced_one_can_be_rolled_back(nights, tonight):
@@ -92,7 +93,7 @@ def test_a_worse_model_is_refused_and_a_forced_one_can_be_rolled_back(nights, to
     lake, run_id = worse.lake, train(worse)["run_id"]
     refusal = publish(worse)
     assert (refusal["status"], current_model(lake.root).name) == ("refused", current)
-    assert [check["passed"] for check in refusal["checks"]] == [False, True]
+    assert [check["passed"] for check in refusal["checks"][:2]] == [False, True]
     assert not lake.records("recommendations", run_id=run_id)
     assert Command("publish", "--lake", lake.root, "--run", run_id).end()[0] == 3
 
