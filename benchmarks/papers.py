@@ -157,7 +157,7 @@ RECOMMENDED = Table(
         "ml-100k": Data(
             "ml-100k-paper-split",
             "recommended-unordered",
-            (*_PID_IID_PROTOCOL, "train.select.metric=recall", "train.select.k=20"),
+            (*_PID_IID_PROTOCOL, "model.weighting=ips", "train.select.metric=recall", "train.select.k=20"),
             "lightgcn",
         ),
     },

@@ -38,6 +38,8 @@ EARLIER_DEFAULTS: Tree = {
     "evaluate": {"new_users": False},
 }
 """Where the first release acted otherwise than today's defaults do. Its ids and its stored configs mean these."""
+_EARLIER_PRESETS: dict[str, Tree] = {"recommended-unordered": {"model": {"weighting": "ips"}}}
+"""Likewise what its presets set, and today's leave at the default."""
 _DOTTED = ("spark.conf.", "tune.space.")
 """Below these, a key holds dots of its own."""
 _PRESETS = resources.files("tailwise.jobs") / "presets"
@@ -100,6 +102,7 @@ class Config(Section):
     simulate: SimulateSettings = SimulateSettings()
     spark: SparkSettings = SparkSettings()
     ray: RaySettings = RaySettings()
+    _earlier: Tree = EARLIER_DEFAULTS
 
     @property
     def automatic(self) -> bool:
@@ -112,15 +115,19 @@ class Config(Section):
 
     def changed(self, *settings: str) -> "Config":
         """A copy with some ``key=value`` settings applied."""
-        return load_config(settings=settings, base=self.model_dump(mode="json", include=self.model_fields_set))
+        return self._derived({}, settings)
 
     def updated(self, tree: Tree) -> "Config":
         """A copy with the values of a tree of keys."""
-        return load_config(base=merged(self.model_dump(mode="json", include=self.model_fields_set), tree))
+        return self._derived(tree, ())
 
     def with_defaults(self, defaults: Tree) -> "Config":
         """A copy with these values for the keys that are at their own defaults."""
         return self.updated(_where_default(defaults, self.model_dump(mode="json"), Config().model_dump(mode="json")))
+
+    def as_first_release(self) -> "Config":
+        """What the first release made of the same preset, file and settings."""
+        return self.with_defaults(self._earlier)
 
     def undebiased(self) -> "Config":
         """The base: the same backbone and loss with no debiasing."""
@@ -130,6 +137,12 @@ class Config(Section):
     def before_reranking(self) -> "Config":
         """The model that this one takes over: without its blend, its re-ranker and its fixed knob."""
         return self.updated({"model": asdict(self.model.first_stage)})
+
+    def _derived(self, tree: Tree, settings: Sequence[str]) -> "Config":
+        own = self.model_dump(mode="json", include=self.model_fields_set)  # so that the copy is automatic if this is
+        copy = load_config(settings=settings, base=merged(own, tree))
+        copy._earlier = self._earlier
+        return copy
 
 
 def preset_names() -> list[str]:
@@ -155,11 +168,13 @@ def load_config(
     if isinstance(model := tree.get("model"), dict) and str(model.get("backbone")) in SIMPLE_BACKBONES:
         tree = merged({"model": {"method": "none"}}, tree)  # DCR, the default, needs a loss
     try:
-        return Config.model_validate(tree)
+        config = Config.model_validate(tree)
     except ValidationError as error:
-        if lists := list(filter(None, map(_list_of_one, error.errors()))):
-            return load_config(settings=lists, base=tree)
-        raise InputError("; ".join(map(_explain, error.errors()))) from error
+        if not (lists := list(filter(None, map(_list_of_one, error.errors())))):
+            raise InputError("; ".join(map(_explain, error.errors()))) from error
+        config = load_config(settings=lists, base=tree)
+    config._earlier = merged(EARLIER_DEFAULTS, _EARLIER_PRESETS.get(preset or "", {}))
+    return config
 
 
 def from_first_release(stored: Tree) -> bool:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def list_figures(run: RunInputs, lists: "ListTally") -> dict[str, float]:
-    """``accuracy``, the distinct ``items`` in all lists' ``slots``, and the bias over the run's catalogue. Empty with no list."""
+    """``accuracy``, the distinct ``items`` in all lists' ``slots``, and the bias. Empty if nothing is listed."""
     counts, rules = run.known_items()["count"].to_numpy().astype(float), run.config.evaluate
     groups = popularity_groups(counts, rules.head_share, rules.tail_share)
     bias = exposure_metrics(lists.exposure[: len(counts)], counts, groups)

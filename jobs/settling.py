@@ -28,7 +28,7 @@ def settled(context: Context, run_id: str | None = None) -> Context:
 
 def as_first_release(context: Context, found: Callable[[Config], bool]) -> Context:
     """With the first release's defaults, if the lake holds what the same command made under them."""
-    config = context.config.with_defaults(EARLIER_DEFAULTS)
+    config = context.config.as_first_release()
     return replace(context, config=config) if not context.config.automatic and found(config) else context
 
 

@@ -1,5 +1,5 @@
 # For a log whose order means nothing, such as ratings. LightGCN holds the whole graph: on a large log, use mf.
-model: {backbone: lightgcn, method: penalty, weighting: ips, loss: bpr, negatives: 4, width: 64}
+model: {backbone: lightgcn, method: penalty, loss: bpr, negatives: 4, width: 64}
 train:
   epochs: 50
   patience: 12

@@ -45,7 +45,7 @@ def sequential_stage(
         _SASREC,
         replace(_SASREC, backbone="hstu", time_gaps=all(shard.times is not None for shard in sample.shards)),
         replace(_SASREC, method="iid"),
-        replace(_SASREC, method="dcr", negatives=32, dcr=DCRSettings(gamma=0.05, c=(0.0,))),
+        ModelSettings(method="dcr", width=64, dcr=DCRSettings(gamma=0.05, c=(0.0,))),  # which stalls under a softmax
     ]
     everyone = racing = [_Runner(model, train, sample, panel, seed) for model in models]
     for share in _ROUNDS:
