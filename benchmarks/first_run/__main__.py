@@ -21,16 +21,18 @@ NAMED = {
     "recommended-unordered": ["--preset=recommended-unordered"],
 }
 NAMED_LOGS = ("digital-music", "u.data")
+Cuts = dict[str, tuple[pd.DataFrame, pd.DataFrame]]
+"""For each log, its given and its hidden events."""
 
 
 def tailwise(folder: Path, name: str, given: pd.DataFrame, arguments: list[str]) -> tuple[pd.DataFrame, dict]:
     """The lists and the results of one `tailwise run` on a new lake, with its seconds."""
     lake, saved = folder / f"lake-{name}", folder / f"tailwise-{name}.json"
     if not saved.exists():
-        given.to_csv(folder / "given.csv", index=False)
+        given.to_csv(log := folder / f"given-{name}.csv", index=False)
         columns = [f"--set=input.{role}={role}" for role in ("user", "item", "time")]
         fresh, started = not lake.exists(), time.perf_counter()
-        command = [TAILWISE, "run", folder / "given.csv", "--lake", lake, "--json", *columns, *arguments]
+        command = [TAILWISE, "run", log, "--lake", lake, "--json", *columns, *arguments]
         results = json.loads(subprocess.check_output(command))
         saved.write_text(json.dumps(results | {"seconds": time.perf_counter() - started if fresh else np.nan}))
     lists = DeltaTable(lake / "recommendations").to_pandas().rename(columns={"user_id": "user", "item_id": "item"})
@@ -53,8 +55,7 @@ def headings(*names: str) -> None:
     print(f"\n| {' | '.join(names)} |\n{'|---' * len(names)}|")
 
 
-def main(data: Path, work: Path, names: list[str]) -> None:
-    cuts = {name: LOGS[name].cut(LOGS[name].read(data)) for name in names}
+def with_no_settings(cuts: Cuts, work: Path) -> None:
     ratios, details = [], []
     headings("Log", "Users judged", *RIVALS, "Tailwise", "Against the best")
     for name, (given, hidden) in cuts.items():
@@ -72,12 +73,15 @@ def main(data: Path, work: Path, names: list[str]) -> None:
     for cells in details:
         row(*cells)
 
+
+def with_named_models(cuts: Cuts, work: Path) -> None:
+    """These are not timed, and get one core each, so that their weights do not depend on the machine's size."""
     headings("Log", "Setting", "NDCG@10", "Against the bestsellers", "Against tuned most-popular", "Gini")
     for name in filter(cuts.__contains__, NAMED_LOGS):
         given, hidden = cuts[name]
         popular = [score.ndcg(rival(work / name, each), hidden) for each in ("bestsellers", "most-popular")]
         for setting, arguments in NAMED.items():
-            lists, _ = tailwise(work / name, setting, given, arguments)
+            lists, _ = tailwise(work / name, setting, given, [*arguments, "--set=ray.cpus=1"])
             ours = score.ndcg(lists, hidden)
             row(name, setting, ours.mean(), *(ratio(ours, each) for each in popular), f"{score.gini(lists, given):.3f}")
 
@@ -91,4 +95,6 @@ if __name__ == "__main__":
     options = parser.parse_args()
     rivals = [options.peers, "-m", "benchmarks.first_run.rivals", options.data, options.work, *options.logs]
     subprocess.run(rivals, check=True)
-    main(options.data, options.work, options.logs)
+    cut_logs = {name: LOGS[name].cut(LOGS[name].read(options.data)) for name in options.logs}
+    with_no_settings(cut_logs, options.work)
+    with_named_models(cut_logs, options.work)

@@ -26,7 +26,8 @@ from benchmarks.first_run.score import K, ndcg
 
 Settings = dict[str, Any]
 _EASE_ITEMS = 20_000
-_SOFTMAX_ITEMS = 10_000
+_LARGE_LOG, _LARGE_LOG_EPOCHS = 200_000, 25
+"""From this many events, one SASRec with a full softmax takes over an hour on a core."""
 _EPOCHS_BETWEEN_LOOKS, _PATIENCE, _MOST_EPOCHS = 5, 3, 100
 
 
@@ -88,8 +89,14 @@ def rivals(events: pd.DataFrame) -> Iterator[tuple[str, Callable[..., Any], list
     if items <= _EASE_ITEMS:
         yield "EASE", EASEModel, grid(regularization=[5, 50, 500, 5000])
     window = int(np.clip(events.groupby("user").size().quantile(0.9), 10, 50))
-    loss = "softmax" if items <= _SOFTMAX_ITEMS else "sampled_softmax"
-    yield "SASRec", sasrec, grid(dropout=[0.2, 0.5], window=[window], loss=[loss], epochs=[_MOST_EPOCHS])
+    if len(events) < _LARGE_LOG:
+        yield "SASRec", sasrec, grid(dropout=[0.2, 0.5], window=[window], loss=["softmax"], epochs=[_MOST_EPOCHS])
+    else:
+        yield (
+            "SASRec",
+            sasrec,
+            grid(dropout=[0.2], window=[window], loss=["sampled_softmax"], epochs=[_LARGE_LOG_EPOCHS]),
+        )
 
 
 def trials(make: Callable[..., Any], point: Settings, train: pd.DataFrame, later: pd.DataFrame) -> Iterator[Settings]:
@@ -109,7 +116,7 @@ def trials(make: Callable[..., Any], point: Settings, train: pd.DataFrame, later
             yield from measured(make(**point).fit(data), data, point, repeats)
         return
     data, model, curve = dataset(train, True), make(**point), []
-    for epochs in range(_EPOCHS_BETWEEN_LOOKS, _MOST_EPOCHS + 1, _EPOCHS_BETWEEN_LOOKS):
+    for epochs in range(_EPOCHS_BETWEEN_LOOKS, point["epochs"] + 1, _EPOCHS_BETWEEN_LOOKS):
         model.fit_partial(data, _EPOCHS_BETWEEN_LOOKS, _EPOCHS_BETWEEN_LOOKS)
         yield from (found := measured(model, data, point | {"epochs": epochs}, True))
         curve.append(max(each["validation"] for each in found))

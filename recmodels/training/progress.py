@@ -22,7 +22,7 @@ class Epoch:
     """The part of ``seconds`` that validation took."""
     plain: float | None = None
     """The unweighted validation figure at the chosen knob."""
-    error: float = 0.0
+    standard_error: float = 0.0
     """The standard error of what the chosen knob changed in ``plain``."""
     floor: float | None = None
     """The least plain accuracy that the guard allows, from the best undebiased figure so far. None with no guard."""
@@ -30,7 +30,7 @@ class Epoch:
     """Spearman's, of the item gate with popularity. Only if it is positive does the knob take popularity off."""
 
     def reaches(self, floor: float | None) -> bool:
-        return floor is None or self.plain is None or self.plain - self.error >= floor
+        return floor is None or self.plain is None or self.plain - self.standard_error >= floor
 
 
 def stored_curve(folder: Path) -> list[Epoch]:

@@ -74,7 +74,7 @@ class Validation:
             seconds=now - started,
             validation_seconds=now - trained,
             plain=float(figures.plain[at]),
-            error=float(figures.errors[at]),
+            standard_error=float(figures.errors[at]),
             floor=floor,
             gate_correlation=correlation,
         )
