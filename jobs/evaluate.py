@@ -7,7 +7,7 @@ import pyarrow as pa
 from tailwise.jobs import ids, runs
 from tailwise.jobs.collapse import warnings
 from tailwise.jobs.context import Context
-from tailwise.jobs.lake import Record
+from tailwise.jobs.lake import Lake, Record
 from tailwise.jobs.list_figures import difference, list_figures
 from tailwise.jobs.tables import SCHEMAS
 from tailwise.jobs.workers.inputs import RunInputs
@@ -21,10 +21,15 @@ def evaluate(context: Context, run_id: str | None = None) -> Record:
     run = runs.trained(context, run_id)
     settings = ids.chosen(run.config, "evaluate", "exclude_seen")
     found = context.once("evaluate", run.run_id, settings, lambda: _evaluate(context, run))
-    result: Record = {"run_id": run.run_id, "users": {split: found[split] for split in ("validation", "test")}}
-    result |= {key: found.get(key, {}) for key in ("census", "headline")}
-    result |= {"metrics": context.lake.records("metrics", run_id=run.run_id)}
-    return result | {"warnings": list(warnings(context.lake, run.run_id, result))}
+    return evaluation(context.lake, run.run_id, found)
+
+
+def evaluation(lake: Lake, run_id: str, step_result: Record) -> Record:
+    """The job's result, from what it stored. The first release stored no census and no headline."""
+    result: Record = {"run_id": run_id, "users": {split: step_result[split] for split in ("validation", "test")}}
+    result |= {key: step_result.get(key, {}) for key in ("census", "headline")}
+    result |= {"metrics": lake.records("metrics", run_id=run_id)}
+    return result | {"warnings": list(warnings(lake, run_id, result))}
 
 
 def figure(

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tailwise.jobs.intervals import Bootstrap, Interval
+from tailwise.jobs.lake import Record
 from tailwise.jobs.workers.inputs import RunInputs
 from tailwise.recmodels.evaluation.bias import exposure_metrics, popularity_groups
 
@@ -45,3 +46,14 @@ def difference_words(change: Interval) -> str:
         "too few users for an interval" if change["low"] is None else f"{change['low']:+.4f} to {change['high']:+.4f}"
     )
     return f"{change['value']:+.4f} ({ends})"
+
+
+def against_bestsellers(evaluation: Record) -> list[str]:
+    """A sentence on how an evaluated run stands to the bestseller list on test, if that was measured."""
+    test = evaluation.get("headline", {}).get("test")
+    if not test or not test["model"]:
+        return []
+    return [
+        f"Against the bestseller list, NDCG@{test['k']} differs by {difference_words(test['difference'])}, "
+        f"and the lists hold {test['model']['items']:,} items to its {test['most_popular']['items']:,}."
+    ]

@@ -13,7 +13,7 @@ from tailwise.jobs.auto_summary import describe_choice
 from tailwise.jobs.census import causes
 from tailwise.jobs.config import Config
 from tailwise.jobs.lake import Record
-from tailwise.jobs.list_figures import difference_words
+from tailwise.jobs.list_figures import against_bestsellers
 
 _KEY = ("candidates", "weighting", "group", "metric", "k")
 
@@ -177,11 +177,7 @@ def _metrics(result: Record, base: Record | None, config: Config) -> Iterator[Re
         f"full: the catalogue{' less seen items' if config.exclude_seen else ''}. "
         f"sampled: {settings.negatives} negatives. ipw: 1/max(n, {settings.weight_floor})^{settings.weight_exponent:g}."
     )
-    if headline and headline["model"]:
-        yield (
-            f"Against the bestseller list, NDCG@{headline['k']} differs by {difference_words(headline['difference'])}, "
-            f"and the lists hold {headline['model']['items']:,} items to its {headline['most_popular']['items']:,}."
-        )
+    yield from against_bestsellers(result)
     if base:
         plain, weighted = ([column["full", w, "all", "ndcg", k] for column in columns] for w in ("none", "ipw"))
         yield (

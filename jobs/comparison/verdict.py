@@ -90,7 +90,7 @@ def one_run(settings: CompareSettings, entries: list[Record]) -> list[str]:
     """Of a run, after its base if the lake has that."""
     advice = "`tailwise compare` picks a setting within an accuracy budget, over several seeds and against controls."
     if len(entries) == 1:
-        return [f"This is {label(entries[0])} alone, with nothing to measure it against.", advice]
+        return [f"This is {label(entries[0])} alone, with no base to measure it against.", advice]
     return [f"Against the base on test, {label(entries[1])} changes {_changes(settings, entries[1])}.", advice]
 
 

@@ -10,7 +10,9 @@ from tailwise.jobs.comparison.evidence import Tested, figures
 from tailwise.jobs.comparison.verdict import one_run
 from tailwise.jobs.config import load_config
 from tailwise.jobs.context import Context
+from tailwise.jobs.evaluate import evaluation
 from tailwise.jobs.lake import Record
+from tailwise.jobs.list_figures import against_bestsellers
 from tailwise.jobs.run import finished_base
 from tailwise.pipelines.errors import InputError
 
@@ -63,11 +65,15 @@ def _of_run(context: Context, run_id: str) -> Record:
         point = figures(results, "validation", settings.accuracy)[0]
         point["knob"] = runs.finished_run(context.lake, key, key)["knob"]
         entries.append(entry(entrant, [point] * (point["none"] is not None), point, results, tested.against(first)))
+    step = context.lake.steps("evaluate").get(run_id)
+    found = evaluation(context.lake, run_id, step.result) if step else {}
+    remarks = [*against_bestsellers(found), *(f"Warning: {warning}" for warning in found.get("warnings", ()))]
+    said, advice = one_run(settings, entries)
     return {
         "dataset_id": dataset_id,
         "settings": settings.model_dump(mode="json"),
         "winner": None,
-        "verdict": one_run(settings, entries),
+        "verdict": [said, *remarks, advice],
         "users": tested.users,
         "entries": entries,
     }
