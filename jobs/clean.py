@@ -35,7 +35,7 @@ def clean(context: Context) -> Record:
                 table.vacuum(
                     settings.history_hours, False, enforce_retention_duration=False, full=True, keep_versions=pinned
                 )
-    forgot_at = max((step.result["events_version"] for step in lake.steps("forget").values()), default=0)
+    forgot_at = _forgot_at(lake)
     return {
         "removed_runs": sorted(known - {row["run_id"] for row in kept}),
         "before": before,
@@ -44,14 +44,21 @@ def clean(context: Context) -> Record:
     }
 
 
+def _forgot_at(lake: Lake) -> int:
+    """The version of ``events`` from which on no forgotten user is in it."""
+    return max((int(step.result["events_version"]) for step in lake.steps("forget").values()), default=0)
+
+
 def _needed(lake: Lake, newest_runs: int) -> set[str]:
     """The newest runs, those of the last two releases and the gate, those that can be resumed, and what each needs."""
     rows = {row["run_id"]: row for row in sorted(lake.records("runs"), key=lambda row: row["updated_at"], reverse=True)}
-    latest, decided = lake.data_version("events"), releases(lake)
+    latest, decided, forgot_at = lake.data_version("events"), releases(lake), _forgot_at(lake)
     done = [key for key, row in rows.items() if row["status"] == "done"]
     unfinished = {key for key in rows.keys() - done if rows[key]["events_version"] == latest}
     released = {row["run_id"] for status in ("current", "replaced") if (row := newest(decided, status))}
-    kept = {*done[:newest_runs], *unfinished, *released, *filter(None, [yardstick(decided)])} & rows.keys()
+    kept = {*done[:newest_runs], *unfinished, *released} & rows.keys()
+    # A yardstick can stay the best for ever, so it must not keep forgotten users' events pinned.
+    kept |= {key for key in done if key == yardstick(decided) and rows[key]["events_version"] >= forgot_at}
     kept |= {parent for key, parent in runs.refits(lake).items() if key in kept} & rows.keys()
     kept |= {ids.run_id(runs.config_of(rows[key]).before_reranking(), rows[key]["dataset_id"]) for key in kept}
     # A refit repeats its run's warm start.

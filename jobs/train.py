@@ -54,10 +54,10 @@ def final_fit(context: Context, run_id: str) -> RunInputs:
     """The inputs to serve a run from. Under the time split it is first fitted to all events, unless that is done."""
     run = runs.trained(context, run_id)
     dataset = context.result_of("popularity", run.dataset_id, {})
-    if run.config.train.refit is not None or dataset["split"] != "time" or dataset["train"] == dataset["events"]:
-        return run
-    run = replace(run, final=True)
-    if not (run.folder / "model.json").exists():
+    refit, done = run.config.train.refit, (replace(run, final=True).folder / "model.json").exists()
+    wanted = refit is None and dataset["split"] == "time" and dataset["train"] < dataset["events"]
+    run = replace(run, final=wanted or (done and refit is not False))
+    if wanted and not done:
         if (first := runs.first_stage(context.lake, run_id)["run_id"]) != run_id:
             final_fit(context, first)
         own = context.config.updated(runs.config_of(runs.finished_run(context.lake, run_id, run_id)).portable())

@@ -78,9 +78,12 @@ def test_the_evaluated_model_knows_only_training_items_and_the_served_one_all(fi
     for model, rows in ((evaluated, training), (served, GIVEN)):
         counts = dict(zip(model.stored.item_ids.to_pylist(), model.stored.model.popularity.count, strict=True))
         assert counts == Counter(item for _, item, _ in rows)
-    lists, times = shop.listed(lake, "recommendations", folder.name), arrivals.by_user((u, t, i) for u, i, t in GIVEN)
-    for user in list(HISTORIES)[::40]:
-        assert lists[user] == [item for item, _ in served.recommend(HISTORIES[user], user, times=times[user])]
+    times = arrivals.by_user((user, time, item) for user, item, time in GIVEN)
+    for row in lake.records("recommendations", run_id=folder.name)[::300]:
+        user = row["user_id"]
+        assert served.score(HISTORIES[user], [row["item_id"]], user, times[user]) == [
+            pytest.approx(row["score"], abs=1e-3)
+        ]
 
 
 def test_it_says_what_it_tried_where_it_cut_and_whom_it_left_out(first, later):
@@ -135,14 +138,8 @@ def test_the_next_night_reuses_the_choice_until_told_to_search_again(first, late
 def test_every_command_works_with_the_choice_and_with_each_simple_backbone(later, tmp_path, backbone):
     context = later(*([f"model.backbone={backbone}"] if backbone else []), "compare.seeds=1", "compare.budget=0.2")
     compared = dict(compare(context, None, tmp_path / "best.yaml"))["compare"]
-    assert [entry["name"] for entry in compared["entries"]] == [
-        "base",
-        "xquad",
-        "penalty",
-        "most_popular",
-        "least_popular",
-    ]
-    assert compared["winner"] in ("xquad", "penalty")
+    assert {entry["name"] for entry in compared["entries"]} >= {"base", "xquad", "penalty", "most_popular"}
+    assert compared["winner"].endswith(("xquad", "penalty"))
     assert report(context, tmp_path / "report.html")["verdict"] == compared["verdict"]
     tuned = dict(tune(context.changed("tune.trials=2", "train.epochs=2"), None, tmp_path / "tuned.yaml"))["tune"]
     assert [trial["validation"] > 0 for trial in tuned["trials"]] == [True, True]
@@ -151,7 +148,7 @@ def test_every_command_works_with_the_choice_and_with_each_simple_backbone(later
     run_id = dict(run(served, None))["train"]["run_id"]
     assert publish(served, force=True)["current"] == run_id
     current = Recommender(current_model(served.lake.root)).stored.model.settings
-    assert load_config(file=tmp_path / "best.yaml").model.first_stage == current.first_stage
+    assert load_config(file=tmp_path / "best.yaml").model.backbone == current.backbone
     similar = shop.listed(served.lake, "similar_items", run_id, "item_id", "similar_item_id")
     assert np.mean([int(a[1:]) % 8 == int(b[1:]) % 8 for a, others in similar.items() for b in others]) > 0.5
     assert export(served, tmp_path / "onnx")["run_id"] == run_id

@@ -35,6 +35,8 @@ SECOND = [
     "recommend.similar=3",
     "gate.bias_rise=1",
     "gate.accuracy_loss=1",
+    "gate.least_accuracy=0",
+    "gate.worst_bias=1000",
 ]
 EVERYTHING = [row for day in range(3) for row in shop.rows(day)]
 
@@ -84,7 +86,7 @@ def test_the_gate_measures_what_evaluate_does(nights):
     second = nights[2]
     wanted = [figure(second["evaluate"], "test", "full", "none", name, 10) for name in ("ndcg", "average_popularity")]
     values = {check["setting"]: check["value"] for check in second["publish"]["checks"] if "setting" in check}
-    assert [values["accuracy_loss"], values["bias_rise"]] == pytest.approx(wanted)
+    assert [values["least_accuracy"], values["worst_bias"]] == pytest.approx(wanted)
 
 
 def test_a_worse_model_is_refused_and_a_forced_one_can_be_rolled_back(nights, tonight):
@@ -93,7 +95,8 @@ def test_a_worse_model_is_refused_and_a_forced_one_can_be_rolled_back(nights, to
     lake, run_id = worse.lake, train(worse)["run_id"]
     refusal = publish(worse)
     assert (refusal["status"], current_model(lake.root).name) == ("refused", current)
-    assert [check["passed"] for check in refusal["checks"][:2]] == [False, True]
+    passed = {check.get("setting"): check["passed"] for check in refusal["checks"]}
+    assert (passed["accuracy_loss"], passed["bias_rise"]) == (False, True)
     assert not lake.records("recommendations", run_id=run_id)
     assert Command("publish", "--lake", lake.root, "--run", run_id).end()[0] == 3
 
