@@ -80,7 +80,7 @@ class Blend(DirectHead):
         total += weights.popularity * self.log_counts + weights.trend * self.partners.trend
         for name, backbone in self.partners.backbones.items():
             total.add_(backbone.scores(users, histories), alpha=getattr(weights, name))
-        if any(getattr(weights, name) for name in REPEAT_SIGNALS):
+        if weights.weighs_repeats:
             history = History.of(histories, users.device)
             signals = [getattr(weights, name) * values for name, values in repeat_signals(history, size).items()]
             total += history.spread(torch.stack(signals).sum(0), size)

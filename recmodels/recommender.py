@@ -38,12 +38,17 @@ class Recommender:
         history: Sequence[str],
         user_id: str | None = None,
         k: int = 10,
-        exclude_seen: bool = True,
+        exclude_seen: bool | None = None,
         allow: Iterable[str] | None = None,
         block: Iterable[str] | None = None,
         times: Sequence[int] | None = None,
     ) -> list[tuple[str, float]]:
-        """Up to ``k`` (item id, score) pairs, best first, of the allowed items that are not blocked."""
+        """Up to ``k`` (item id, score) pairs, best first, of the allowed items that are not blocked.
+
+        By default seen items are left out, unless the model's blend has signals for repeats.
+        """
+        if exclude_seen is None:
+            exclude_seen = not self.stored.model.settings.blend.weighs_repeats
         barred = self.barred(allow, block)
         users, histories = self.user_rows([user_id]), self._history(history, times)
         return self._pairs(self.serving.lists(users, histories, _length(k), exclude_seen, barred, self._fallback))

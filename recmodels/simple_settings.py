@@ -70,5 +70,9 @@ class BlendSettings(Section):
     """In the trend, an event this old counts half."""
 
     @property
+    def weighs_repeats(self) -> bool:
+        return any((self.seen, self.frequency, self.freshness))
+
+    @property
     def in_use(self) -> bool:
         return astuple(self)[:-1] != astuple(BlendSettings())[:-1]

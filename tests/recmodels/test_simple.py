@@ -123,7 +123,8 @@ def test_contract(settings, tmp_path):
     if settings.get("method") != "xquad":
         assert loaded.score(["i0", "i4", "i8", "i4"], items) == pytest.approx(scores, abs=1e-4)
     assert loaded.recommend(HISTORY, "u0") == loaded.recommend(HISTORY, "stranger")
-    assert not {item for item, _ in loaded.recommend(HISTORY, block=["i12"])} & {*HISTORY, "i12"}
+    listed = {item for item, _ in loaded.recommend(HISTORY, block=["i12"])}
+    assert listed & {*HISTORY, "i12"} == (set(HISTORY) if "blend" in settings else set())
     if model.settings.simple:
         assert {int(item[1:]) % 4 for item, _ in loaded.similar("i4", 3)} == {0}
 
