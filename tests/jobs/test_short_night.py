@@ -1,0 +1,36 @@
+"""Two short nights with all that is done to a release: refit, publish, export, rollback, forget and clean."""
+
+from tailwise.jobs.clean import clean
+from tailwise.jobs.export import export
+from tailwise.jobs.forget import forget
+from tailwise.jobs.releases import current_model, rollback
+from tailwise.jobs.run import run
+from tailwise.jobs.status import status
+from tailwise.recmodels.recommender import Recommender
+from tests.jobs import shop
+
+LENIENT = ["gate.bias_rise=null", "gate.accuracy_loss=null", "gate.popular_loss=null", "clean.history_hours=0"]
+
+
+def test_a_refit_is_published_exported_rolled_back_and_cleaned_of_a_forgotten_user(context_of, tmp_path):
+    context = context_of(tmp_path / "lake", *shop.SMALL, *LENIENT, "train.epochs=3")
+    lake, rows = context.lake, shop.rows(0, 600)
+    first = dict(run(context, shop.write(tmp_path / "log.csv", rows), publishes=True))["publish"]["current"]
+    second = dict(run(context.changed("train.refit=true", "seed=1"), None, publishes=True))
+    assert current_model(lake.root).name == second["refit"]["run_id"] != first
+    assert Recommender(current_model(lake.root)).stored.model.popularity.count.sum() == len(rows)
+
+    assert export(context, tmp_path / "onnx")["run_id"] == second["refit"]["run_id"]
+    assert (tmp_path / "onnx" / "model.onnx").stat().st_size > 0
+    assert rollback(lake)["run_id"] == current_model(lake.root).name == first
+
+    user = rows[0][0]
+    assert user in shop.listed(lake, "recommendations", first)
+    assert forget(context, [user])["rows"]["events"] == sum(row[0] == user for row in rows)
+    assert user not in shop.listed(lake, "recommendations", first)
+    assert Recommender(current_model(lake.root)).user_rows([user])[0] == -1
+
+    cleaned = clean(context.changed("clean.keep_runs=0"))
+    assert set(cleaned["removed_runs"]) == {second["train"]["run_id"], second["refit"]["run_id"]}
+    assert [row["run_id"] for row in status(lake)["runs"]] == [first]
+    assert len(Recommender(current_model(lake.root)).recommend([rows[0][1]])) == 10
