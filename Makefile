@@ -13,11 +13,11 @@ NEEDS_DATA = @test -d "$(TAILWISE_DATA)" || { echo "Set TAILWISE_DATA to the fol
 install: .venv/installed
 
 # Without compiled bytecode, every start of Ray takes more than twice as long.
-.venv/installed: pyproject.toml
+.venv/installed: pyproject.toml examples/plugin/pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Tailwise needs Python 3.11+: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --editable '.[dev]'
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --editable '.[dev]' --editable examples/plugin
 	@touch $@
 
 demo: install

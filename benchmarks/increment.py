@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tailwise.jobs.cli.terminal import Terminal
 from tailwise.jobs.config import load_config
 from tailwise.jobs.context import Context
-from tailwise.jobs.dataset import Dataset
 from tailwise.jobs.engines.pool import Engines
-from tailwise.jobs.ingest import ingest
 from tailwise.jobs.lake import Lake
-from tailwise.jobs.terminal import Terminal
+from tailwise.jobs.preparation.dataset import Dataset
+from tailwise.jobs.preparation.ingest import ingest
 
 DAYS, START = 100, 1_700_006_400
 

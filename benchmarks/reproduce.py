@@ -11,14 +11,13 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.papers import TABLES, Cell, Table
-from tailwise.jobs import runs
+from tailwise.jobs.cli.session import Request, execute
 from tailwise.jobs.config import load_config
 from tailwise.jobs.context import Context
-from tailwise.jobs.evaluate import evaluate, figure
-from tailwise.jobs.lake import Lake, Record
-from tailwise.jobs.run import prepare
-from tailwise.jobs.session import Request, execute
-from tailwise.jobs.train_many import train_many
+from tailwise.jobs.evaluation.evaluate import evaluate, figure
+from tailwise.jobs.lake import Lake, Record, runs
+from tailwise.jobs.preparation.prepare import prepare
+from tailwise.jobs.training.many import train_many
 
 
 def with_validation(coat: Path, folder: Path) -> Path:

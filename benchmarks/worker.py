@@ -19,8 +19,8 @@ from benchmarks.ours import popularity_of, random_shard
 from benchmarks.workloads import seconds
 from tailwise.jobs.config import load_config
 from tailwise.jobs.lake import Lake
-from tailwise.jobs.tables import INPUTS
-from tailwise.jobs.workers.inputs import LakeShards, RunInputs
+from tailwise.jobs.lake.catalogue import INPUTS
+from tailwise.jobs.lake.inputs import LakeShards, RunInputs
 from tailwise.recmodels.data.dataset import Part
 from tailwise.recmodels.training.trainer import Trainer, seeded_model
 

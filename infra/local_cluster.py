@@ -16,10 +16,10 @@ import numpy as np
 
 from infra.servers import BIN, RAY, RAY_JOBS, SPARK, Servers
 from infra.tables import differing_tables
-from tailwise.jobs.config import SparkSettings
+from tailwise.jobs.config.engines import SparkSettings
 from tailwise.jobs.engines.java import delta_jars, find_java
 from tailwise.jobs.lake import Lake
-from tailwise.pipelines.places import listing, place, write_whole
+from tailwise.pipelines.storage import listing, place, write_whole
 
 LAKE, LOG, PAIRS = "s3://shop/lake", "s3://shop/log", "s3://shop/pairs.csv"
 SETTINGS = ["model.width=16", "train.epochs=3", "train.workers=2", "recommend.similar=3", "spark.memory=1g"]

@@ -3,7 +3,7 @@
 import math
 
 from tailwise.jobs.lake import Lake, Record
-from tailwise.jobs.tables import TABLES
+from tailwise.jobs.lake.catalogue import TABLES
 
 _CIRCUMSTANCES = ("source", "ingest_id", "updated_at", "decided_at", "forgotten_at", "checks")
 

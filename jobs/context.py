@@ -1,32 +1,41 @@
 """What every job is given."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from tailwise.jobs import ids
 from tailwise.jobs.config import Config
+from tailwise.jobs.config.trees import Tree
 from tailwise.jobs.engines.pool import Engines
-from tailwise.jobs.lake import Lake, Record, Step
-from tailwise.jobs.terminal import Terminal
+from tailwise.jobs.lake import Lake, Record, Step, ids
+from tailwise.jobs.progress import Progress
 from tailwise.pipelines.errors import InputError
-from tailwise.pipelines.places import in_s3, listing
+from tailwise.pipelines.storage import in_s3, listing
 
 if TYPE_CHECKING:
-    from tailwise.jobs.spark_tables import SparkTables
+    from pyspark.sql import SparkSession
+
+    from tailwise.jobs.lake.spark_tables import SparkTables
+
+R = TypeVar("R", bound=Mapping[str, Any])
+Results = Iterator[tuple[str, Any]]
+"""Each job's name and result, as it finishes."""
 
 
 @dataclass(frozen=True)
 class Context:
+    """A config, its lake, the engines, and where progress goes."""
+
     config: Config
     lake: Lake
     engines: Engines
-    terminal: Terminal
+    terminal: Progress
 
     def tables(self, incoming: list[Path] | None = None) -> "SparkTables":
-        """Starts Spark, sized for the lake's events and any files or folders about to join them."""
-        from tailwise.jobs.spark_tables import SparkTables
+        """Start Spark, sized for the lake's events and any files or folders about to join them."""
+        from tailwise.jobs.lake.spark_tables import SparkTables
 
         places = [self.lake.root / "events", *(incoming or [])]
         size = sum(stamp.size for each in places for stamp in listing(each).values())
@@ -39,25 +48,45 @@ class Context:
         return version
 
     def dataset_id(self) -> str:
-        """Of the config's view of the lake's latest events."""
+        """Give the id of the config's view of the lake's latest events."""
         return ids.dataset_id(self.config, self.events_version(), self.lake.data_version("impressions"))
 
     def changed(self, *settings: str) -> "Context":
         return replace(self, config=self.config.changed(*settings))
 
-    def once(self, job: str, key: str, settings: Record, work: Callable[[], Record]) -> Record:
-        """The job's result for a key: found in the lake if these settings made it, and otherwise made now."""
+    def updated(self, tree: Tree) -> "Context":
+        return replace(self, config=self.config.updated(tree))
+
+    def once(self, job: str, key: str, settings: Record, work: Callable[[], R]) -> R:
+        """Give the job's result for a key: found in the lake if these settings made it, and otherwise made now."""
         step = self.lake.steps(job).get(key)
         if step is None or step.settings != settings:
             if step is not None:
                 self.lake.reopen(job, key)
-            step = Step(settings, work())
+            step = Step(settings, dict(work()))
             self.lake.finish(job, key, step)
-        return step.result
+        return cast(R, step.result)
 
     def result_of(self, job: str, key: str, settings: Record) -> Record:
-        """The result of an earlier job that this one needs."""
+        """Give the result of an earlier job that this one needs."""
         step = self.lake.steps(job).get(key)
         if step is None or step.settings != settings:
             raise InputError(f"run `tailwise {job}` first, with the same preset and settings as this command")
         return step.result
+
+
+@contextmanager
+def opened(
+    config: Config,
+    lake: Lake,
+    progress: Progress,
+    writes: bool,
+    spark: "SparkSession | None" = None,
+    exits: bool = True,
+) -> Iterator[Context]:
+    """Give jobs their context, with the lake's lock if they write, and stop the engines that they started."""
+    with (
+        lake.locked(config.lock, progress.say, exits) if writes else nullcontext(),
+        Engines(config, lake.scratch if writes else None, spark) as engines,
+    ):
+        yield Context(config, lake, engines, progress)

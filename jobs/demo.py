@@ -1,17 +1,15 @@
 """The demo command: a simulated shop through every job, on one start of each engine."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
-from tailwise.jobs.compare import compare
-from tailwise.jobs.context import Context
-from tailwise.jobs.lake import Record
-from tailwise.jobs.report import report
+from tailwise.jobs.analysis.compare import compare
+from tailwise.jobs.analysis.report import report
+from tailwise.jobs.context import Context, Results
+from tailwise.jobs.preparation.simulate import simulate
 from tailwise.jobs.run import run
-from tailwise.jobs.simulate import simulate
 
 
-def demo(context: Context, folder: Path) -> Iterator[tuple[str, Record]]:
+def demo(context: Context, folder: Path) -> Results:
     shop = folder / "shop"
     if not shop.exists():
         yield "simulate", simulate(context.config, context.engines, context.terminal, shop)

@@ -1,29 +1,45 @@
 """Every job in order."""
 
-import json
-from collections.abc import Iterator
 from dataclasses import replace
+from typing import TypedDict
 
-from tailwise.jobs import ids
-from tailwise.jobs.auto import choose
-from tailwise.jobs.context import Context
-from tailwise.jobs.dataset import Dataset
-from tailwise.jobs.evaluate import evaluate
-from tailwise.jobs.ingest import ingest
-from tailwise.jobs.lake import Record
-from tailwise.jobs.publish import publish
-from tailwise.jobs.recommend import everyone, item_lists, recommend
-from tailwise.jobs.refit import refit
-from tailwise.jobs.train import check_resources, train
+from tailwise.jobs.context import Context, Results
+from tailwise.jobs.evaluation.evaluate import EvaluateResult, evaluate
+from tailwise.jobs.operations.publish import PublishResult, publish
+from tailwise.jobs.preparation.dataset import PopularityResult, PropensitiesResult, ShardsResult
+from tailwise.jobs.preparation.ingest import IngestResult
+from tailwise.jobs.preparation.prepare import prepare as prepare
+from tailwise.jobs.serving.recommend import RecommendResult, item_lists, recommend
+from tailwise.jobs.training.auto import AutoResult, choose
+from tailwise.jobs.training.lookup import finished_base as finished_base
+from tailwise.jobs.training.refit import RefitResult, refit
+from tailwise.jobs.training.train import TrainResult, check_resources, train
 from tailwise.pipelines.errors import InputError
-from tailwise.pipelines.logs.files import find_log
 from tailwise.recmodels.registry import RERANKERS
+
+
+class RunResults(TypedDict, total=False):
+    """The result of each job that ran, by the job's name."""
+
+    ingest: IngestResult
+    impressions: IngestResult
+    popularity: PopularityResult
+    propensities: PropensitiesResult
+    shards: ShardsResult
+    auto: AutoResult
+    base_train: TrainResult
+    train: TrainResult
+    base_evaluate: EvaluateResult
+    refit: RefitResult
+    recommend: RecommendResult
+    evaluate: EvaluateResult
+    publish: PublishResult
 
 
 def run(
     context: Context, log: str | None, with_base: bool = False, publishes: bool = False, impressions: str | None = None
-) -> Iterator[tuple[str, Record]]:
-    """Each job's name and result, as it finishes.
+) -> Results:
+    """Run every job, and give each one's name and result as it finishes.
 
     The base is the same config with no debiasing. It is shown when the lake holds it, and trained if ``with_base``.
     """
@@ -54,38 +70,10 @@ def run(
         yield "publish", publish(context)
 
 
-def choose_and_train(context: Context) -> Iterator[tuple[str, Record]]:
-    """The train command: the search's result, if the config names no model, and then the training's."""
+def choose_and_train(context: Context) -> Results:
+    """Search for a model if the config names none, and then train."""
     check_resources(context.config)
     context, choice = choose(context)
     if choice:
         yield "auto", choice
     yield "train", train(context)
-
-
-def prepare(context: Context, log: str | None, impressions: str | None = None) -> Iterator[tuple[str, Record]]:
-    """The Spark jobs. Without a log, they work on the events that the lake has."""
-    if impressions is not None:
-        find_log(impressions, context.config.input)
-    if log is not None:
-        yield "ingest", ingest(context, log)
-    if impressions is not None:
-        yield "impressions", ingest(context, impressions, impressions=True)
-    dataset = Dataset(context)
-    yield "popularity", dataset.popularity()
-    yield "propensities", dataset.propensities()
-    yield "shards", dataset.shards()
-    if context.config.recommend.users == "all":
-        served = Dataset(everyone(context))
-        served.popularity()
-        served.shards()
-    context.engines.stop_spark()  # its memory is the workers' now
-
-
-def finished_base(base: Context, dataset_id: str) -> Context | None:
-    """Trained with any number of workers, since the batch size is global."""
-    for row in base.lake.records("runs", dataset_id=dataset_id, status="done"):
-        config = base.config.changed(f"train.workers={json.loads(row['config'])['train']['workers']}")
-        if ids.run_id(config, dataset_id) == row["run_id"]:
-            return replace(base, config=config)
-    return None

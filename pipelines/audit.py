@@ -57,3 +57,20 @@ def by_bucket(users: DataFrame, buckets: int) -> DataFrame:
 
 def _discount(place: Column) -> Column:
     return 1 / F.log2(place + 1)
+
+
+def ranked_from_one(rows: DataFrame, arm: str, ranked: bool, k: int | None) -> DataFrame:
+    """Give rows this arm unless they have one, and ranks from 1 up to ``k``."""
+    from_zero = ranked and not rows.where(F.col("rank") == 0).isEmpty()
+    rows = rows.withColumns({"arm": F.coalesce("arm", F.lit(arm)), "rank": F.col("rank") + int(from_zero)})
+    return rows.where(F.col("rank") <= k) if k else rows
+
+
+def longest_list(shown: DataFrame) -> int | None:
+    """Give the highest rank, or None for rows without ranks."""
+    longest: int | None = shown.agg(F.max("rank").cast("int")).collect()[0][0]
+    return longest
+
+
+def of_arm(rows: DataFrame, arm: str) -> DataFrame:
+    return rows.where(F.col("arm") == arm)

@@ -3,7 +3,7 @@
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from tailwise.pipelines.holding import held
+from tailwise.pipelines.materializing import materialize
 from tailwise.pipelines.ordering import sum_before, total_before
 
 _VALUES = ["user_id", "item_id", "event_time", "rating", "label", "sequence"]
@@ -12,6 +12,15 @@ _VALUES = ["user_id", "item_id", "event_time", "rating", "label", "sequence"]
 def typed(events: DataFrame) -> DataFrame:
     """A table gains ``event_type`` with its next write; until then, no event has a type."""
     return events if "event_type" in events.columns else events.withColumn("event_type", F.lit(None).cast("string"))
+
+
+def of_delivery(rows: DataFrame, ingest_id: str, first_position: int) -> DataFrame:
+    """Mark numbered rows as a delivery's, and place them after the lake's earlier ones."""
+    return rows.withColumns({"position": F.col("position") + first_position, "ingest_id": F.lit(ingest_id)})
+
+
+def delivered_by(*ingest_ids: str) -> Column:
+    return F.col("ingest_id").isin(*ingest_ids)
 
 
 def drop_duplicates(rows: DataFrame, earlier: DataFrame | None, ordered: bool) -> DataFrame:
@@ -24,18 +33,18 @@ def drop_duplicates(rows: DataFrame, earlier: DataFrame | None, ordered: bool) -
     if ordered:
         # Few rows are duplicates, so only a hash of each is shuffled, and then the rows that share theirs.
         hashed = typed(rows).withColumn("hash", F.xxhash64(*_VALUES))
-        shared = held(hashed.groupBy("hash").count().where(F.col("count") > 1).select("hash"))
+        shared = materialize(hashed.groupBy("hash").count().where(F.col("count") > 1).select("hash"))
         if not shared.isEmpty():
             nth = F.row_number().over(Window.partitionBy(*_VALUES, "event_type").orderBy("position"))
             later = hashed.join(shared, "hash", "left_semi").withColumn("nth", nth).where(F.col("nth") > 1)
-            rows = rows.join(held(later.select("position")), "position", "left_anti")
+            rows = rows.join(materialize(later.select("position")), "position", "left_anti")
     if earlier is None:
         return rows
     keys = _VALUES if ordered else [*_VALUES, "source_row"]
     # A small delivery's hashes are broadcast, and the earlier events are then not shuffled.
     earlier = earlier.withColumn("hash", F.xxhash64(*keys))
     earlier = earlier.join(rows.select(F.xxhash64(*keys).alias("hash")), "hash", "left_semi")
-    return held(_less(rows, earlier, keys))
+    return materialize(_less(rows, earlier, keys))
 
 
 def drop_copies(rows: DataFrame) -> DataFrame:
@@ -48,10 +57,10 @@ def drop_copies(rows: DataFrame) -> DataFrame:
 def differences(rows: DataFrame, earlier: DataFrame) -> tuple[DataFrame, DataFrame]:
     """What only ``rows`` has, and what only ``earlier`` has. Equal rows are matched one for one."""
     nth = F.row_number().over(Window.partitionBy(*_VALUES).orderBy("event_type", "position"))
-    rows, earlier = (held(typed(side).withColumn("nth", nth)) for side in (rows, earlier))
+    rows, earlier = (materialize(typed(side).withColumn("nth", nth)) for side in (rows, earlier))
     keys = [*_VALUES, "nth"]
     lost = earlier.alias("old").join(rows.alias("new"), _alike(keys), "left_anti")
-    return held(_less(rows, earlier, keys).drop("nth")), held(lost.drop("nth"))
+    return materialize(_less(rows, earlier, keys).drop("nth")), materialize(lost.drop("nth"))
 
 
 def _less(rows: DataFrame, earlier: DataFrame, keys: list[str]) -> DataFrame:

@@ -4,7 +4,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from tailwise.pipelines.events import typed
-from tailwise.pipelines.holding import held
+from tailwise.pipelines.materializing import materialize
 from tailwise.pipelines.settings import FilterSettings
 
 _BUCKETS = 1 << 15
@@ -44,7 +44,7 @@ def apply_repeat_policy(events: DataFrame, settings: FilterSettings) -> DataFram
         return events
     pick = F.min_by if settings.repeats == "first" else F.max_by
     kept = pick(F.struct(*events.columns), F.struct(*ORDER)).alias("kept")
-    return held(events.groupBy("user_id", "item_id").agg(kept).select("kept.*"))
+    return materialize(events.groupBy("user_id", "item_id").agg(kept).select("kept.*"))
 
 
 def k_core(events: DataFrame, settings: FilterSettings) -> DataFrame:
@@ -60,6 +60,6 @@ def k_core(events: DataFrame, settings: FilterSettings) -> DataFrame:
             return events
         for key, ids in scarce.items():
             events = events.join(ids, key, "left_anti")
-        events = held(events)
+        events = materialize(events)
         if not settings.iterate:
             return events

@@ -12,9 +12,19 @@ def item_popularity(events: DataFrame, items: DataFrame) -> DataFrame:
     """A row for each item of a split dataset, numbered from 0 in the order of the lake's own indices."""
     names = {"count": schemas.TRAIN, "validation_count": schemas.VALIDATION, "test_count": schemas.TEST}
     counts = events.groupBy("item_id").agg(*(F.count_if(F.col("part") == part).alias(n) for n, part in names.items()))
+    return schemas.conform(renumbered(counts, items), schemas.ITEM_POPULARITY)
+
+
+def renumbered(counts: DataFrame, items: DataFrame) -> DataFrame:
+    """Give some of the lake's items an ``item_index`` from 0, in the order of the lake's own."""
     counts = counts.join(items.select("item_id", F.col("item_index").alias("stable")), "item_id", "inner")
-    numbered = total_before(counts.localCheckpoint(), "stable", F.lit(1), "item_index")
-    return schemas.conform(numbered, schemas.ITEM_POPULARITY)
+    return total_before(counts.localCheckpoint(), "stable", F.lit(1), "item_index")
+
+
+def unsplit(counts: DataFrame) -> DataFrame:
+    """Make rows of ``item_popularity`` of weighted counts, of which nothing is held out."""
+    whole = {"count": F.round("count"), "validation_count": F.lit(0), "test_count": F.lit(0)}
+    return schemas.conform(counts.withColumns(whole), schemas.ITEM_POPULARITY)
 
 
 def recounted(items: DataFrame, counts: DataFrame, at_least: bool = False) -> DataFrame:

@@ -1,7 +1,9 @@
-"""The columns of the tables that Spark writes. docs/lake.md says what each means."""
+"""The columns of the tables that Spark writes. docs/lake.md says what each means. Needs no Spark."""
 
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
 
 TRAIN, VALIDATION, TEST = 0, 1, 2
 """The values of a ``part``."""
@@ -24,6 +26,8 @@ EVENTS: Schema = {
 }
 DAILY_COUNTS: Schema = {"day": "date", "item_id": "string", "event_type": "string", "count": "long", "shown": "long"}
 REJECTS: Schema = {"source": "string", "source_row": "long", "raw": "string", "reason": "string"}
+USERS: Schema = {"user_id": "string", "user_index": "long"}
+ITEMS: Schema = {"item_id": "string", "item_index": "long"}
 ITEM_POPULARITY: Schema = {
     "item_id": "string",
     "item_index": "int",
@@ -50,6 +54,6 @@ SEQUENCES: Schema = {
 }
 
 
-def conform(rows: DataFrame, schema: Schema) -> DataFrame:
-    """Exactly these columns, in this order, with these types."""
-    return rows.select(*(F.col(name).cast(kind).alias(name) for name, kind in schema.items()))
+def conform(rows: "DataFrame", schema: Schema) -> "DataFrame":
+    """Select exactly these columns, in this order, with these types."""
+    return rows.selectExpr(*(f"CAST(`{name}` AS {kind}) AS `{name}`" for name, kind in schema.items()))

@@ -5,7 +5,7 @@ from pyspark.sql import functions as F
 
 from tailwise.pipelines import schemas
 from tailwise.pipelines.filters import ORDER
-from tailwise.pipelines.holding import held
+from tailwise.pipelines.materializing import materialize
 from tailwise.pipelines.ordering import total_before
 
 
@@ -15,7 +15,7 @@ def sequences(events: DataFrame, items: DataFrame, users: DataFrame, shard_event
     steps = F.sort_array(F.collect_list(F.struct(*ORDER, "item_index", "part")))
     # Shuffling first spares Spark from building, and then merging, lists of one event each.
     rows = events.repartition("user_id").groupBy("user_id").agg(steps.alias("steps")).join(users, "user_id", "inner")
-    rows = held(
+    rows = materialize(
         rows.select(
             "user_id",
             "user_index",
@@ -29,3 +29,11 @@ def sequences(events: DataFrame, items: DataFrame, users: DataFrame, shard_event
     placed = total_before(rows, "hash", F.col("events"), "before", "user_index")
     sharded = placed.withColumn("shard", F.floor(F.col("before") / shard_events))
     return schemas.conform(sharded, schemas.SEQUENCES).repartition("shard")
+
+
+def beside_histories(pairs: DataFrame, sequences: DataFrame, shards: int) -> DataFrame:
+    """Give each distinct (user, item) pair the ``shard`` of its user's history. A stranger's goes by hash."""
+    placed = pairs.select("user_id", "item_id").distinct().join(sequences.select("user_id", "shard"), "user_id", "left")
+    return placed.withColumn("shard", F.coalesce("shard", F.pmod(F.xxhash64("user_id"), F.lit(shards)))).repartition(
+        "shard"
+    )

@@ -1,10 +1,12 @@
 """Settings of the Spark steps. This module imports no Spark, so a config is checked before a JVM starts."""
 
 import codecs
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, field_validator, model_validator
+
+from tailwise.pipelines.errors import InputError
 
 ColumnName = str | int
 ROLES = ("user", "item", "time", "rating", "label", "sequence", "event_type")
@@ -173,9 +175,21 @@ class SplitSettings(Section):
             raise ValueError("validation_from is after test_from")
         return self
 
+    def kind_for(self, timed: bool) -> str:
+        """Give the kind of split for a log with or without times."""
+        if self.kind == "time" and not timed:
+            raise InputError("split.kind=time needs a log with times; use leave_one_out, or name input.time")
+        return self.kind.replace("auto", "time" if timed else "leave_one_out")
+
+    @property
+    def starts(self) -> list[int | None]:
+        """``validation_from`` and ``test_from``, in microseconds since 1970."""
+        epoch, unit = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
+        return [None if start is None else (start - epoch) // unit for start in (self.validation_from, self.test_from)]
+
     @property
     def shares(self) -> tuple[float, float]:
-        """Of validation and test, with the defaults filled in."""
+        """The shares of validation and test, with the defaults filled in."""
         validation, test = {"per_item": (0.3, 0.0), "intervened": (0.1, 0.2)}.get(self.kind, (0.1, 0.1))
         return (
             validation if self.validation_share is None else self.validation_share,
@@ -188,6 +202,10 @@ class ShardSettings(Section):
     """About the most events in a shard."""
     at_least: int = Field(default=4, ge=1)
     """The fewest shards. Evaluation runs one task per shard."""
+
+    def events_each(self, events: int) -> int:
+        """Give the events per shard of a dataset with so many."""
+        return -(-events // max(self.at_least, -(-events // self.events)))
 
 
 class PopularitySettings(Section):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from tailwise.pipelines.holding import held
+from tailwise.pipelines.materializing import materialize
 from tailwise.pipelines.ordering import uniform
 from tailwise.pipelines.settings import SimulateSettings
 
@@ -50,7 +50,7 @@ class Shop:
                 else:
                     visits = visits.withColumn(shelf, self._pick_item(shelf, alike, skew=4))
             visits = visits.withColumn("found", self._pick_item("found", alike=True, skew=1))
-            chosen.append(held(visits.select("id", "user", self._choice().alias("item"))))
+            chosen.append(materialize(visits.select("id", "user", self._choice().alias("item"))))
         log = chosen[0]
         for later in chosen[1:]:
             log = log.unionByName(later)

@@ -5,13 +5,12 @@ Random splits go by hash, so no row can land in two parts.
 
 import fnmatch
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
 
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from tailwise.pipelines.filters import ORDER
-from tailwise.pipelines.holding import held
+from tailwise.pipelines.materializing import materialize
 from tailwise.pipelines.ordering import cuts, uniform
 from tailwise.pipelines.schemas import TEST, TRAIN, VALIDATION
 from tailwise.pipelines.settings import SplitSettings
@@ -26,30 +25,31 @@ def _draw(settings: SplitSettings, purpose: str) -> Column:
     return uniform(settings.seed, purpose, F.col("user_id"), F.col("item_id"))
 
 
+def all_training(events: DataFrame) -> DataFrame:
+    """Hold nothing out."""
+    return events.withColumn("part", F.lit(TRAIN))
+
+
 def leave_one_out(events: DataFrame, settings: SplitSettings) -> DataFrame:
     """A user's last event is test and the one before it validation. Users with under three only train."""
     newest_first = Window.partitionBy("user_id").orderBy(*map(F.desc, ORDER))
     events = events.withColumn("back", F.row_number().over(newest_first))
     last = F.col("back") == 1
     enough = F.when(last, F.lead("back", 2).over(newest_first)).otherwise(F.lead("back").over(newest_first)).isNotNull()
-    return held(_with_part(events, enough & last, enough & (F.col("back") == 2)).drop("back"))
+    return materialize(_with_part(events, enough & last, enough & (F.col("back") == 2)).drop("back"))
 
 
 def time(events: DataFrame, settings: SplitSettings) -> DataFrame:
     """Two cuts in time, the same for all users. Events of one instant stay together."""
     micros = F.unix_micros("event_time")
     validation_share, test_share = settings.shares
-    starts: list[float | None] = [_micros(settings.validation_from), _micros(settings.test_from)]
+    starts: list[float | None] = list(settings.starts)
     if settings.test_from is None:
         by_share = cuts(events, micros, [1 - test_share - validation_share, 1 - test_share])
         starts = [starts[0] if settings.validation_from else by_share[0], by_share[1]]
     elif settings.validation_from is None:
         starts[0] = cuts(events.where(micros < F.lit(starts[1])), micros, [1 - validation_share])[0]
     return _with_part(events, micros >= F.lit(starts[1]), micros >= F.lit(starts[0]))
-
-
-def _micros(moment: datetime | None) -> int | None:
-    return None if moment is None else (moment - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
 
 
 def per_item(events: DataFrame, settings: SplitSettings) -> DataFrame:
@@ -59,7 +59,9 @@ def per_item(events: DataFrame, settings: SplitSettings) -> DataFrame:
     # Filtering on the row number lets Spark cut each task's rows first, so a hot item never meets in one task.
     test = events.withColumn("nth", F.row_number().over(shuffled)).where(F.col("nth") <= each)
     marked = events.join(test.select("position", "nth"), "position", "left")
-    return held(_with_part(marked, F.col("nth").isNotNull(), _draw(settings, "rest") < settings.shares[0]).drop("nth"))
+    return materialize(
+        _with_part(marked, F.col("nth").isNotNull(), _draw(settings, "rest") < settings.shares[0]).drop("nth")
+    )
 
 
 def intervened(events: DataFrame, settings: SplitSettings) -> DataFrame:
@@ -74,7 +76,7 @@ def intervened(events: DataFrame, settings: SplitSettings) -> DataFrame:
     weights = weights.crossJoin(F.broadcast(cap)).select("item_id", F.least("weight", "cap").alias("weight"))
     # The smallest keys are a weighted sample without replacement (Efraimidis and Spirakis 2006).
     key = F.log(-F.log(_draw(settings, "pool")) / F.col("weight"))
-    keyed = held(events.join(weights, "item_id", "inner").select(*events.columns, key.alias("key")))
+    keyed = materialize(events.join(weights, "item_id", "inner").select(*events.columns, key.alias("key")))
     edge = cuts(keyed, F.col("key"), [pool])[0]
     pooled = F.lit(True) if edge is None else F.col("key") < edge
     draw = _draw(settings, "part") * pool

@@ -31,7 +31,7 @@ def repeat_signals(history: History, size: int) -> dict[str, Tensor]:
 
 
 def simple_backbone(name: str, settings: ModelSettings, popularity: Popularity) -> SimpleBackbone:
-    backbone: SimpleBackbone = resolve(SIMPLE_BACKBONES[name])(settings, 0, popularity)
+    backbone: SimpleBackbone = resolve(SIMPLE_BACKBONES[name].head)(settings, 0, popularity)
     return backbone
 
 

@@ -1,5 +1,7 @@
 """What differs between a CPU and a GPU."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -7,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 
-def sent(array: NDArray[Any], device: torch.device) -> Tensor:
+def to_device(array: NDArray[Any], device: torch.device) -> Tensor:
     """On the device. A copy from pinned memory lets the host go on to the next batch while a GPU works."""
     tensor = torch.from_numpy(array)
     return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
@@ -25,3 +27,20 @@ def use_threads(threads: int) -> None:
     """
     torch.set_flush_denormal(True)
     torch.set_num_threads(threads)
+
+
+@contextmanager
+def own_torch_state(threads: int) -> Iterator[None]:
+    """Use so many threads inside the block, and then give the caller back their threads and random numbers."""
+    before, flushed = torch.get_num_threads(), not torch.tensor(1e-40) * 1.0
+    try:
+        with torch.random.fork_rng(devices=[]):
+            use_threads(threads)
+            yield
+    finally:
+        torch.set_flush_denormal(flushed)
+        torch.set_num_threads(before)
+
+
+sent = to_device
+"""Its name in the first release."""

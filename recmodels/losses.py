@@ -1,6 +1,7 @@
 """Recommendation losses. Each takes (positions, 1 + negatives) scores, the positive first, and gives (positions,)."""
 
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -42,8 +43,11 @@ class RankLoss:
     """The settings' loss, on scores as ``Batch.scores`` gives them."""
 
     def __init__(self, settings: ModelSettings, items: int) -> None:
-        function = resolve(LOSSES[settings.parts.loss].function)
-        self._function = partial(gbce, items=items, calibration=settings.calibration) if function is gbce else function
+        loss = LOSSES[settings.parts.loss]
+        options: dict[str, Any] = {"items": items, "calibration": settings.calibration} if loss.calibrated else {}
+        if loss.settings:
+            options["settings"] = settings.section(settings.parts.loss)
+        self._function = partial(resolve(loss.function), **options)
 
     def __call__(self, scores: Tensor, batch: Batch, weights: Tensor | None) -> Tensor:
         loss: Tensor = self._function(batch.corrected(scores.float()), weights)

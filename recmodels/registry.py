@@ -1,105 +1,208 @@
-"""Every backbone, loss and method by name.
-
-Members are named by import path, so that a config can be checked without importing torch.
-"""
+"""Every backbone, loss, method and re-ranker by name: ours, and those of installed plug-ins."""
 
 import pkgutil
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
+from functools import cache
+from importlib.metadata import EntryPoints, entry_points
+from typing import Any, TypeVar
+
+from tailwise.recmodels import method_settings as methods
+from tailwise.recmodels import simple_settings as simple
+from tailwise.recmodels.entries import Backbone as Backbone
+from tailwise.recmodels.entries import Entry, Member, Regulariser, Reranker, Solver, Span
+from tailwise.recmodels.entries import Loss as Loss
+from tailwise.recmodels.entries import Method as Method
+
+E = TypeVar("E", bound=Entry)
+_KINDS: dict[str, tuple[type[Entry], ...]] = {
+    "backbones": (Backbone, Solver),
+    "methods": (Method,),
+    "losses": (Loss,),
+    "rerankers": (Reranker,),
+}
+"""What each group of entry points, ``tailwise.backbones`` and so on, may hold."""
 
 
-@dataclass(frozen=True)
-class Backbone:
-    """A backbone with no history encoder knows its users by a table alone."""
+class Registry(dict[str, E]):
+    """A dict of our own entries, in which a plug-in can be looked up too. Only a plug-in that is named is imported."""
 
-    encoder: str | None = None
-    tables: str = "backbones.tables:Tables"
-    masked: bool = False
-    """Whether the encoder learns to fill in hidden items, rather than to predict each next one."""
+    def __init__(self, group: str, kind: type[E], own: dict[str, E]) -> None:
+        super().__init__(own)
+        self._group, self._kind = group, kind
 
+    def __missing__(self, name: str) -> E:
+        if name not in self:
+            raise KeyError(name)
+        found = plugin(name)
+        assert isinstance(found, self._kind)
+        return found
 
-@dataclass(frozen=True)
-class Loss:
-    function: str
-    shared: str | None = None
-    """Draws the negatives that a batch shares. Without it, each position has its own."""
-    negatives: int = 1
-    """Unless the settings give another number."""
+    def __contains__(self, name: object) -> bool:
+        if super().__contains__(name):
+            return True
+        installed = name not in _own_names() and name in _installed(self._group).names
+        return installed and isinstance(plugin(str(name)), self._kind)
 
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
 
-@dataclass(frozen=True)
-class Method:
-    """A combination of debiasing parts. The settings can add a weighting, regulariser or re-ranker that it lacks."""
-
-    head: str = "heads.plain:Plain"
-    section: str | None = None
-    """Where the head's settings are."""
-    weighting: str = "none"
-    regulariser: str = "none"
-    reranker: str = "none"
-    loss: str = "bce"
-    """Unless the settings name another."""
-    only_loss: bool = False
-    learns: bool = True
-    sampler: str = "data.samplers:Uniform"
-    """Draws each position's own negatives."""
+    def names(self) -> list[str]:
+        """List what a user can choose, without importing any plug-in."""
+        return [*self, *sorted(_installed(self._group).names - _own_names())]
 
 
-BACKBONES = {
-    "sasrec": Backbone("backbones.sasrec:SASRec"),
-    "esasrec": Backbone("backbones.esasrec:ESASRec"),
-    "hstu": Backbone("backbones.hstu:HSTU"),
-    "bert4rec": Backbone("backbones.bert4rec:BERT4Rec", masked=True),
-    "gru4rec": Backbone("backbones.gru4rec:GRU4Rec"),
-    "nextitnet": Backbone("backbones.nextitnet:NextItNet"),
-    "mf": Backbone(),
-    "lightgcn": Backbone(tables="backbones.lightgcn:GraphTables"),
+_SMALL, _WEIGHT, _RECENCY = Span(1e-4, 0.1, log=True), Span(0.002, 0.4, log=True), Span(0.0, 1.5)
+_DCR_SPACE = {"alpha": _WEIGHT, "beta": _WEIGHT, "gamma": _WEIGHT}
+
+BACKBONES = Registry(
+    "backbones",
+    Backbone,
+    {
+        "sasrec": Backbone("backbones.sasrec:SASRec"),
+        "esasrec": Backbone("backbones.esasrec:ESASRec"),
+        "hstu": Backbone("backbones.hstu:HSTU", timed=True),
+        "bert4rec": Backbone("backbones.bert4rec:BERT4Rec", masked=True),
+        "gru4rec": Backbone("backbones.gru4rec:GRU4Rec"),
+        "nextitnet": Backbone("backbones.nextitnet:NextItNet"),
+        "mf": Backbone(),
+        "lightgcn": Backbone(tables="backbones.lightgcn:GraphTables"),
+    },
+)
+
+SIMPLE_BACKBONES = Registry(
+    "backbones",
+    Solver,
+    {
+        "als": Solver(
+            "simple.als:ALS",
+            random=True,
+            settings=simple.ALSSettings,
+            space={
+                "factors": Span(16, 256, log=True),
+                "ridge": Span(1.0, 300.0, log=True),
+                "confidence": Span(0.5, 40.0, log=True),
+                "recency": _RECENCY,
+            },
+        ),
+        "ease": Solver(
+            "simple.ease:EASE",
+            dense=True,
+            settings=simple.EASESettings,
+            space={"ridge": Span(10.0, 5000.0, log=True), "recency": _RECENCY},
+        ),
+        "itemknn": Solver(
+            "simple.itemknn:ItemKNN",
+            settings=simple.ItemKNNSettings,
+            space={"neighbours": Span(20, 1000, log=True), "damping": Span(0.0, 0.7), "recency": _RECENCY},
+        ),
+    },
+)
+
+LOSSES = Registry(
+    "losses",
+    Loss,
+    {
+        "bce": Loss("losses:bce"),
+        "bpr": Loss("losses:bpr", pairwise=True),
+        "gbce": Loss("losses:gbce", "data.samplers:Shared", 256, calibrated=True),
+        "sampled_softmax": Loss("losses:softmax", "data.samplers:Shared", 256, any_sampler=True),
+        "softmax": Loss("losses:softmax", "data.samplers:Catalogue", exhaustive=True),
+    },
+)
+
+REGULARISERS = {
+    "iid": Regulariser(
+        "regularisers.iid:IID", settings=methods.IIDSettings, space={"orthogonality": _WEIGHT, "neutrality": _WEIGHT}
+    ),
+    "pid": Regulariser("regularisers.pid:PID", settings=methods.PIDSettings, space={"alpha": _WEIGHT}),
 }
 
-SIMPLE_BACKBONES = {"als": "simple.als:ALS", "ease": "simple.ease:EASE", "itemknn": "simple.itemknn:ItemKNN"}
-"""Whole heads that are solved from the user-item matrix, with no loss. Each has a section of settings by its name."""
+RERANKERS = Registry(
+    "rerankers",
+    Reranker,
+    {
+        "penalty": Reranker("rerankers.penalty:penalised", settings=methods.PenaltySettings),
+        "xquad": Reranker("rerankers.xquad:XQuAD", pointwise=False, knob_limits=(0, 1), settings=methods.XQuADSettings),
+    },
+)
 
-LOSSES = {
-    "bce": Loss("losses:bce"),
-    "bpr": Loss("losses:bpr"),
-    "gbce": Loss("losses:gbce", "data.samplers:Shared", 256),
-    "sampled_softmax": Loss("losses:softmax", "data.samplers:Shared", 256),
-    "softmax": Loss("losses:softmax", "data.samplers:Catalogue"),
-}
+METHODS = Registry(
+    "methods",
+    Method,
+    {
+        "none": Method(),
+        "dcr": Method("heads.dcr:DCR", "dcr", settings=methods.DCRSettings, space=_DCR_SPACE),
+        "dcr_var0": Method("heads.dcr:InterestOnly", "dcr", settings=methods.DCRSettings, space=_DCR_SPACE),
+        "dcr_var1": Method("heads.dcr:SummedAlone", "dcr", settings=methods.DCRSettings, space=_DCR_SPACE),
+        "dcr_var2": Method("heads.dcr:Summed", "dcr", settings=methods.DCRSettings, space=_DCR_SPACE),
+        "macr": Method(
+            "heads.macr:MACR", "macr", settings=methods.MACRSettings, space={"alpha": _SMALL, "beta": _SMALL}
+        ),
+        "dice": Method(
+            "heads.dice:DICE",
+            "dice",
+            loss="bpr",
+            sampler="heads.dice:MarginSampler",
+            settings=methods.DICESettings,
+            space={"weight": _WEIGHT, "discrepancy": _SMALL},
+        ),
+        "pd": Method("heads.pd:PD", "pd", loss="bpr", settings=methods.PDSettings, space={"gamma": _WEIGHT}),
+        "pda": Method("heads.pd:PDA", "pd", loss="bpr", settings=methods.PDSettings, space={"gamma": _WEIGHT}),
+        "biastower": Method("heads.biastower:BiasTower"),
+        "cause": Method("heads.cause:CausE", "cause", settings=methods.CausESettings, space={"pull": _SMALL}),
+        "ips": Method(weighting="ips", loss="bpr"),
+        "ips_c": Method(weighting="ips_c", loss="bpr"),
+        "ips_cn": Method(weighting="ips_cn", loss="bpr"),
+        "ipw_bce": Method(weighting="ipw", only_loss=True),
+        "ipw_bpr": Method(weighting="ipw", loss="bpr", only_loss=True),
+        "iid": Method(regulariser="iid"),
+        "pid": Method("heads.pid:FrozenColumn", regulariser="pid", dot_only=True),
+        "pid_released": Method(
+            "heads.pid:ProbedColumn", "pid", dot_only=True, settings=methods.PIDSettings, space={"alpha": _WEIGHT}
+        ),
+        "penalty": Method(reranker="penalty"),
+        "xquad": Method(reranker="xquad"),
+        "most_popular": Method("heads.controls:MostPopular", learns=False),
+        "recent_popular": Method(
+            "heads.controls:RecentPopular", "recent", learns=False, settings=methods.RecentSettings
+        ),
+        "least_popular": Method("heads.controls:LeastPopular", learns=False),
+        "random": Method("heads.controls:Random", learns=False, random=True),
+    },
+)
 
-REGULARISERS = {"iid": "regularisers.iid:IID", "pid": "regularisers.pid:PID"}
 
-RERANKERS = {"penalty": "rerankers.penalty:penalised", "xquad": "rerankers.xquad:XQuAD"}
-
-METHODS = {
-    "none": Method(),
-    "dcr": Method("heads.dcr:DCR", "dcr"),
-    "dcr_var0": Method("heads.dcr:InterestOnly", "dcr"),
-    "dcr_var1": Method("heads.dcr:SummedAlone", "dcr"),
-    "dcr_var2": Method("heads.dcr:Summed", "dcr"),
-    "macr": Method("heads.macr:MACR", "macr"),
-    "dice": Method("heads.dice:DICE", "dice", loss="bpr", sampler="heads.dice:MarginSampler"),
-    "pd": Method("heads.pd:PD", "pd", loss="bpr"),
-    "pda": Method("heads.pd:PDA", "pd", loss="bpr"),
-    "biastower": Method("heads.biastower:BiasTower"),
-    "cause": Method("heads.cause:CausE", "cause"),
-    "ips": Method(weighting="ips", loss="bpr"),
-    "ips_c": Method(weighting="ips_c", loss="bpr"),
-    "ips_cn": Method(weighting="ips_cn", loss="bpr"),
-    "ipw_bce": Method(weighting="ipw", only_loss=True),
-    "ipw_bpr": Method(weighting="ipw", loss="bpr", only_loss=True),
-    "iid": Method(regulariser="iid"),
-    "pid": Method("heads.pid:FrozenColumn", regulariser="pid"),
-    "pid_released": Method("heads.pid:ProbedColumn", "pid"),
-    "penalty": Method(reranker="penalty"),
-    "xquad": Method(reranker="xquad"),
-    "most_popular": Method("heads.controls:MostPopular", learns=False),
-    "recent_popular": Method("heads.controls:RecentPopular", "recent", learns=False),
-    "least_popular": Method("heads.controls:LeastPopular", learns=False),
-    "random": Method("heads.controls:Random", learns=False),
-}
+def resolve(path: Member | Regulariser | Reranker) -> Any:
+    """Import the class or function that an entry names."""
+    member = path.member if isinstance(path, Regulariser | Reranker) else path
+    return pkgutil.resolve_name(f"tailwise.recmodels.{member}") if isinstance(member, str) else member
 
 
-def resolve(path: str) -> Any:
-    """Import the member that one of the dicts above names."""
-    return pkgutil.resolve_name(f"tailwise.recmodels.{path}")
+def is_plugin(name: str) -> bool:
+    """Tell whether an installed plug-in has this name. Our own names cannot be taken."""
+    return name not in _own_names() and any(name in _installed(group).names for group in _KINDS)
+
+
+@cache
+def plugin(name: str) -> Entry:
+    """Import the plug-in of this name. A config or a model folder holds only names, so it cannot bring code along."""
+    points = [(point, kinds) for group, kinds in _KINDS.items() for point in _installed(group).select(name=name)]
+    if len(points) != 1:
+        raise ValueError(f"{len(points)} installed plug-ins have the name {name!r}, and exactly one must")
+    ((point, kinds),) = points
+    try:
+        entry = point.load()
+    except Exception as error:
+        raise ValueError(f"the plug-in {name!r} cannot be imported from {point.value}: {error!r}") from error
+    if not isinstance(entry, kinds):
+        raise ValueError(f"the plug-in {name!r} must be a {' or a '.join(kind.__name__ for kind in kinds)}")
+    return replace(entry, section=name) if isinstance(entry, Method) and entry.settings else entry
+
+
+@cache
+def _installed(group: str) -> EntryPoints:
+    return entry_points(group=f"tailwise.{group}")
+
+
+def _own_names() -> set[str]:
+    return {"auto", "blend", "recent", *BACKBONES, *SIMPLE_BACKBONES, *LOSSES, *METHODS, *RERANKERS}

@@ -1,12 +1,21 @@
 """Settings of models, training and evaluation."""
 
-from dataclasses import dataclass, replace
-from operator import attrgetter
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 from tailwise.recmodels import method_settings as methods
 from tailwise.recmodels import simple_settings as simple
-from tailwise.recmodels.registry import BACKBONES, LOSSES, METHODS, SIMPLE_BACKBONES, Backbone, Method
+from tailwise.recmodels.entries import Backbone, Entry, Method, Solver
+from tailwise.recmodels.registry import (
+    BACKBONES,
+    LOSSES,
+    METHODS,
+    REGULARISERS,
+    RERANKERS,
+    SIMPLE_BACKBONES,
+    is_plugin,
+    plugin,
+)
 from tailwise.recmodels.sections import Section, bounded
 
 AccuracyMetric = Literal["ndcg", "hit_rate", "recall", "precision", "mrr", "map"]
@@ -28,7 +37,7 @@ class ModelSettings(Section):
     """Scale those weights to a mean of 1 over the training events, so that the loss's other terms keep their share."""
     regulariser: Literal["none", "iid"] = "none"
     """Adds a term on the item table to the method's loss."""
-    reranker: Literal["none", "penalty", "xquad"] = "none"
+    reranker: str = "none"
     """Adds a step after the method's finished scores."""
     loss: str = "auto"
     """The recommendation loss. ``auto`` is the one that the method was published with."""
@@ -78,12 +87,18 @@ class ModelSettings(Section):
     ease: simple.EASESettings = simple.EASESettings()
     itemknn: simple.ItemKNNSettings = simple.ItemKNNSettings()
     blend: simple.BlendSettings = simple.BlendSettings()
+    plugins: dict[str, dict[str, Any]] = field(default_factory=dict, hash=False)
+    """The settings of plug-ins, each under its name."""
 
     def __post_init__(self) -> None:
-        backbones = [*BACKBONES, *SIMPLE_BACKBONES]
-        for key, known in (("backbone", backbones), ("method", METHODS), ("loss", ["auto", *LOSSES])):
-            if getattr(self, key) not in known:
-                raise ValueError(f"{key} {getattr(self, key)!r} is unknown; choose one of {', '.join(known)}")
+        for key, name, known in (
+            ("backbone", self.backbone, dict.fromkeys([*BACKBONES, *SIMPLE_BACKBONES, *BACKBONES.names()])),
+            ("method", self.method, METHODS.names()),
+            ("loss", self.loss, ["auto", *LOSSES.names()]),
+            ("reranker", self.reranker, ["none", *RERANKERS.names()]),
+        ):
+            if name not in known:
+                raise ValueError(f"{key} {name!r} is unknown; choose one of {', '.join(known)}, or install its plug-in")
         if self.width % self.heads:
             raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
         if reason := self._why_meaningless():
@@ -91,6 +106,7 @@ class ModelSettings(Section):
 
     def _why_meaningless(self) -> str | None:
         method, parts = METHODS[self.method], self.parts
+        backbone, loss = BACKBONES.get(self.backbone, Backbone()), LOSSES[parts.loss]
         for kind in SWITCHES:
             if getattr(method, kind) not in ("none", getattr(parts, kind)):
                 return f"{self.method} has its own {kind}, so {kind} cannot be {getattr(self, kind)}"
@@ -102,30 +118,31 @@ class ModelSettings(Section):
             return f"{self.backbone} has no loss for {self.name} to change; use method none, penalty or xquad"
         if self.backbone in self.partners and method.learns:
             return f"{self.backbone} is the backbone, so its weight is blend.own, not blend.{self.backbone}"
-        if self.time_gaps and self.backbone != "hstu":
+        if self.time_gaps and not backbone.timed:
             return f"time_gaps is for hstu, not {self.backbone}"
-        if BACKBONES.get(self.backbone, Backbone()).masked and self.max_len < 2:
+        if backbone.masked and self.max_len < 2:
             return f"{self.backbone} keeps one place for the item to come, so max_len must be 2 or more"
         if self.user_width and not self.sequential:
             return f"user_width is for sequential backbones: the users of {self.backbone} have `width`"
-        if self.sampler != "uniform" and parts.loss != "sampled_softmax":
+        if self.sampler != "uniform" and not loss.any_sampler:
             return f"sampler {self.sampler} is for sampled_softmax: {parts.loss} cannot correct for it"
-        if self.negatives and parts.loss == "softmax":
+        if self.negatives and loss.exhaustive:
             return "softmax takes every item as a negative; for fewer, use sampled_softmax"
-        if method.head.startswith("heads.pid:") and (self.matching != "dot" or self.width < 2):
+        if method.dot_only and (self.matching != "dot" or self.width < 2):
             return "PID's frozen column adds to a score only in a dot product, of width 2 or more"
         if self.fixed_knob is not None and not self.knob:
             return f"{self.name} has no knob for fixed_knob to set"
-        if parts.reranker == "xquad" and not 0 <= (self.fixed_knob or 0) <= 1:
-            return "xQuAD's fixed_knob must be from 0 to 1"
+        limits = parts.reranker != "none" and RERANKERS[parts.reranker].knob_limits
+        if limits and self.fixed_knob is not None and not limits[0] <= self.fixed_knob <= limits[1]:
+            return f"{parts.reranker}'s fixed_knob must be from {limits[0]:g} to {limits[1]:g}"
         return None
 
     @property
     def parts(self) -> Method:
         """The method with the switches and the loss filled in."""
-        chosen = {kind: getattr(self, kind) for kind in (*SWITCHES, "loss")}
+        chosen: dict[str, Any] = {kind: getattr(self, kind) for kind in (*SWITCHES, "loss")}
         if self.simple:
-            chosen |= {"head": SIMPLE_BACKBONES[self.backbone], "section": self.backbone}
+            chosen |= {"head": SIMPLE_BACKBONES[self.backbone].head, "section": self.backbone}
         return replace(METHODS[self.method], **{k: name for k, name in chosen.items() if name not in ("none", "auto")})
 
     @property
@@ -139,17 +156,42 @@ class ModelSettings(Section):
         """The key, below ``model``, of the grid that validation sweeps. A later stage leaves its model's alone."""
         if self.blend.in_use and self.parts.reranker == "none":
             return None
-        section = self.parts.section if self.parts.reranker == "none" else self.parts.reranker
-        name = getattr(getattr(self, section), "KNOB", None) if section else None
-        return name and f"{section}.{name}"
+        owner = self.parts.section if self.parts.reranker == "none" else self.parts.reranker
+        name = getattr(self.section(owner), "KNOB", None) if owner else None
+        return name and owner and f"{self.key_of(owner)}.{name}"
 
     @property
     def knobs(self) -> tuple[float, ...]:
         """The values among which validation chooses."""
         if self.fixed_knob is not None:
             return (self.fixed_knob,)
-        knobs: tuple[float, ...] = attrgetter(self.knob)(self) if self.knob else (0.0,)
-        return knobs
+        if not self.knob:
+            return (0.0,)
+        *_, owner, name = self.knob.split(".")
+        return tuple(getattr(self.section(owner), name))
+
+    @property
+    def entries(self) -> dict[str, Entry]:
+        """The registry's entries that make up this model, each by the name under which its settings stand."""
+        parts, backbones = self.parts, SIMPLE_BACKBONES if self.backbone in SIMPLE_BACKBONES else BACKBONES
+        found: dict[str, Entry] = {self.backbone: backbones[self.backbone], parts.loss: LOSSES[parts.loss]}
+        found[METHODS[self.method].section or self.method] = METHODS[self.method]
+        for name, registry in ((parts.regulariser, REGULARISERS), (parts.reranker, RERANKERS)):
+            if name != "none":
+                found[name] = registry[name]
+        return found | self.solvers
+
+    def section(self, name: str) -> Any:
+        """Give the settings of the backbone, method, loss or re-ranker of this name. None if it has none."""
+        if not is_plugin(name):
+            return getattr(self, name, None)
+        kind, given = plugin(name).settings, self.plugins.get(name, {})
+        return kind and kind(**{key: tuple(each) if isinstance(each, list) else each for key, each in given.items()})
+
+    @staticmethod
+    def key_of(name: str) -> str:
+        """Give the config key, below ``model``, of ``section(name)``."""
+        return f"plugins.{name}" if is_plugin(name) else name
 
     @property
     def learns(self) -> bool:
@@ -170,6 +212,26 @@ class ModelSettings(Section):
     def solved(self) -> tuple[str, ...]:
         """The simple backbones in the model: its own, if it is one, and its partners."""
         return (self.backbone, *self.partners) if self.simple else self.partners
+
+    @property
+    def solvers(self) -> dict[str, Solver]:
+        """The entries of those simple backbones."""
+        return {name: SIMPLE_BACKBONES[name] for name in self.solved}
+
+    @property
+    def dense(self) -> list[str]:
+        """The simple backbones in the model that hold items × items weights."""
+        return [name for name, solver in self.solvers.items() if solver.dense]
+
+    @property
+    def seeded(self) -> bool:
+        """Whether another seed gives another model."""
+        return self.first_stage.learns or self.parts.random or any(each.random for each in self.solvers.values())
+
+    @property
+    def pointwise(self) -> bool:
+        """Whether an item has a score of its own, apart from the list in which it stands."""
+        return self.parts.reranker == "none" or RERANKERS[self.parts.reranker].pointwise
 
     @property
     def title(self) -> str:

@@ -65,7 +65,7 @@ def load_model(folder: Path) -> Stored:
     items = _table(folder / "items.parquet")
     popularity = Popularity(**{field.name: items[field.name].to_numpy() for field in fields(Popularity)})
     model = Model(_rebuilt(ModelSettings(), _EARLIER_DEFAULTS | card["model"]), card["users"], popularity)
-    if "ease" in model.settings.solved and isinstance(folder, Path):  # mapped, so that all workers share one copy
+    if model.settings.dense and isinstance(folder, Path):  # mapped, so that all workers share one copy
         model.load_state_dict(load_file(folder / "weights.safetensors"), assign=True)
     else:
         model.load_state_dict(load((folder / "weights.safetensors").read_bytes()))

@@ -6,18 +6,18 @@ from tailwise.pipelines.errors import InputError
 
 
 def nodes() -> list[tuple[int, int]]:
-    """The cores and GPUs of each."""
+    """List the cores and GPUs of each node."""
     resources = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     return [(int(each.get("CPU", 0)), int(each.get("GPU", 0))) for each in resources]
 
 
 def most_memory() -> int:
-    """The bytes that the largest node has for its tasks."""
+    """Give the bytes that the largest node has for its tasks."""
     return int(max(node["Resources"].get("memory", 0) for node in ray.nodes() if node["Alive"]))
 
 
 def cores_each(workers: int, gpu: bool, shapes: list[tuple[int, int]]) -> int:
-    """The most cores with which all the workers still fit, none across two nodes. 0 if they must share cores."""
+    """Find the most cores with which all workers still fit, none across two nodes. 0 if they must share cores."""
 
     def fitting(cores: int) -> int:
         return sum(min(cpus // cores, gpus) if gpu else cpus // cores for cpus, gpus in shapes)
@@ -26,7 +26,7 @@ def cores_each(workers: int, gpu: bool, shapes: list[tuple[int, int]]) -> int:
 
 
 def check_cluster(workers: int, gpu: bool) -> None:
-    """Ray would wait for ever for workers that do not fit."""
+    """Refuse more workers than fit. Ray would wait for them for ever."""
     cores, gpus = map(sum, zip(*nodes(), strict=True))
     if workers > (gpus if gpu else cores):
         raise InputError(f"train.workers is {workers}, but the Ray cluster has {cores} cores and {gpus} GPUs")

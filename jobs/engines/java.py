@@ -12,7 +12,7 @@ from xml.sax.saxutils import quoteattr
 
 import platformdirs
 
-from tailwise.jobs.config import SparkSettings
+from tailwise.jobs.config.engines import SparkSettings
 from tailwise.jobs.errors import JobError
 from tailwise.pipelines.errors import InputError
 

@@ -2,29 +2,40 @@
 
 import tempfile
 import uuid
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from tailwise.jobs.config import Config
-from tailwise.jobs.engines.ray import embedded_ray, ray_address, ray_cluster
+from tailwise.jobs.engines.executor import Executor, InProcess
+from tailwise.jobs.engines.ray import embedded_ray, has_cluster, local_cores, ray_address, ray_cluster, ray_running
+from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.pipelines.errors import InputError
-from tailwise.pipelines.places import in_s3, place, remove_folder
+from tailwise.pipelines.storage import in_s3, place, remove_folder
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
+    from tailwise.jobs.engines.ray_executor import OnRay
+
+
+T = TypeVar("T")
+_FEW_SHARDS = 8
+"""Up to this many, threads score the shards sooner than Ray's processes could start."""
+
 
 class Engines:
+    """Spark and the executors of one command. A Spark session or a Ray that the caller has started is left running."""
+
     scratch: Path
     """While Spark runs, a folder that its executors and this process can all read and write."""
 
-    def __init__(self, config: Config, shared: Path | None = None) -> None:
-        """``shared`` is a folder that a cluster may use for scratch."""
-        self._config, self._shared = config, shared
+    def __init__(self, config: Config, shared: Path | None = None, session: "SparkSession | None" = None) -> None:
+        """``shared`` is a folder that a cluster may use for scratch, and ``session`` the caller's own Spark."""
+        self._config, self._shared, self._session = config, shared, session
         self._spark_stack, self._ray_stack = ExitStack(), ExitStack()
         self._spark: SparkSession | None = None
-        self._ray_started = False
 
     def __enter__(self) -> Self:
         return self
@@ -36,10 +47,11 @@ class Engines:
 
     def spark(self, data_bytes: int, s3: bool = False) -> "SparkSession":
         if self._spark is None:
-            from tailwise.jobs.engines.spark import on_cluster, spark_session
+            from tailwise.jobs.engines.spark import borrowed_session, on_cluster, running_session, spark_session
 
             settings, stack = self._config.spark, self._spark_stack
-            if on_cluster(settings):
+            given = self._session or running_session()
+            if on_cluster(settings) if given is None else not str(given.sparkContext.master).startswith("local"):
                 shared = place(settings.scratch) if settings.scratch else self._shared
                 if shared is None:
                     raise InputError("on a Spark cluster, this command needs spark.scratch: a folder that all share")
@@ -48,16 +60,37 @@ class Engines:
                 self.scratch = Path(tempfile.mkdtemp(prefix="tailwise-spark-"))
             stack.callback(remove_folder, self.scratch)
             s3 |= in_s3(self.scratch)
-            self._spark = stack.enter_context(spark_session(settings, data_bytes, self.scratch, s3))
+            if given is None:
+                self._spark = stack.enter_context(spark_session(settings, data_bytes, self.scratch, s3))
+            else:
+                self._spark = borrowed_session(given, settings, data_bytes, self.scratch)
         return self._spark
 
     def stop_spark(self) -> None:
         self._spark = None
         self._spark_stack.close()
 
+    def executor(self, run: RunInputs, processes: bool = False) -> Executor:
+        """Choose this process, unless there is a cluster, the run has a GPU, or ``processes`` would use more cores."""
+        settings = self._config.ray
+        if has_cluster(settings) or run.config.train.device == "cuda" or (processes and local_cores(settings) > 1):
+            return self.on_ray()
+        return InProcess(local_cores(settings))
+
+    def map_shards(
+        self, function: Callable[..., T], run: RunInputs, *shared: Any, count: int | None = None
+    ) -> Iterator[T]:
+        """Do as ``Executor.map`` says, on the executor that suits the run's size."""
+        return self.executor(run, run.shards > _FEW_SHARDS).map(function, run, *shared, count=count)
+
+    def on_ray(self) -> "OnRay":
+        """Start or join Ray. Call this before importing Ray, or any module that does."""
+        self.start_ray()
+        from tailwise.jobs.engines.ray_executor import OnRay
+
+        return OnRay(embedded=not has_cluster(self._config.ray))
+
     def start_ray(self) -> None:
-        """Call this before importing Ray, or any module that does."""
-        if not self._ray_started:
+        if not ray_running():
             address = ray_address(self._config.ray)
             self._ray_stack.enter_context(ray_cluster(address) if address else embedded_ray(self._config.ray))
-            self._ray_started = True

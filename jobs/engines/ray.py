@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tailwise.jobs.config import RaySettings
+from tailwise.jobs.config.engines import RaySettings
+from tailwise.jobs.engines.interrupts import environment, keeping_ctrl_c
 from tailwise.jobs.engines.listening import check_listening
 from tailwise.jobs.errors import JobError
 from tailwise.pipelines.errors import InputError
@@ -43,45 +44,75 @@ _PREFERRED = _MALLOC | {
 }
 
 
+class _Embedded:
+    """What this process has done with a Ray of its own."""
+
+    imported = False
+    running = False
+
+
+def ray_running() -> bool:
+    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
+
+
+def has_cluster(settings: RaySettings) -> bool:
+    """Tell whether work goes to a Ray that is not ours: a cluster that is named, or one that the caller has started."""
+    return bool(ray_address(settings)) or (ray_running() and not _Embedded.running)
+
+
+def local_cores(settings: RaySettings) -> int:
+    """Count the cores that work on this machine may use, within a container's limits."""
+    import joblib
+
+    return settings.cpus or int(joblib.cpu_count())
+
+
 def ray_address(settings: RaySettings) -> str | None:
-    """The configured cluster's, or under ``ray job submit`` the one that runs the job."""
+    """Give the configured cluster's address, or under ``ray job submit`` the one that runs the job."""
     submitted = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
     return settings.address or (os.environ.get("RAY_ADDRESS", "auto") if submitted else None)
 
 
 @contextmanager
 def ray_cluster(address: str) -> Iterator[None]:
-    """No credential is sent along: each node has its own."""
+    """Join a cluster. No credential is sent along: each node has its own."""
     if "://" in address:
         raise InputError("ray.address must be the head's host:port, or auto; from outside, use `ray job submit`")
     if address != "auto":
         check_listening("ray.address", address)
-    os.environ.update(_EVERYWHERE)
-    import ray
+    with environment(_EVERYWHERE):
+        import ray
 
-    try:
-        ray.init(address=address, runtime_env={"env_vars": _MALLOC})
-    except (ConnectionError, RuntimeError) as error:
-        raise JobError(f"cannot join the Ray cluster at {address} from this machine: {error}") from error
-    try:
-        yield
-    finally:
-        ray.shutdown()
+        try:
+            with keeping_ctrl_c():
+                ray.init(address=address, runtime_env={"env_vars": _MALLOC})
+        except (ConnectionError, RuntimeError) as error:
+            raise JobError(f"cannot join the Ray cluster at {address} from this machine: {error}") from error
+        try:
+            yield
+        finally:
+            ray.shutdown()
 
 
 @contextmanager
 def embedded_ray(settings: RaySettings) -> Iterator[None]:
-    if "ray" in sys.modules and not _REQUIRED.items() <= os.environ.items():
-        raise RuntimeError("Ray reads its network settings on import, so it must not be imported before this point")
-    os.environ.update(_PREFERRED | dict(os.environ) | _REQUIRED)
-    import ray
+    """Start Ray on this machine, and end it when the block is left."""
+    if "ray" in sys.modules and not _Embedded.imported:
+        raise JobError(
+            "this work needs Ray, which reads its network settings when it is imported, and this program has imported "
+            "it already; call ray.init() first, and Tailwise will use that Ray"
+        )
+    preferred = {name: value for name, value in _PREFERRED.items() if name not in os.environ}
+    with environment(preferred | _REQUIRED), tempfile.TemporaryDirectory(prefix="tailwise-ray-") as home:
+        import ray
 
-    with tempfile.TemporaryDirectory(prefix="tailwise-ray-") as home:
+        _Embedded.imported = _Embedded.running = True
         try:
-            with _api_server_home(Path(home)), _explaining_long_sockets():
+            with _api_server_home(Path(home)), _explaining_long_sockets(), keeping_ctrl_c():
                 ray.init(address="local", num_cpus=settings.cpus, include_dashboard=False)
             yield
         finally:
+            _Embedded.running = False
             ray.shutdown(wait_for_processes=True)
 
 

@@ -13,16 +13,19 @@ from pyspark import SparkConf, SparkContext
 from pyspark.errors.exceptions.captured import CapturedException
 from pyspark.sql import SparkSession
 
-from tailwise.jobs.config import SparkSettings
-from tailwise.jobs.engines.interrupts import keeping_ctrl_c
+from tailwise.jobs.config.engines import SparkSettings
+from tailwise.jobs.engines.interrupts import environment, keeping_ctrl_c
 from tailwise.jobs.engines.java import delta_jars, find_java
 from tailwise.jobs.engines.listening import check_listening
-from tailwise.pipelines.places import for_spark, s3_endpoint
+from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.materializing import SCRATCH_KEY
+from tailwise.pipelines.storage import for_spark, s3_endpoint
 
 _SMALL_BYTES = 64 << 20
 _PARTITION_BYTES = 16 << 20
 
 _LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1", "spark.ui.enabled": "false"}
+_EMBEDDED = {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "localhost", "PYSPARK_PYTHON": sys.executable}
 
 _ALWAYS = {
     "spark.ui.showConsoleProgress": "false",
@@ -53,6 +56,15 @@ _WHEN_SMALL = {
     "spark.sql.codegen.wholeStage": "false",
 }
 
+_DELTA = ("spark.sql.extensions", "spark.sql.catalog.spark_catalog")
+_AT_START = (
+    "spark.sql.extensions",
+    "spark.ui.showConsoleProgress",
+    "spark.python.sql.dataFrameDebugging.enabled",
+    "spark.driver.extraJavaOptions",
+)
+"""The properties that a running Spark cannot change."""
+
 
 class SparkError(Exception):
     """The deepest cause of a failure in the JVM, and below it the whole report."""
@@ -69,9 +81,8 @@ def on_cluster(settings: SparkSettings) -> bool:
 
 @contextmanager
 def spark_session(settings: SparkSettings, data_bytes: int, scratch: Path, s3: bool) -> Iterator[SparkSession]:
-    """Tuned for about this much stored data. A JVM that this starts has ended when the block is left."""
-    conf = _ALWAYS | (_WHEN_SMALL if data_bytes < _SMALL_BYTES else {}) | (_s3() if s3 else {})
-    conf["spark.sql.shuffle.partitions"] = str(max(os.cpu_count() or 1, data_bytes // _PARTITION_BYTES))
+    """Start Spark, tuned for about this much stored data. A JVM that this starts has ended when the block is left."""
+    conf = _tuned(data_bytes, scratch) | (_s3() if s3 else {})
     with ExitStack() as stack:
         if submitted():
             SparkContext._ensure_initialized()
@@ -80,7 +91,8 @@ def spark_session(settings: SparkSettings, data_bytes: int, scratch: Path, s3: b
             conf |= _own_jvm(settings, scratch, s3)
             stack.callback(_end_jvm)
         conf["spark.sql.warehouse.dir"] = for_spark(scratch)
-        with keeping_ctrl_c():  # PySpark's own handler calls into a connection that is busy
+        # PySpark's own handler of Ctrl-C calls into a connection that is busy.
+        with keeping_ctrl_c(), environment({} if on_cluster(settings) else _EMBEDDED):
             spark = SparkSession.builder.config(map={**conf, **settings.conf}).getOrCreate()
         if submitted():
             stack.callback(spark.stop)
@@ -91,9 +103,32 @@ def spark_session(settings: SparkSettings, data_bytes: int, scratch: Path, s3: b
             raise SparkError("\n".join([*causes[-1:], str(error)])).with_traceback(error.__traceback__) from None
 
 
+def running_session() -> SparkSession | None:
+    """Find the session that this process has started already, if any. A process can have only one Spark."""
+    return SparkSession.active() if SparkContext._active_spark_context else None
+
+
+def borrowed_session(given: SparkSession, settings: SparkSettings, data_bytes: int, scratch: Path) -> SparkSession:
+    """Make a session with our settings on the caller's Spark, so that theirs stay as they are."""
+    if _ALWAYS["spark.sql.extensions"] not in (given.conf.get("spark.sql.extensions", None) or ""):
+        needed = " and ".join(f"{key}={_ALWAYS[key]}" for key in _DELTA)
+        raise InputError(f"this program's SparkSession has no Delta; start it with Delta's jars, {needed}")
+    spark = given.newSession()
+    ours = _tuned(data_bytes, scratch)
+    for key, value in {**{key: ours[key] for key in ours if key not in _AT_START}, **settings.conf}.items():
+        spark.conf.set(key, str(value))
+    return spark
+
+
+def _tuned(data_bytes: int, scratch: Path) -> dict[str, str]:
+    partitions = max(os.cpu_count() or 1, data_bytes // _PARTITION_BYTES)
+    sized = {"spark.sql.shuffle.partitions": str(partitions), SCRATCH_KEY: for_spark(scratch)}
+    return _ALWAYS | (_WHEN_SMALL if data_bytes < _SMALL_BYTES else {}) | sized
+
+
 @contextmanager
 def embedded_spark(settings: SparkSettings, data_bytes: int) -> Iterator[SparkSession]:
-    """With scratch space of its own, for a local lake."""
+    """Start Spark with scratch space of its own, for a local lake."""
     with (
         tempfile.TemporaryDirectory(prefix="tailwise-spark-", ignore_cleanup_errors=True) as scratch,
         spark_session(settings, data_bytes, Path(scratch), s3=False) as spark,
@@ -117,12 +152,11 @@ def _own_jvm(settings: SparkSettings, scratch: Path, s3: bool) -> dict[str, str]
     if on_cluster(settings):
         check_master(settings)
         return conf | {"spark.executor.memory": settings.memory, "spark.jars": ",".join(jars)}
-    os.environ.update(SPARK_LOCAL_IP="127.0.0.1", SPARK_LOCAL_HOSTNAME="localhost", PYSPARK_PYTHON=sys.executable)
     return conf | _LOOPBACK | {"spark.local.dir": str(scratch)}
 
 
 def _s3() -> dict[str, str]:
-    """S3A finds credentials where the other clients do."""
+    """Make S3A find credentials where the other clients do."""
     provider = "EnvironmentVariable" if "AWS_ACCESS_KEY_ID" in os.environ else "Default"
     conf = {"aws.credentials.provider": f"software.amazon.awssdk.auth.credentials.{provider}CredentialsProvider"}
     if region := os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION"):
@@ -133,7 +167,7 @@ def _s3() -> dict[str, str]:
 
 
 def _end_jvm() -> None:
-    """PySpark leaves its JVM running until Python exits. The JVM stops Spark and ends when its input closes."""
+    """End the JVM, by closing its input. PySpark would leave it running until Python exits."""
     gateway = SparkContext._gateway
     if gateway is not None:
         gateway.shutdown()

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tailwise.pipelines.errors import InputError
-from tailwise.pipelines.places import Stamp, listing, place, resolved
 from tailwise.pipelines.settings import InputSettings
+from tailwise.pipelines.storage import Stamp, listing, place, resolved
 
 _FORMATS = {".parquet": "parquet", ".pq": "parquet", ".json": "json", ".jsonl": "json", ".ndjson": "json"}
 _UNREAD = dict.fromkeys((".xlsx", ".xls", ".ods"), "a workbook; save it as CSV")

@@ -19,8 +19,8 @@ from tailwise.pipelines.logs.files import Log
 from tailwise.pipelines.logs.layout import Layout, Steps
 from tailwise.pipelines.logs.text import copy_plain
 from tailwise.pipelines.ordering import sum_before
-from tailwise.pipelines.places import for_spark
 from tailwise.pipelines.settings import ROLES, InputSettings
+from tailwise.pipelines.storage import for_spark
 
 _BROKEN = "_tailwise_broken"
 

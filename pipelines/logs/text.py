@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import TextIO
 
 from tailwise.pipelines.errors import InputError
-from tailwise.pipelines.places import make_folder
 from tailwise.pipelines.settings import InputSettings
+from tailwise.pipelines.storage import make_folder
 
 WRONG_BYTES = "name the file's encoding, as in --set input.encoding=cp1252"
 LONG_LINE = "check that this is a log, or raise input.max_line_length"

@@ -12,7 +12,7 @@ from tailwise.recmodels.data.examples import Events, Examples, MaskedItems, Next
 from tailwise.recmodels.data.layout import Layout
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
 from tailwise.recmodels.data.samplers import Shared, Source
-from tailwise.recmodels.devices import sent
+from tailwise.recmodels.devices import to_device
 from tailwise.recmodels.registry import BACKBONES, LOSSES, resolve
 from tailwise.recmodels.settings import ModelSettings
 
@@ -53,14 +53,14 @@ class Batcher:
             layout = Layout.of(replace(histories, values=local[histories.values]), device, at.masked)
         live = np.minimum(self._own.outside.sizes[at.rows], min(len(examples), 1))
         return Batch(
-            items=sent(items, device),
-            users=sent(self._users[at.rows], device),
-            candidates=sent(local[candidates], device),
-            live=sent(live.astype(np.float32), device),
+            items=to_device(items, device),
+            users=to_device(self._users[at.rows], device),
+            candidates=to_device(local[candidates], device),
+            live=to_device(live.astype(np.float32), device),
             layout=layout,
-            shared=None if shared is None else sent(local[shared], device),
-            log_q=None if log_q is None else sent(log_q[items], device),
-            times=None if self._times is None else sent(self._times[at.events], device),
+            shared=None if shared is None else to_device(local[shared], device),
+            log_q=None if log_q is None else to_device(log_q[items], device),
+            times=None if self._times is None else to_device(self._times[at.events], device),
             epoch=self._epoch,
         )
 

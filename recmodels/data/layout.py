@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from tailwise.recmodels.data.ragged import Bools, Ints, Ragged, offsets_of, spans
-from tailwise.recmodels.devices import sent
+from tailwise.recmodels.devices import to_device
 
 _WORTH_A_BUCKET = {"cpu": 96, "cuda": 4096}
 """Padding slots that cost about as much as the fixed overhead of one more bucket."""
@@ -52,17 +52,17 @@ class Layout:
         def in_slots(values: Ints) -> Tensor:
             slots = np.zeros_like(places)
             slots[real] = values
-            return sent(slots, device)
+            return to_device(slots, device)
 
         return cls(
             buckets,
             in_slots(histories.values),
-            places=sent(places, device),
-            ages=sent(ages, device),
-            real=sent(real, device),
-            last=sent(starts + lengths - 1, device),
+            places=to_device(places, device),
+            ages=to_device(ages, device),
+            real=to_device(real, device),
+            last=to_device(starts + lengths - 1, device),
             times=None if histories.times is None else in_slots(histories.times),
-            masked=None if masked is None else sent(real[masked], device),
+            masked=None if masked is None else to_device(real[masked], device),
         )
 
     def split(self, x: Tensor) -> list[Tensor]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
-from tailwise.recmodels.data.sampling import Outside
+from tailwise.recmodels.data.sampling import UnseenItems
 from tailwise.recmodels.settings import ModelSettings
 
 
@@ -23,7 +23,7 @@ class Uniform:
     """Each position's own negatives, from outside its user's whole training history."""
 
     def __init__(self, source: Source) -> None:
-        self.outside = Outside(source.train, len(source.counts))
+        self.outside = UnseenItems(source.train, len(source.counts))
 
     def draw(self, rows: Ints, positives: Ints, n: int, rng: np.random.Generator) -> Ints:
         return self.outside.sample(rows, n, rng)

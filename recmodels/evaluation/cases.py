@@ -8,7 +8,7 @@ import numpy as np
 
 from tailwise.recmodels.data.dataset import Part, Shard
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged
-from tailwise.recmodels.data.sampling import Outside, fixed_uniform
+from tailwise.recmodels.data.sampling import UnseenItems, fixed_uniform
 from tailwise.recmodels.evaluation.ranker import Ranker, user_blocks
 from tailwise.recmodels.heads.base import Encoded
 from tailwise.recmodels.settings import Candidates, EvaluateSettings, MetricWeighting
@@ -92,7 +92,7 @@ class Protocol:
         shown, asked = self._roles(shard)
         histories, targets = self._known(shard.events.keep(shown)), self._targets(shard, shown, asked)
         hidden = histories if self.exclude_seen else histories.tail(0)
-        outside = Outside(self._known(shard.items.keep(shard.parts <= self.part)), self.known_items)
+        outside = UnseenItems(self._known(shard.items.keep(shard.parts <= self.part)), self.known_items)
         known, sample = shard.known_users, self.in_sample(shard)
         evaluated = sample[(histories.lengths[sample] > 0) & (targets.lengths[sample] > 0)]
         for rows in user_blocks(evaluated, histories, self.known_items):

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from tailwise.recmodels.data.ragged import Bools, Ints, Ragged
 from tailwise.recmodels.evaluation.selection import largest
-from tailwise.recmodels.heads.base import Ceiling, Encoded, Head
+from tailwise.recmodels.heads.base import Encoded, Head, UpperBound
 from tailwise.recmodels.layers import lookup
 
 USER_BLOCK = 256
@@ -56,7 +56,7 @@ class Ranker:
         self._head = head.eval()
         self.items = _finite(head.encode_items())
         self._device = self.items.vectors.device
-        self._ceilings: dict[int, Ceiling | None] = {}
+        self._ceilings: dict[int, UpperBound | None] = {}
         self._barred: Tensor | None = None
 
     @property
@@ -172,7 +172,7 @@ class Ranker:
             best[unsure], columns[unsure] = largest(finished(matches, hidden.take(unsure.cpu().numpy())), k)
         return best, columns
 
-    def _ceiling(self, block: slice) -> Ceiling | None:
+    def _ceiling(self, block: slice) -> UpperBound | None:
         if block.start not in self._ceilings:
             self._ceilings[block.start] = self._head.ceiling(self.items.vectors[block])
         return self._ceilings[block.start]

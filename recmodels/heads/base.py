@@ -15,8 +15,10 @@ from tailwise.recmodels.losses import RankLoss
 from tailwise.recmodels.registry import BACKBONES, resolve
 from tailwise.recmodels.settings import ModelSettings
 
-Ceiling = Callable[[Tensor], Tensor]
+UpperBound = Callable[[Tensor], Tensor]
 """From users' vectors to an upper bound of their matches with some items, much cheaper than the matches."""
+Ceiling = UpperBound
+"""Its name in the first release."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Head(nn.Module, ABC):
     def match(self, users: Tensor, items: Tensor) -> Tensor:
         """(users, n) matches of encoded vectors. Items are shared, (n, d), or each user's own, (users, n, d)."""
 
-    def ceiling(self, items: Tensor) -> Ceiling | None:
+    def ceiling(self, items: Tensor) -> UpperBound | None:
         """For these shared items, if the head has one."""
         return None
 

@@ -11,7 +11,7 @@ from tailwise.recmodels.backbones.tower import Tower
 from tailwise.recmodels.data.batches import Batch
 from tailwise.recmodels.data.dataset import Popularity
 from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.heads.base import Ceiling, Encoded, Learner
+from tailwise.recmodels.heads.base import Encoded, Learner, UpperBound
 from tailwise.recmodels.layers import linear, lookup, mlp
 from tailwise.recmodels.losses import Weights, bce
 from tailwise.recmodels.matching import PairMLP, matcher
@@ -94,7 +94,7 @@ class DCR(Learner):
         gate: Tensor = gates[..., 0]
         return self.mix(self.match_interest(r_int, v), self.match_conformity(r_con, p), logit) * gate
 
-    def ceiling(self, items: Tensor) -> Ceiling | None:
+    def ceiling(self, items: Tensor) -> UpperBound | None:
         """Eq. 18 is most of the cost. m is at most s_con, or the mix at an upper bound of w where s_int is larger."""
         if not self.attention:
             return None

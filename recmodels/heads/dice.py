@@ -13,7 +13,7 @@ from tailwise.recmodels.data.batches import Batch
 from tailwise.recmodels.data.dataset import Popularity
 from tailwise.recmodels.data.ragged import Ints, Ragged
 from tailwise.recmodels.data.samplers import Source
-from tailwise.recmodels.data.sampling import Outside
+from tailwise.recmodels.data.sampling import UnseenItems
 from tailwise.recmodels.heads.base import Encoded, Learner
 from tailwise.recmodels.layers import lookup
 from tailwise.recmodels.matching import matcher
@@ -106,7 +106,7 @@ class MarginSampler:
         dice = source.settings.dice
         self._by_count, self._pool = np.argsort(source.counts, kind="stable"), dice.pool
         train, counts = source.train, source.counts
-        self.outside = Outside(Ragged(np.argsort(self._by_count)[train.values], train.offsets), len(counts))
+        self.outside = UnseenItems(Ragged(np.argsort(self._by_count)[train.values], train.offsets), len(counts))
         margin, rising = dice.margin * dice.decay ** (source.epoch - 1), counts[self._by_count]
         edges = np.searchsorted(rising, counts / 2), np.searchsorted(rising, counts + margin, side="right")
         self._edges = np.column_stack(edges)

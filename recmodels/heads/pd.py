@@ -9,6 +9,7 @@ from tailwise.recmodels.data.batches import Batch
 from tailwise.recmodels.data.dataset import Popularity, Shards
 from tailwise.recmodels.heads.base import Encoded
 from tailwise.recmodels.heads.plain import Plain
+from tailwise.recmodels.registry import LOSSES
 from tailwise.recmodels.settings import ModelSettings
 
 
@@ -21,7 +22,7 @@ class PD(Plain):
 
     def __init__(self, settings: ModelSettings, users: int, popularity: Popularity) -> None:
         super().__init__(settings, users, popularity)
-        self.settings, self._pairwise = settings.pd, settings.parts.loss == "bpr"
+        self.settings, self._pairwise = settings.pd, LOSSES[settings.parts.loss].pairwise
         self._period = (0, 0)
         self.register_buffer("by_stage", _scaled(torch.tensor(popularity.count)[None]), persistent=False)
         self.register_buffer("forecast", self.by_stage[0].clone())

@@ -6,24 +6,29 @@ from torch import Tensor
 from tailwise.recmodels.data.dataset import Popularity
 from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.evaluation.ranker import Ranker
-from tailwise.recmodels.heads.base import Ceiling, Encoded, Head
+from tailwise.recmodels.heads.base import Encoded, Head, UpperBound
 from tailwise.recmodels.settings import ModelSettings
 
 
 def penalised(head: Head, head_knob: float, settings: ModelSettings, popularity: Popularity) -> Ranker:
-    return Ranker(_Penalised(head, head_knob, torch.tensor(popularity.count)))
+    return with_costs(head, head_knob, torch.tensor(popularity.count).log1p())
+
+
+def with_costs(head: Head, head_knob: float, costs: Tensor) -> Ranker:
+    """Rank by the head's finished score less the knob times each item's cost."""
+    return Ranker(_Penalised(head, head_knob, costs))
 
 
 class _Penalised(Head):
     """The inner head's final score is this one's match, and τ its knob. The inner gates ride as a last column."""
 
-    def __init__(self, inner: Head, inner_knob: float, counts: Tensor) -> None:
+    def __init__(self, inner: Head, inner_knob: float, costs: Tensor) -> None:
         super().__init__()
-        self.inner, self._inner_knob, self._counts = inner, inner_knob, counts
+        self.inner, self._inner_knob, self._costs = inner, inner_knob, costs
 
     def encode_items(self) -> Encoded:
         items = self.inner.encode_items()
-        return Encoded(_joined(items), self._counts.log1p().to(items.gates))
+        return Encoded(_joined(items), self._costs.to(items.gates))
 
     def encode_users(self, users: Tensor, histories: Ragged, items: Encoded) -> Encoded:
         inner = self.inner.encode_users(users, histories, Encoded(items.vectors[:, :-1], items.vectors[:, -1]))
@@ -32,7 +37,7 @@ class _Penalised(Head):
     def match(self, users: Tensor, items: Tensor) -> Tensor:
         return self._final(self.inner.match(users[:, :-1], items[..., :-1]), users, items)
 
-    def ceiling(self, items: Tensor) -> Ceiling | None:
+    def ceiling(self, items: Tensor) -> UpperBound | None:
         inner = self.inner.ceiling(items[:, :-1])
         return None if inner is None else lambda users: self._final(inner(users[:, :-1]), users, items)
 

@@ -70,3 +70,9 @@ def learning_rate(curve: list[Epoch], settings: TrainSettings) -> float:
         if stale == settings.decay_patience:
             rate, stale = rate / 10, 0
     return rate
+
+
+def epoch_words(epoch: Epoch) -> str:
+    """Describe an epoch in one line."""
+    figure = "" if epoch.validation is None else f", validation {epoch.validation:.4f}"
+    return f"epoch {epoch.epoch}, loss {epoch.loss:.4f}{figure}"

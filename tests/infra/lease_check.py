@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 
 from infra.servers import Servers
+from tailwise.jobs.config.operations import LockSettings
 from tailwise.jobs.errors import JobError
 from tailwise.jobs.lake import Lake
-from tailwise.jobs.nightly_settings import LockSettings
 
 WRITER = """
 import sys, time

@@ -14,7 +14,8 @@ import typer
 import yaml
 
 from tailwise.jobs.cli import app
-from tailwise.jobs.config import SparkSettings, load_config
+from tailwise.jobs.config import load_config
+from tailwise.jobs.config.engines import SparkSettings
 from tailwise.jobs.engines.java import delta_jars, find_java
 from tailwise.jobs.lake import Lake
 from tailwise.jobs.releases import releases

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from rich.console import Console
 
-from tailwise.jobs.audit import audit
-from tailwise.jobs.summary import describe
+from tailwise.jobs.analysis.audit import audit
+from tailwise.jobs.cli.summaries import describe
 from tailwise.pipelines.errors import InputError
 
 

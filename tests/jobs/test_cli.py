@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from tailwise.jobs.config import SparkSettings, load_config
+from tailwise.jobs.cli.summaries import describe
+from tailwise.jobs.config import load_config
+from tailwise.jobs.config.engines import SparkSettings
 from tailwise.jobs.engines.java import delta_jars, find_java
-from tailwise.jobs.summary import describe
 
 RUN = ["run", "log.csv", "--lake", "lake"]
 

@@ -3,18 +3,18 @@
 import numpy as np
 import pytest
 
-from tailwise.jobs.comparison.choice import Rule, mean_points
-from tailwise.jobs.comparison.entrants import entrants
-from tailwise.jobs.comparison.verdict import verdict, weak_base
+from tailwise.jobs.analysis.comparison.candidates import candidates
+from tailwise.jobs.analysis.comparison.choice import Rule, mean_points
+from tailwise.jobs.analysis.comparison.verdict import verdict, weak_base
+from tailwise.jobs.analysis.tuning.space import listed_points, space_of
 from tailwise.jobs.config import load_config
-from tailwise.jobs.intervals import Bootstrap, effective_size, seeds_p
-from tailwise.jobs.study_settings import CompareSettings
-from tailwise.jobs.tuning.space import listed_points, space_of
+from tailwise.jobs.config.analysis import CompareSettings
+from tailwise.jobs.evaluation.intervals import Bootstrap, effective_size, seeds_p
 from tailwise.pipelines.errors import InputError
 
 
 def field(*settings):
-    return {entrant.name: entrant for entrant in entrants(load_config(settings=settings))}
+    return {candidate.name: candidate for candidate in candidates(load_config(settings=settings))}
 
 
 def point(knob, accuracy, popularity):

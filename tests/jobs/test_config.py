@@ -3,8 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from tailwise.jobs import ids
-from tailwise.jobs.config import config_keys, load_config, preset_names
+from tailwise.jobs.config import config_keys, load_config
+from tailwise.jobs.config.sources import preset_names
+from tailwise.jobs.lake import ids
 from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.registry import BACKBONES, LOSSES, METHODS, SIMPLE_BACKBONES
 

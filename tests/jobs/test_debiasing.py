@@ -4,12 +4,12 @@ from functools import cache
 
 import pytest
 
-from tailwise.jobs import runs
-from tailwise.jobs.dataset import Dataset
-from tailwise.jobs.ingest import ingest
-from tailwise.jobs.simulate import simulate
-from tailwise.jobs.tables import INPUTS
-from tailwise.jobs.workers.inputs import LakeShards
+from tailwise.jobs.lake.catalogue import INPUTS
+from tailwise.jobs.lake.inputs import LakeShards
+from tailwise.jobs.preparation.dataset import Dataset
+from tailwise.jobs.preparation.ingest import ingest
+from tailwise.jobs.preparation.simulate import simulate
+from tailwise.jobs.training import lookup
 from tailwise.recmodels.data.dataset import Part
 from tailwise.recmodels.evaluation.tally import Evaluator, Key, Tally
 from tailwise.recmodels.training.progress import best_epoch
@@ -30,7 +30,7 @@ def measured(context_of, tmp_path_factory):
     ingest(context, simulate(context.config, context.engines, context.terminal, folder / "shop")["log"])
     dataset = Dataset(context)
     dataset.popularity(), dataset.propensities(), dataset.shards()
-    run = runs.pinned(context, "none", dataset.id, dict.fromkeys(INPUTS, 0))
+    run = lookup.pinned(context, "none", dataset.id, dict.fromkeys(INPUTS, 0))
     shards, validation, settings = list(LakeShards(run)), run.protocol(Part.VALIDATION), context.config.train
 
     @cache

@@ -4,10 +4,10 @@ import pyarrow.parquet as pq
 import pytest
 from scipy.sparse import csr_matrix
 
-from tailwise.jobs.diagnose import diagnose
-from tailwise.jobs.diagnosis.classics import CLASSICS, eals_tables
-from tailwise.jobs.diagnosis.measures import measure
-from tailwise.jobs.diagnosis.vectors import read_vectors
+from tailwise.jobs.analysis.diagnose import diagnose
+from tailwise.jobs.analysis.diagnosis.classics import CLASSICS, eals_tables
+from tailwise.jobs.analysis.diagnosis.measures import measure
+from tailwise.jobs.analysis.diagnosis.vectors import read_vectors
 from tailwise.pipelines.errors import InputError
 from tests.recmodels import toys
 

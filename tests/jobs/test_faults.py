@@ -10,7 +10,7 @@ import pytest
 
 from infra.tables import differing_tables
 from tailwise.jobs.lake import Lake
-from tailwise.jobs.tables import TABLES
+from tailwise.jobs.lake.catalogue import TABLES
 from tests.jobs import shop
 from tests.jobs.processes import Command, survivors
 

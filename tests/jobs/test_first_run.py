@@ -9,20 +9,20 @@ import numpy as np
 import pytest
 from rich.console import Console
 
-from tailwise.jobs.compare import compare
+from tailwise.jobs.analysis.compare import compare
+from tailwise.jobs.analysis.report import report
+from tailwise.jobs.analysis.tune import tune
+from tailwise.jobs.cli.summaries import describe
 from tailwise.jobs.config import load_config
 from tailwise.jobs.engines.pool import Engines
-from tailwise.jobs.evaluate import evaluate
-from tailwise.jobs.export import export
-from tailwise.jobs.forget import forget
-from tailwise.jobs.publish import publish
-from tailwise.jobs.recommend import recommend
+from tailwise.jobs.evaluation.evaluate import evaluate
+from tailwise.jobs.operations.forget import forget
+from tailwise.jobs.operations.publish import publish
 from tailwise.jobs.releases import current_model
-from tailwise.jobs.report import report
 from tailwise.jobs.run import run
-from tailwise.jobs.summary import describe
-from tailwise.jobs.train import train
-from tailwise.jobs.tune import tune
+from tailwise.jobs.serving.export import export
+from tailwise.jobs.serving.recommend import recommend
+from tailwise.jobs.training.train import train
 from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.recommender import Recommender
 from tests.jobs import arrivals, shop

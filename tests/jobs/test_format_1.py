@@ -6,17 +6,17 @@ from pathlib import Path
 
 import pytest
 
-from tailwise.jobs import runs
-from tailwise.jobs.auto import choose
-from tailwise.jobs.clean import clean
 from tailwise.jobs.config import load_config
-from tailwise.jobs.evaluate import evaluate
-from tailwise.jobs.ingest import ingest
-from tailwise.jobs.lake import Lake
+from tailwise.jobs.evaluation.evaluate import evaluate
+from tailwise.jobs.lake import Lake, runs
+from tailwise.jobs.lake.catalogue import TABLES
+from tailwise.jobs.operations.clean import clean
+from tailwise.jobs.operations.status import status
+from tailwise.jobs.preparation.ingest import ingest
 from tailwise.jobs.run import run
-from tailwise.jobs.status import status
-from tailwise.jobs.tables import TABLES
-from tailwise.jobs.train import train
+from tailwise.jobs.training import lookup
+from tailwise.jobs.training.auto import choose
+from tailwise.jobs.training.train import train
 from tailwise.recmodels.recommender import Recommender
 from tests.jobs import shop
 
@@ -50,7 +50,7 @@ def test_its_tables_open_its_runs_keep_their_ids_and_its_models_give_their_store
     assert [row["model"] for row in status(lake)["runs"]] == ["sasrec/dcr", "mf/iid"]
     events = sorted(lake.records("events"), key=lambda row: (row["event_time"], row["position"]))
     for settings in ([*SETTINGS, "model.user_width=4"], MF):
-        run_id = runs.trained(context_of(lake.root, *settings)).run_id
+        run_id = lookup.trained(context_of(lake.root, *settings)).run_id
         model = Recommender(lake.model(run_id))
         for user, items in shop.listed(lake, "recommendations", run_id).items():
             history = [row["item_id"] for row in events if row["user_id"] == user]

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from tailwise.jobs.gate import Rival, decision
-from tailwise.jobs.list_figures import difference
-from tailwise.jobs.nightly_settings import GateSettings
+from tailwise.jobs.config.operations import GateSettings
+from tailwise.jobs.evaluation.list_figures import difference
+from tailwise.jobs.operations.gate import Rival, decision
 from tailwise.recmodels.evaluation.list_tally import ListTally
 
 

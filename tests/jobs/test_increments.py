@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
-from tailwise.jobs.dataset import Dataset
-from tailwise.jobs.ingest import ingest
+from tailwise.jobs.preparation.dataset import Dataset
+from tailwise.jobs.preparation.ingest import ingest
 from tailwise.pipelines.errors import InputError
 from tests.jobs import shop
 

@@ -8,21 +8,21 @@ import pyarrow.parquet as pq
 import pytest
 from safetensors.torch import load_file
 
-from tailwise.jobs import runs
-from tailwise.jobs.candidates import score_candidates
-from tailwise.jobs.clean import clean
-from tailwise.jobs.evaluate import figure
-from tailwise.jobs.export import export
-from tailwise.jobs.forget import forget
-from tailwise.jobs.ingest import ingest
-from tailwise.jobs.publish import publish
-from tailwise.jobs.recommend import recommend
+from tailwise.jobs.cli.summaries import describe
+from tailwise.jobs.evaluation.evaluate import figure
+from tailwise.jobs.lake import runs
+from tailwise.jobs.lake.catalogue import INPUTS, TABLES
+from tailwise.jobs.operations.clean import clean
+from tailwise.jobs.operations.forget import forget
+from tailwise.jobs.operations.publish import publish
+from tailwise.jobs.operations.status import status
+from tailwise.jobs.preparation.ingest import ingest
 from tailwise.jobs.releases import current_model, rollback
 from tailwise.jobs.run import run
-from tailwise.jobs.status import status
-from tailwise.jobs.summary import describe
-from tailwise.jobs.tables import INPUTS, TABLES
-from tailwise.jobs.train import train
+from tailwise.jobs.serving.candidates import score_candidates
+from tailwise.jobs.serving.export import export
+from tailwise.jobs.serving.recommend import recommend
+from tailwise.jobs.training.train import train
 from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.recommender import Recommender
 from tests.jobs import shop

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tailwise.jobs.ingest import ingest
-from tailwise.jobs.inspection import inspect
+from tailwise.jobs.cli.summaries import describe
 from tailwise.jobs.lake import Lake
-from tailwise.jobs.summary import describe
+from tailwise.jobs.preparation.ingest import ingest
+from tailwise.jobs.preparation.inspection import inspect
 from tailwise.pipelines.errors import InputError
 from tests.jobs import shop
 from tests.jobs.processes import Command

@@ -11,20 +11,20 @@ import pytest
 from playwright.sync_api import sync_playwright
 from tensorboardX.proto.event_pb2 import Event
 
-from tailwise.jobs import ids, runs
-from tailwise.jobs.compare import compare
+from tailwise.jobs.analysis.compare import compare
+from tailwise.jobs.analysis.report import report
+from tailwise.jobs.analysis.tune import tune
+from tailwise.jobs.analysis.tuning.worker import reports
+from tailwise.jobs.cli.summaries import describe
 from tailwise.jobs.config import load_config
-from tailwise.jobs.dataset import Dataset
 from tailwise.jobs.engines.pool import Engines
 from tailwise.jobs.errors import JobError
-from tailwise.jobs.evaluate import evaluate, figure
-from tailwise.jobs.ingest import ingest
-from tailwise.jobs.report import report
-from tailwise.jobs.summary import describe
-from tailwise.jobs.train import pin
-from tailwise.jobs.train_many import train_many
-from tailwise.jobs.tune import tune
-from tailwise.jobs.workers.trial import reports
+from tailwise.jobs.evaluation.evaluate import evaluate, figure
+from tailwise.jobs.lake import ids, runs
+from tailwise.jobs.preparation.dataset import Dataset
+from tailwise.jobs.preparation.ingest import ingest
+from tailwise.jobs.training.many import train_many
+from tailwise.jobs.training.train import pin
 from tests.recmodels import toys
 
 MARKUP = "<script>document.title='run'</script><img src=x>&amp;{{7*7}}"

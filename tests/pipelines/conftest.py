@@ -1,7 +1,7 @@
 import pytest
 
-from tailwise.jobs.source_rows import parsed_rows
-from tailwise.jobs.sources import Source
+from tailwise.jobs.preparation.reading import parsed_rows
+from tailwise.jobs.preparation.sources import Source
 from tailwise.pipelines.logs.read import number_rows
 from tailwise.pipelines.settings import InputSettings
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.data.sampling import Outside, fixed_uniform
+from tailwise.recmodels.data.sampling import UnseenItems, fixed_uniform
 from tailwise.recmodels.data.stream import Stream
 from tailwise.recmodels.settings import ModelSettings, TrainSettings
 from tests.recmodels import toys
@@ -22,7 +22,7 @@ def test_ragged_operations():
 
 
 def test_negatives_are_uniform_over_exactly_the_items_outside_the_history():
-    outside = Outside(Ragged.from_lists([[0, 3, 3, 9], [], [8, 1]]), 10)
+    outside = UnseenItems(Ragged.from_lists([[0, 3, 3, 9], [], [8, 1]]), 10)
     evenly = np.tile((np.arange(280) + 0.5) / 280, (3, 1))
     first, second, third = map(Counter, outside.draw(np.arange(3), evenly).tolist())
     assert first == dict.fromkeys([1, 2, 4, 5, 6, 7, 8], 40)
@@ -53,7 +53,9 @@ def test_every_event_after_a_users_first_is_a_target_once_however_long_the_histo
 
 
 def test_fresh_negatives_are_uniform_outside_the_history_too():
-    drawn = Outside(Ragged.from_lists([[0, 3, 9], [8, 1]]), 10).sample(np.arange(2), 28_000, np.random.default_rng(0))
+    drawn = UnseenItems(Ragged.from_lists([[0, 3, 9], [8, 1]]), 10).sample(
+        np.arange(2), 28_000, np.random.default_rng(0)
+    )
     assert Counter(drawn[0].tolist()) == pytest.approx(dict.fromkeys([1, 2, 4, 5, 6, 7, 8], 4000), rel=0.06)
     assert Counter(drawn[1].tolist()) == pytest.approx(dict.fromkeys([0, 2, 3, 4, 5, 6, 7, 9], 3500), rel=0.06)
 

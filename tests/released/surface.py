@@ -19,7 +19,7 @@ import tailwise
 def assigned(body):
     for node in body:
         targets = getattr(node, "targets", [getattr(node, "target", node)])
-        for target in (each for target in targets for each in getattr(target, "elts", [target])):
+        for target in (each for whole in targets for each in getattr(whole, "elts", [whole])):
             name = getattr(target, "name", getattr(target, "id", "_"))
             if not name.startswith("_"):
                 yield name, node
@@ -58,7 +58,8 @@ def commands():
 
 
 def settings():
-    from tailwise.jobs.config import config_keys, preset_names
+    from tailwise.jobs.config import config_keys
+    from tailwise.jobs.config.sources import preset_names
 
     return [*(f"key {key}" for key in config_keys()), *(f"preset {name}" for name in preset_names())]
 

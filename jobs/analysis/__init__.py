@@ -1,0 +1,1 @@
+"""The jobs that answer a question: compare, tune, audit, diagnose and report."""

@@ -1,0 +1,106 @@
+"""The Spark half of the audit command. Only histograms and sums per bucket of users reach the driver."""
+
+from functools import reduce
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from tailwise.jobs.config import Config
+from tailwise.jobs.context import Context
+from tailwise.jobs.evaluation.intervals import BUCKETS
+from tailwise.jobs.lake import Record
+from tailwise.jobs.preparation.reading import Parser, read_source
+from tailwise.jobs.preparation.sources import Source
+from tailwise.pipelines import audit, filters, statistics
+from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.logs.parse import parse
+from tailwise.pipelines.settings import AuditSettings
+from tailwise.pipelines.shown import parse_shown
+from tailwise.recmodels.data.ragged import Ints
+from tailwise.recmodels.evaluation.bias import GROUPS, count_groups, gini
+
+MOST_ARMS = 20
+
+
+def audit_rows(context: Context, log: Source, tables: list[Source], later: Source | None) -> tuple[Record, pa.Table]:
+    """Give what needs no interval, with the control arm first, and the sums per arm and bucket."""
+    config, sources = context.config, [log, *tables, *filter(None, [later])]
+    spark = context.tables([file for source in sources for file in source.log.files]).spark
+    rejects = {}
+
+    def read(source: Source, parser: Parser) -> DataFrame:
+        found = read_source(spark, context.engines.scratch, source, parser)
+        rejects[source.path] = found.reasons
+        return found.rows.where("reason IS NULL")
+
+    events = filters.positives(read(log, parse), config.filter)
+    if log.ordered:
+        events = events.dropDuplicates(["user_id", "item_id", "event_time", "rating", "sequence", "event_type"])
+    shown = reduce(
+        DataFrame.unionByName,
+        (audit.ranked_from_one(read(t, parse_shown), t.path, "rank" in t.layout.roles, config.audit.k) for t in tables),
+    )
+    names = _arm_names(shown, tables, config.audit)
+    items = audit.with_counts(shown, events).localCheckpoint()
+    counts, sizes = statistics.histogram(items)
+    if not counts.any():
+        raise InputError(f"the filter settings leave no event of {log.path}")
+    if shown.join(items.where("count > 0"), "item_id", "left_semi").isEmpty():
+        raise InputError(f"no item of {tables[0].path} is in {log.path}; check audit.item, and that the ids are alike")
+
+    tail_below, head_above = _edges(counts, sizes, config)
+    users = audit.exposure_sums(shown, items, int(counts @ sizes), tail_below, head_above)
+    k = config.audit.k or audit.longest_list(shown)
+    if later:
+        accuracy = audit.accuracy_sums(shown, filters.positives(read(later, parse), config.filter), k)
+        users = users.join(accuracy, ["arm", "user_id"], "left")
+
+    members = dict(
+        zip(
+            GROUPS,
+            (counts > head_above, (tail_below <= counts) & (counts <= head_above), counts < tail_below),
+            strict=True,
+        )
+    )
+    exposure = shown.groupBy("arm", "item_id").count().localCheckpoint()
+    result = {
+        "items": int(sizes.sum()),
+        "events": int(counts @ sizes),
+        "k": k,
+        "tail_below": tail_below,
+        "head_above": head_above,
+        "catalogue": {group: float(sizes[inside].sum() / sizes.sum()) for group, inside in members.items()},
+        "log": {group: float(counts[inside] @ sizes[inside] / (counts @ sizes)) for group, inside in members.items()},
+        "rejects": rejects,
+        "arms": [{"name": name} | _spread(audit.of_arm(exposure, name), int(sizes.sum())) for name in names],
+    }
+    return result, audit.by_bucket(users, BUCKETS).toArrow()
+
+
+def _arm_names(shown: DataFrame, tables: list[Source], settings: AuditSettings) -> list[str]:
+    names = sorted(row[0] for row in shown.select("arm").distinct().take(MOST_ARMS + 1))
+    if len(names) > MOST_ARMS:
+        raise InputError(f"there are more than {MOST_ARMS} arms; name another column with audit.arm")
+    if len(names) < len(tables):
+        raise InputError(f"audit.k={settings.k} leaves a table with no rows")
+    names = [table.path for table in tables] if len(tables) > 1 else names
+    control = names[0] if settings.control is None else str(settings.control)
+    if control not in names:
+        raise InputError(f"audit.control is {control!r}, but the arms are {', '.join(names)}")
+    return sorted(names, key=lambda name: name != control)
+
+
+def _edges(counts: Ints, sizes: Ints, config: Config) -> tuple[int, int]:
+    if config.audit.tail_below is not None and config.audit.head_above is not None:
+        return config.audit.tail_below, config.audit.head_above
+    groups = count_groups(counts, sizes, config.evaluate.head_share, config.evaluate.tail_share)
+    return int(counts[groups < GROUPS.index("tail")].min()), int(counts[groups == 0].min()) - 1
+
+
+def _spread(exposure: DataFrame, items: int) -> Record:
+    values, sizes = statistics.histogram(exposure)
+    return {
+        "gini": gini(np.append(0, values), np.append(items - sizes.sum(), sizes)),
+        "coverage": float(sizes.sum() / items),
+    }

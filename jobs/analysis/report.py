@@ -1,0 +1,123 @@
+"""The report command: one HTML file that needs nothing beside it. It starts neither Spark nor Ray."""
+
+import base64
+import json
+import tempfile
+from pathlib import Path
+from typing import TypedDict
+
+import jinja2
+import numpy as np
+import yaml
+
+from tailwise import __version__
+from tailwise.jobs.analysis.compare import check_out
+from tailwise.jobs.analysis.comparison.verdict import grid, label, notes, words
+from tailwise.jobs.analysis.diagnose import diagnose
+from tailwise.jobs.analysis.diagnosis.measures import diagnosis_grid
+from tailwise.jobs.analysis.reporting.subject import stored, subject
+from tailwise.jobs.context import Context
+from tailwise.jobs.evaluation.evaluate import figure
+from tailwise.jobs.lake import Record, runs
+from tailwise.jobs.lake.inputs import RunInputs
+from tailwise.jobs.training import lookup
+from tailwise.pipelines.errors import InputError
+from tailwise.recmodels.evaluation.bias import GROUPS, popularity_groups
+
+
+class ReportResult(TypedDict):
+    """Where the page is, and its verdict."""
+
+    file: str
+    verdict: list[str]
+
+
+def report(context: Context, out: Path, run_id: str | None = None, comparison_id: str | None = None) -> ReportResult:
+    """Write the page of a comparison, or of one run beside its base."""
+    check_out(out)
+    result = subject(context, run_id, comparison_id)
+    with context.terminal.bar("report"):
+        templates = jinja2.PackageLoader("tailwise.jobs.analysis.reporting", ".")
+        environment = jinja2.Environment(loader=templates, autoescape=True, undefined=jinja2.StrictUndefined)
+        environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
+        out.write_text(environment.get_template("page.html").render(_contents(context, result)), encoding="utf-8")
+    return {"file": str(out), "verdict": result["verdict"]}
+
+
+def _contents(context: Context, result: Record) -> Record:
+    from tailwise.jobs.analysis.reporting.charts import GROUP_COLOURS, Charts
+    from tailwise.jobs.analysis.reporting.examples import examples
+
+    entries, charts = result["entries"], Charts(result)
+    featured = next(
+        (entry for entry in entries if entry["name"] == result["winner"]), entries[min(1, len(entries) - 1)]
+    )
+    pair = {label(entry): entry["run_ids"][0] for entry in (entries[0], featured)}
+    run = lookup.trained(stored(context, featured["run_ids"][0]), featured["run_ids"][0])
+    items, rules, select = run.known_items(), run.config.evaluate, run.config.train.select
+    counts = items["count"].to_numpy().astype(float)
+    groups = popularity_groups(counts, rules.head_share, rules.tail_share)
+
+    wholes = {"the catalogue": np.ones(len(counts)), "training events": counts, "test events": items["test_count"]}
+    shares = {
+        name: (np.bincount(groups, each, 3) / max(np.sum(np.asarray(each)), 1)).tolist()
+        for name, each in wholes.items()
+    }
+    by_group, curves = {}, {}
+    for entry in entries:
+        shares[label(entry)], by_group[entry["name"]] = _by_group(context, entry, result["settings"]["accuracy"])
+        if len(entries) == 1 or stored(context, entry["run_ids"][0]).config.model.parts.reranker == "none":
+            curves[entry["name"]] = [_curve(context, _learner(context, run_id)) for run_id in entry["run_ids"]]
+    curves = {name: by_seed for name, by_seed in curves.items() if by_seed[0][0]["loss"] is not None}
+    learners = {_learner(context, run_id).run_id: name for name, run_id in reversed(pair.items())}
+    weighted = "weighted " * (select.weighting == "ipw")
+    return {
+        "result": result,
+        "grid": grid(result),
+        "notes": notes(result),
+        "frontier": charts.frontier(),
+        "exposure": charts.exposure(shares),
+        "groups": charts.groups(by_group),
+        "knobs": charts.knobs(),
+        "learning": charts.learning(curves, f"validation {weighted}{words(select.metric)}@{select.k}"),
+        "diagnoses": {name: _diagnosis(context, run_id) for run_id, name in reversed(learners.items())},
+        "examples": examples(run, pair, counts, groups),
+        "colours": GROUP_COLOURS,
+        "rules": rules,
+        "dataset": context.result_of("popularity", run.dataset_id, {}),
+        "versions": run.versions,
+        "featured": label(featured),
+        "config": yaml.safe_dump(run.config.portable(), sort_keys=False, default_flow_style=None, allow_unicode=True),
+        "version": __version__,
+    }
+
+
+def _by_group(context: Context, entry: Record, accuracy: Record) -> tuple[list[float], list[float]]:
+    """Give each group's share of the test lists, and the accuracy on its targets, as means over seeds."""
+    results = [{"metrics": context.lake.records("metrics", run_id=run_id)} for run_id in entry["run_ids"]]
+
+    def mean(candidates: str, metric: str, group: str = "all") -> float:
+        values = [figure(result, "test", candidates, "none", metric, accuracy["k"], group) for result in results]
+        return float(np.mean(np.array(values, dtype=float)))
+
+    head, tail = mean("full", "head_share"), mean("full", "tail_share")
+    return [head, 1 - head - tail, tail], [mean(accuracy["candidates"], accuracy["metric"], group) for group in GROUPS]
+
+
+def _learner(context: Context, run_id: str) -> RunInputs:
+    """Find the run whose weights this one has."""
+    return lookup.trained(stored(context, run_id), runs.first_stage(context.lake, run_id)["run_id"])
+
+
+def _curve(context: Context, run: RunInputs) -> list[Record]:
+    return list(json.loads((context.lake.model(run.run_id) / "model.json").read_text())["curve"])
+
+
+def _diagnosis(context: Context, run_id: str) -> Record:
+    with tempfile.TemporaryDirectory() as folder:
+        picture = Path(folder) / "picture.png"
+        try:
+            measures = diagnose(context, run_id, picture=picture)["vectors"]
+        except InputError as error:
+            return {"missing": str(error)}
+        return {"grid": diagnosis_grid(measures), "picture": picture.read_bytes()}

@@ -1,0 +1,123 @@
+"""The report's charts, each as the bytes of an SVG file. A model has one colour in all of them."""
+
+import io
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from tailwise.jobs.analysis.comparison.verdict import titles
+from tailwise.jobs.config.analysis import CompareSettings
+from tailwise.jobs.lake import Record
+from tailwise.recmodels.evaluation.bias import GROUPS
+
+GROUP_COLOURS = dict(zip(GROUPS, ("#d55e00", "#a6a6a6", "#0072b2"), strict=True))
+_COLOURS = ("#222222", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8c6d31", "#7b3fa0")
+_MARKERS = "so^vDPX<>*"
+
+
+class Charts:
+    def __init__(self, result: Record) -> None:
+        self._result, self._entries = result, result["entries"]
+        self._settings = CompareSettings(**result["settings"])
+        self._titles = titles(self._settings)
+        self._styles: dict[str, Record] = {
+            entry["name"]: {"color": _COLOURS[place % len(_COLOURS)], "marker": _MARKERS[place % len(_MARKERS)]}
+            for place, entry in enumerate(self._entries)
+        }
+
+    def frontier(self) -> bytes | None:
+        """Validation accuracy against bias. A line follows a knob, and a ring marks the setting that was tested."""
+        if not self._entries[0]["points"]:
+            return None
+        bias, accuracy = self._settings.bias, self._settings.accuracy.weighting
+        figure, (axes,) = _panels(1, height=4.2)
+        for entry in self._entries:
+            points = sorted(entry["points"], key=lambda point: point["knob"])
+            line = ":" if entry["role"] == "control" else "-"
+            x, y = ([point[name] for point in points] for name in (bias, accuracy))
+            axes.plot(x, y, label=entry["name"], linestyle=line, markersize=4, **self._styles[entry["name"]])
+            size = 260 if entry["name"] == self._result["winner"] else 90
+            ring: Record = {"facecolors": "none", "edgecolors": self._styles[entry["name"]]["color"]}
+            axes.scatter(entry["chosen"][bias], entry["chosen"][accuracy], size, **ring)
+        if "comparison_id" in self._result:
+            least = (1 - self._settings.budget) * self._entries[0]["chosen"][accuracy]
+            axes.axhline(least, color="#777777", linestyle="--", linewidth=1, label="budget", zorder=0)
+        axes.set(xlabel=self._titles[bias], ylabel=self._titles[accuracy])
+        return _finished(figure, axes)
+
+    def knobs(self) -> bytes | None:
+        """Accuracy and bias on validation along each knob, as shares of the base's."""
+        swept = [entry for entry in self._entries if len(entry["points"]) > 1]
+        if not swept:
+            return None
+        figure, panels = _panels(len(swept), height=2.8)
+        base = self._entries[0]["chosen"]
+        for axes, entry in zip(panels, swept, strict=True):
+            points = sorted(entry["points"], key=lambda point: point["knob"])
+            for (name, title), line in zip(self._titles.items(), ("-", "--", ":"), strict=True):
+                shares = [point[name] / (base[name] or np.nan) for point in points]
+                axes.plot([point["knob"] for point in points], shares, line, color="#222222", label=title)
+            axes.axvline(entry["chosen"]["knob"], color=self._styles[entry["name"]]["color"], linewidth=1.5)
+            axes.set(title=entry["name"], xlabel=entry["knob_name"])
+            axes.set_xlim(points[0]["knob"] - points[-1]["knob"] / 50, points[-1]["knob"])
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+        return _finished(figure, panels[0])
+
+    def exposure(self, shares: dict[str, list[float]]) -> bytes:
+        """A bar for each of ``shares``, divided among head, mid and tail."""
+        figure, (axes,) = _panels(1, height=0.9 + 0.34 * len(shares))
+        values = np.array(list(shares.values()))
+        for group, widths, ends in zip(GROUPS, values.T, values.cumsum(1).T, strict=True):
+            bars = axes.barh(list(shares), widths, left=ends - widths, color=GROUP_COLOURS[group], label=group)
+            labels = [f"{width:.0%}" if width > 0.04 else "" for width in widths]
+            axes.bar_label(bars, labels, label_type="center", color="black" if group == "mid" else "white")
+        axes.invert_yaxis()
+        axes.set(xlim=(0, 1), xticks=[])
+        axes.grid(False)
+        return _finished(figure, axes)
+
+    def groups(self, accuracy: dict[str, list[float]]) -> bytes:
+        """Each model's accuracy on head, mid and tail targets."""
+        figure, (axes,) = _panels(1, height=3)
+        width = 0.8 / len(accuracy)
+        for place, (name, values) in enumerate(accuracy.items()):
+            left = np.arange(len(GROUPS)) - 0.4 + place * width
+            axes.bar(left, values, width, align="edge", label=name, color=self._styles[name]["color"])
+        axes.set_xticks(range(len(GROUPS)), [f"{group} targets" for group in GROUPS])
+        axes.set(ylabel=self._titles["none"])
+        return _finished(figure, axes)
+
+    def learning(self, curves: dict[str, list[list[Record]]], title: str) -> bytes | None:
+        """Validation and the loss by epoch, a line per seed."""
+        if not curves:
+            return None
+        figure, panels = _panels(2, height=3)
+        for axes, (key, ylabel) in zip(panels, (("validation", title), ("loss", "training loss")), strict=True):
+            for name, by_seed in curves.items():
+                for seed, curve in enumerate(by_seed):
+                    values = np.array([epoch[key] for epoch in curve], dtype=float)
+                    style: Record = {"color": self._styles[name]["color"], "marker": "." if len(curve) < 5 else None}
+                    axes.plot(np.arange(len(curve)) + 1, values, label=None if seed else name, linewidth=1, **style)
+            axes.set(xlabel="epoch", ylabel=ylabel)
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        return _finished(figure, panels[0])
+
+
+def _panels(count: int, height: float) -> tuple[Figure, list[Axes]]:
+    columns = min(count, 2)
+    rows = -(-count // columns)
+    figure = Figure(figsize=(9.6, height * rows), layout="constrained")
+    panels = [figure.add_subplot(rows, columns, place + 1, axisbelow=True) for place in range(count)]
+    for axes in panels:
+        axes.grid(color="#eeeeee")
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure, panels
+
+
+def _finished(figure: Figure, with_labels: Axes) -> bytes:
+    figure.legend(*with_labels.get_legend_handles_labels(), loc="outside right upper", frameon=False)
+    with io.BytesIO() as file:
+        figure.savefig(file, format="svg", metadata={"Date": None})
+        return file.getvalue()

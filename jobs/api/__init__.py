@@ -1,0 +1,1 @@
+"""The Python door: ``tailwise.fit`` for a frame, and ``tailwise.open`` for a lake."""

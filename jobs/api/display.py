@@ -1,0 +1,67 @@
+"""How a fitted model shows itself: as text, and in a notebook with its accuracy against its bias as a chart."""
+
+import base64
+import html
+import io
+
+from tailwise.jobs.api.card import Card
+from tailwise.jobs.config import Config
+from tailwise.jobs.evaluation.list_figures import headline_words
+from tailwise.jobs.training.auto_summary import describe_choice
+
+
+def as_text(config: Config, card: Card, knob_name: str, knob: float) -> str:
+    lines = _sentences(config, card)
+    if card["tradeoff"]:
+        lines += [
+            "",
+            f"On validation, by the knob ({knob_name or 'none'}):",
+            "   knob  NDCG@10  popularity   Gini  coverage",
+        ]
+    for point in card["tradeoff"]:
+        figures = "{knob:7.3g}  {none:7.4f}  {average_popularity:10,.1f}  {gini:5.3f}  {coverage:8.1%}".format(**point)
+        lines.append(figures + ("  <- in use" if point["knob"] == knob else ""))
+    return "\n".join(lines)
+
+
+def as_html(config: Config, card: Card, knob_name: str, knob: float) -> str:
+    title, *others = map(html.escape, _sentences(config, card))
+    chart = _chart(card["tradeoff"], knob_name, knob) if card["tradeoff"] else ""
+    return f"<div><p><b>{title}</b></p><p>{'<br>'.join(others)}</p>{chart}</div>"
+
+
+def _sentences(config: Config, card: Card) -> list[str]:
+    sizes, found = card["dataset"], card["overview"]
+    lines = [
+        "Tailwise model {}, of {events:,} events, {users:,} users and {items:,} items".format(
+            config.model.title, **sizes
+        ),
+        f"Split {sizes['split']}: {sizes['train']:,} train, {sizes['validation']:,} validation, {sizes['test']:,} test",
+        *(describe_choice(card["search"]) if card["search"] else ()),
+    ]
+    if (test := found["headline"].get("test")) and test["model"]:
+        lines.append(headline_words(test, found["test"]["evaluated"]))
+    return lines + [f"Warning: {warning}" for warning in card["warnings"]]
+
+
+def _chart(points: list[dict[str, float]], knob_name: str, knob: float) -> str:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6, 3.4), layout="constrained")
+    axes = figure.add_subplot(xlabel="Mean training events of the listed items", ylabel="NDCG@10 on validation")
+    places = [(point["average_popularity"], point["none"]) for point in points]
+    axes.plot(
+        *zip(*places, strict=True),
+        marker="o",
+        markersize=4,
+        color="#0072b2",
+        label=f"each value of {knob_name or 'the knob'}",
+    )
+    for point, place in zip(points, places, strict=True):
+        axes.annotate(f"{point['knob']:.3g}", place, xytext=(3, -10), textcoords="offset points", fontsize=7)
+        if point["knob"] == knob:
+            axes.plot(*place, "o", markersize=11, fillstyle="none", color="#d55e00", label="in use")
+    axes.legend(frameon=False)
+    figure.savefig(image := io.BytesIO(), format="svg")
+    encoded = base64.b64encode(image.getvalue()).decode()
+    return f'<img alt="Accuracy against popularity bias" src="data:image/svg+xml;base64,{encoded}">'

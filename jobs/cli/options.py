@@ -1,0 +1,28 @@
+"""What the commands share: their options, and the step from those to a job."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from tailwise.jobs.cli.session import Work
+
+Log = Annotated[str, typer.Argument(metavar="LOG", help="A file, a folder, a glob or a Delta table.")]
+AnyLog = Annotated[str | None, typer.Argument(metavar="[LOG]", help="Ingested first. Default: the lake's events.")]
+Shown = Annotated[str | None, typer.Option("--impressions", metavar="LOG", help="What was shown, for propensities.")]
+Best = Annotated[Path | None, typer.Option("--out", metavar="FILE", help="Where to write the best config.")]
+Lake = Annotated[str, typer.Option("--lake", metavar="DIR", help="The folder of tables and models.")]
+Preset = Annotated[str | None, typer.Option("--preset", metavar="NAME", help="A built-in config.")]
+File = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="A YAML config; wins over the preset.")]
+Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Wins over both; repeatable.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
+Run = Annotated[str | None, typer.Option("--run", metavar="ID", help="A finished run, with its stored config.")]
+Full = Annotated[bool, typer.Option("--full", help="Print the table of all metrics.")]
+Base = Annotated[bool, typer.Option("--with-base", help="Also train with no debiasing, and show both.")]
+
+
+def launch(work: "Work", *request: Any, **options: Any) -> None:
+    from tailwise.jobs.cli.session import Request, execute
+
+    raise typer.Exit(execute(Request(*request, **options), work))

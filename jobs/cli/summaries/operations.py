@@ -1,0 +1,74 @@
+"""The results of publishing and of looking after a lake, in words and tables."""
+
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+
+from tailwise.jobs.cli.summaries.tables import table_of
+from tailwise.jobs.lake import Record
+
+_LATEST = 15
+
+
+def publish(r: Record) -> Iterator[RenderableType]:
+    if r["status"] == "refused":
+        stays = f"Run {r['current']} stays current" if r["current"] else "No run is current"
+        yield f"Refused: run {r['run_id']}. {stays}; --force would overrule the gate."
+    else:
+        forced = "" if all(check["passed"] for check in r["checks"]) else ", by force"
+        yield f"Release {r['release']}: run {r['run_id']} is current{forced}"
+    yield from (f"  {'passed' if check['passed'] else 'FAILED'}: {check['check']}" for check in r["checks"])
+    yield from [] if r["checks"] else ["  the gate had nothing to check"]
+
+
+def rollback(r: Record) -> Iterator[RenderableType]:
+    yield f"Release {r['release']}: run {r['run_id']} is current again, in place of {r['withdrawn']}"
+
+
+def status(r: Record) -> Iterator[RenderableType]:
+    yield f"{r['lake']}: {r['events']:,} events at version {r['events_version']}; deliveries: {r['deliveries']:,}"
+    yield f"Current: {r['current'] or 'none; `tailwise publish` makes a run current'}"
+    if r["runs"]:
+        headings = ["Run", "Status", "Model", "Events", "Dataset", "From", "Updated, UTC"]
+        yield table_of(headings, [_run(run, r["current"]) for run in r["runs"][-_LATEST:]])
+    if r["releases"]:
+        rows = [
+            [str(row["release"]), row["status"], row["run_id"], _minute(row["decided_at"]), _failures(row["checks"])]
+            for row in r["releases"][-_LATEST:]
+        ]
+        yield table_of(["Release", "Status", "Run", "Decided, UTC", "Failed checks"], rows)
+    if max(len(r["runs"]), len(r["releases"])) > _LATEST:
+        yield f"These are the latest {_LATEST}; --json gives all."
+
+
+def clean(r: Record) -> Iterator[RenderableType]:
+    before, after = (f"{size['files']:,} files, {size['bytes'] / 1e6:,.1f} MB" for size in (r["before"], r["after"]))
+    yield f"Clean: from {before} to {after}; runs removed: {len(r['removed_runs']):,}"
+    if held := r["runs_from_before_forgetting"]:
+        yield f"  forgotten users' events stay in the history that these runs pin: {', '.join(held)}"
+
+
+def forget(r: Record) -> Iterator[RenderableType]:
+    rows = ", ".join(f"{table} {count:,}" for table, count in r["rows"].items()) or "none, as no table has them"
+    yield f"Ids given: {r['users']:,}, of which the lake had {r['rows'].get('users', 0):,} as users."
+    yield f"Rows removed: {rows}. Models changed: {r['models']:,}."
+    yield "  old versions of the tables hold the rows until `tailwise clean` has removed them"
+
+
+def doctor(r: Record) -> Iterator[RenderableType]:
+    for name, check in r["checks"].items():
+        yield f"{'ok' if check['passed'] else 'FAILED':<7}{name}: {check['found']}"
+
+
+def _run(run: Record, current: str | None) -> list[str]:
+    origin = f"refit {run['refit_of']}" if run["refit_of"] else run["starts_from"] and f"warm {run['starts_from']}"
+    state, events = "current" if run["run_id"] == current else run["status"], f"v{run['versions']['events']}"
+    return [run["run_id"], state, run["model"], events, run["dataset_id"], origin or "", _minute(run["updated_at"])]
+
+
+def _failures(checks: list[Record]) -> str:
+    return "; ".join(check["check"] for check in checks if not check["passed"])
+
+
+def _minute(time: str) -> str:
+    return time[:16].replace("T", " ")

@@ -1,0 +1,92 @@
+"""The results of reading a log and of making a dataset, in words."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from rich.console import RenderableType
+
+from tailwise.jobs.cli.summaries.tables import table_of
+from tailwise.jobs.config import Config
+from tailwise.jobs.lake import Record
+
+
+def layout(r: Record) -> Iterator[RenderableType]:
+    separated = f", separated by {r['separator']!r}" if r["separator"] else ""
+    titles = f"; lines skipped above the header: {r['titles']}" if r["titles"] else ""
+    yield f"Files: {r['files']:,} of {r['format']}{separated}{titles}"
+    yield "Columns: " + ", ".join(f"{role} = {_safe(name)}" for role, name in r["columns"].items())
+    yield from [f"  not used: {_safe(', '.join(r['unused']))}"] if r["unused"] else []
+
+
+def inspect(r: Record) -> Iterator[RenderableType]:
+    if r["events"]:
+        yield table_of(list(r["sample"][0]), [[_safe(cell or "") for cell in row.values()] for row in r["sample"]])
+        yield f"{r['events']:,} good rows, duplicates included, of {r['users']:,} users and {r['items']:,} items"
+        yield f"  the busiest user has {r['most_events_of_a_user']:,}"
+        yield (
+            f"  from {r['first_time']} to {r['last_time']} UTC" if r["first_time"] else "  no times: file order counts"
+        )
+        if r["event_types"]:
+            yield "  types: " + ", ".join(f"{_safe(name)} {count:,}" for name, count in r["event_types"].items())
+    for reason, bad in r["rejects"].items():
+        yield f"  rejected, {reason}: {bad['rows']:,}, as in {bad['example']!r}"
+    if r["events"]:
+        yield f"Gini {r['gini']:.4f}. The most popular items hold this share of the rows:"
+        for point in r["curve"]:
+            bar = "█" * round(40 * point["share"])
+            yield f"  {point['items']:>12,} ({point['items'] / r['items']:>4.0%})  {point['share']:>6.1%}  {bar}"
+
+
+def simulation(r: Record) -> Iterator[str]:
+    yield f"Simulated {r['events']:,} events of {r['users']:,} users and {r['items']:,} items in {r['log']}"
+
+
+def propensities(r: Record) -> Iterator[str]:
+    source = ", from exposure" if r.get("exposure") else ""
+    yield f"Propensities of {r['dataset_id']}: version {r['version']} of the table{source}"
+
+
+def shards(r: Record) -> Iterator[str]:
+    yield f"Shards: {r['shards']:,}"
+
+
+def delivery(r: Record, title: str) -> Iterator[str]:
+    parts = f"{r['events']:,} events + {r['rejects']:,} rejects + {r['duplicates']:,} duplicates"
+    parts += f" + {r['forgotten']:,} of forgotten users" if r["forgotten"] else ""
+    new = f" (new files: {r['new_files']:,} of {r['files']:,})" if r["new_files"] < r["files"] else ""
+    yield f"{title}: {r['rows']:,} rows = {parts}{new if r['new_files'] else ' (all read before)'}"
+    yield from (f"  rejected, {reason}: {count:,}" for reason, count in r["reasons"].items())
+    yield from [f"  removed, as their source lost them: {r['removed']:,}"] if r["removed"] else []
+
+
+def dataset(r: Record, config: Config) -> Iterator[str]:
+    if "as_of" in r:
+        yield f"Counts {r['dataset_id']}, as of {r['as_of']}: {r['events']:,.0f} events of {r['items']:,} items"
+        return
+    dropped = r["dropped"]
+    yield (
+        f"Dataset {r['dataset_id']}: {r['users']:,} users, {r['items']:,} items, {r['events']:,} events, "
+        f"Gini {r['gini']:.4f}"
+    )
+    yield f"  split {r['split']}: {r['train']:,} train, {r['validation']:,} validation, {r['test']:,} test"
+    if r["split"] == "time" and r.get("first_time") is not None:
+        starts = {"training": "first_time", "validation": "validation_from", "test": "test_from"}
+        dates = ", ".join(f"{part} from {_date(r[key])}" for part, key in starts.items() if r[key] is not None)
+        yield f"  {dates}, to {_date(r['last_time'])} UTC"
+    yield (
+        f"  left out: {dropped['not_positive']:,} by type, label or rating, {dropped['repeats']:,} of {r['repeats']:,} "
+        f"repeats ({config.filter.repeats}), {dropped['too_few']:,} by the minimum counts"
+    )
+    if absent := r.get("absent_types"):
+        yield f"  no event has these of filter.event_types: {', '.join(absent)}"
+    if dropped.get("of_bots"):
+        yield f"  left out: {dropped['of_bots']:,} of users past filter.max_user_events, who are taken for bots"
+
+
+def _date(seconds: int) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M}"
+
+
+def _safe(text: str) -> str:
+    """Escape a log's text, so that it cannot steer the terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

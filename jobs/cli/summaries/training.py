@@ -1,0 +1,31 @@
+"""The results of training, in words."""
+
+from collections.abc import Iterator
+
+from tailwise.jobs.config import Config
+from tailwise.jobs.lake import Record
+
+
+def run(r: Record, config: Config, title: str) -> Iterator[str]:
+    select, model = config.train.select, config.model
+    knob = model.knob and model.knob.rpartition(".")[2]
+    chosen = f"epoch {r['best_epoch']} of {r['epochs']}" if model.learns else "no training of its own"
+    chosen = model.title if model.solved or model.blend.in_use else chosen
+    line = f"{title} {r['run_id']}: {chosen}" + (f", {knob} = {r['knob']:g}" if knob else "")
+    line += f", started from {r['starts_from']}" if r.get("starts_from") else ""
+    if r["validation"] is None:
+        yield f"{line}; nothing was tuned, as no user can be evaluated on validation"
+        return
+    protocol = f"{select.candidates}, {select.weighting}"
+    yield f"{line}; validation {select.metric}@{select.k} {r['validation']:.4f} ({protocol})"
+    if len(model.knobs) > 1 and r["knob"] == max(model.knobs):
+        yield f"  {knob} is at the top of model.{model.knob}: a wider grid may do better"
+    if (correlation := r.get("gate_correlation")) is not None:
+        wrong = f", so {knob} cannot take popularity off" if correlation <= 0 else ""
+        yield f"  its item gate has a rank correlation of {correlation:+.2f} with popularity{wrong}"
+    if r.get("final_fit"):
+        yield "  what is served was fitted once more, to all events; the figures are of the fit that held some out"
+
+
+def refit(r: Record) -> Iterator[str]:
+    yield f"Refit {r['run_id']}: run {r['refit_of']} again, on all events"

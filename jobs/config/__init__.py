@@ -1,0 +1,207 @@
+"""The whole config, and how presets, files and ``--set`` make one."""
+
+import difflib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, fields, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, TypeAdapter, ValidationError, field_validator
+from pydantic_core import ErrorDetails
+
+from tailwise.jobs.config.analysis import CompareSettings, TuneSettings
+from tailwise.jobs.config.engines import RaySettings as RaySettings
+from tailwise.jobs.config.engines import SparkSettings as SparkSettings
+from tailwise.jobs.config.operations import CleanSettings, GateSettings, LockSettings
+from tailwise.jobs.config.serving import RecommendSettings as RecommendSettings
+from tailwise.jobs.config.sources import preset_names as preset_names
+from tailwise.jobs.config.sources import read_file, read_preset, read_setting
+from tailwise.jobs.config.training import AutoSettings, TrackSettings
+from tailwise.jobs.config.trees import Tree as Tree
+from tailwise.jobs.config.trees import flattened as flattened
+from tailwise.jobs.config.trees import merged, nested, where_default
+from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.settings import (
+    AuditSettings,
+    FilterSettings,
+    InputSettings,
+    PopularitySettings,
+    PropensitySettings,
+    Section,
+    ShardSettings,
+    SimulateSettings,
+    SplitSettings,
+)
+from tailwise.recmodels.registry import SIMPLE_BACKBONES, is_plugin, plugin
+from tailwise.recmodels.settings import SWITCHES, EvaluateSettings, ModelSettings, TrainSettings
+
+RUN_SECTIONS = {"seed", "exclude_seen", "input", "filter", "split", "shards", "popularity", "propensity"}
+RUN_SECTIONS |= {"model", "train", "evaluate", "recommend"}
+EARLIER_DEFAULTS: Tree = {
+    "model": {"windows": "last", "normalise_weights": False, "macr": {"alpha": 0.001}},
+    "train": {"catalogue": "all", "guard": None, "refit": False},
+    "evaluate": {"new_users": False},
+}
+"""Where the first release acted otherwise than today's defaults do. Its ids and its stored configs mean these."""
+_EARLIER_PRESETS: dict[str, Tree] = {"recommended-unordered": {"model": {"weighting": "ips"}}}
+"""Likewise what its presets set, and today's leave at the default."""
+
+
+class Config(Section):
+    """Every setting of every job."""
+
+    seed: int = Field(default=0, ge=0, lt=2**31)
+    """Of the model and of the simulator."""
+    exclude_seen: bool = True
+    """Leave a user's whole history out of their rankings, in validation, evaluation and recommendation alike."""
+    input: InputSettings = InputSettings()
+    filter: FilterSettings = FilterSettings()
+    split: SplitSettings = SplitSettings()
+    shards: ShardSettings = ShardSettings()
+    popularity: PopularitySettings = PopularitySettings()
+    propensity: PropensitySettings = PropensitySettings()
+    model: ModelSettings = ModelSettings()
+    auto: AutoSettings = AutoSettings()
+    train: TrainSettings = TrainSettings()
+    evaluate: EvaluateSettings = EvaluateSettings()
+    recommend: RecommendSettings = RecommendSettings()
+    gate: GateSettings = GateSettings()
+    clean: CleanSettings = CleanSettings()
+    lock: LockSettings = LockSettings()
+    track: TrackSettings = TrackSettings()
+    compare: CompareSettings = CompareSettings()
+    tune: TuneSettings = TuneSettings()
+    audit: AuditSettings = AuditSettings()
+    simulate: SimulateSettings = SimulateSettings()
+    spark: SparkSettings = SparkSettings()
+    ray: RaySettings = RaySettings()
+    _earlier: Tree = EARLIER_DEFAULTS
+
+    @field_validator("model")
+    @classmethod
+    def _check_plugins(cls, model: ModelSettings) -> ModelSettings:
+        """Check each plug-in's settings, and write out its defaults, which its next version may change."""
+        names = dict.fromkeys([*model.plugins, *filter(is_plugin, model.entries)])
+        checked = {name: _plugin_settings(name, model.plugins.get(name, {})) for name in names}
+        return replace(model, plugins={name: settings for name, settings in checked.items() if settings})
+
+    @property
+    def automatic(self) -> bool:
+        """Whether no ``model`` key was given, so that the lake's choice stands in for ``model``."""
+        return "model" not in self.model_fields_set
+
+    def portable(self) -> Tree:
+        """What is stored with a run. The rest belongs to a machine or to one command, and may hold credentials."""
+        return self.model_dump(mode="json", include=RUN_SECTIONS)
+
+    def changed(self, *settings: str) -> "Config":
+        """Apply some ``key=value`` settings, as a user writes them, to a copy."""
+        return self._derived({}, settings)
+
+    def updated(self, tree: Tree) -> "Config":
+        """Give a copy these values. A key may be dotted."""
+        return self._derived(nested(tree), ())
+
+    def with_defaults(self, defaults: Tree) -> "Config":
+        """A copy with these values for the keys that are at their own defaults."""
+        return self.updated(where_default(defaults, self.model_dump(mode="json"), Config().model_dump(mode="json")))
+
+    def as_first_release(self) -> "Config":
+        """What the first release made of the same preset, file and settings."""
+        return self.with_defaults(self._earlier)
+
+    def undebiased(self) -> "Config":
+        """The base: the same backbone and loss with no debiasing."""
+        switched_off = dict.fromkeys(("method", *SWITCHES), "none")
+        return self.updated({"model": switched_off | {"fixed_knob": None, "loss": self.model.parts.loss}})
+
+    def before_reranking(self) -> "Config":
+        """The model that this one takes over: without its blend, its re-ranker and its fixed knob."""
+        return self.updated({"model": asdict(self.model.first_stage)})
+
+    def _derived(self, tree: Tree, settings: Sequence[str]) -> "Config":
+        own = self.model_dump(mode="json", include=self.model_fields_set)  # so that the copy is automatic if this is
+        copy = load_config(settings=settings, base=merged(own, tree))
+        copy._earlier = self._earlier
+        return copy
+
+
+def load_config(
+    preset: str | None = None,
+    file: Path | None = None,
+    settings: Sequence[str] | Mapping[str, Any] = (),
+    base: Tree | None = None,
+) -> Config:
+    """Make a config of ``base``, the preset, the file and each setting in turn, of which later ones win."""
+    tree = base or {}
+    if from_first_release(tree):
+        tree = merged(EARLIER_DEFAULTS, tree)
+    if preset is not None:
+        tree = merged(tree, read_preset(preset))
+    if file is not None:
+        tree = merged(tree, read_file(file))
+    for change in [nested(settings)] if isinstance(settings, Mapping) else map(read_setting, settings):
+        tree = merged(tree, change)
+    try:
+        if isinstance(model := tree.get("model"), dict) and str(model.get("backbone")) in SIMPLE_BACKBONES:
+            tree = merged({"model": {"method": "none"}}, tree)  # DCR, the default, needs a loss
+        config = Config.model_validate(tree)
+    except ValidationError as error:
+        if not (lists := dict(filter(None, map(_list_of_one, error.errors())))):
+            raise InputError("; ".join(map(_explain, error.errors()))) from error
+        config = load_config(settings=lists, base=tree)
+    except ValueError as error:  # of a plug-in that cannot be imported
+        raise InputError(f"model: {error}") from error
+    config._earlier = merged(EARLIER_DEFAULTS, _EARLIER_PRESETS.get(preset or "", {}))
+    return config
+
+
+def from_first_release(stored: Tree) -> bool:
+    """Whether this is a run's stored config from before ``EARLIER_DEFAULTS`` changed."""
+    return stored.keys() >= {"seed", "input", "split", "model", "train"} and "catalogue" not in stored["train"]
+
+
+def config_keys(tree: Tree | None = None, prefix: str = "") -> Iterator[str]:
+    return (key for key, _ in flattened(tree or Config().model_dump(), prefix))
+
+
+def _plugin_settings(name: str, given: Tree) -> Tree:
+    if not is_plugin(name):
+        raise ValueError(f"plugins.{name}: no installed plug-in has this name")
+    kind = plugin(name).settings
+    keys = [each.name for each in fields(kind)] if kind else []
+    for key in given.keys() - set(keys):
+        raise ValueError(f"plugins.{name}.{key} is unknown; the plug-in has {', '.join(keys) or 'no settings'}")
+    if kind is None:
+        return {}
+    try:
+        return dict(TypeAdapter(kind).dump_python(TypeAdapter(kind).validate_python(given), mode="json"))
+    except ValidationError as error:
+        raise ValueError(f"plugins.{name}.{_explain(error.errors()[0])}") from None
+
+
+def _list_of_one(error: ErrorDetails) -> tuple[str, list[Any]] | None:
+    """Give the setting that is meant by a lone value where a list belongs."""
+    key, value = ".".join(map(str, error["loc"])), error["input"]
+    lone = error["type"] == "tuple_type" and isinstance(value, str | int | float) and "," not in str(value)
+    return (key, [value]) if lone and key in config_keys() else None
+
+
+def _explain(error: ErrorDetails) -> str:
+    key = ".".join(map(str, error["loc"]))
+    if error["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+        if isinstance(error["input"], dict) and error["input"]:  # a misspelt section
+            key = next(config_keys(error["input"], f"{key}."))
+        nearest = difflib.get_close_matches(key, list(config_keys()), n=1, cutoff=0)[0]
+        return f"unknown config key {key}; did you mean {nearest}?"
+    if error["type"] == "value_error":
+        return f"{key}: {error['msg'].removeprefix('Value error, ')}"
+    if (above := key.rpartition(".")[0]) in config_keys() and error["loc"][-1] in ("bool", "int", "float", "str"):
+        key = above  # pydantic names each type of a union
+    if error["type"] == "tuple_type":
+        return f"{key}: write a list as [a, b], not {error['input']!r}"
+    if error["type"].startswith("date"):
+        return f"{key}: write a date as 2025-03-31, not {error['input']!r}"
+    if key.startswith("spark.conf"):  # whose values may be credentials
+        return f"{key}: {error['msg']}"
+    return f"{key}: {error['msg']}, not {error['input']!r}"

@@ -1,0 +1,57 @@
+"""Settings of compare and tune."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from tailwise.pipelines.settings import Section
+from tailwise.recmodels.settings import MetricWeighting, Selection
+
+BiasMetric = Literal["average_popularity", "gini", "tail_share", "coverage", "novelty"]
+HIGHER_IS_FAIRER = ("tail_share", "coverage", "novelty")
+Value = bool | int | float | str
+
+
+@dataclass(frozen=True)
+class PlainAccuracy(Selection):
+    weighting: MetricWeighting = "none"
+
+
+class CompareSettings(Section):
+    methods: tuple[str, ...] | None = Field(default=None, min_length=1)
+    """Each a method, perhaps with switches: ``dcr+penalty``. Default: the config's own, DCR, MACR, IID and xQuAD."""
+    seeds: int = Field(default=3, ge=1)
+    """How many, counted up from ``seed``."""
+    accuracy: PlainAccuracy = PlainAccuracy()
+    """The figure that the budget protects."""
+    budget: float = Field(default=0.01, ge=0, le=1)
+    """The share of the base's accuracy that may be lost."""
+    bias: BiasMetric = "average_popularity"
+    """Of the top ``accuracy.k``. The setting that improves this most wins."""
+    least_gain: float = Field(default=0.01, gt=0)
+    """A setting must improve the bias by at least this share of the base's."""
+
+
+class Range(Section):
+    low: int | float
+    high: int | float
+    """If both are whole numbers, so are the values."""
+    log: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.low >= self.high or (self.log and self.low <= 0):
+            raise ValueError("low must be below high, and above 0 for a log scale")
+        return self
+
+
+class TuneSettings(Section):
+    space: dict[str, Annotated[tuple[Value, ...], Field(min_length=1)] | Range] = Field(default_factory=dict)
+    """For each config key, a list of values or a range. By default, those that matter most for the model."""
+    search: Literal["optuna", "grid", "each"] = "optuna"
+    """``grid`` tries every combination, and ``each`` changes one key at a time."""
+    trials: int = Field(default=20, ge=1)
+    """Of ``optuna``."""
+    grace: int = Field(default=10, ge=1)
+    """``optuna`` stops a trial that lags after this many epochs, and again at each doubling."""

@@ -1,0 +1,25 @@
+"""Settings of the search for a model, and of where learning curves go."""
+
+from pathlib import Path
+
+from pydantic import Field
+
+from tailwise.pipelines.settings import Section
+
+
+class AutoSettings(Section):
+    minutes: float | None = Field(default=None, gt=0)
+    """About how long the search may take. Default: 1.25 for 100,000 events, and twice that for four times as many."""
+    sample_events: int = Field(default=2_000_000, ge=1000)
+    """A larger log is searched on a random sample of its users, with about this many events."""
+    search_again: bool = False
+    """Search on the latest events, although the lake holds a choice."""
+
+
+class TrackSettings(Section):
+    tensorboard: Path | None = None
+    """A folder for TensorBoard's event files, with one below it per run."""
+    mlflow: str | None = None
+    """An MLflow tracking URI."""
+    experiment: str = Field(default="tailwise", min_length=1)
+    """MLflow's experiment."""

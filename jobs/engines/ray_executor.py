@@ -1,0 +1,107 @@
+"""The executor that uses Ray's workers. Import this only once Ray has started."""
+
+import tempfile
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar, cast
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from tailwise.jobs.engines import capacity
+from tailwise.jobs.engines.capacity import check_cluster, cores_each, nodes
+from tailwise.jobs.engines.executor import Executor
+from tailwise.jobs.engines.interrupts import keeping_ctrl_c
+from tailwise.jobs.lake import Record
+from tailwise.jobs.lake.inputs import RunInputs
+
+T = TypeVar("T")
+
+
+class OnRay(Executor):
+    """Runs calls and shards as Ray tasks, and a training on several workers through Ray Train."""
+
+    def __init__(self, embedded: bool) -> None:
+        self._embedded = embedded
+
+    def each(
+        self, function: Callable[..., T], calls: Sequence[tuple[Any, ...]], at_once: int
+    ) -> Iterator[tuple[int, T]]:
+        pending = {_submit(function, at_once, *call): place for place, call in enumerate(calls)}
+        while pending:
+            (ready,), _ = ray.wait(list(pending))
+            yield pending.pop(ready), ray.get(ready)
+
+    def map(self, function: Callable[..., T], run: RunInputs, *shared: Any, count: int | None = None) -> Iterator[T]:
+        return map_shards(function, run, *shared, count=count)
+
+    def most_memory(self) -> int:
+        return capacity.most_memory()
+
+    def on_each_node(self, function: Callable[..., T], *arguments: Any, seconds: float) -> list[tuple[Record, T]]:
+        """Run a function, with all the GPUs, on each node that has cores. Gives each node and its result."""
+        task: Any = ray.remote(num_cpus=0)(function)
+        working = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+        asked = [
+            task.options(
+                scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False),
+                num_gpus=node["Resources"].get("GPU", 0),
+            ).remote(*arguments)
+            for node in working
+        ]
+        return list(zip(working, ray.get(asked, timeout=seconds), strict=True))
+
+    def in_group(self, function: Callable[[dict[str, Any]], T], run: RunInputs, **arguments: Any) -> T:
+        """Run a function in each worker of the run's process group, and give the first one's result.
+
+        The function gets the arguments, and its number of ``threads``, in one dict.
+        """
+        from ray.train import FailureConfig, RunConfig, ScalingConfig
+        from ray.train.torch import TorchTrainer
+
+        from tailwise.jobs.engines.torch_group import ClusterTorchConfig, OneMachineTorchConfig
+
+        workers, gpu = run.config.train.workers, run.config.train.device == "cuda"
+        backend = "nccl" if gpu else "gloo"
+        if not self._embedded:
+            check_cluster(workers, gpu)
+        cores = cores_each(workers, gpu, nodes())
+        with tempfile.TemporaryDirectory(prefix="tailwise-train-") as scratch:
+            trainer = TorchTrainer(
+                function,  # type: ignore[arg-type]
+                train_loop_config=arguments | {"threads": max(1, cores)},
+                torch_config=OneMachineTorchConfig(backend=backend, folder=scratch)
+                if self._embedded
+                else ClusterTorchConfig(backend=backend),
+                scaling_config=ScalingConfig(num_workers=workers, use_gpu=gpu, resources_per_worker={"CPU": cores}),
+                run_config=RunConfig(
+                    name=run.run_id,
+                    storage_path=scratch,  # only for Ray's own notes: checkpoints go to the lake
+                    failure_config=FailureConfig(max_failures=2, controller_failure_limit=2),  # type: ignore[call-arg]
+                ),
+            )
+            with keeping_ctrl_c():  # Ray Train's handler swallows Ctrl-C once the training is over
+                return cast(T, trainer.fit().return_value)  # type: ignore[attr-defined]
+
+
+def map_shards(function: Callable[..., T], run: RunInputs, *shared: Any, count: int | None = None) -> Iterator[T]:
+    """Do as ``Executor.map`` says, with a Ray task for each shard."""
+    resources = ray.cluster_resources()
+    gpus = int(run.config.train.device == "cuda" and "GPU" in resources)
+    task: Any = ray.remote(num_cpus=1, num_gpus=gpus, max_calls=0)(function)
+    stored = [ray.put(each) for each in shared]
+    pending: deque[Any] = deque()
+    for index in range(run.shards if count is None else count):
+        pending.append(task.remote(run, index, *stored))
+        if len(pending) > 2 * resources["GPU" if gpus else "CPU"]:
+            yield ray.get(pending.popleft())
+    while pending:
+        yield ray.get(pending.popleft())
+
+
+def _submit(function: Callable[..., Any], at_once: int, run: RunInputs, *arguments: Any) -> Any:
+    gpu = run.config.train.device == "cuda"
+    check_cluster(1, gpu)
+    threads = max(1, cores_each(at_once, gpu, nodes()))
+    task: Any = ray.remote(num_cpus=threads, num_gpus=int(gpu), max_calls=0)(function)
+    return task.remote(run, threads, *arguments)

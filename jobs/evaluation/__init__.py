@@ -1,0 +1,1 @@
+"""A model's accuracy and bias, with intervals and warnings."""

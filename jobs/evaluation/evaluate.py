@@ -1,0 +1,91 @@
+"""The evaluate job: every metric of a stored model, on validation and on test."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, TypedDict
+
+import pyarrow as pa
+
+from tailwise.jobs.context import Context
+from tailwise.jobs.evaluation.collapse import warnings
+from tailwise.jobs.lake import Lake, Record, ids, runs
+from tailwise.jobs.lake.inputs import RunInputs
+from tailwise.jobs.training import lookup
+
+
+class EvaluateResult(TypedDict):
+    """A run's figures. ``users``, ``census`` and ``headline`` are by split."""
+
+    run_id: str
+    users: dict[str, dict[str, int]]
+    """How many were ``evaluated``, and how many ``not_evaluated``."""
+    census: dict[str, dict[str, dict[str, int]]]
+    """The ``users`` and the ``events`` that were evaluated or left out, by cause."""
+    headline: dict[str, Record]
+    """The lists of the ``model`` and of ``most_popular`` at one ``k``, and their ``difference``."""
+    metrics: list[Record]
+    """The run's rows of the table ``metrics``."""
+    warnings: list[str]
+
+
+def evaluate(context: Context, run_id: str | None = None) -> EvaluateResult:
+    """Measure a run, unless that is done. Other evaluate settings replace its rows."""
+    run = lookup.trained(context, run_id)
+    settings = ids.chosen(run.config, "evaluate", "exclude_seen")
+    found = context.once("evaluate", run.run_id, settings, lambda: _evaluate(context, run))
+    return evaluation(context.lake, run.run_id, found)
+
+
+def evaluation(lake: Lake, run_id: str, step_result: Record) -> EvaluateResult:
+    """Make the job's result of what it stored. The first release stored no census and no headline."""
+    row, learner = runs.finished_run(lake, run_id, run_id), runs.first_stage(lake, run_id)
+    return EvaluateResult(
+        run_id=run_id,
+        users={split: step_result[split] for split in ("validation", "test")},
+        census=step_result.get("census", {}),
+        headline=step_result.get("headline", {}),
+        metrics=lake.records("metrics", run_id=run_id),
+        warnings=list(
+            warnings(runs.config_of(row), row["knob"], learner["best_epoch"], learner["epochs"], step_result)
+        ),
+    )
+
+
+def figure(
+    result: Mapping[str, Any],
+    split: str,
+    candidates: str,
+    weighting: str,
+    metric: str,
+    k: int | None,
+    group: str = "all",
+) -> float | None:
+    """Look up one value of an evaluation. None where it is undefined."""
+    wanted = {
+        "split": split,
+        "candidates": candidates,
+        "weighting": weighting,
+        "metric": metric,
+        "k": k,
+        "group": group,
+    }
+    return next((row["value"] for row in result["metrics"] if wanted.items() <= row.items()), None)
+
+
+def _evaluate(context: Context, run: RunInputs) -> Record:
+    with context.terminal.bar("evaluate", run.shards) as advance:
+        from tailwise.jobs.evaluation.measuring import metric_rows, overview
+        from tailwise.jobs.evaluation.worker import evaluate_shard
+        from tailwise.recmodels.evaluation.tally import Tally
+
+        tallies, shards = {"validation": Tally(), "test": Tally()}, context.engines.map_shards(evaluate_shard, run)
+
+        def per_user() -> Iterator[pa.Table]:
+            for done, (shard_tallies, rows) in enumerate(shards, start=1):
+                for split, tally in shard_tallies.items():
+                    tallies[split].add(tally)
+                yield from rows
+                advance(done, "")
+
+        context.lake.replace("user_metrics", per_user(), run_id=run.run_id)
+        context.lake.replace("metrics", [metric_rows(run, tallies)], run_id=run.run_id)
+    return overview(run, tallies)

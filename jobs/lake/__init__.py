@@ -1,0 +1,218 @@
+"""The lake without a JVM: where things lie, reading any table, and writing those that Spark does not."""
+
+import json
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.dataset as ds
+from deltalake import DeltaTable, write_deltalake
+from deltalake.exceptions import TableNotFoundError
+
+from tailwise.jobs.config.operations import LockSettings as LockSettings
+from tailwise.jobs.lake.catalogue import BY_RUN, SCHEMAS
+from tailwise.jobs.lake.locks import check_lease, file_lock, lease
+from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.storage import in_s3, place, remove_folder, resolved, s3_endpoint, write_whole
+
+FORMAT = 1
+_log = logging.getLogger("tailwise")
+_UPKEEP = ("OPTIMIZE", "VACUUM")
+Record = dict[str, Any]
+"""A row of a table, or a JSON object in one of its cells."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """A job that finished: what it was asked, and what it found."""
+
+    settings: Record
+    result: Record
+
+
+@dataclass(frozen=True)
+class Lake:
+    """A folder of Delta tables and models."""
+
+    root: Path
+
+    @classmethod
+    def at(cls, path: str | Path) -> "Lake":
+        """Check a lake, which need not exist yet. Nothing is written."""
+        lake = cls(resolved(place(path)))
+        if not in_s3(lake.root):
+            nearest = next(folder for folder in (lake.root, *lake.root.parents) if folder.exists())
+            if not nearest.is_dir():
+                raise InputError(f"the lake must be a folder, but {nearest} is a file")
+        if lake.exists and (found := json.loads(lake._marker.read_text())["format"]) > FORMAT:
+            raise InputError(f"{path} has lake format {found}; this Tailwise reads up to {FORMAT}, so upgrade it")
+        return lake
+
+    @property
+    def exists(self) -> bool:
+        return self._marker.exists()
+
+    def create(self) -> None:
+        if not self.exists:
+            write_whole(self._marker, json.dumps({"format": FORMAT}).encode() + b"\n")
+
+    @contextmanager
+    def locked(
+        self,
+        settings: LockSettings | None = None,
+        say: Callable[[str], None] = _log.error,
+        exits: bool = True,
+    ) -> Iterator[None]:
+        """Keep other writers out. A folder that was made only for the lock is removed with it.
+
+        A writer that loses its lease in S3 ends its process, or without ``exits`` has its next write refused.
+        """
+        settings, new = settings or LockSettings(), not in_s3(self.root) and not self.root.exists()
+        with lease(self.root, settings, say, exits) if in_s3(self.root) else file_lock(self.root, settings):
+            try:
+                yield
+            finally:
+                remove_folder(self.scratch)  # also what a writer that died left there
+                if new and not self.exists:
+                    (self.root / ".lock").unlink(missing_ok=True)
+                    with suppress(OSError):
+                        self.root.rmdir()
+
+    @property
+    def scratch(self) -> Path:
+        """What the writer's processes share while it runs."""
+        return self.root / ".tailwise-scratch"
+
+    @property
+    def _marker(self) -> Path:
+        return self.root / "tailwise.json"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.root / "checkpoints"
+
+    @property
+    def tuning(self) -> Path:
+        return self.root / "tuning"
+
+    def model(self, run_id: str) -> Path:
+        return self.root / "models" / run_id
+
+    def path(self, table: str) -> str:
+        return str(self.root / table)
+
+    def version(self, table: str) -> int | None:
+        """Give the table's latest version, or None if it does not exist."""
+        found = self.table_if_any(table)
+        return None if found is None else found.version()
+
+    def table(self, table: str, version: int | None = None) -> DeltaTable:
+        return delta_table(self.root / table, version)
+
+    def table_if_any(self, table: str) -> DeltaTable | None:
+        """Open a table, if it exists. A first write that died leaves a folder, but no table."""
+        if not (self.root / table / "_delta_log").exists():
+            return None
+        try:
+            return self.table(table)
+        except TableNotFoundError:
+            return None
+
+    def last_change(self, table: str) -> Record | None:
+        """Find the newest commit that changed the table's rows. Its ``version`` stays the same after `clean`."""
+        found = self.table_if_any(table)
+        commits = () if found is None else found.history()
+        return next((commit for commit in commits if not commit["operation"].startswith(_UPKEEP)), None)
+
+    def data_version(self, table: str) -> int | None:
+        change = self.last_change(table)
+        return None if change is None else int(change["version"])
+
+    def files(self, table: str, version: int | None = None) -> ds.Dataset:
+        return self.table(table, version).to_pyarrow_dataset()
+
+    def read(self, table: str, version: int | None = None, **equal: str) -> pa.Table:
+        """Read the rows whose columns have the given values. A column that is newer than the table is null."""
+        wanted = ds.scalar(True)
+        for column, value in equal.items():
+            wanted &= ds.field(column) == value
+        rows = self.files(table, version).to_table(filter=wanted)
+        for column in SCHEMAS.get(table, ()):
+            if column.name not in rows.column_names:
+                rows = rows.append_column(column, pa.nulls(len(rows), column.type))
+        return rows
+
+    def records(self, table: str, **equal: str) -> list[Record]:
+        return [] if self.version(table) is None else self.read(table, None, **equal).to_pylist()
+
+    def replace(self, table: str, pieces: Iterable[pa.Table], **key: str) -> None:
+        """In one commit, replace the rows of a key by the pieces, which are streamed and need not hold the key.
+
+        With no key, they replace the whole table.
+        """
+        check_lease(self.root)
+        schema = SCHEMAS[table]
+        failures: list[BaseException] = []
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            try:
+                for piece in pieces:
+                    for column, value in key.items():
+                        piece = piece.append_column(column, pa.repeat(value, len(piece)))
+                    yield from piece.select(schema.names).cast(schema).to_batches()
+            except BaseException as failure:
+                failures.append(failure)
+                raise
+
+        try:
+            write_deltalake(
+                self.path(table),
+                pa.RecordBatchReader.from_batches(schema, batches()),
+                mode="overwrite",
+                schema_mode="merge",
+                predicate=predicate(**key) or None,
+                partition_by=["run_id"] if table in BY_RUN else None,
+                storage_options=_storage_options(),
+            )
+        finally:
+            if failures:  # deltalake would pass on only its text
+                raise failures[0] from None
+
+    def steps(self, job: str) -> dict[str, Step]:
+        return {
+            row["key"]: Step(json.loads(row["settings"]), json.loads(row["result"]))
+            for row in self.records("steps", job=job)
+        }
+
+    def finish(self, job: str, key: str, step: Step) -> None:
+        """Record a job as done. This comes last, so a job that dies is simply run again."""
+        row = {
+            "settings": json.dumps(step.settings),
+            "result": json.dumps(step.result),
+            "finished_at": datetime.now(UTC),
+        }
+        self.replace("steps", [pa.Table.from_pylist([row])], job=job, key=key)
+
+    def reopen(self, job: str, key: str) -> None:
+        """Mark a job as not done before its result is replaced, so that half of a new result never counts."""
+        self.replace("steps", [], job=job, key=key)
+
+
+def delta_table(folder: Path, version: int | None = None) -> DeltaTable:
+    return DeltaTable(str(folder), version=version, storage_options=_storage_options())
+
+
+def _storage_options() -> dict[str, str]:
+    return {"allow_http": "true"} if (s3_endpoint() or "").startswith("http://") else {}
+
+
+def predicate(**equal: str) -> str:
+    """Write a condition in SQL for both engines. Values are our own ids and job names, never a user's text."""
+    if not all(value.isalnum() for value in equal.values()):
+        raise ValueError(f"not an id: {equal}")
+    return " AND ".join(f"`{column}` = '{value}'" for column, value in equal.items())

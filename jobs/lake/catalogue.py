@@ -1,0 +1,97 @@
+"""Every table of a lake: its columns, who writes it, and whose its rows are. docs/lake.md explains the columns.
+
+A table can gain columns, which are null in the rows from before. None may lose or change one.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import pyarrow as pa
+
+from tailwise.pipelines import schemas
+from tailwise.pipelines.schemas import Schema
+from tailwise.recmodels.settings import AccuracyMetric
+
+
+@dataclass(frozen=True)
+class Table:
+    """One table of the lake."""
+
+    columns: pa.Schema | Schema
+    """Arrow's types if deltalake writes the table, and Spark's if Spark does. Two engines never write one table."""
+    by_user: bool = False
+    """Whether a row belongs to the user in its ``user_id``, and goes when they are forgotten."""
+    by_item: bool = False
+    """Whether a row belongs to the item in its ``item_id``."""
+    owner: Literal["run_id", "dataset_id"] | None = None
+    """The column that names what a row was made for. The row goes when `clean` removes that."""
+    partitioned: bool = False
+    """Whether each owner has files of its own."""
+    job: str | None = None
+    """For a table of datasets, the job that writes it."""
+
+
+_TEXT, _TIME = pa.string(), pa.timestamp("us", "UTC")
+INPUTS = ("events", "item_popularity", "propensities", "sequences")
+"""The tables whose versions a run pins."""
+
+_RANKED = pa.schema({"run_id": _TEXT, "user_id": _TEXT, "rank": pa.int32(), "item_id": _TEXT, "score": pa.float64()})
+_STEPS = pa.schema({"job": _TEXT, "key": _TEXT, "settings": _TEXT, "result": _TEXT, "finished_at": _TIME})
+_RUNS = pa.schema(
+    {"run_id": _TEXT, "dataset_id": _TEXT, "status": _TEXT, "config": _TEXT}
+    | {f"{table}_version": pa.int64() for table in INPUTS}
+    | {"epochs": pa.int32(), "best_epoch": pa.int32(), "knob": pa.float64(), "validation": pa.float64()}
+    | {"updated_at": _TIME}
+)
+_METRICS = pa.schema(
+    dict.fromkeys(("run_id", "split", "candidates", "weighting", "group", "metric"), _TEXT)
+    | {"k": pa.int32(), "value": pa.float64(), "users": pa.int64()}
+)
+_USER_METRICS = pa.schema(
+    dict.fromkeys(("run_id", "split", "candidates", "weighting", "user_id"), _TEXT)
+    | {"k": pa.int32()}
+    | dict.fromkeys(("weight", *get_args(AccuracyMetric), "pru", "average_popularity", "tail_share"), pa.float64())
+)
+_FALLBACK = pa.schema({"run_id": _TEXT, "rank": pa.int32(), "item_id": _TEXT, "score": pa.float64()})
+_SIMILAR_ITEMS = pa.schema(
+    {"run_id": _TEXT, "item_id": _TEXT, "rank": pa.int32(), "similar_item_id": _TEXT, "score": pa.float64()}
+)
+_RELEASES = pa.schema(
+    {"release": pa.int64()}
+    | dict.fromkeys(("status", "run_id", "evaluated_run_id", "checks"), _TEXT)
+    | {"decided_at": _TIME}
+)
+
+CATALOGUE = {
+    "events": Table(schemas.EVENTS, by_user=True, by_item=True),
+    "item_popularity": Table(
+        schemas.ITEM_POPULARITY, by_item=True, owner="dataset_id", partitioned=True, job="popularity"
+    ),
+    "propensities": Table(schemas.PROPENSITIES, by_item=True, owner="dataset_id", partitioned=True, job="propensities"),
+    "sequences": Table(schemas.SEQUENCES, by_user=True, owner="dataset_id", partitioned=True, job="shards"),
+    "impressions": Table(schemas.EVENTS, by_user=True, by_item=True),
+    "rejects": Table(schemas.REJECTS),
+    "users": Table(schemas.USERS, by_user=True),
+    "items": Table(schemas.ITEMS, by_item=True),
+    "daily_counts": Table(schemas.DAILY_COUNTS, by_item=True),
+    "daily_impressions": Table(schemas.DAILY_COUNTS, by_item=True),
+    "steps": Table(_STEPS),
+    "runs": Table(_RUNS, owner="run_id"),
+    "metrics": Table(_METRICS, owner="run_id"),
+    "user_metrics": Table(_USER_METRICS, by_user=True, owner="run_id", partitioned=True),
+    "recommendations": Table(_RANKED, by_user=True, by_item=True, owner="run_id", partitioned=True),
+    "scores": Table(_RANKED, by_user=True, by_item=True, owner="run_id", partitioned=True),
+    "fallback": Table(_FALLBACK, by_item=True, owner="run_id"),
+    "similar_items": Table(_SIMILAR_ITEMS, by_item=True, owner="run_id", partitioned=True),
+    "releases": Table(_RELEASES),
+    "forgotten": Table(pa.schema({"user_hash": _TEXT, "forgotten_at": _TIME})),
+}
+"""A table stands after those that it is made from."""
+
+TABLES = tuple(CATALOGUE)
+SCHEMAS = {name: table.columns for name, table in CATALOGUE.items() if isinstance(table.columns, pa.Schema)}
+"""The columns of the tables that deltalake writes."""
+BY_DATASET = {table.job: name for name, table in CATALOGUE.items() if table.job}
+"""The tables that are partitioned by dataset, by the job that writes each."""
+BY_RUN = tuple(name for name, table in CATALOGUE.items() if table.partitioned and table.owner == "run_id")
+"""The large tables, which are partitioned by run."""

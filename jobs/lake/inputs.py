@@ -1,0 +1,89 @@
+"""A run's pinned inputs, as any process reads them from the lake."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
+
+from tailwise.jobs.config import Config
+from tailwise.jobs.lake import Lake
+from tailwise.jobs.lake.run_data import RunData
+from tailwise.recmodels.data.dataset import FINAL, Shard
+from tailwise.recmodels.data.ragged import Ints, Ragged, offsets_of
+
+
+@dataclass(frozen=True)
+class RunInputs(RunData):
+    """A run, with the versions of the tables that it reads."""
+
+    lake: Lake
+    config: Config
+    run_id: str
+    dataset_id: str
+    versions: dict[str, int]
+    shards: int
+    user_rows: int
+    starts_from: str | None = None
+    """The run whose weights a warm start takes."""
+    final: bool = False
+    """Whether these are the inputs of the run's final fit, for which every event is a training event."""
+
+    @property
+    def folder(self) -> Path:
+        """The folder of the run's model."""
+        return self.model_folder(self.run_id)
+
+    def model_folder(self, run_id: str) -> Path:
+        """Give the folder of a run's model at the same stage: as evaluated, or as finally fitted."""
+        return self.lake.model(run_id) / FINAL if self.final else self.lake.model(run_id)
+
+    def open_shards(self) -> "LakeShards":
+        return LakeShards(self)
+
+    def stored_items(self, table: str) -> pa.Table:
+        return self.lake.read(table, self.versions[table], dataset_id=self.dataset_id).sort_by("item_index")
+
+
+def checkpoints_of(run: RunInputs, alone: bool) -> Path:
+    """Give the folder of a training's checkpoints, whose name starts with the run's id."""
+    return run.lake.checkpoints / "-".join([run.run_id, *([FINAL] if run.final else []), *(["alone"] if alone else [])])
+
+
+class Lists(NamedTuple):
+    """The item ids of ``recommend.allow`` and ``recommend.block``."""
+
+    allow: tuple[str, ...] | None
+    block: tuple[str, ...] | None
+
+
+class LakeShards(Sequence[Shard]):
+    """Reads a shard when it is asked for, and keeps the last few."""
+
+    def __init__(self, run: RunInputs) -> None:
+        self._run, self._numbers = run, np.argsort(run.order())
+        self._files = run.lake.files("sequences", run.versions["sequences"])
+        self._cached = lru_cache(run.config.train.shuffle_shards)(lambda index: self.with_ids(index)[0])
+
+    def __len__(self) -> int:
+        return self._run.shards
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._cached(range(len(self))[index])
+
+    def with_ids(self, index: int) -> tuple[Shard, pa.ChunkedArray]:
+        wanted = (ds.field("dataset_id") == self._run.dataset_id) & (ds.field("shard") == index)
+        rows = self._files.to_table(["user_id", "user_index", "items", "parts", "times"], wanted).sort_by("user_index")
+        items = Ragged(_ints(pc.list_flatten(rows["items"])), offsets_of(_ints(pc.list_value_length(rows["items"]))))
+        times = None if rows["times"].null_count else _ints(pc.list_flatten(rows["times"]).cast(pa.int64())) // 10**6
+        shard = Shard(_ints(rows["user_index"]), items, _ints(pc.list_flatten(rows["parts"])), times)
+        return self._run.numbered(shard, self._numbers), rows["user_id"]
+
+
+def _ints(column: pa.ChunkedArray) -> Ints:
+    return np.asarray(column.to_numpy(), dtype=np.int64)

@@ -1,0 +1,75 @@
+"""Which run is current. Every change rewrites this small table in one commit, so exactly one ever is."""
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TypedDict
+
+import pyarrow as pa
+
+from tailwise.jobs.lake import Lake, Record
+from tailwise.jobs.lake.catalogue import SCHEMAS
+from tailwise.pipelines.errors import InputError
+
+
+class RollbackResult(TypedDict):
+    """The release that is current again, and the run that it replaces."""
+
+    release: int
+    run_id: str
+    withdrawn: str
+
+
+def releases(lake: Lake) -> list[Record]:
+    """List the lake's releases, oldest first."""
+    return sorted(lake.records("releases"), key=lambda row: row["release"])
+
+
+def newest(rows: list[Record], status: str) -> Record | None:
+    return next((row for row in reversed(rows) if row["status"] == status), None)
+
+
+def yardstick(rows: list[Record]) -> str | None:
+    """Find the evaluated run that the gate found best when it last let a model through."""
+    current = newest(rows, "current")
+    checks = json.loads(current["checks"]) if current else []
+    return next((check["against"] for check in checks if "against" in check), None)
+
+
+def current_model(lake: str | Path) -> Path:
+    """Give the folder of the current model, for ``Recommender``."""
+    found = Lake.at(lake)
+    current = newest(releases(found), "current")
+    if current is None:
+        raise InputError(f"{lake} has no current model; run `tailwise publish` first")
+    return found.model(current["run_id"])
+
+
+def decide(lake: Lake, status: str, run_id: str, evaluated_run_id: str, checks: list[Record]) -> Record:
+    """Add a ``current`` or a ``refused`` release. The same refusal again adds nothing."""
+    rows = releases(lake)
+    new = {"status": status, "run_id": run_id, "evaluated_run_id": evaluated_run_id, "checks": json.dumps(checks)}
+    if rows and new.items() <= rows[-1].items():
+        return rows[-1]
+    if status == "current" and (current := newest(rows, "current")):
+        current["status"] = "replaced"
+    rows.append(new | {"release": len(rows) + 1, "decided_at": datetime.now(UTC)})
+    _store(lake, rows)
+    return rows[-1]
+
+
+def rollback(lake: Lake) -> RollbackResult:
+    """Make the previous release current again."""
+    rows = releases(lake)
+    current, previous = newest(rows, "current"), newest(rows, "replaced")
+    if current is None or previous is None:
+        raise InputError("there is no earlier release to go back to; `tailwise status` lists them")
+    if not lake.records("runs", run_id=previous["run_id"], status="done"):
+        raise InputError(f"run {previous['run_id']} was current before, but `tailwise clean` has removed it")
+    current["status"], previous["status"] = "rolled_back", "current"
+    _store(lake, rows)
+    return {"release": previous["release"], "run_id": previous["run_id"], "withdrawn": current["run_id"]}
+
+
+def _store(lake: Lake, rows: list[Record]) -> None:
+    lake.replace("releases", [pa.Table.from_pylist(rows, SCHEMAS["releases"])])

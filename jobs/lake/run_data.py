@@ -1,0 +1,76 @@
+"""What a run reads of its dataset, whether that lies in a lake or in memory."""
+
+from abc import ABC, abstractmethod
+from dataclasses import fields, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailwise.jobs.config import Config
+from tailwise.recmodels.data.dataset import Part, Popularity, Shard, Shards, cold_last
+from tailwise.recmodels.data.ragged import Floats, Ints
+
+if TYPE_CHECKING:
+    from tailwise.recmodels.evaluation.cases import Protocol
+
+_COUNTS = ("count", "validation_count", "test_count")
+
+
+class RunData(ABC):
+    """A dataset as one run sees it. The items that its model knows come first, and the cold ones after them."""
+
+    config: Config
+    user_rows: int
+    final: bool
+
+    @abstractmethod
+    def stored_items(self, table: str) -> pa.Table:
+        """Give ``item_popularity`` or ``propensities`` in the order of the dataset's own indices."""
+
+    @abstractmethod
+    def open_shards(self) -> Shards:
+        """Give the users' events, with the run's item numbers."""
+
+    def items(self, table: str) -> pa.Table:
+        """Give ``item_popularity`` or ``propensities``, in the order of the run's item numbers."""
+        return self.stored_items(table).take(self.order())
+
+    def known_items(self) -> pa.Table:
+        """Give the rows of ``item_popularity`` for the items that the model knows."""
+        items = self.items("item_popularity")
+        return items if self._knows_all else items.filter(pc.field("count") > 0)
+
+    def order(self) -> Ints:
+        """Give the dataset's index of each of the run's items."""
+        counts = self.stored_items("item_popularity")["count"].to_numpy()
+        return np.arange(len(counts)) if self._knows_all else cold_last(counts)
+
+    def popularity(self) -> Popularity:
+        known = self.known_items()
+        columns = self.items("propensities")[: len(known)].append_column("count", known["count"])
+        found = Popularity(**{field.name: columns[field.name].to_numpy().astype(float) for field in fields(Popularity)})
+        return found.grown(_total(known, Part.TEST)) if self.final else found
+
+    def protocol(self, part: Part) -> "Protocol":
+        from tailwise.recmodels.evaluation.cases import Protocol
+
+        items = self.items("item_popularity")
+        cold = 0 if self._knows_all else int((items["count"].to_numpy() == 0).sum())
+        return Protocol(part, self.config.evaluate, self.config.exclude_seen, _total(items, part), cold)
+
+    @property
+    def _knows_all(self) -> bool:
+        return self.final or self.config.train.catalogue == "all"
+
+    def numbered(self, shard: Shard, numbers: Ints) -> Shard:
+        """Give a shard the run's item ``numbers``. For a final fit, every event becomes a training event."""
+        if self.final:
+            shard = replace(shard, parts=np.full_like(shard.parts, Part.TRAIN))
+        return shard.renumbered(numbers)
+
+
+def _total(items: pa.Table, last: Part) -> Floats:
+    """Count each item's events in the parts up to this one."""
+    return np.asarray(np.sum([items[name].to_numpy() for name in _COUNTS[: last + 1]], axis=0, dtype=float))

@@ -1,0 +1,63 @@
+"""The runs table: finding a run, and recording how it stands."""
+
+import json
+from datetime import UTC, datetime
+
+import pyarrow as pa
+
+from tailwise.jobs.config import Config, load_config
+from tailwise.jobs.config.trees import Tree
+from tailwise.jobs.lake import Lake, Record, ids
+from tailwise.jobs.lake.inputs import RunInputs
+from tailwise.pipelines.errors import InputError
+
+OUTCOME = ("epochs", "best_epoch", "knob", "validation")
+
+
+def find_run(lake: Lake, run_id: str) -> Record | None:
+    return next(iter(lake.records("runs", run_id=run_id)), None)
+
+
+def finished_run(lake: Lake, run_id: str, missing: str) -> Record:
+    row = find_run(lake, run_id)
+    if row is None or row["status"] != "done":
+        done = sorted(lake.records("runs", status="done"), key=lambda row: row["updated_at"])
+        others = f", or give --run with a finished one (latest: {done[-1]['run_id']})" if done else ""
+        raise InputError(f"{missing}; run `tailwise train` first{others}")
+    return row
+
+
+def config_of(row: Record) -> Config:
+    return load_config(base=json.loads(row["config"]))
+
+
+def stored_config(lake: Lake, run_id: str | None) -> Tree | None:
+    """Give the config of the finished run that a user has named, if they have."""
+    return json.loads(finished_run(lake, run_id, f"there is no finished run {run_id}")["config"]) if run_id else None
+
+
+def first_stage(lake: Lake, run_id: str) -> Record:
+    """Find the run whose weights this one has: itself, unless it took another over."""
+    row = finished_run(lake, run_id, f"there is no finished run {run_id}")
+    config = config_of(row)
+    if not config.model.takes_over:
+        return row
+    learner_id = ids.run_id(config.before_reranking(), row["dataset_id"])
+    return finished_run(lake, learner_id, f"the model under run {run_id} is gone")
+
+
+def starts(lake: Lake) -> dict[str, str]:
+    """For each run that had a warm start, the run that it started from."""
+    return {key: step.result["from"] for key, step in lake.steps("start").items() if step.result["from"]}
+
+
+def refits(lake: Lake) -> dict[str, str]:
+    """For each refit, the evaluated run that it repeats."""
+    return {key: step.result["of"] for key, step in lake.steps("refit").items()}
+
+
+def record(run: RunInputs, status: str, outcome: Record | None = None) -> None:
+    row: Record = {"dataset_id": run.dataset_id, "status": status, "config": json.dumps(run.config.portable())}
+    row |= {f"{table}_version": version for table, version in run.versions.items()}
+    rows = pa.Table.from_pylist([row | (outcome or dict.fromkeys(OUTCOME)) | {"updated_at": datetime.now(UTC)}])
+    run.lake.replace("runs", [rows], run_id=run.run_id)

@@ -1,0 +1,72 @@
+"""The lake's tables as Spark reads and writes them."""
+
+from contextlib import ExitStack
+
+from delta import DeltaTable
+from pyspark.sql import Column, DataFrame, DataFrameWriter, SparkSession
+
+from tailwise.jobs.lake import Lake, predicate
+from tailwise.jobs.lake.locks import check_lease
+from tailwise.pipelines.materializing import keyed
+from tailwise.pipelines.storage import for_spark
+
+_NOTE = "spark.databricks.delta.commitInfo.userMetadata"
+
+
+class SparkTables:
+    """Reads and commits through Spark. A ``note`` is kept in the commit, so it is there exactly when the rows are."""
+
+    def __init__(self, spark: SparkSession, lake: Lake) -> None:
+        self.spark, self._lake = spark, lake
+
+    def read(self, table: str, version: int | None = None) -> DataFrame:
+        options = {} if version is None else {"versionAsOf": version}
+        return self.spark.read.format("delta").options(**options).load(self._path(table))
+
+    def read_if_any(self, table: str) -> DataFrame | None:
+        version = self._lake.version(table)
+        return None if version is None else self.read(table, version)
+
+    def append(self, table: str, rows: DataFrame, note: str | None = None) -> None:
+        _writer(rows, note).mode("append").option("mergeSchema", "true").save(self._path(table))
+
+    def overwrite(self, table: str, rows: DataFrame, note: str, where: str | None = None) -> None:
+        """In one commit, replace all rows, or those that meet ``where``."""
+        writer = _writer(rows, note).mode("overwrite").option("mergeSchema", "true")
+        (writer.option("replaceWhere", where) if where else writer).save(self._path(table))
+
+    def replace(self, table: str, rows: DataFrame, column: str, key: str, *partitions: str) -> int | None:
+        """In one commit, replace the rows that have ``key`` in ``column``. Returns the table's version."""
+        writer = _writer(keyed(rows, column, key), None).partitionBy(column, *partitions)
+        if self._lake.version(table) is not None:
+            writer = (
+                writer.mode("overwrite")
+                .option("replaceWhere", predicate(**{column: key}))
+                .option("mergeSchema", "true")
+            )
+        writer.save(self._path(table))
+        return self._lake.version(table)
+
+    def swap(self, table: str, lost: DataFrame, new: DataFrame, key: str, note: str) -> None:
+        """In one commit, delete the rows with the keys of ``lost`` and add ``new``, whose keys are unused."""
+        merge = self._target(table).merge(lost.unionByName(new).alias("given"), f"stored.{key} = given.{key}")
+        with ExitStack() as stack:
+            self.spark.conf.set(_NOTE, note)
+            stack.callback(self.spark.conf.unset, _NOTE)
+            merge.withSchemaEvolution().whenMatchedDelete().whenNotMatchedInsertAll().execute()
+
+    def delete(self, table: str, given: DataFrame, match: Column) -> None:
+        """Delete the ``stored`` rows that match a ``given`` one. A plain delete would put the ids in Delta's log."""
+        self._target(table).merge(given.alias("given"), match).whenMatchedDelete().execute()
+
+    def _target(self, table: str) -> DeltaTable:
+        return DeltaTable.forPath(self.spark, self._path(table)).alias("stored")
+
+    def _path(self, table: str) -> str:
+        check_lease(self._lake.root)
+        return for_spark(self._lake.root / table)
+
+
+def _writer(rows: DataFrame, note: str | None) -> DataFrameWriter:
+    writer = rows.write.format("delta")
+    return writer if note is None else writer.option("userMetadata", note)

@@ -1,0 +1,1 @@
+"""Releasing models and looking after a lake."""

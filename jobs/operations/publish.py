@@ -1,0 +1,120 @@
+"""The publish job: a run and its recommendations become current if the gate lets them."""
+
+import json
+from dataclasses import asdict
+from typing import TypedDict
+
+from tailwise.jobs.context import Context
+from tailwise.jobs.evaluation.list_figures import difference, list_figures
+from tailwise.jobs.lake import Record, ids, runs
+from tailwise.jobs.lake.inputs import RunInputs
+from tailwise.jobs.lake.releases import decide, newest, releases, yardstick
+from tailwise.jobs.operations import gate
+from tailwise.jobs.serving.recommend import recommend
+from tailwise.jobs.training import lookup
+from tailwise.jobs.training.refit import served
+from tailwise.jobs.training.settling import settled
+from tailwise.recmodels.data.dataset import Part
+
+
+class PublishResult(TypedDict):
+    """The gate's decision on a run."""
+
+    release: int
+    status: str
+    """``current`` or ``refused``."""
+    run_id: str
+    evaluated_run_id: str
+    checks: list[Record]
+    """Each has its words under ``check``, and whether it ``passed``."""
+    current: str | None
+    """The run that is current now."""
+
+
+def publish(context: Context, run_id: str | None = None, force: bool = False) -> PublishResult:
+    """Make a run current if it passes the gate.
+
+    A refit or a final fit has seen the test events, so the model that was evaluated is measured in its place.
+    """
+    context = settled(context, run_id)
+    lake, run_id = context.lake, served(context, run_id)
+    earlier = releases(lake)
+    current = newest(earlier, "current")
+    if current and current["run_id"] == run_id:
+        return _result(current, run_id)
+
+    evaluated = lookup.trained(context, runs.refits(lake).get(run_id, run_id))
+    checks = _checks(context, evaluated, earlier)
+    if any((row["run_id"], row["status"]) == (run_id, "rolled_back") for row in earlier):
+        checks.append(gate.verdict("this run was rolled back", False))
+    accepted = force or all(check["passed"] for check in checks)
+    if accepted and run_id not in lake.steps("recommend"):
+        recommend(context, run_id)
+    row = decide(lake, "current" if accepted else "refused", run_id, evaluated.run_id, checks)
+    return _result(row, run_id if accepted else current and current["run_id"])  # type: ignore[arg-type]
+
+
+def _result(row: Record, current: str | None) -> PublishResult:
+    return PublishResult(
+        release=row["release"],
+        status=row["status"],
+        run_id=row["run_id"],
+        evaluated_run_id=row["evaluated_run_id"],
+        checks=json.loads(row["checks"]),
+        current=current,
+    )
+
+
+def _checks(context: Context, test: RunInputs, earlier: list[Record]) -> list[Record]:
+    """Check a run against the recent releases, and the last yardstick however old, so that losses cannot add up."""
+    settings = context.config.gate
+    released: list[str] = []
+    for row in earlier:
+        if row["status"] in ("current", "replaced"):
+            forced = not all(check["passed"] for check in json.loads(row["checks"]))
+            released = [*([] if forced else released), row["evaluated_run_id"]]  # --force sets a new standard
+    wanted = dict.fromkeys([*released[-settings.releases :], *(key for key in released if key == yardstick(earlier))])
+    rows = [row for key in wanted for row in context.lake.records("runs", run_id=key, status="done")]
+    leaked = [row["run_id"] for row in rows if _saw_test(context, row, test)]
+    found = _measured(context, test, [row["run_id"] for row in rows if row["run_id"] not in leaked])
+    rivals = {key: gate.Rival(**rival) for key, rival in found["rivals"].items()}
+    checks = gate.decision(settings, found["figures"], rivals.pop("most_popular", None), rivals)
+    return checks + [
+        gate.verdict(f"run {key} is no yardstick: it has learned from these test events", True) for key in leaked
+    ]
+
+
+def _saw_test(context: Context, row: Record, test: RunInputs) -> bool:
+    """Whether an earlier run's training events may include some of this run's test events."""
+    if row["dataset_id"] == test.dataset_id:
+        return False
+    theirs, ours = (context.result_of("popularity", key, {}) for key in (row["dataset_id"], test.dataset_id))
+    if theirs["split"] != ours["split"] or theirs["train"] == theirs["events"]:
+        return True
+    if ours["split"] == "time" and theirs.get("held_out_from") and ours.get("test_from"):
+        return bool(theirs["held_out_from"] > ours["test_from"])
+    splits = [runs.config_of(each).split for each in (row, runs.finished_run(context.lake, test.run_id, test.run_id))]
+    at_random = ours["split"] in ("per_item", "intervened")
+    return at_random or splits[0] != splits[1] or row["events_version"] > test.versions["events"]
+
+
+def _measured(context: Context, test: RunInputs, release_ids: list[str]) -> Record:
+    """Give the ``figures`` of a run's top lists on its test cases, and its ``rivals`` on the same."""
+
+    def measure() -> Record:
+        with context.terminal.bar("gate"):
+            from tailwise.jobs.operations.gate_worker import tally_shard
+            from tailwise.recmodels.evaluation.list_tally import ListTally
+
+            nothing, models = ListTally.empty(test.protocol(Part.TEST)), (test.run_id, None, *release_ids)
+            tallies = {key: sum(context.engines.map_shards(tally_shard, test, key), nothing) for key in models}
+        new, popular, rivals = tallies[test.run_id], tallies[None], {}
+        figures = list_figures(test, new)
+        for key in (None, *release_ids) if figures else ():
+            own = tallies[key]
+            rival = gate.Rival(list_figures(test, own), difference(own, new), difference(popular, own))
+            rivals[key or "most_popular"] = asdict(rival)
+        return {"figures": figures, "rivals": rivals}
+
+    settings = ids.chosen(test.config, "evaluate", "exclude_seen") | test.config.gate.accuracy.model_dump()
+    return context.once("gate", test.run_id + ids.digest(release_ids), settings, measure)

@@ -1,0 +1,1 @@
+"""From a log to a dataset: ingest, counts, propensities and shards."""

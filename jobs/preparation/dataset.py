@@ -1,0 +1,130 @@
+"""The three Spark jobs that describe a dataset: popularity, propensities and shards.
+
+Each is skipped, without starting Spark, when the lake already holds its result.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, NotRequired, TypedDict, cast
+
+from tailwise.jobs.config import Config
+from tailwise.jobs.context import Context
+from tailwise.jobs.lake import Record, ids
+from tailwise.jobs.lake.deliveries import EVENTS
+from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.settings import PopularitySettings
+
+if TYPE_CHECKING:
+    from tailwise.jobs.preparation.dataset_spark import DatasetRows
+    from tailwise.jobs.preparation.snapshot_spark import SnapshotRows
+
+
+class PopularityResult(TypedDict, total=False):
+    """A dataset's size and split. Counts ``as_of`` a day have no split, and only ``items`` and ``events``."""
+
+    dataset_id: str
+    split: str
+    users: int
+    items: int
+    gini: float
+    train: int
+    validation: int
+    test: int
+    events: int
+    repeats: int
+    dropped: dict[str, int]
+    """How many events each filter took."""
+    absent_types: list[str]
+    first_time: int | None
+    """In Unix seconds, as the next four are."""
+    held_out_from: int | None
+    validation_from: int | None
+    test_from: int | None
+    last_time: int | None
+    as_of: str
+    version: int
+
+
+class PropensitiesResult(TypedDict):
+    """The version of ``propensities`` with a dataset's rows, and whether they come from impressions."""
+
+    dataset_id: str
+    exposure: NotRequired[bool]
+    version: int
+
+
+class ShardsResult(TypedDict):
+    """How a dataset's sequences lie in their table."""
+
+    dataset_id: str
+    shards: int
+    user_rows: int
+    longest_training_history: int
+    version: int
+
+
+class Dataset:
+    """The config's view of the lake's latest events. Jobs run through one instance share its work."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._config = context, context.config
+        self._events_version = context.events_version()
+        self.id = context.dataset_id()
+        if self._config.popularity != PopularitySettings() and not EVENTS.timed(context.lake):
+            raise InputError("the popularity settings need a log with times")
+        if self._config.popularity.as_of:
+            self.id = ids.digest(self.id, ids.chosen(self._config, "popularity"))
+
+    def popularity(self) -> PopularityResult:
+        result = self._once("popularity", {}, lambda: self._rows.write_popularity())
+        if self._whole:
+            self._whole.popularity()
+        return cast(PopularityResult, result)
+
+    def propensities(self) -> PropensitiesResult:
+        if self._config.popularity.as_of:  # which is as cheap as asking for it
+            self.popularity()
+        self._context.result_of("popularity", self.id, {})
+        result = self._once(
+            "propensities", ids.propensity_settings(self._config), lambda: self._rows.write_propensities()
+        )
+        if self._whole:
+            self._whole.propensities()
+        return cast(PropensitiesResult, result)
+
+    def shards(self) -> ShardsResult:
+        check_trainable(self._config)
+        result = self._once("shards", {}, lambda: cast("DatasetRows", self._rows).write_shards())
+        if self._whole:
+            self._whole.shards()
+        return cast(ShardsResult, result)
+
+    def _once(self, job: str, settings: Record, write: Callable[[], Record]) -> Record:
+        def work() -> Record:
+            with self._context.terminal.bar(job):
+                return {"dataset_id": self.id, **write()}
+
+        return self._context.once(job, self.id, settings, work)
+
+    @cached_property
+    def _whole(self) -> "Dataset | None":
+        """The dataset that a refit trains on, if one is asked for."""
+        wanted = self._config.train.refit and self._config.split.hold_out and not self._config.popularity.as_of
+        return Dataset(self._context.updated({"split.hold_out": False})) if wanted else None
+
+    @cached_property
+    def _rows(self) -> "DatasetRows | SnapshotRows":
+        from tailwise.jobs.preparation.dataset_spark import DatasetRows
+        from tailwise.jobs.preparation.snapshot_spark import SnapshotRows
+
+        if self._config.popularity.as_of:
+            return SnapshotRows(self._context, self.id)
+        return DatasetRows(self._context, self.id, self._events_version)
+
+
+def check_trainable(config: Config) -> None:
+    if config.popularity.as_of:
+        raise InputError(
+            "popularity.as_of counts held-out events too, so it is for `popularity` and `propensities` alone; "
+            "to train as of a date, set split.validation_from"
+        )

@@ -1,0 +1,160 @@
+"""The Spark half of the popularity, propensities and shards jobs."""
+
+from datetime import date, timedelta
+from functools import cached_property
+
+from pyspark.sql import DataFrame
+
+from tailwise.jobs.context import Context
+from tailwise.jobs.lake import Record, predicate
+from tailwise.jobs.lake.deliveries import EVENTS
+from tailwise.jobs.preparation import daily_counts
+from tailwise.pipelines import filters, statistics
+from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.events import in_name_order, typed
+from tailwise.pipelines.popularity import item_popularity, propensities, recounted
+from tailwise.pipelines.sequences import sequences
+from tailwise.pipelines.splits import SPLITS, all_training
+from tailwise.recmodels.evaluation.bias import gini
+
+
+class DatasetRows:
+    """Filters and splits the events once, and writes a dataset's three tables from them."""
+
+    def __init__(self, context: Context, dataset_id: str, events_version: int) -> None:
+        self._config, self._id, self._events_version = context.config, dataset_id, events_version
+        self._context, timed = context, EVENTS.timed(context.lake)
+        self._kind = self._config.split.kind_for(timed)
+        if self._config.popularity.by_age and self._kind != "time":
+            raise InputError(f"with the {self._kind} split, recent days hold test events; use split.kind=time")
+        self._tables = context.tables()
+
+    def write_popularity(self) -> Record:
+        sizes = self._sizes
+        version = self._tables.replace("item_popularity", self._popularity, "dataset_id", self._id)
+        values, items = statistics.histogram(self._popularity, "count + validation_count + test_count")
+        users, dates = self._users
+        found = {"split": self._kind, "users": users, "items": int(items.sum()), "gini": gini(values, items)}
+        if wanted := self._config.filter.event_types:  # a misspelt one would lose its events in silence
+            there = statistics.event_types(filters.of_types(self._log, self._config.filter))
+            found["absent_types"] = [name for name in wanted if name.lower() not in there]
+        return found | sizes | self._left_out(sizes["events"]) | dates | {"version": version}
+
+    def write_propensities(self) -> Record:
+        counts = self._tables.read("item_popularity").where(predicate(dataset_id=self._id))
+        context, exposure = self._context, daily_counts.exposed(self._context)
+        if self._config.popularity.by_age:
+            recent = daily_counts.taken(context, self._last_training_day).localCheckpoint()
+            if recent.isEmpty():
+                raise InputError("no whole day of training events lies in the window; check the popularity settings")
+            counts = recounted(counts, recent)
+        if exposure:
+            counts = daily_counts.with_exposure(context, counts, self._last_training_day)
+        rows = propensities(counts, self._config.propensity, self._config.train.catalogue == "all")
+        return {"exposure": exposure, "version": self._tables.replace("propensities", rows, "dataset_id", self._id)}
+
+    def write_shards(self) -> Record:
+        shard_events = self._config.shards.events_each(self._sizes["events"])
+        rows = sequences(self._split, self._popularity, self._tables.read("users"), shard_events)
+        version = self._tables.replace("sequences", rows, "dataset_id", self._id, "shard")
+        written = self._tables.read("sequences", version).where(predicate(dataset_id=self._id))
+        shards, user_rows, longest = statistics.of_sequences(written)
+        return {"shards": shards, "user_rows": user_rows, "longest_training_history": longest, "version": version}
+
+    @cached_property
+    def _last_training_day(self) -> date | None:
+        """The last whole day before any held-out event. None where the split is not by time."""
+        if self._kind != "time":
+            return None
+        found = self._context.result_of("popularity", self._id, {})
+        start = found["held_out_from"] if "held_out_from" in found else self._users[1]["held_out_from"]
+        if start is not None:
+            return date(1970, 1, 1) + timedelta(start // 86_400 - 1)
+        return statistics.last_day(daily_counts.counts_of(self._context, EVENTS))
+
+    @cached_property
+    def _users(self) -> tuple[int, dict[str, int | None]]:
+        """How many there are, and the Unix times at which the log starts and ends and each held-out part starts."""
+        return statistics.users_and_dates(self._split)
+
+    @cached_property
+    def _log(self) -> DataFrame:
+        return typed(self._tables.read("events", self._events_version))
+
+    @cached_property
+    def _log_size(self) -> int:
+        return self._log.count()
+
+    @cached_property
+    def _positives(self) -> DataFrame:
+        backfilled = any(step.result.get("backfill") for step in EVENTS.deliveries(self._context.lake).values())
+        columns = ["user_id", "item_id", *filters.ORDER, *(["source_name"] if self._kind == "files" else [])]
+        events = in_name_order(self._log) if backfilled else self._log
+        return filters.positives(events, self._config.filter).select(columns)
+
+    @cached_property
+    def _bots(self) -> DataFrame | None:
+        if self._log_size <= self._config.filter.max_user_events:
+            return None
+        found = filters.bots(self._positives, self._config.filter)
+        return None if found.isEmpty() else found
+
+    @cached_property
+    def _people(self) -> DataFrame:
+        if self._bots is None:
+            return self._positives
+        return self._positives.join(self._bots.hint("broadcast"), "user_id", "left_anti")
+
+    @cached_property
+    def _singles(self) -> DataFrame:
+        return filters.apply_repeat_policy(self._people, self._config.filter)
+
+    @cached_property
+    def _split(self) -> DataFrame:
+        events, settings = filters.k_core(self._singles, self._config.filter), self._config.split
+        if settings.hold_out or self._kind == "files":  # whose order follows from the parts
+            events = SPLITS[self._kind](events, settings)
+        return events if settings.hold_out else all_training(events)
+
+    @cached_property
+    def _popularity(self) -> DataFrame:
+        return item_popularity(self._split, self._tables.read("items")).localCheckpoint()
+
+    @cached_property
+    def _sizes(self) -> Record:
+        """The events in each part. A dataset that cannot be trained on is refused here."""
+        columns = {"train": "count", "validation": "validation_count", "test": "test_count"}
+        sizes = dict(zip(columns, statistics.totals(self._popularity, *columns.values())[1:], strict=True))
+        if not any(sizes.values()):
+            dropped = self._left_out(0)["dropped"]
+            why = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in dropped.items() if count)
+            keys = ", ".join(f"filter.{key}" for key in self._config.filter.model_dump(exclude_defaults=True))
+            raise InputError(
+                f"the filters leave none of the {sum(dropped.values()):,} events ({why}); "
+                f"check {keys or 'input.label and filter.max_user_events'}{self._types()}"
+            )
+        if not sizes["train"]:
+            raise InputError(f"the {self._kind} split leaves nothing to train on; check the split settings")
+        if self._kind == "files" and self._config.split.hold_out and not sizes["test"]:
+            raise InputError(f"no file with events matches split.test_files ({self._config.split.test_files})")
+        return sizes | {"events": sum(sizes.values())}
+
+    def _left_out(self, events: int) -> Record:
+        """Count the events that each filter took, if this many are left."""
+        bots = 0 if self._bots is None else statistics.totals(self._bots, "count")[1]
+        if self._config.filter.repeats == "keep":  # then the pairs are only shown, so their hashes will do
+            positives, pairs = statistics.events_and_pairs(self._people)
+            singles = positives
+        else:
+            positives, singles = self._people.count(), self._singles.count()
+            pairs = singles
+        dropped = {"not_positive": self._log_size - positives - bots, "repeats": positives - singles}
+        dropped |= {"too_few": singles - events, "of_bots": bots}
+        return {"repeats": positives - pairs, "dropped": dropped}
+
+    def _types(self) -> str:
+        """Say what the user could have meant by filter.event_types."""
+        if not self._config.filter.event_types:
+            return ""
+        found = [row[0] for row in self._log.select("event_type").dropna().distinct().take(20)]
+        return f"; the types are {', '.join(sorted(found))}" if found else "; no event has a type: see input.event_type"

@@ -1,0 +1,159 @@
+"""A dataset of events in memory. It has the filters, the two common splits and the shards of the Spark steps."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from xxhash import xxh64_intdigest
+
+from tailwise.jobs.config import Config
+from tailwise.jobs.lake import Record
+from tailwise.jobs.lake.run_data import RunData
+from tailwise.jobs.preparation.frames import Events, Ids
+from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.settings import FilterSettings, PropensitySettings, ShardSettings, SplitSettings
+from tailwise.recmodels.data.dataset import Part, Shard
+from tailwise.recmodels.data.ragged import Ints, Ragged, offsets_of
+
+_SPARK_SEED = 42
+"""That of Spark's xxhash64, by which users are dealt to shards."""
+
+
+@dataclass(frozen=True)
+class MemoryData(RunData):
+    """What the tables of a dataset would hold."""
+
+    config: Config
+    tables: dict[str, pa.Table]
+    shards: list[Shard]
+    user_ids: Ids
+    """By the users' numbers in the shards."""
+    item_ids: Ids
+    """By the dataset's indices."""
+    summary: Record
+    """The dataset's sizes, as in the result of the popularity job."""
+    user_rows: int
+    final: bool = False
+
+    def stored_items(self, table: str) -> pa.Table:
+        return self.tables[table]
+
+    def open_shards(self) -> list[Shard]:
+        numbers = np.argsort(self.order())
+        return [self.numbered(shard, numbers) for shard in self.shards]
+
+
+def dataset_of(events: Events, config: Config) -> MemoryData:
+    """Filter and split events, count the items, and deal the users to shards."""
+    kind = config.split.kind_for(events.timed)
+    rows = _filtered(in_order(events.rows), config.filter)
+    if not len(rows):
+        raise InputError(f"the filters leave none of the {len(events.rows):,} events; check the filter settings")
+    users, times = rows["user"].to_numpy(), rows["time"].to_numpy() if events.timed else None
+    parts = np.zeros(len(rows), dtype=np.int64)
+    if config.split.hold_out:
+        parts = _by_time(times, config.split) if kind == "time" and times is not None else _leave_one_out(users)
+    numbers, items = np.unique(rows["item"].to_numpy(), return_inverse=True)
+    counts = [np.bincount(items[parts == part], minlength=len(numbers)) for part in Part]
+    if not counts[Part.TRAIN].any():
+        raise InputError(f"the {kind} split leaves nothing to train on; check the split settings")
+
+    item_ids, (distinct, lengths) = events.items.take(numbers), np.unique(users, return_counts=True)
+    tables = {
+        "item_popularity": pa.table([item_ids.texts, *counts], ["item_id", "count", "validation_count", "test_count"]),
+        "propensities": _propensities(counts[Part.TRAIN], config.propensity, config.train.catalogue == "all"),
+    }
+    whole = Shard(distinct, Ragged(items, offsets_of(lengths)), parts, None if times is None else times // 10**6)
+    summary = {"split": kind, "users": len(distinct), "items": len(numbers), "events": len(rows)}
+    summary |= {part.name.lower(): int(counts[part].sum()) for part in Part}
+    shards = _dealt(whole, events.users, config.shards)
+    return MemoryData(config, tables, shards, events.users, item_ids, summary, int(distinct[-1]) + 1)
+
+
+def in_order(rows: pa.Table) -> pa.Table:
+    """Sort by user, time, sequence and position. Where there is an order, rows equal in every value are one event."""
+    order = [name for name in ("time", "sequence") if name in rows.column_names]
+    placed = rows.append_column("position", pa.array(np.arange(len(rows))))
+    if order:
+        placed = placed.take(placed.group_by(rows.column_names).aggregate([("position", "min")])["position_min"])
+    return placed.sort_by([(name, "ascending") for name in ("user", *order, "position")])
+
+
+def positives(rows: pa.Table, settings: FilterSettings) -> pa.Table:
+    """Keep the events of the chosen types whose label is not 0, and whose rating is high enough."""
+    for key, role in (("event_types", "event_type"), ("min_rating", "rating")):
+        if getattr(settings, key) is not None and role not in rows.column_names:
+            raise InputError(f"filter.{key} needs a column that the frame seems to lack; name it with input.{role}")
+    if settings.event_types is not None:
+        rows = rows.filter(pc.utf8_lower(pc.field("event_type")).isin([name.lower() for name in settings.event_types]))
+    if "label" in rows.column_names:
+        rows = rows.filter(pc.field("label") == 1)
+    return rows if settings.min_rating is None else rows.filter(pc.field("rating") >= settings.min_rating)
+
+
+def _filtered(rows: pa.Table, settings: FilterSettings) -> pa.Table:
+    rows = positives(rows, settings)
+    rows = rows.filter(_events_of_own(rows, "user") <= settings.max_user_events)
+    if settings.repeats != "keep":
+        pairs, step = rows["user"].to_numpy() << 32 | rows["item"].to_numpy(), 1 if settings.repeats == "first" else -1
+        rows = rows.take(np.sort(np.arange(len(rows))[::step][np.unique(pairs[::step], return_index=True)[1]]))
+    while True:
+        enough = _events_of_own(rows, "user") >= settings.min_user_events
+        enough &= _events_of_own(rows, "item") >= settings.min_item_events
+        rows = rows.filter(enough)
+        if enough.all() or not settings.iterate:
+            return rows
+
+
+def _events_of_own(rows: pa.Table, column: str) -> Ints:
+    """For each row, count the events of its user or its item."""
+    numbers = rows[column].to_numpy()
+    return np.asarray(np.bincount(numbers)[numbers])
+
+
+def _leave_one_out(users: Ints) -> Ints:
+    lengths = np.unique(users, return_counts=True)[1]
+    events = Ragged(users, offsets_of(lengths))
+    return np.where(lengths[events.rows] >= 3, np.maximum(Part.TEST - events.ages, Part.TRAIN), Part.TRAIN)
+
+
+def _by_time(micros: Ints, settings: SplitSettings) -> Ints:
+    validation_share, test_share = settings.shares
+    validation, test = settings.starts
+    if test is None:
+        test = _cut(micros, 1 - test_share)
+        validation = _cut(micros, 1 - test_share - validation_share) if validation is None else validation
+    elif validation is None:
+        validation = _cut(micros[micros < test], 1 - validation_share)
+    return np.select([micros >= test, micros >= validation], [Part.TEST, Part.VALIDATION], Part.TRAIN)
+
+
+def _cut(micros: Ints, share: float) -> int:
+    """Find a time with at least this share of the events before it. Events of one instant stay together."""
+    before = round(len(micros) * share)
+    return int(np.partition(micros, before - 1)[before - 1]) + 1 if before else int(np.iinfo(np.int64).min)
+
+
+def _propensities(counts: Ints, settings: PropensitySettings, with_cold: bool) -> pa.Table:
+    """Give θ⁺ and θ⁻ of DCR Eq. 25, and the IPS weights."""
+    floored, most = np.maximum(counts, 1), counts.max()
+    cap = np.quantile(1 / (floored if with_cold else floored[counts > 0]), settings.ips_cap_quantile) * most
+    capped = np.minimum(most / floored, cap)
+    weights = {"ips": most / floored, "ips_c": capped, "ips_cn": capped / cap}
+    return pa.table(
+        {
+            "positive": np.maximum((floored / most) ** settings.positive_exponent, settings.positive_floor),
+            "negative": np.maximum((1 - counts / most) ** settings.negative_exponent, settings.negative_floor),
+        }
+        | {name: values**settings.ips_exponent for name, values in weights.items()}
+    )
+
+
+def _dealt(whole: Shard, users: Ids, settings: ShardSettings) -> list[Shard]:
+    """Deal users to shards of about equal numbers of events, in the order of their ids' hashes."""
+    texts = users.texts.take(whole.users).cast(pa.binary()).to_pylist()
+    hashes = np.array([xxh64_intdigest(text, _SPARK_SEED) for text in texts], dtype=np.uint64).view(np.int64)
+    order = np.argsort(hashes, kind="stable")
+    shard = offsets_of(whole.items.lengths[order])[:-1] // settings.events_each(len(whole.parts))
+    return [whole.take(np.sort(order[shard == number])) for number in range(shard[-1] + 1)]

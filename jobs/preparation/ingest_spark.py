@@ -1,0 +1,94 @@
+"""The Spark half of the ingest job."""
+
+import json
+from dataclasses import asdict
+from datetime import date
+
+from pyspark.sql import DataFrame
+
+from tailwise.jobs.context import Context
+from tailwise.jobs.lake import Step
+from tailwise.jobs.lake.deliveries import EVENTS
+from tailwise.jobs.lake.spark_tables import SparkTables
+from tailwise.jobs.preparation.daily_counts import keep_counts
+from tailwise.jobs.preparation.ingest import Delivery
+from tailwise.jobs.preparation.reading import read_source
+from tailwise.pipelines import daily, schemas
+from tailwise.pipelines.events import (
+    delivered_by,
+    differences,
+    drop_copies,
+    drop_duplicates,
+    less_forgotten,
+    new_indices,
+    of_delivery,
+    typed,
+)
+from tailwise.pipelines.logs.read import number_rows
+from tailwise.pipelines.logs.refusal import counted as counted
+from tailwise.pipelines.materializing import materialize
+
+
+def store_delivery(context: Context, delivery: Delivery) -> Step:
+    """Store a delivery's rows, once all have been read. Every write before the events' can be repeated."""
+    lake, stream, source = context.lake, delivery.stream, delivery.source
+    tables = context.tables(source.log.files)
+    read = read_source(tables.spark, context.engines.scratch, source)
+    rows = of_delivery(number_rows(read.rows, read.root, source.log.root), delivery.key, delivery.first_position)
+    total = remembered = read.good + sum(read.reasons.values())
+    if (forgotten := tables.read_if_any("forgotten")) is not None:
+        rows = less_forgotten(rows, forgotten)
+        remembered = rows.count()
+
+    earlier = tables.read_if_any(stream.table)
+    days = [] if earlier is None else daily.stretches(read.rows)
+    events, lost = _new_events(schemas.conform(rows.where("reason IS NULL"), schemas.EVENTS), earlier, days, delivery)
+    added, removed = events.count(), 0 if lost is None else lost.count()
+    rejects, reasons = rows.where("reason IS NOT NULL"), read.reasons
+    if reasons and (lake.version("rejects") is not None or forgotten is not None):
+        rejects = _new_rejects(rejects, tables, delivery.key)
+        reasons = dict(map(tuple, rejects.groupBy("reason").count().collect()))
+    rejected = sum(reasons.values())
+    counts = {"rows": total, "events": added, "rejects": rejected, "duplicates": remembered - added - rejected}
+    counts |= {"forgotten": total - remembered, "removed": removed}
+    step = Step(delivery.step.settings, delivery.step.result | counts | {"reasons": reasons})
+
+    lake.create()
+    if rejected or lake.version("rejects") is None:
+        tables.replace("rejects", schemas.conform(rejects, schemas.REJECTS), "ingest_id", delivery.key)
+    if added and stream is EVENTS:
+        for kind in ("user", "item"):
+            tables.append(f"{kind}s", new_indices(events, tables.read_if_any(f"{kind}s"), kind))
+    events, note = schemas.conform(events, schemas.EVENTS), json.dumps({delivery.key: asdict(step)})
+    if lost is not None and removed:
+        tables.swap(stream.table, schemas.conform(lost, schemas.EVENTS), events, "position", note)
+        keep_counts(context, stream)
+    elif added:
+        in_step = earlier is not None and stream.counted(lake)
+        tables.append(stream.table, events, note)
+        keep_counts(context, stream, (events, days) if in_step else None)
+    return step
+
+
+def _new_events(
+    events: DataFrame, earlier: DataFrame | None, days: list[tuple[date, date]], delivery: Delivery
+) -> tuple[DataFrame, DataFrame | None]:
+    """Give the events that the lake lacks, and those of its own that their source has lost."""
+    source, lost = delivery.source, None
+    if not source.ordered and len(source.log.stamps) > 1:
+        events = drop_copies(events)
+    if earlier is not None and delivery.supersedes:
+        own = delivered_by(*delivery.supersedes)
+        events, lost = differences(drop_duplicates(events, None, source.ordered), typed(earlier).where(own))
+        earlier = earlier.where(~own)
+    if earlier is None or (not source.ordered and (delivery.appended or delivery.supersedes)):
+        return drop_duplicates(events, None, source.ordered), lost
+    return drop_duplicates(events, earlier.where(daily.within("event_time", days, time=True)), source.ordered), lost
+
+
+def _new_rejects(rejects: DataFrame, tables: SparkTables, key: str) -> DataFrame:
+    """Leave out the bad rows that an earlier delivery of the same file had."""
+    earlier = tables.read_if_any("rejects")
+    if earlier is None:
+        return rejects
+    return materialize(rejects.join(earlier.where(~delivered_by(key)), ["source", "source_row", "raw"], "left_anti"))

@@ -1,0 +1,89 @@
+"""The inspect command: how a log would be read, and what it holds. Nothing is written."""
+
+from typing import TypedDict, cast
+
+import numpy as np
+
+from tailwise.jobs.context import Context, Results
+from tailwise.jobs.lake import Record
+from tailwise.jobs.preparation.sources import Source
+from tailwise.pipelines.storage import in_s3, listing
+from tailwise.recmodels.data.ragged import Ints, offsets_of
+from tailwise.recmodels.evaluation.bias import gini
+
+_SAMPLE = 5
+_SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.8, 1.0)
+
+
+class LayoutResult(TypedDict):
+    """How a log's files and columns are read."""
+
+    format: str
+    files: int
+    separator: str | None
+    titles: int
+    """How many lines above the header are skipped."""
+    columns: dict[str, str]
+    """The column of each role."""
+    unused: list[str]
+
+
+class InspectResult(TypedDict, total=False):
+    """What a log holds. One with no good row has only ``rejects`` and ``events``."""
+
+    rejects: dict[str, Record]
+    events: int
+    users: int
+    items: int
+    most_events_of_a_user: int
+    first_time: str | None
+    last_time: str | None
+    event_types: dict[str, int]
+    gini: float
+    curve: list[Record]
+    """The ``share`` of the events that so many of the most popular ``items`` hold."""
+    sample: list[dict[str, str | None]]
+
+
+def inspect(context: Context, path: str) -> Results:
+    """Describe a log. One that `ingest` would refuse is shown as far as it can be, and then refused likewise."""
+    source = Source.at(path, context.config.input)
+    log, layout = source.log, source.layout
+    unused = [name for name in layout.names if name not in layout.columns.values()]
+    yield (
+        "layout",
+        LayoutResult(
+            format=log.format,
+            files=len(log.files),
+            separator=layout.separator,
+            titles=layout.titles,
+            columns=layout.columns,
+            unused=unused,
+        ),
+    )
+
+    from tailwise.jobs.preparation.reading import parsed_rows
+    from tailwise.pipelines import statistics
+    from tailwise.pipelines.logs.refusal import counted
+
+    with context.terminal.bar("inspect"):
+        size = sum(stamp.size for stamp in (log.stamps or listing(log.root)).values())
+        spark = context.engines.spark(size, in_s3(log.root))
+        rows, _ = parsed_rows(spark, context.engines.scratch, source)
+        events = rows.where("reason IS NULL")
+        found: Record = {
+            "rejects": statistics.rejects_by_reason(rows),
+            **statistics.of_log(events, list(layout.roles), _SAMPLE),
+        }
+        if found["events"]:
+            values, items = statistics.histogram(events.groupBy("item_id").count())
+            found |= {"items": int(items.sum()), "gini": gini(values, items), "curve": long_tail(values, items)}
+    yield "inspect", cast(InspectResult, found)
+    counted(rows, log, source.settings)
+
+
+def long_tail(values: Ints, items: Ints) -> list[Record]:
+    """Give the share of the events that the most popular items hold, where ``items[i]`` have ``values[i]``, rising."""
+    ranks, events = offsets_of(items[::-1]), offsets_of((values * items)[::-1])
+    tops = sorted({max(1, round(share * int(items.sum()))) for share in _SHARES})
+    return [{"items": top, "share": float(np.interp(top, ranks, events) / events[-1])} for top in tops]

@@ -1,0 +1,1 @@
+"""What a model gives its users: top lists, scores and ONNX."""

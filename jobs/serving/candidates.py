@@ -1,0 +1,83 @@
+"""Scoring a given table of (user, item) pairs, as the last stage of somebody's own retrieval."""
+
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypedDict
+
+import pyarrow as pa
+
+from tailwise.jobs.context import Context
+from tailwise.jobs.lake import predicate
+from tailwise.jobs.lake.inputs import RunInputs
+from tailwise.jobs.preparation.sources import Source
+from tailwise.jobs.serving.recommend import histories, item_lists
+from tailwise.jobs.training.refit import served
+from tailwise.jobs.training.settling import settled
+from tailwise.jobs.training.train import final_fit
+from tailwise.pipelines.settings import SHARED_INPUT, ColumnName, InputSettings
+from tailwise.pipelines.storage import for_spark, remove_folder
+
+
+class _Pairs(InputSettings):
+    @property
+    def columns(self) -> dict[str, ColumnName | None]:
+        return {"user": self.user, "item": self.item}
+
+
+class ScoresResult(TypedDict):
+    """How many pairs were scored, and where they are."""
+
+    run_id: str
+    table: str
+    reasons: dict[str, int]
+    """How many rows were rejected, by cause."""
+    rows: int
+    unscored: int
+
+
+def score_candidates(context: Context, path: str, run_id: str | None = None) -> ScoresResult:
+    """Score the pairs of a table, in place of the run's earlier rows in ``scores``."""
+    given = context.config.input
+    names = {role: name for role in ("user", "item") if isinstance(name := getattr(given, role), str)}
+    source = Source.at(path, _Pairs(**given.model_dump(include=set(SHARED_INPUT)), **names, header=True))  # type: ignore[arg-type]
+    context = settled(context, run_id)
+    lists, run = item_lists(context.config), final_fit(context, served(context, run_id))
+    data, folder = histories(context, run), context.lake.scratch / f"candidates-{uuid.uuid4().hex}"
+    counts = {"rows": 0, "unscored": 0}
+    with context.terminal.bar("scores", data.shards) as advance:
+        reasons = _deal(context, source, data, folder)
+        from tailwise.jobs.serving.worker import scores_of_shard
+
+        shards = context.engines.map_shards(scores_of_shard, data, run.run_id, lists, folder)
+
+        def pieces() -> Iterator[pa.Table]:
+            for done, piece in enumerate(shards, start=1):
+                if piece is not None:
+                    counts["rows"] += len(piece)
+                    counts["unscored"] += piece["score"].null_count
+                    yield piece
+                advance(done, "")
+
+        context.lake.replace("scores", pieces(), run_id=run.run_id)
+    remove_folder(folder)
+    return ScoresResult(
+        run_id=run.run_id,
+        table=context.lake.path("scores"),
+        reasons=reasons,
+        rows=counts["rows"],
+        unscored=counts["unscored"],
+    )
+
+
+def _deal(context: Context, source: Source, data: RunInputs, folder: Path) -> dict[str, int]:
+    """Write each distinct pair beside the shard that holds its user's history. Returns why rows were rejected."""
+    from tailwise.jobs.preparation.reading import read_source
+    from tailwise.pipelines.sequences import beside_histories
+
+    tables = context.tables(source.log.files)
+    read = read_source(tables.spark, context.engines.scratch, source)
+    sequences = tables.read("sequences", data.versions["sequences"]).where(predicate(dataset_id=data.dataset_id))
+    pairs = beside_histories(read.rows.where("reason IS NULL"), sequences, data.shards)
+    pairs.write.partitionBy("shard").parquet(for_spark(folder))
+    return read.reasons

@@ -1,0 +1,121 @@
+"""The recommend job: top lists, a fallback list and similar items, in the log's own ids."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NotRequired, TypedDict, cast
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailwise.jobs.config import Config
+from tailwise.jobs.context import Context
+from tailwise.jobs.lake import ids
+from tailwise.jobs.lake.inputs import Lists, RunInputs
+from tailwise.jobs.preparation.dataset import Dataset
+from tailwise.jobs.preparation.prepare import everyone
+from tailwise.jobs.training.refit import served
+from tailwise.jobs.training.settling import settled
+from tailwise.jobs.training.train import final_fit
+from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.storage import place
+
+
+class KnownIds(TypedDict):
+    """How many ids a list has, and how many of them the model knows."""
+
+    known: int
+    ids: int
+
+
+class RecommendResult(TypedDict):
+    """How many rows a run's lists have, and where they are."""
+
+    run_id: str
+    table: str
+    users: int
+    rows: int
+    similar: NotRequired[int]
+    allow: NotRequired[KnownIds]
+    block: NotRequired[KnownIds]
+    final_fit: bool
+
+
+def recommend(context: Context, run_id: str | None = None) -> RecommendResult:
+    """Write a run's lists, unless the same settings have done so."""
+    context = settled(context, run_id)
+    lists, run = item_lists(context.config), final_fit(context, served(context, run_id))
+    notes, data = _check_lists(run, lists), histories(context, run)
+    settings = ids.chosen(context.config, "recommend", "exclude_seen")
+    settings |= {"lists": ids.digest(lists), "users": data.dataset_id} | ({"final": True} if run.final else {})
+    counts = context.once("recommend", run.run_id, settings, lambda: _recommend(context, data, lists))
+    place = {"run_id": run.run_id, "table": context.lake.path("recommendations")}
+    return cast(RecommendResult, {**place, **counts, **notes, "final_fit": run.final})
+
+
+def item_lists(config: Config) -> Lists:
+    """Read the allowed and the blocked ids. This checks the other recommend settings too, for `run`."""
+    if config.recommend.similar and not config.model.parts.learns:
+        raise InputError(f"recommend.similar needs item vectors, and {config.model.name} learns none")
+    return Lists(_ids("recommend.allow", config.recommend.allow), _ids("recommend.block", config.recommend.block))
+
+
+def _ids(key: str, path: str | None) -> tuple[str, ...] | None:
+    return None if path is None else tuple(sorted(set(read_ids(key, path))))
+
+
+def read_ids(name: str, path: str) -> list[str]:
+    try:
+        lines = place(path).read_text(encoding="utf-8-sig").split("\n")
+    except OSError as error:
+        raise InputError(f"{name}: cannot read {path}: {error.strerror or 'no such file'}") from error
+    except UnicodeError as error:
+        raise InputError(f"{name}: {path} must be UTF-8 text with an id on each line") from error
+    return [line for raw in lines if (line := raw.strip(" \t\xa0\r"))]
+
+
+def histories(context: Context, run: RunInputs) -> RunInputs:
+    """Give the run with the dataset of the users who are served."""
+    if context.config.recommend.users == "dataset":
+        return run
+    dataset = Dataset(everyone(context))
+    items, shards = dataset.popularity(), dataset.shards()
+    versions = {"item_popularity": items["version"], "sequences": shards["version"]}
+    return replace(run, dataset_id=dataset.id, versions=versions, shards=shards["shards"])
+
+
+def _check_lists(run: RunInputs, lists: Lists) -> dict[str, KnownIds]:
+    found = {}
+    for name, listed in lists._asdict().items():
+        if listed is not None:
+            known = pc.is_in(run.known_items()["item_id"], pa.array(listed, pa.string()))
+            found[name] = KnownIds(known=pc.sum(known).as_py(), ids=len(listed))
+    if "allow" in found and not found["allow"]["known"]:
+        raise InputError("recommend.allow names no item that the model knows; it must have an id on each line")
+    return found
+
+
+def _recommend(context: Context, data: RunInputs, lists: Lists) -> dict[str, int]:
+    counts, lake, run_id = {"users": 0, "rows": 0, "similar": 0}, context.lake, data.run_id
+    with context.terminal.bar("recommend", data.shards) as advance:
+        from tailwise.jobs.serving.worker import fallback_list, lists_of_shard, similar_part
+
+        map_shards = context.engines.map_shards
+        fallback = list(map_shards(fallback_list, data, run_id, lists, count=1))
+
+        def top_lists() -> Iterator[pa.Table]:
+            for done, piece in enumerate(map_shards(lists_of_shard, data, run_id, lists), start=1):
+                counts["users"] += pc.count_distinct(piece["user_id"]).as_py()
+                counts["rows"] += len(piece)
+                yield piece
+                advance(done, "")
+
+        def neighbours() -> Iterator[pa.Table]:
+            for piece in map_shards(similar_part, data, run_id, lists) if data.config.recommend.similar else ():
+                counts["similar"] += len(piece)
+                yield piece
+
+        lake.replace("fallback", fallback, run_id=run_id)
+        if data.config.recommend.similar or lake.version("similar_items") is not None:
+            lake.replace("similar_items", neighbours(), run_id=run_id)
+        lake.replace("recommendations", top_lists(), run_id=run_id)
+    return counts

@@ -1,0 +1,1 @@
+"""From a dataset to a model: the search, training, warm starts and refits."""

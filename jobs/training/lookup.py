@@ -1,0 +1,45 @@
+"""Finding the run that a config describes, with its inputs."""
+
+import json
+from dataclasses import replace
+
+from tailwise.jobs.context import Context
+from tailwise.jobs.lake import ids
+from tailwise.jobs.lake.catalogue import INPUTS
+from tailwise.jobs.lake.inputs import RunInputs
+from tailwise.jobs.lake.runs import finished_run
+from tailwise.jobs.training.settling import settled
+
+
+def pinned(context: Context, run_id: str, dataset_id: str, versions: dict[str, int]) -> RunInputs:
+    shards = context.result_of("shards", dataset_id, {})
+    return RunInputs(context.lake, context.config, run_id, dataset_id, versions, shards["shards"], shards["user_rows"])
+
+
+def latest_inputs(context: Context) -> RunInputs:
+    """Give the inputs of the config's run, at the versions that the earlier jobs wrote."""
+    events_version, dataset_id = context.events_version(), context.dataset_id()
+    results = {
+        "item_popularity": context.result_of("popularity", dataset_id, {}),
+        "propensities": context.result_of("propensities", dataset_id, ids.propensity_settings(context.config)),
+        "sequences": context.result_of("shards", dataset_id, {}),
+    }
+    versions = {table: result["version"] for table, result in results.items()}
+    return pinned(context, ids.run_id(context.config, dataset_id), dataset_id, versions | {"events": events_version})
+
+
+def trained(context: Context, run_id: str | None = None) -> RunInputs:
+    """Give the inputs of a finished run: the one named, or else the one that the config describes."""
+    context = settled(context, run_id)
+    run_id = run_id or ids.run_id(context.config, context.dataset_id())
+    row = finished_run(context.lake, run_id, "no model has been trained with these settings on the latest events")
+    return pinned(context, run_id, row["dataset_id"], {table: row[f"{table}_version"] for table in INPUTS})
+
+
+def finished_base(base: Context, dataset_id: str) -> Context | None:
+    """Find the base's run, trained with any number of workers, since the batch size is global."""
+    for row in base.lake.records("runs", dataset_id=dataset_id, status="done"):
+        config = base.config.updated({"train.workers": json.loads(row["config"])["train"]["workers"]})
+        if ids.run_id(config, dataset_id) == row["run_id"]:
+            return replace(base, config=config)
+    return None

@@ -1,0 +1,69 @@
+"""What must hold of a dataset before a model is trained on it."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from tailwise.jobs.lake.run_data import RunData
+from tailwise.jobs.training.census import causes
+from tailwise.pipelines.errors import InputError
+from tailwise.recmodels.data.dataset import Part
+from tailwise.recmodels.settings import ModelSettings
+
+_ADVICE = {
+    "time": "move split.{part}_from or split.{part}_share",
+    "leave_one_out": "split.kind=leave_one_out needs users with three events or more; check input.user",
+    "files": "check split.{part}_files",
+}
+
+
+def check_model(model: ModelSettings, longest: int, timed: bool) -> None:
+    """Refuse a model that needs sequences or times which the log lacks. ``longest`` is of the training histories."""
+    if model.learns and model.sequential and longest < 2:
+        raise InputError("no user has two training events, so there is no sequence to learn; try model.backbone=mf")
+    by_time = [f"{name}.half_life_days" for name in model.solved if model.section(name).half_life_days]
+    by_time += [key for key, used in (("time_gaps", model.time_gaps), ("blend.trend", model.blend.trend)) if used]
+    if by_time and not timed:
+        raise InputError(f"model.{by_time[0]} needs a log with times")
+
+
+def check_memory(data: RunData, memory: int) -> None:
+    """Refuse a model whose items × items weights would not fit in so many bytes."""
+    items = len(data.items("item_popularity"))  # the final fit will know them all
+    for name in data.config.model.dense:
+        if (needed := data.config.model.section(name).bytes_needed(items)) > memory:
+            raise InputError(
+                f"{name.upper()} needs {needed / 1e9:,.1f} GB for {items:,} items, and a worker has "
+                f"{memory / 1e9:,.1f} GB; use model.backbone=als or itemknn, or shrink the catalogue with "
+                "filter.min_item_events"
+            )
+
+
+def check_measurable(run: RunData, dataset: Mapping[str, Any]) -> None:
+    """Refuse a split in which no user can be evaluated. A part that the settings leave out on purpose may be empty."""
+    split = run.config.split
+    if not split.hold_out:
+        return
+    kind, shards = dataset["split"], run.open_shards()
+    shares = {"validation": split.validation_share, "test": split.test_share}
+    parts = [name for name, share in shares.items() if dataset[name] or (share != 0 and kind != "files")]
+    if not parts:
+        raise InputError(
+            "split.validation_share and split.test_share are 0, which leaves nothing to measure; to train on all "
+            "events unmeasured, set split.hold_out=false"
+        )
+    for name in parts:
+        protocol, census = run.protocol(Part[name.upper()]), Counter[tuple[str, str]]()
+        for shard in shards:
+            census.update(protocol.census(shard))
+            if census["users", "evaluated"]:
+                break
+        else:
+            why = causes({key: count for (of, key), count in census.items() if of == "users"}, "users")
+            advice = _ADVICE.get(kind, "check split.kind and split.{part}_share").format(part=name)
+            advice += ", or set exclude_seen=false" if census["users", "repeats"] else ""
+            advice += ", or raise evaluate.user_share" if run.config.evaluate.user_share < 1 else ""
+            raise InputError(
+                f"the {kind} split leaves no user to measure on {name}, which has {dataset[name]:,} events "
+                f"(users: {why or 'none'}); {advice}; or set split.hold_out=false to train unmeasured"
+            )

@@ -1,0 +1,58 @@
+"""Which earlier run a training starts from. It must not have learned from what this one holds out."""
+
+from tailwise.jobs.context import Context
+from tailwise.jobs.lake import Record, runs
+from tailwise.jobs.lake.inputs import RunInputs
+from tailwise.pipelines.errors import InputError
+
+_RANDOM_SPLITS = ("per_item", "intervened")
+_SHAPE = ("backbone", "method", "matching", "width", "user_width", "max_len", "blocks", "heads", "time_gaps")
+
+
+def start_of(context: Context, run: RunInputs) -> str | None:
+    """Chosen once, so that a resumed training has the same start."""
+    if not run.config.train.warm_start or not run.config.model.learns:
+        return None
+    found: str | None = context.once("start", run.run_id, {}, lambda: {"from": _choose(context, run)})["from"]
+    return found
+
+
+def _choose(context: Context, run: RunInputs) -> str | None:
+    wanted, split = run.config.train.warm_start, run.config.split
+    if split.hold_out and split.kind in _RANDOM_SPLITS:
+        raise InputError(f"train.warm_start cannot go with the {split.kind} split, which holds out old events too")
+    datasets = {key: step.result for key, step in context.lake.steps("popularity").items()}
+    if isinstance(wanted, str):
+        row = runs.finished_run(context.lake, wanted, f"train.warm_start names no finished run ({wanted})")
+        if reason := _unfit(row, run, datasets):
+            raise InputError(f"train.warm_start cannot start from {wanted}: {reason}")
+        return wanted
+    earlier = [
+        row
+        for row in context.lake.records("runs", status="done")
+        if row["events_version"] < run.versions["events"] and not _unfit(row, run, datasets)
+    ]
+    if not earlier:
+        context.terminal.say("train: the lake has no earlier model to start from, so this one starts afresh")
+    return max(earlier, key=lambda row: (row["events_version"], row["updated_at"]))["run_id"] if earlier else None
+
+
+def _unfit(row: Record, run: RunInputs, datasets: dict[str, Record]) -> str | None:
+    theirs, ours = runs.config_of(row), run.config
+    for key in _SHAPE:
+        if getattr(theirs.model, key) != getattr(ours.model, key):
+            return f"its model.{key} is another"
+    if theirs.model.takes_over or _layers(theirs.model.dcr) != _layers(ours.model.dcr):
+        return "its model has other parts"
+    if not ours.split.hold_out:
+        return None
+    before, now = datasets[row["dataset_id"]], datasets[run.dataset_id]
+    cuts = before.get("held_out_from"), now.get("held_out_from")
+    later = now["split"] == "time" and (theirs.split != ours.split if None in cuts else cuts[0] > cuts[1])  # type: ignore[operator]
+    if not theirs.split.hold_out or before["split"] != now["split"] or later:
+        return "it has learned from events that this run holds out"
+    return None
+
+
+def _layers(section: object) -> dict[str, int]:
+    return {key: value for key, value in vars(section).items() if key.endswith("_hidden")}

@@ -1,0 +1,129 @@
+"""One run from its pinned inputs to its model folder, in one process or in each of a group."""
+
+import json
+import logging
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+
+import pyarrow as pa
+import torch
+
+from tailwise.jobs.lake import ids
+from tailwise.jobs.lake.inputs import LakeShards, RunInputs, checkpoints_of
+from tailwise.jobs.training.learning import learn, untrained
+from tailwise.pipelines.storage import in_s3, make_folder, remove_folder, write_whole
+from tailwise.recmodels import group
+from tailwise.recmodels.devices import use_threads
+from tailwise.recmodels.evaluation.ranker import NotFiniteError
+from tailwise.recmodels.model import Model
+from tailwise.recmodels.store import Stored, load_model, load_users, save_model
+from tailwise.recmodels.training.checkpoint import DamagedCheckpointError, load_checkpoint, save_checkpoint
+from tailwise.recmodels.training.progress import Epoch, best_epoch, stored_curve
+from tailwise.recmodels.training.trainer import Trainer
+from tailwise.recmodels.training.warm_start import carry_over
+
+
+class Checkpoints(Protocol):
+    def restore(self, trainer: Trainer) -> None:
+        """Restore the latest checkpoint, if there is one."""
+
+    def save(self, trainer: Trainer) -> None: ...
+
+
+@dataclass(frozen=True)
+class FolderCheckpoints:
+    """A folder for each of the last two epochs. The first worker of a group writes them, and all read them."""
+
+    folder: Path
+
+    def restore(self, trainer: Trainer) -> None:
+        """Restore the latest that is whole. Training repeats itself exactly, so any leads to the same weights."""
+        for saved in reversed(self._saved()):
+            try:
+                return load_checkpoint(trainer, saved)
+            except DamagedCheckpointError as error:
+                logging.getLogger(__name__).warning("passing over a damaged checkpoint: %s", error)
+        return None
+
+    def save(self, trainer: Trainer) -> None:
+        if group.rank() == 0:
+            kept = [f"epoch-{len(trainer.curve) - back:06}" for back in (0, 1)]
+            make_folder(self.folder / kept[0])
+            save_checkpoint(trainer, self.folder / kept[0])
+            for folder in self._saved():
+                if folder.name not in kept:
+                    remove_folder(folder)
+
+    def _saved(self) -> list[Path]:
+        """List the checkpoints, oldest first. Those that Ray Train named, ``checkpoint_TIME``, sort before ours."""
+        return sorted((file.parent for file in self.folder.glob("*/optimiser.safetensors")), key=lambda f: f.name)
+
+
+def train_alone(run: RunInputs, threads: int, progress: Path) -> dict[str, Any]:
+    """Train in one process. That spares the start of a worker group, which can take as long as a small training."""
+    use_threads(threads)
+    checkpoints = FolderCheckpoints(checkpoints_of(run, alone=True))
+    return fit(run, torch.device(run.config.train.device), checkpoints, progress)
+
+
+def new_model(run: RunInputs, device: torch.device) -> Model:
+    model = untrained(run)
+    if run.starts_from and run.config.model.learns:
+        folder = run.lake.model(run.starts_from)
+        carry_over(load_model(folder), load_users(folder), model, run.known_items()["item_id"])
+    return model.to(device)
+
+
+def fit(run: RunInputs, device: torch.device, checkpoints: Checkpoints, progress: Path) -> dict[str, Any]:
+    """Train a run and store its model. A loss that is not finite is returned as an ``error``: Ray would retry."""
+    model, shards, first_stage = new_model(run, device), LakeShards(run), None
+    if run.config.model.takes_over:
+        first_stage = load_model(run.model_folder(ids.run_id(run.config.before_reranking(), run.dataset_id)))
+    evaluated = stored_curve(run.lake.model(run.run_id)) if run.final else []
+    try:
+        curve = learn(run, model, shards, partial(_run_epochs, checkpoints, progress), first_stage, evaluated)
+    except NotFiniteError as error:
+        return {"error": str(error)}
+    if group.rank() == 0:
+        _publish(run, model, curve, shards)
+    best = best_epoch(curve)
+    return {"epochs": len(curve), "best_epoch": best.epoch, "knob": best.knob, "validation": best.validation}
+
+
+def _run_epochs(checkpoints: Checkpoints, progress: Path, trainer: Trainer) -> None:
+    """Go on from the last checkpoint, if there is one, to the end."""
+    checkpoints.restore(trainer)
+    restored = len(trainer.curve)
+    while not trainer.finished:
+        trainer.run_epoch()
+        checkpoints.save(trainer)
+        if group.rank() == 0:
+            write_whole(progress, json.dumps([asdict(epoch) for epoch in trainer.curve[restored:]]).encode())
+
+
+def _publish(run: RunInputs, model: Model, curve: list[Epoch], shards: LakeShards) -> None:
+    """Store the model. Its folder appears whole, by a rename, or in S3 counts once its ``model.json`` is there."""
+    stored = Stored(model, best_epoch(curve).knob, run.known_items()["item_id"].combine_chunks())
+    about = {
+        "run_id": run.run_id,
+        "dataset_id": run.dataset_id,
+        "config": run.config.portable(),
+        "starts_from": run.starts_from,
+        "curve": [asdict(epoch) for epoch in curve],
+    }
+    folder = run.folder
+    unfinished = folder if in_s3(folder) else folder.with_name(f".{folder.name}")
+    for leftover in (unfinished, folder):
+        remove_folder(leftover)
+    save_model(unfinished, stored, _trained_users(shards) if model.settings.user_table_width else [], about)
+    if unfinished != folder:
+        unfinished.rename(folder)
+
+
+def _trained_users(shards: LakeShards) -> Iterator[pa.Table]:
+    for index in range(len(shards)):
+        shard, user_ids = shards.with_ids(index)
+        yield pa.table({"user_id": user_ids, "user_index": shard.users}).filter(shard.known_users >= 0)

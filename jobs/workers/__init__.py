@@ -1,1 +1,0 @@
-"""Code that runs in Ray's worker processes. It imports no Spark."""

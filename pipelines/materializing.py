@@ -1,0 +1,26 @@
+"""Storing a table: once for several passes over it, or under a key beside others."""
+
+import uuid
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+SCRATCH_KEY = "spark.tailwise.scratch"
+"""The Spark property that names a folder which all executors can write."""
+
+
+def materialize(rows: DataFrame) -> DataFrame:
+    """Write a table that grows with the log to Parquet in the scratch folder, and read it from there.
+
+    A pass then reads only its own columns, and nothing competes for the heap, as a checkpoint's rows would.
+    """
+    spark = rows.sparkSession
+    scratch = spark.conf.get(SCRATCH_KEY, None) or spark.conf.get("spark.sql.warehouse.dir")
+    folder = f"{scratch}/materialized/{uuid.uuid4().hex}"
+    rows.write.option("compression", "lz4_raw").parquet(folder)
+    return spark.read.schema(rows.schema).parquet(folder)
+
+
+def keyed(rows: DataFrame, column: str, key: str) -> DataFrame:
+    """Put a column in front that holds the same key in every row."""
+    return rows.select(F.lit(key).alias(column), "*")
