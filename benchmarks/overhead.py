@@ -1,6 +1,11 @@
-"""What the command adds to the training itself: ``python -m benchmarks.overhead DATA``."""
+"""Time to a first result: ``python -m benchmarks.overhead DATA PEERS_PYTHON``, in a checkout with its history.
 
+The first release is measured beside this one, from a copy of its commit.
+"""
+
+import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -11,39 +16,86 @@ from typing import Any
 from benchmarks.scale import TAILWISE
 from benchmarks.workloads import seconds, spread
 
+_FIRST_RELEASE = "a70d5a6"
 _PRESET = "--preset=paper-protocol"
-"""One training of SASRec with DCR: no search, and no final fit."""
+"""One training of SASRec with DCR, as in the first release: no search, and no final fit."""
+
+_READ = """
+import sys, pandas as pd
+events = pd.read_csv(sys.argv[1], sep="\\t", names=["user_id", "item_id", "rating", "timestamp"])
+"""
+_OURS = """
+import tailwise
+als = {"factors": 64, "iterations": 15}
+lists = tailwise.fit(events, {"model": {"backbone": "als", "method": "none", "als": als}}).recommend_all(10)
+"""
+_RECTOOLS = """
+from implicit.als import AlternatingLeastSquares
+from rectools.dataset import Dataset
+from rectools.models import ImplicitALSWrapperModel
+data = Dataset.construct(events.assign(weight=1.0, datetime=pd.to_datetime(events.timestamp, unit="s")))
+model = ImplicitALSWrapperModel(AlternatingLeastSquares(64, iterations=15)).fit(data)
+lists = model.recommend(events.user_id.unique(), data, 10, filter_viewed=True)
+"""
 
 
-def run(log: Path, lake: str, *options: str) -> tuple[float, list[float], list[dict[str, Any]]]:
-    """The command's seconds, the moment at which it showed each epoch, and its learning curve."""
-    command, started = [TAILWISE, "run", str(log), "--lake", lake, _PRESET, *options], time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
-        shown = [time.perf_counter() for line in process.stderr or () if ": epoch " in line]
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    card = json.loads(next(Path(lake).glob("models/*/model.json")).read_text())
-    return time.perf_counter() - started, shown, card["curve"]
-
-
-def main(data: Path) -> None:
-    helps = [seconds(lambda: subprocess.check_output([TAILWISE, "--help"])) for _ in range(5)]
-    print(f"--help: {spread(helps)} s")
+def run(log: Path, *options: str, **how: Any) -> tuple[float, list[float], list[dict[str, Any]]]:
+    """Run the command on a new lake. Give its seconds, the moment at which it showed each epoch, and its curve."""
     with tempfile.TemporaryDirectory() as lake:
-        (first, _, curve), (again, _, _) = (
-            run(data / "ml-100k/u.data", lake, "--set=train.epochs=3") for _ in range(2)
-        )
-    print(
-        f"ML-100K, all but the epochs: {first - sum(epoch['seconds'] for epoch in curve):.0f} s; rerun: {again:.1f} s"
-    )
-    with tempfile.TemporaryDirectory() as lake:
-        options = "--set=model.method=none", "--set=model.max_len=200", "--set=train.epochs=11"
-        _, shown, curve = run(data / "ml-1m/ml-1m.txt", lake, *options)
+        command, started = [TAILWISE, "run", str(log), "--lake", lake, *options], time.perf_counter()
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, **how) as process:
+            shown = [time.perf_counter() for line in process.stderr or () if ": epoch " in line]
+        if process.returncode:
+            raise subprocess.CalledProcessError(process.returncode, command)
+        card = json.loads(next(Path(lake).glob("models/*/model.json")).read_text())
+        return time.perf_counter() - started, shown, card["curve"]
+
+
+def timed(*command: object, **how: Any) -> float:
+    return seconds(lambda: subprocess.run(list(map(str, command)), check=True, capture_output=True, **how))
+
+
+def frame(options: argparse.Namespace, _: dict[str, Any]) -> None:
+    log, whole = options.data / "ml-100k/u.data", "assert len(lists) == 9430"
+    sides = {"Tailwise": (sys.executable, _OURS), "RecTools": (options.peers, _RECTOOLS)}
+    rounds = [[timed(python, "-c", _READ + work + whole, log) for python, work in sides.values()] for _ in range(6)]
+    for name, times in zip(sides, zip(*rounds[1:], strict=True), strict=True):  # the first fills the caches
+        print(f"A frame to lists with ALS, {name}: {spread(times)} s")
+
+
+def command(options: argparse.Namespace, first_release: dict[str, Any]) -> None:
+    print(f"--help: {spread([timed(TAILWISE, '--help') for _ in range(5)])} s")
+    log = options.data / "ml-100k/u.data"
+    for name, arguments, how in (("now", [_PRESET], {}), (_FIRST_RELEASE, [], first_release)):
+        total, _, curve = run(log, "--set=train.epochs=3", *arguments, **how)
+        print(f"ML-100K, all but the epochs, {name}: {total - sum(epoch['seconds'] for epoch in curve):.0f} s")
+
+
+def demo(_: argparse.Namespace, first_release: dict[str, Any]) -> None:
+    ways = ("now", [], {}), ("one worker", ["--set=train.workers=1"], {}), (_FIRST_RELEASE, [], first_release)
+    for name, arguments, how in ways:
+        with tempfile.TemporaryDirectory() as folder:
+            print(f"The demo, {name}: {timed(TAILWISE, 'demo', folder, *arguments, **how):.0f} s")
+
+
+def epochs(options: argparse.Namespace, _: dict[str, Any]) -> None:
+    settings = "--set=model.method=none", "--set=model.max_len=200", "--set=train.epochs=11"
+    _, shown, curve = run(options.data / "ml-1m/ml-1m.txt", _PRESET, *settings)
     steps = sum(epoch["seconds"] - epoch["validation_seconds"] for epoch in curve[1:])
     validation = sum(epoch["validation_seconds"] for epoch in curve[1:])
     added = (shown[-1] - shown[0]) / steps - 1
-    print(f"ML-1M: validation, checkpoints and Ray add {added:.0%}; validation alone {validation / steps:.0%}")
+    print(f"ML-1M: validation and checkpoints add {added:.0%}; validation alone {validation / steps:.0%}")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    parts = {part.__name__: part for part in (frame, command, demo, epochs)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=lambda text: Path(text).absolute(), help="the folder of data sets")
+    parser.add_argument("peers", nargs="?", default=".peers/bin/python", help="a Python with benchmarks/peers.txt")
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as copy:
+        subprocess.run(["tar", "-x"], input=subprocess.check_output(["git", "archive", _FIRST_RELEASE]), cwd=copy)
+        subprocess.run([sys.executable, "-m", "compileall", "-q", copy], check=True)
+        for asked in given.parts:
+            parts[asked](given, {"cwd": copy, "env": os.environ | {"PYTHONPATH": copy}})

@@ -10,6 +10,8 @@ from tailwise.jobs.run import run
 
 
 def demo(context: Context, folder: Path) -> Results:
+    """Simulate a shop in the folder, unless it has one, and then compare, run and report on it."""
+    context.engines.expect_training()
     shop = folder / "shop"
     if not shop.exists():
         yield "simulate", simulate(context.config, context.engines, context.terminal, shop)

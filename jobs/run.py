@@ -48,6 +48,7 @@ def run(
     if with_base and context.config.model.name == "none":
         raise InputError("--with-base needs a debiasing method to set beside the base")
 
+    context.engines.expect_training()
     yield from prepare(context, log, impressions)
     context, choice = choose(context)
     if choice:

@@ -1,6 +1,7 @@
 """Files on a mounted file system or in S3, behind one type. Needs no Spark."""
 
 import os
+import re
 import shutil
 import uuid
 from contextlib import suppress
@@ -17,7 +18,7 @@ class Stamp(NamedTuple):
 
 
 def place(text: str | Path) -> Path:
-    """An absolute path. For S3 it is a ``UPath``, which has the methods of ``Path`` but cannot rename at once."""
+    """Make an absolute path. For S3 it is a ``UPath``, with the methods of ``Path`` but no atomic rename."""
     scheme, is_uri, rest = str(text).partition("://")
     if not is_uri:
         return Path(text).expanduser().absolute()
@@ -50,13 +51,18 @@ def for_spark(path: Path) -> str:
     return "s3a" + str(path).removeprefix("s3") if in_s3(path) else str(path)
 
 
+def literal_path(file: Path) -> str:
+    """Name a file for Spark to read, which takes every path for a glob."""
+    return re.sub(r"([\\\[\]{}*?])", r"\\\1", for_spark(file))
+
+
 def s3_endpoint() -> str | None:
-    """Of a store other than Amazon's."""
+    """Give the address of a store other than Amazon's."""
     return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
 
 
 def listing(path: Path) -> dict[Path, Stamp]:
-    """A file, or every file below a folder."""
+    """List a file, or every file below a folder."""
     if in_s3(path):  # a request per thousand files, not one for each
         found = cast(Any, path).fs.find(str(path), detail=True)
         return {
@@ -74,7 +80,7 @@ def make_folder(folder: Path) -> None:
 
 
 def write_whole(file: Path, data: bytes) -> None:
-    """A reader sees the old file or the new one."""
+    """Write a file so that a reader sees the old one or the new one."""
     if in_s3(file):
         file.write_bytes(data)
         return
@@ -88,7 +94,7 @@ def write_whole(file: Path, data: bytes) -> None:
 
 
 def remove_folder(folder: Path) -> None:
-    """With all that it holds, if it exists."""
+    """Remove a folder with all that it holds, if it exists."""
     if not in_s3(folder):
         shutil.rmtree(folder, ignore_errors=True)
         return

@@ -16,7 +16,7 @@ from tailwise.recmodels.registry import (
     is_plugin,
     plugin,
 )
-from tailwise.recmodels.sections import Section, bounded
+from tailwise.recmodels.sections import Section, added, bounded
 
 AccuracyMetric = Literal["ndcg", "hit_rate", "recall", "precision", "mrr", "map"]
 Candidates = Literal["full", "sampled"]
@@ -33,7 +33,7 @@ class ModelSettings(Section):
     """The debiasing method."""
     weighting: Literal["none", "ips", "ips_c", "ips_cn", "ipw"] = "none"
     """Adds inverse-propensity weights to the method's loss."""
-    normalise_weights: bool = True
+    normalise_weights: bool = added(True)
     """Scale those weights to a mean of 1 over the training events, so that the loss's other terms keep their share."""
     regulariser: Literal["none", "iid"] = "none"
     """Adds a term on the item table to the method's loss."""
@@ -59,11 +59,11 @@ class ModelSettings(Section):
     """Gives a sequential backbone a user table of this width too (DCR Eq. 6)."""
     max_len: int = bounded(50, ge=1)
     """How many of the newest items a sequential backbone reads."""
-    windows: Literal["all", "last"] = "all"
+    windows: Literal["all", "last"] = added("all")
     """Learn from a whole history, cut into windows of ``max_len``, or only from its newest window."""
-    mask_share: float = bounded(0.2, gt=0, lt=1)
+    mask_share: float = added(0.2, gt=0, lt=1)
     """The share of a window that BERT4Rec hides in training."""
-    time_gaps: bool = False
+    time_gaps: bool = added(False)
     """Give HSTU its bias for the time between two events."""
     blocks: int = bounded(2, ge=1)
     """Depth of a sequential backbone, or LightGCN's layers."""
@@ -148,8 +148,8 @@ class ModelSettings(Section):
     @property
     def name(self) -> str:
         """The method and whatever the switches add to it."""
-        added = [getattr(self, kind) for kind in SWITCHES if getattr(METHODS[self.method], kind) == "none"]
-        return " + ".join(name for name in (self.method, *added) if name != "none") or "none"
+        switched = [getattr(self, kind) for kind in SWITCHES if getattr(METHODS[self.method], kind) == "none"]
+        return " + ".join(name for name in (self.method, *switched) if name != "none") or "none"
 
     @property
     def knob(self) -> str | None:
@@ -301,7 +301,7 @@ class TrainSettings(Section):
     """Start from the weights of the last like model of earlier events, or of the run with this id."""
     refit: bool | None = None
     """Train again on all events, and serve that: as a run of its own, or by default within a run of the time split."""
-    catalogue: Literal["training", "all"] = "training"
+    catalogue: Literal["training", "all"] = added("training")
     """The items that a model knows: those of its training events, or as in the papers those of the whole dataset."""
     select: Selection = Selection()
     guard: float | None = bounded(0.05, ge=0, le=1)
@@ -324,9 +324,9 @@ class EvaluateSettings(Section):
     """See ``weight_floor``."""
     validation_in_history: bool = True
     """Whether validation events join the history, and so the seen items, at test."""
-    new_users: bool = True
+    new_users: bool = added(True)
     """Evaluate a user who first appears in a held-out part, with the first half of their events as the history."""
-    targets: Literal["all", "next"] = "all"
+    targets: Literal["all", "next"] = added("all")
     """All of a user's events in a part, or only the last one, predicted from every event before it."""
     average: Literal["evaluated", "all_users", "pid_iid"] = "evaluated"
     """Whom plain accuracy is averaged over. ``pid_iid`` is all users and two empty rows, as in that paper's code."""

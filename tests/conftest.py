@@ -15,9 +15,14 @@ def _logs_stay_out_of_the_home_folder(tmp_path_factory):
     os.environ["TAILWISE_LOGS"] = str(tmp_path_factory.mktemp("logs"))
 
 
+class SharedEngines(Engines):
+    def stop_spark(self):
+        """Later tests need it too."""
+
+
 @pytest.fixture(scope="session")
 def engines():
-    with Engines(load_config(settings=["spark.memory=2g"])) as engines:
+    with SharedEngines(load_config(settings=["spark.memory=2g"])) as engines:
         yield engines
 
 

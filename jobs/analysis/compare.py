@@ -47,6 +47,7 @@ def compare(context: Context, log: str | None = None, out: Path | None = None) -
     check_out(out)
     check_resources(context.config)
     context = _starting_point(context)
+    context.engines.expect_training()
     yield from prepare(context, log)
     dataset_id, done = context.dataset_id(), context.lake.steps("compare")
     if _key(context.config, dataset_id) not in done:

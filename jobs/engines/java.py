@@ -25,7 +25,7 @@ _S3_JARS = (  # those of the Hadoop inside PySpark
 
 
 def find_java() -> str:
-    """The ``java`` that Spark will use."""
+    """Find the ``java`` that Spark will use."""
     home = os.environ.get("JAVA_HOME")
     java = shutil.which("java", path=str(Path(home) / "bin") if home else None)
     said = subprocess.run([java, "-version"], capture_output=True, text=True).stderr if java else ""
@@ -38,7 +38,7 @@ def find_java() -> str:
 
 
 def delta_jars(java: str, settings: SparkSettings, s3: bool = False) -> list[Path]:
-    """The configured jars, or else the cached ones, which are fetched on first use."""
+    """Give the configured jars, or else the cached ones, which are fetched on first use."""
     if settings.jars:
         if missing := [str(jar) for jar in settings.jars if not jar.is_file()]:
             raise InputError(f"spark.jars names files that do not exist: {', '.join(missing)}")
@@ -54,7 +54,7 @@ def delta_jars(java: str, settings: SparkSettings, s3: bool = False) -> list[Pat
 
 
 def _fetch(java: str, coordinates: tuple[str, str, str], jar: Path, mirror: str | None) -> None:
-    """With the Ivy inside PySpark, from one repository. ``spark.jars.packages`` would also ask a third party's."""
+    """Fetch a jar from one repository, with PySpark's Ivy. ``spark.jars.packages`` would also ask a third party's."""
     group, name, release = coordinates
     pyspark = importlib.util.find_spec("pyspark")
     assert pyspark is not None

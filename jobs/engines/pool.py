@@ -1,6 +1,8 @@
 """Each engine starts when a job first needs it, once, and stops with the command."""
 
+import importlib
 import tempfile
+import threading
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -36,6 +38,7 @@ class Engines:
         self._config, self._shared, self._session = config, shared, session
         self._spark_stack, self._ray_stack = ExitStack(), ExitStack()
         self._spark: SparkSession | None = None
+        self._will_train = False
 
     def __enter__(self) -> Self:
         return self
@@ -45,12 +48,18 @@ class Engines:
         with self._ray_stack:
             self._spark_stack.__exit__(*failure)
 
+    def expect_training(self) -> None:
+        """Have torch imported while this process waits for Spark, if Spark is needed at all."""
+        self._will_train = True
+
     def spark(self, data_bytes: int, s3: bool = False) -> "SparkSession":
         if self._spark is None:
             from tailwise.jobs.engines.spark import borrowed_session, on_cluster, running_session, spark_session
 
             settings, stack = self._config.spark, self._spark_stack
             given = self._session or running_session()
+            if self._will_train and not has_cluster(self._config.ray):
+                threading.Thread(target=importlib.import_module, args=["torch"]).start()
             if on_cluster(settings) if given is None else not str(given.sparkContext.master).startswith("local"):
                 shared = place(settings.scratch) if settings.scratch else self._shared
                 if shared is None:
@@ -67,6 +76,7 @@ class Engines:
         return self._spark
 
     def stop_spark(self) -> None:
+        """End the Spark that was started here. A later job starts another."""
         self._spark = None
         self._spark_stack.close()
 

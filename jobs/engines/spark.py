@@ -4,11 +4,13 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import uuid
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from py4j.protocol import Py4JJavaError
+from py4j.protocol import Py4JError, Py4JJavaError
 from pyspark import SparkConf, SparkContext
 from pyspark.errors.exceptions.captured import CapturedException
 from pyspark.sql import SparkSession
@@ -47,12 +49,14 @@ _ALWAYS = {
     "spark.databricks.delta.properties.defaults.logRetentionDuration": "interval 365 days",
 }
 
-# On little data, time goes into loading and compiling code, in the JVM and in Spark alike.
+# On little data, time goes into loading and compiling code, in the JVM and in Spark alike, and into fresh memory.
 _WHEN_SMALL = {
     "spark.driver.extraJavaOptions": (
-        "-XX:TieredStopAtLevel=1 -XX:+UseParallelGC -XX:ReservedCodeCacheSize=256m "
-        "-XX:+IgnoreUnrecognizedVMOptions -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+        "-XX:TieredStopAtLevel=1 -XX:+UseParallelGC -XX:ReservedCodeCacheSize=256m -XX:MetaspaceSize=256m -Xmn256m "
+        "-XX:+IgnoreUnrecognizedVMOptions -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote "
+        "-XX:+UseTransparentHugePages"
     ),
+    "spark.buffer.pageSize": "1m",  # or every sort and aggregation first clears 64 MB
     "spark.sql.codegen.wholeStage": "false",
 }
 
@@ -62,6 +66,7 @@ _AT_START = (
     "spark.ui.showConsoleProgress",
     "spark.python.sql.dataFrameDebugging.enabled",
     "spark.driver.extraJavaOptions",
+    "spark.buffer.pageSize",
 )
 """The properties that a running Spark cannot change."""
 
@@ -118,6 +123,24 @@ def borrowed_session(given: SparkSession, settings: SparkSettings, data_bytes: i
     for key, value in {**{key: ours[key] for key in ours if key not in _AT_START}, **settings.conf}.items():
         spark.conf.set(key, str(value))
     return spark
+
+
+def side_by_side(spark: SparkSession, *steps: Callable[[], object]) -> None:
+    """Run steps that do not depend on each other at once, since Spark plans each on one core. All have ended after."""
+    tag = uuid.uuid4().hex
+
+    def tagged(step: Callable[[], object]) -> None:
+        spark.sparkContext.addJobTag(tag)
+        step()
+
+    with ThreadPoolExecutor() as pool:
+        try:
+            for ended in as_completed([pool.submit(tagged, step) for step in steps]):
+                ended.result()
+        except BaseException:
+            with suppress(Py4JError):
+                spark.sparkContext.cancelJobsWithTag(tag)
+            raise
 
 
 def _tuned(data_bytes: int, scratch: Path) -> dict[str, str]:

@@ -1,16 +1,20 @@
 """The lake's tables as Spark reads and writes them."""
 
+import json
 from contextlib import ExitStack
+from urllib.parse import unquote
 
 from delta import DeltaTable
 from pyspark.sql import Column, DataFrame, DataFrameWriter, SparkSession
+from pyspark.sql.types import StructType
 
 from tailwise.jobs.lake import Lake, predicate
 from tailwise.jobs.lake.locks import check_lease
 from tailwise.pipelines.materializing import keyed
-from tailwise.pipelines.storage import for_spark
+from tailwise.pipelines.storage import for_spark, literal_path
 
 _NOTE = "spark.databricks.delta.commitInfo.userMetadata"
+_FEW_FILES = 16
 
 
 class SparkTables:
@@ -20,8 +24,14 @@ class SparkTables:
         self.spark, self._lake = spark, lake
 
     def read(self, table: str, version: int | None = None) -> DataFrame:
-        options = {} if version is None else {"versionAsOf": version}
-        return self.spark.read.format("delta").options(**options).load(self._path(table))
+        """Read a table. One of a few plain files is read as Parquet, since Spark takes seconds over Delta's log."""
+        path, stored = self._path(table), self._lake.table(table, version)
+        files = stored.get_add_actions()["path"].to_pylist()
+        if stored.protocol().min_reader_version > 1 or not 0 < len(files) <= _FEW_FILES:
+            return self.spark.read.format("delta").option("versionAsOf", stored.version()).load(path)
+        columns = StructType.fromJson(json.loads(stored.schema().to_json()))
+        literals = (literal_path(self._lake.root / table / unquote(file)) for file in files)
+        return self.spark.read.schema(columns).option("basePath", path).parquet(*literals).select(*columns.names)
 
     def read_if_any(self, table: str) -> DataFrame | None:
         version = self._lake.version(table)
@@ -32,6 +42,9 @@ class SparkTables:
 
     def overwrite(self, table: str, rows: DataFrame, note: str, where: str | None = None) -> None:
         """In one commit, replace all rows, or those that meet ``where``."""
+        if self._lake.version(table) is None:
+            self.append(table, rows, note)
+            return
         writer = _writer(rows, note).mode("overwrite").option("mergeSchema", "true")
         (writer.option("replaceWhere", where) if where else writer).save(self._path(table))
 

@@ -1,12 +1,15 @@
 """The Spark half of the ingest job."""
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict
 from datetime import date
+from functools import partial
 
 from pyspark.sql import DataFrame
 
 from tailwise.jobs.context import Context
+from tailwise.jobs.engines.spark import side_by_side
 from tailwise.jobs.lake import Step
 from tailwise.jobs.lake.deliveries import EVENTS
 from tailwise.jobs.lake.spark_tables import SparkTables
@@ -54,11 +57,13 @@ def store_delivery(context: Context, delivery: Delivery) -> Step:
     step = Step(delivery.step.settings, delivery.step.result | counts | {"reasons": reasons})
 
     lake.create()
+    writes: list[Callable[[], object]] = []
     if rejected or lake.version("rejects") is None:
-        tables.replace("rejects", schemas.conform(rejects, schemas.REJECTS), "ingest_id", delivery.key)
+        rejects = schemas.conform(rejects, schemas.REJECTS)
+        writes.append(partial(tables.replace, "rejects", rejects, "ingest_id", delivery.key))
     if added and stream is EVENTS:
-        for kind in ("user", "item"):
-            tables.append(f"{kind}s", new_indices(events, tables.read_if_any(f"{kind}s"), kind))
+        writes += [partial(_index_new, tables, events, kind) for kind in ("user", "item")]
+    side_by_side(tables.spark, *writes)
     events, note = schemas.conform(events, schemas.EVENTS), json.dumps({delivery.key: asdict(step)})
     if lost is not None and removed:
         tables.swap(stream.table, schemas.conform(lost, schemas.EVENTS), events, "position", note)
@@ -68,6 +73,10 @@ def store_delivery(context: Context, delivery: Delivery) -> Step:
         tables.append(stream.table, events, note)
         keep_counts(context, stream, (events, days) if in_step else None)
     return step
+
+
+def _index_new(tables: SparkTables, events: DataFrame, kind: str) -> None:
+    tables.append(f"{kind}s", new_indices(events, tables.read_if_any(f"{kind}s"), kind))
 
 
 def _new_events(

@@ -1,5 +1,6 @@
 """The simulate job: a log with randomly shown validation and test sets, and the truth behind them."""
 
+import functools
 import shutil
 from pathlib import Path
 from typing import TypedDict
@@ -29,9 +30,11 @@ def simulate(config: Config, engines: Engines, terminal: Progress, folder: Path)
     settings = config.simulate
     partial = folder.with_name(f".{folder.name}.partial")
     with terminal.bar("simulate"):
+        from tailwise.jobs.engines.spark import side_by_side
         from tailwise.pipelines.simulate import Shop
 
-        shop = Shop(engines.spark(settings.events * _BYTES_PER_EVENT), settings, config.seed)
+        spark = engines.spark(settings.events * _BYTES_PER_EVENT)
+        shop = Shop(spark, settings, config.seed)
         parts = {
             "log/train": shop.log(),
             "log/validation": shop.shown_at_random(day=1),
@@ -40,7 +43,7 @@ def simulate(config: Config, engines: Engines, terminal: Progress, folder: Path)
             "truth/items": shop.items(),
         }
         shutil.rmtree(partial, ignore_errors=True)
-        for name, rows in parts.items():
-            rows.write.parquet(str(partial / name))
+        writes = (functools.partial(rows.write.parquet, str(partial / name)) for name, rows in parts.items())
+        side_by_side(spark, *writes)
         partial.replace(folder)
     return {"log": str(folder / "log"), "users": settings.users, "items": settings.items, "events": settings.events}

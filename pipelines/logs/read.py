@@ -20,7 +20,7 @@ from tailwise.pipelines.logs.layout import Layout, Steps
 from tailwise.pipelines.logs.text import copy_plain
 from tailwise.pipelines.ordering import sum_before
 from tailwise.pipelines.settings import ROLES, InputSettings
-from tailwise.pipelines.storage import for_spark
+from tailwise.pipelines.storage import for_spark, literal_path
 
 _BROKEN = "_tailwise_broken"
 
@@ -56,7 +56,7 @@ def read_cells(
 
     A time that the log holds as a timestamp stays one. ``version`` pins a Delta table, and ``longest`` limits a line.
     """
-    paths = [_literal(file) for file in log.files]
+    paths = [literal_path(file) for file in log.files]
     if log.format in ("text", "json"):
         rows = spark.read.text(paths)
         raw = F.make_valid_utf8("value")
@@ -147,8 +147,3 @@ def _struct(fields: list[Steps]) -> StructType:
 
 def _field(steps: Steps) -> Column:
     return F.col(".".join("`" + name.replace("`", "``") + "`" for name in steps))
-
-
-def _literal(file: Path) -> str:
-    """Spark takes every path for a glob."""
-    return re.sub(r"([\\\[\]{}*?])", r"\\\1", for_spark(file))

@@ -4,14 +4,18 @@ import os
 import socket
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
 
+from tailwise.jobs.cli import GROUPS, app
 from tailwise.jobs.cli.summaries import describe
 from tailwise.jobs.config import load_config
 from tailwise.jobs.config.engines import SparkSettings
 from tailwise.jobs.engines.java import delta_jars, find_java
+from tests.jobs.processes import TAILWISE
 
 RUN = ["run", "log.csv", "--lake", "lake"]
 
@@ -120,3 +124,12 @@ def test_the_result_says_when_debiasing_did_worse_and_when_users_were_sampled():
     text = " ".join(map(str, describe("evaluate", results, load_config(settings=["evaluate.user_share=0.1"]))))
     assert "dcr is worse than the base when weighted and better than it when plain" in text
     assert "in a sample of 10%" in text
+
+
+def test_help_has_every_command_in_a_group_and_the_command_knows_its_version_and_completes():
+    assert sorted(sum(GROUPS.values(), ())) == sorted(get_command(app).commands)
+    said = subprocess.check_output([TAILWISE, "--help"], text=True)
+    assert said.index("Start here:") < said.index("  inspect ") < said.index("Release:") < said.index("  rollback ")
+    assert subprocess.check_output([TAILWISE, "--version"], text=True) == f"tailwise {version('tailwise')}\n"
+    typing = {"_TAILWISE_COMPLETE": "complete_bash", "COMP_WORDS": "tailwise ro", "COMP_CWORD": "1"}
+    assert subprocess.check_output([TAILWISE], env=os.environ | typing, text=True).split() == ["rollback"]

@@ -1,0 +1,74 @@
+"""``tailwise.open``: the jobs from a program that has a Spark and a life of its own."""
+
+import os
+import signal
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+from deltalake import write_deltalake
+
+import tailwise
+from tailwise.jobs.lake import Lake, Step
+from tailwise.jobs.lake.catalogue import SCHEMAS
+from tests.jobs import shop
+
+KNN = {"model": {"backbone": "itemknn", "method": "none"}, "shards.at_least": 2, "gate.popular_loss": None}
+
+
+def day(number):
+    return pd.DataFrame(shop.rows(number, 600), columns=["user", "item", "time"])
+
+
+def process_state(spark):
+    handlers = [signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)]
+    return handlers, dict(os.environ), Path.cwd(), spark.conf.getAll
+
+
+def test_frames_go_through_every_job_on_the_callers_spark_and_nothing_else_changes(spark, tmp_path, capfd):
+    lake, before = tailwise.open(tmp_path / "lake", KNN), process_state(spark)
+    assert not (tmp_path / "lake").exists()
+    assert lake.ingest(day(0))["events"] == 600
+    results = lake.run(spark.createDataFrame(day(1)), publish=True)
+    assert results["popularity"]["events"] == len(lake.table("events")) == 1200
+    assert lake.default_run() == results["publish"]["current"] == results["train"]["run_id"]
+    assert lake.evaluate(lake.default_run()) == results["evaluate"]
+    assert lake.run(day(0))["ingest"]["duplicates"] == 600
+
+    lists = lake.recommendations().to_pandas()
+    assert set(lists.user_id) == {*day(0).user, *day(1).user}
+    assert len(lake.recommender().recommend([lists.item_id[0]])) == 10
+    assert lake.score(lists[["user_id", "item_id"]][:7])["rows"] == len(lake.table("scores")) == 7
+    assert lake.report(tmp_path / "report.html")
+    assert (tmp_path / "report.html").exists()
+    assert [row["run_id"] for row in lake.status()["runs"]] == [lake.default_run()]
+
+    assert process_state(spark) == before
+    assert spark.range(3).count() == 3
+    assert capfd.readouterr().out == ""
+    assert not (tmp_path / "lake" / ".tailwise-scratch").exists()
+
+
+def test_a_job_that_writes_needs_the_lakes_lock(tmp_path):
+    lake = tailwise.open(tmp_path, KNN)
+    with Lake.at(tmp_path).locked(), pytest.raises(tailwise.JobError, match="another command is writing"):
+        lake.ingest(day(0))
+
+
+def test_mistakes_are_named_at_once(tmp_path):
+    with pytest.raises(tailwise.InputError, match="epochs"):
+        tailwise.open(tmp_path, {"train.epoch": 3})
+    with pytest.raises(tailwise.InputError, match="no table 'events'"):
+        tailwise.open(tmp_path).table("events")
+    with pytest.raises(tailwise.InputError, match="has no events"):
+        tailwise.open(tmp_path).with_settings(KNN).train()
+
+
+def test_a_table_from_before_a_column_was_added_reads_as_null_and_takes_new_rows(tmp_path):
+    lake, earlier = Lake.at(tmp_path), SCHEMAS["steps"].remove(SCHEMAS["steps"].get_field_index("finished_at"))
+    row = {"job": "train", "key": "a", "settings": "{}", "result": "{}"}
+    write_deltalake(lake.path("steps"), pa.Table.from_pylist([row], earlier))
+    assert lake.records("steps") == [row | {"finished_at": None}]
+    lake.finish("train", "b", Step({}, {}))
+    assert {row["key"]: row["finished_at"] is None for row in lake.records("steps")} == {"a": True, "b": False}
