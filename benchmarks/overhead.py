@@ -33,10 +33,20 @@ _RECTOOLS = """
 from implicit.als import AlternatingLeastSquares
 from rectools.dataset import Dataset
 from rectools.models import ImplicitALSWrapperModel
+from threadpoolctl import threadpool_limits
+threadpool_limits(1, "blas")  # as implicit advises
 data = Dataset.construct(events.assign(weight=1.0, datetime=pd.to_datetime(events.timestamp, unit="s")))
 model = ImplicitALSWrapperModel(AlternatingLeastSquares(64, iterations=15)).fit(data)
 lists = model.recommend(events.user_id.unique(), data, 10, filter_viewed=True)
 """
+_NO_TORCH = """
+class Absent:
+    def find_spec(self, name, *_):
+        if name in ("torch", "pytorch_lightning"):
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, Absent())
+"""
+"""As if RecTools had been installed without its extra for neural models."""
 
 
 def run(log: Path, *options: str, **how: Any) -> tuple[float, list[float], list[dict[str, Any]]]:
@@ -58,7 +68,8 @@ def timed(*command: object, **how: Any) -> float:
 def frame(options: argparse.Namespace, _: dict[str, Any]) -> None:
     log, whole = options.data / "ml-100k/u.data", "assert len(lists) == 9430"
     sides = {"Tailwise": (sys.executable, _OURS), "RecTools": (options.peers, _RECTOOLS)}
-    rounds = [[timed(python, "-c", _READ + work + whole, log) for python, work in sides.values()] for _ in range(6)]
+    sides["RecTools without torch"] = options.peers, _NO_TORCH + _RECTOOLS
+    rounds = [[timed(python, "-c", _READ + work + whole, log) for python, work in sides.values()] for _ in range(4)]
     for name, times in zip(sides, zip(*rounds[1:], strict=True), strict=True):  # the first fills the caches
         print(f"A frame to lists with ALS, {name}: {spread(times)} s")
 
@@ -94,8 +105,11 @@ if __name__ == "__main__":
     parser.add_argument("peers", nargs="?", default=".peers/bin/python", help="a Python with benchmarks/peers.txt")
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     given = parser.parse_args()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     with tempfile.TemporaryDirectory() as copy:
-        subprocess.run(["tar", "-x"], input=subprocess.check_output(["git", "archive", _FIRST_RELEASE]), cwd=copy)
+        subprocess.run(
+            ["tar", "-x"], input=subprocess.check_output(["git", "archive", _FIRST_RELEASE]), cwd=copy, check=True
+        )
         subprocess.run([sys.executable, "-m", "compileall", "-q", copy], check=True)
         for asked in given.parts:
             parts[asked](given, {"cwd": copy, "env": os.environ | {"PYTHONPATH": copy}})
