@@ -5,7 +5,7 @@ from pyspark.sql import functions as F
 
 
 def with_counts(shown: DataFrame, events: DataFrame) -> DataFrame:
-    """``item_id`` and its ``count`` in the events, for the catalogue: all items of either table."""
+    """Give ``item_id`` and its ``count`` in the events, for all items of either table."""
     counts = events.groupBy("item_id").count()
     return counts.join(shown.select("item_id").distinct(), "item_id", "full").fillna(0, ["count"])
 

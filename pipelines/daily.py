@@ -14,7 +14,7 @@ _MOST_STRETCHES = 32
 
 
 def daily_counts(events: DataFrame, earlier: DataFrame | None = None) -> DataFrame:
-    """``shown`` counts every row, and ``count`` those whose label is not 0. ``earlier`` counts are added."""
+    """Count rows by day and item, on top of ``earlier``: all as ``shown``, and less labels of 0 as ``count``."""
     taken = F.coalesce("label", F.lit(True)).cast("long")
     rows = typed(events).withColumns({"day": F.to_date("event_time"), "count": taken, "shown": F.lit(1)})
     rows = schemas.conform(rows, schemas.DAILY_COUNTS)
@@ -40,13 +40,13 @@ def within(column: str, days: list[tuple[date, date]], time: bool = False) -> st
 
 
 def counts_until(daily: DataFrame, column: str, last: date | None, settings: PopularitySettings) -> DataFrame:
-    """``item_id`` and ``count``, weighted by age on the ``last`` day. Rows with no day always count."""
+    """Give ``item_id`` and ``count``, weighted by age on the ``last`` day. Rows with no day always count."""
     inside, weight = _window(last, settings)
     return daily.where(inside).groupBy("item_id").agg(F.sum(F.col(column) * weight).alias("count"))
 
 
 def seen_until(daily: DataFrame, counted: Column, last: date | None, settings: PopularitySettings) -> DataFrame:
-    """``counts_until`` of the ``counted`` rows, and 0 for every other item that had appeared by the day."""
+    """Give ``counts_until`` of the ``counted`` rows, and 0 for every other item that had appeared by the day."""
     inside, weight = _window(last, settings)
     amount = F.when(inside & counted, F.col("count") * weight).otherwise(0)
     return daily.where(F.col("day") <= F.lit(last)).groupBy("item_id").agg(F.sum(amount).alias("count"))

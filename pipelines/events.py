@@ -10,7 +10,7 @@ _VALUES = ["user_id", "item_id", "event_time", "rating", "label", "sequence"]
 
 
 def typed(events: DataFrame) -> DataFrame:
-    """A table gains ``event_type`` with its next write; until then, no event has a type."""
+    """Add a null ``event_type`` to a table that has not gained that column yet."""
     return events if "event_type" in events.columns else events.withColumn("event_type", F.lit(None).cast("string"))
 
 
@@ -74,13 +74,13 @@ def _alike(keys: list[str]) -> list[Column]:
 
 
 def less_forgotten(rows: DataFrame, forgotten: DataFrame) -> DataFrame:
-    """Without what forgotten users did before they were forgotten."""
+    """Drop what forgotten users did before they were forgotten."""
     before = F.coalesce(F.col("event_time") <= F.col("forgotten_at"), F.lit(True))
     return rows.join(F.broadcast(forgotten), (F.sha2("user_id", 256) == F.col("user_hash")) & before, "left_anti")
 
 
 def in_name_order(events: DataFrame) -> DataFrame:
-    """With the positions that the events would have if their files had come in the order of their names."""
+    """Give events the positions that they would have if their files had come in the order of their names."""
     first, last = F.min("position"), F.max("position")
     files = events.groupBy("source", "ingest_id").agg(first.alias("first"), (last - first + 1).alias("span"))
     shifts = files.select("source", "ingest_id", (sum_before("span", ["source", "first"]) - F.col("first")).alias("by"))

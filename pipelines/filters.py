@@ -13,7 +13,7 @@ ORDER = ("event_time", "sequence", "position")
 
 
 def positives(events: DataFrame, settings: FilterSettings) -> DataFrame:
-    """A label of 0 is never a positive. With a rating threshold, neither is an event with no rating."""
+    """Keep the positives. A label of 0 is never one; with a rating threshold, neither is an event with no rating."""
     taken = of_types(events, settings).where(F.coalesce(F.col("label"), F.lit(True)))
     return taken if settings.min_rating is None else taken.where(F.col("rating") >= settings.min_rating)
 
@@ -29,7 +29,7 @@ def is_of_types(settings: FilterSettings) -> Column:
 
 
 def bots(events: DataFrame, settings: FilterSettings) -> DataFrame:
-    """``user_id`` and ``count`` of the users past the limit. There is at most one per limit's worth of events.
+    """Give ``user_id`` and ``count`` of the users past the limit. There is at most one per limit's worth of events.
 
     Buckets of users are counted first, with next to no shuffle. Only a bucket past the limit can hold such a user.
     """

@@ -44,7 +44,7 @@ def sum_before(amount: str, order: list[str], partition: list[str] | None = None
 
 
 def cuts(rows: DataFrame, key: Column, shares: list[float]) -> list[float | None]:
-    """For each share, the least key with at least that share of the rows below it; None if there is no such key.
+    """Find for each share the least key with at least that share of the rows below it, or None.
 
     Histograms close in on the last row below the cut. Each costs a pass with next to no shuffle.
     """

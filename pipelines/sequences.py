@@ -10,7 +10,7 @@ from tailwise.pipelines.ordering import total_before
 
 
 def sequences(events: DataFrame, items: DataFrame, users: DataFrame, shard_events: int) -> DataFrame:
-    """``events`` are split; ``items`` and ``users`` give the indices. Users are dealt to shards in hash order."""
+    """Gather split events by user, with the indices of ``items`` and ``users``, and deal users to shards by hash."""
     events = events.join(items.select("item_id", "item_index"), "item_id", "inner")
     steps = F.sort_array(F.collect_list(F.struct(*ORDER, "item_index", "part")))
     # Shuffling first spares Spark from building, and then merging, lists of one event each.

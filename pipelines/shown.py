@@ -9,7 +9,7 @@ from tailwise.pipelines.settings import InputSettings
 
 
 def parse_shown(cells: DataFrame, roles: Roles, settings: InputSettings) -> DataFrame:
-    """``user_id``, ``item_id``, ``arm``, ``rank``, the outcomes, and ``reason`` and ``raw`` as for a log's rows."""
+    """Parse cells into ``user_id``, ``item_id``, ``arm``, ``rank``, the outcomes, ``reason`` and ``raw``."""
     outcomes = [role for role in roles if role.startswith("outcome")]
     cells = cells.withColumns({role: trimmed(role) for role in roles})
     checks = [(F.col(role).isNull(), f"no {role}") for role in roles if role not in outcomes]

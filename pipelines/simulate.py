@@ -102,7 +102,7 @@ class Shop:
         return visits.withColumn("copied", copied).join(earlier, "copied", "inner").drop("copied")
 
     def _choice(self) -> Column:
-        """One of the three items, with a chance in proportion to its appeal."""
+        """Choose one of the three items, with a chance in proportion to its appeal."""
         user, bestseller, peer, found = map(F.col, ("user", "bestseller", "peer", "found"))
         first = self._interest(user, bestseller) + self._conformity(user)
         second = first + self._interest(user, peer)

@@ -53,7 +53,7 @@ def time(events: DataFrame, settings: SplitSettings) -> DataFrame:
 
 
 def per_item(events: DataFrame, settings: SplitSettings) -> DataFrame:
-    """Every item gives the same number of random events to test (Xv et al. 2022). The rest is cut at random."""
+    """Hold out equally many random events of every item for test (Xv et al. 2022), and cut the rest at random."""
     each = settings.per_item or events.groupBy("item_id").count().agg(F.min("count")).collect()[0][0] or 1
     shuffled = Window.partitionBy("item_id").orderBy(_draw(settings, "test"), "position")
     # Filtering on the row number lets Spark cut each task's rows first, so a hot item never meets in one task.

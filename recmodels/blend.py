@@ -24,7 +24,7 @@ def trend(interactions: Interactions, half_life_days: float) -> Tensor:
 
 
 def repeat_signals(history: History, size: int) -> dict[str, Tensor]:
-    """Each of ``REPEAT_SIGNALS`` for each event: its value at a user's newest event with an item, and otherwise 0."""
+    """Give each event's ``REPEAT_SIGNALS``, which are 0 but at a user's newest event with an item."""
     newest, cells = history.newest(size), (history.rows, history.items)
     times, lately = (history.spread(each, size)[cells] for each in (torch.ones_like(newest), 1 / history.ranks))
     return dict(zip(REPEAT_SIGNALS, (newest, newest * times.log(), newest * lately.log()), strict=True))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 
 def to_device(array: NDArray[Any], device: torch.device) -> Tensor:
-    """On the device. A copy from pinned memory lets the host go on to the next batch while a GPU works."""
+    """Move values to a device. A copy from pinned memory lets the host go on while a GPU works."""
     tensor = torch.from_numpy(array)
     return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
 

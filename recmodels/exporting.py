@@ -47,7 +47,7 @@ class _OneUser(nn.Module):
 
 
 def _stepped(encoder: GRU4Rec, x: Tensor) -> Tensor:
-    """By the operator that ONNX has for it."""
+    """Run a GRU by the operator that ONNX has for it."""
     weights = [weight for cell in encoder.cells for weight in (cell.weight_ih, cell.weight_hh)]
     start = x.new_zeros(len(encoder.cells), 1, x.shape[1])
     states = torch.ops.aten.gru.input(x[:, None], start, weights, False, len(encoder.cells), 0.0, False, False, False)

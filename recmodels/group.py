@@ -17,7 +17,7 @@ def size() -> int:
 
 
 def own(shards: Shards) -> Iterator[Shard]:
-    """This worker's part of a pass over all shards."""
+    """Give this worker's part of a pass over all shards."""
     return (shards[index] for index in range(rank(), len(shards), size()))
 
 
@@ -29,7 +29,7 @@ def summed(tensor: Tensor) -> Tensor:
 
 
 def gathered(tensor: Tensor) -> list[Tensor]:
-    """Every worker's tensor, in the order of their ranks. The shapes must be equal."""
+    """Gather every worker's tensor, in the order of their ranks. The shapes must be equal."""
     if size() == 1:
         return [tensor]
     pieces = [torch.empty_like(tensor) for _ in range(size())]

@@ -23,7 +23,7 @@ def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
 
 
 def lookup(rows: Tensor, index: Tensor) -> Tensor:
-    """``rows[index]``, whose gradient is summed in a fixed order on the CPU."""
+    """Give ``rows[index]``, whose gradient is summed in a fixed order on the CPU."""
     if index.ndim == 1:
         return rows.index_select(0, index)
     return rows.index_select(0, index.flatten()).view(*index.shape, *rows.shape[1:])

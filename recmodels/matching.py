@@ -40,7 +40,7 @@ def cosine(users: Tensor, items: Tensor, temperature: float) -> Tensor:
 
 
 def match_listed(match: Match, users: Tensor, items: Tensor, listed: Tensor) -> Tensor:
-    """Each user's matches with the rows of (distinct, d) ``items`` that their row of ``listed`` names."""
+    """Match each user with the rows of (distinct, d) ``items`` that their row of ``listed`` names."""
     if match is dot and users.dtype == items.dtype == torch.float32 and not users.is_cuda:
         scores: Tensor = _ListedDot.apply(users, items, listed)
         return scores
@@ -106,7 +106,7 @@ class PairMLP(nn.Module):
 
 
 def _halved(points: Tensor, size: int) -> Tensor:
-    """Each point's group, after cutting every group at the median of its widest column until they have this size."""
+    """Group points, by cutting every group at the median of its widest column until they have this size."""
     order, groups = torch.arange(len(points), device=points.device), points.new_zeros(len(points), dtype=torch.int64)
     for level in range(1, (len(points) // size).bit_length()):
         ordered, zeros = points[order], points.new_zeros(1 << level - 1, points.shape[1])

@@ -47,7 +47,7 @@ class Model(nn.Module):
             self.head.observe(shards)
 
     def ranker(self) -> Ranker:
-        """For the weights as they are now."""
+        """Make a ranker for the weights as they are now."""
         head, knob = self.head, float(self.head_knob)
         if self.partners is not None:
             head, knob = Blend(head, knob, self.partners, self.settings, self.popularity), 0.0

@@ -83,7 +83,7 @@ class Recommender:
         )
 
     def top(self, users: Ints, histories: Ragged, k: int, exclude_seen: bool) -> TopLists:
-        """``recommend`` by indices."""
+        """Do as ``recommend``, by indices."""
         return self.serving.lists(users, histories, k, exclude_seen, None, self._fallback)
 
     def user_rows(self, user_ids: Iterable[Id | None]) -> Ints:

@@ -52,7 +52,7 @@ class Serving:
         return (self._by_count if barred is None else self._by_count[~barred[self._by_count]])[:k]
 
     def scores(self, users: Ints, histories: Ragged, candidates: Ragged, fallback: Fallback = "most_popular") -> Floats:
-        """Of each of ``candidates.values``. Without a history it is the item's count, or with no fallback NaN."""
+        """Score ``candidates.values``. Without a history, a score is the item's count, or with no fallback NaN."""
         scores = self._counts[candidates.values] if fallback != "none" else np.full(len(candidates.values), np.nan)
         for block in user_blocks(np.flatnonzero(histories.lengths * candidates.lengths), histories, len(self._counts)):
             encoded = self._ranker.encode(users[block], histories.take(block))
@@ -64,7 +64,7 @@ class Serving:
         return scores
 
     def similar(self, items: Ints, k: int, barred: Bools | None = None) -> TopLists:
-        """By the cosine of item vectors, or by the positive weights of a model that has those instead.
+        """List similar items, by the cosine of their vectors, or by the positive weights of a model that has those.
 
         An item with no training event has learned no place, so it neither has nor is a neighbour.
         """

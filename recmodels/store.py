@@ -36,7 +36,7 @@ class Stored:
 
 
 def save_model(folder: Path, stored: Stored, users: Iterable[pa.Table], about: dict[str, Any]) -> None:
-    """``users`` are pieces of the map to the user table's rows. ``about`` is kept for people and other programs.
+    """Write a model's folder. ``users`` are pieces of the map to the user table's rows, and ``about`` is for people.
 
     Files are opened through ``folder``, so it may lie in an object store. ``model.json`` comes last.
     """

@@ -9,7 +9,7 @@ _DOTTED = ("spark.conf.", "tune.space.")
 
 
 def flattened(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Every dotted key that holds a value, with it."""
+    """List every dotted key that holds a value, with it."""
     for name, value in tree.items():
         key = f"{prefix}{name}"
         yield from flattened(value, f"{key}.") if isinstance(value, dict) and value else [(key, value)]

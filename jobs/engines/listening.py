@@ -8,7 +8,7 @@ from tailwise.pipelines.errors import InputError
 
 
 def check_listening(key: str, addresses: str) -> None:
-    """One of some ``host:port``, separated by commas, must take a connection."""
+    """Check that one of some ``host:port``, separated by commas, takes a connection."""
     for address in addresses.split(","):
         host, _, port = address.rpartition(":")
         if not host or not port.isdigit() or int(port) >= 1 << 16:

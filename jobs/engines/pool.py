@@ -34,7 +34,7 @@ class Engines:
     """While Spark runs, a folder that its executors and this process can all read and write."""
 
     def __init__(self, config: Config, shared: Path | None = None, session: "SparkSession | None" = None) -> None:
-        """``shared`` is a folder that a cluster may use for scratch, and ``session`` the caller's own Spark."""
+        """Start nothing yet. A cluster may use ``shared`` for scratch, and ``session`` is the caller's own Spark."""
         self._config, self._shared, self._session = config, shared, session
         self._spark_stack, self._ray_stack = ExitStack(), ExitStack()
         self._spark: SparkSession | None = None

@@ -48,7 +48,7 @@ def _be_a_client(host: str, port: int) -> None:
 
 
 def _open_store() -> tuple[str, int]:
-    """On the address by which Ray knows this node."""
+    """Open the group's store, on the address by which Ray knows this node."""
     host = ray.util.get_node_ip_address()
     listener = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     port = listener.getsockname()[1]

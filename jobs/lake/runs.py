@@ -47,12 +47,12 @@ def first_stage(lake: Lake, run_id: str) -> Record:
 
 
 def starts(lake: Lake) -> dict[str, str]:
-    """For each run that had a warm start, the run that it started from."""
+    """Map each run that had a warm start to the run that it started from."""
     return {key: step.result["from"] for key, step in lake.steps("start").items() if step.result["from"]}
 
 
 def refits(lake: Lake) -> dict[str, str]:
-    """For each refit, the evaluated run that it repeats."""
+    """Map each refit to the evaluated run that it repeats."""
     return {key: step.result["of"] for key, step in lake.steps("refit").items()}
 
 

@@ -52,7 +52,7 @@ def checks(settings: GateSettings, new: Figures, current: Figures | None) -> Ite
 
 
 def decision(settings: GateSettings, new: Figures, popular: Rival | None, releases: dict[str, Rival]) -> list[Record]:
-    """All checks, against the most accurate of the releases that is neither broken nor stale."""
+    """Run all checks, against the most accurate of the releases that is neither broken nor stale."""
     if not new or popular is None:
         return list(checks(settings, {}, None))
     unfit = {run_id: why for run_id, release in releases.items() if (why := _why_no_yardstick(settings, new, release))}

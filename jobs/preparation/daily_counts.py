@@ -11,7 +11,7 @@ from tailwise.pipelines.popularity import recounted
 
 
 def keep_counts(context: Context, stream: Stream, new: tuple[DataFrame, list[tuple[date, date]]] | None = None) -> None:
-    """``new`` are the only rows that the counts lack, with their days. Without it, stale counts are made afresh."""
+    """Bring the counts up to date: by adding ``new``, the only rows that they lack, with their days; or afresh."""
     lake = context.lake
     if stream.counted(lake) or (stream is EVENTS and not stream.timed(lake)):
         return
@@ -30,7 +30,7 @@ def counts_of(context: Context, stream: Stream) -> DataFrame:
 
 
 def taken(context: Context, last: date | None) -> DataFrame:
-    """Each item's events of the chosen types up to a day, weighted by their age."""
+    """Count each item's events of the chosen types up to a day, weighted by their age."""
     counts = filters.of_types(counts_of(context, EVENTS), context.config.filter)
     return daily.counts_until(counts, "count", last, context.config.popularity)
 
@@ -40,6 +40,6 @@ def exposed(context: Context) -> bool:
 
 
 def with_exposure(context: Context, items: DataFrame, last: date | None) -> DataFrame:
-    """With how often each was shown as its ``count``. What was taken was shown, whatever the impressions miss."""
+    """Make each item's ``count`` how often it was shown. What was taken was shown, whatever the impressions miss."""
     shown = daily.counts_until(counts_of(context, IMPRESSIONS), "shown", last, context.config.popularity)
     return recounted(items, shown, at_least=True)

@@ -17,7 +17,7 @@ class Changes:
 
 
 def changes(table: Path, since: int, until: int) -> Changes:
-    """From the table's own log, so it needs no change feed. Compaction is no change."""
+    """Find what changed between two versions, from the table's own log. Compaction is no change."""
     try:
         commits = [
             (table / "_delta_log" / f"{version:020}.json").read_text() for version in range(since + 1, until + 1)

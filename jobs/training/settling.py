@@ -27,13 +27,13 @@ def settled(context: Context, run_id: str | None = None) -> Context:
 
 
 def as_first_release(context: Context, found: Callable[[Config], bool]) -> Context:
-    """With the first release's defaults, if the lake holds what the same command made under them."""
+    """Take the first release's defaults, if the lake holds what the same command made under them."""
     config = context.config.as_first_release()
     return replace(context, config=config) if not context.config.automatic and found(config) else context
 
 
 def with_choice(context: Context) -> Context:
-    """With the lake's choice for a config that names no model. The config's own keys win."""
+    """Take the lake's choice for a config that names no model. The config's own keys win."""
     choice = lake_choice(context.lake) if context.config.automatic else None
     return context if choice is None else replace(context, config=chosen_config(context.config, choice["settings"]))
 

@@ -22,7 +22,7 @@ Roles = dict[str, int]
 
 
 def _plain(name: str) -> str:
-    """Without case, punctuation, or RecBole's type suffix."""
+    """Strip a name of case, punctuation, or RecBole's type suffix."""
     return re.sub(r":(token|float)$|[\W_]", "", name.strip().casefold())
 
 
@@ -74,7 +74,7 @@ def named_roles(names: list[str], settings: InputSettings) -> Roles:
 
 
 def placed_roles(rows: list[list[str]], width: int, settings: InputSettings) -> Roles:
-    """Without a header, the columns that the config leaves are user, item[, rating][, time]."""
+    """Find the roles in a log with no header. The columns that the config leaves are user, item[, rating][, time]."""
     roles: Roles = {role: getattr(settings, role) - 1 for role in ROLES if isinstance(getattr(settings, role), int)}
     if len(set(roles.values()) & set(range(width))) < len(roles):
         raise InputError(f"the input settings must give distinct column numbers from 1 to {width}")

@@ -68,12 +68,12 @@ def id_checks(settings: InputSettings) -> list[tuple[Column, str]]:
 
 
 def trimmed(column: str) -> Column:
-    """Without outer spaces, tabs and no-break spaces. Null if nothing else is there."""
+    """Strip outer spaces, tabs and no-break spaces. Null if nothing else is there."""
     return F.nullif(F.btrim(column, F.lit(" \t\xa0")), F.lit(""))
 
 
 def number(column: str) -> Column:
-    """Null unless it is finite."""
+    """Read a number, which is null unless it is finite."""
     value = _pointed(F.col(column)).try_cast("double")
     return F.when(F.abs(value) < float("inf"), value)
 

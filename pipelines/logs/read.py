@@ -52,7 +52,7 @@ def plain_log(log: Log, layout: Layout, settings: InputSettings, scratch: Path) 
 def read_cells(
     spark: SparkSession, log: Log, layout: Layout, version: int | None = None, longest: int | None = None
 ) -> DataFrame:
-    """One text column per role, ``raw``, ``fault`` (why the row has no cells) and where the row came from.
+    """Read a text column per role, ``raw``, ``fault`` (why the row has no cells) and where the row came from.
 
     A time that the log holds as a timestamp stays one. ``version`` pins a Delta table, and ``longest`` limits a line.
     """
@@ -89,7 +89,7 @@ def read_cells(
 
 
 def _placed(rows: DataFrame, *columns: Column | str) -> DataFrame:
-    """In a step of its own: Spark computes all that stands beside a serial number, whether it is needed or not."""
+    """Add where each row came from, in a step of its own: Spark computes all that stands beside a serial number."""
     return rows.select(
         *columns,
         F.col("_metadata.file_path").alias("uri"),
@@ -140,7 +140,7 @@ def _parsed(line: Column, layout: Layout, kind: str) -> tuple[Column, dict[str, 
 
 
 def _struct(fields: list[Steps]) -> StructType:
-    """With text at the end of each path."""
+    """Make a struct with text at the end of each path."""
     below = {name: [steps[1:] for steps in fields if steps[0] == name and steps[1:]] for name, *_ in fields}
     return StructType([StructField(name, _struct(rest) if rest else StringType()) for name, rest in below.items()])
 

@@ -23,7 +23,7 @@ _END_BYTES = 1 << 16
 
 @contextmanager
 def opened(file: Path, settings: InputSettings) -> Iterator[TextIO]:
-    """With any line end read as a line feed."""
+    """Open a text file, with any line end read as a line feed."""
     encoding = "utf-8-sig" if settings.encoding == "utf-8" else settings.encoding
     errors = "strict" if settings.damage == "refuse" else "replace"
     try:
@@ -39,7 +39,7 @@ def opened(file: Path, settings: InputSettings) -> Iterator[TextIO]:
 
 
 def lines_of(text: TextIO, settings: InputSettings) -> Iterator[str]:
-    """Without their ends. No more than the limit is ever held."""
+    """Read lines, without their ends. No more than the limit is ever held."""
     for line in iter(lambda: text.readline(settings.max_line_length + 1), ""):
         if len(line := line.removesuffix("\n")) > settings.max_line_length:
             raise _too_long(settings)

@@ -97,7 +97,7 @@ class Panel:
         return self.outcomes(scores, hide_seen, [torch.zeros(self.items, device=self.device)])[0]
 
     def outcomes(self, scores: Scores, hide_seen: bool, offsets: list[Tensor]) -> list[Outcome]:
-        """With each of the (items,) offsets added to the scores in turn."""
+        """Judge the lists with each of the (items,) offsets added to the scores in turn."""
         by_block = [list(self._lists(scores, number, hide_seen, offsets)) for number in range(len(self.blocks))]
         return [self.of_lists(lists) for lists in zip(*by_block, strict=True)]
 

@@ -74,7 +74,7 @@ def search(
     exclude_seen: bool | None = None,
     say: Callable[[str], None] = lambda _: None,
 ) -> Choice | None:
-    """None if no validation user can judge. Without ``exclude_seen``, the search decides that too."""
+    """Find a model, or None if no validation user can judge. Without ``exclude_seen``, decide that too."""
     started, deadline, device = time.monotonic(), Deadline.after(seconds), torch.device(train.device)
     if not sample.items or not len(panel := Panel(sample, bool(exclude_seen), device)):
         return None

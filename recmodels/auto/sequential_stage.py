@@ -30,7 +30,7 @@ _SASREC = ModelSettings(
 def sequential_stage(
     sample: Sample, panel: Panel, train: TrainSettings, deadline: Deadline, seed: int
 ) -> Iterator[tuple[Trial, Candidate | None]]:
-    """Each model's trial, and with the winner's its candidate. The user's own ``train`` settings hold."""
+    """Race the models under the user's ``train`` settings. Give each trial, and with the winner's its candidate."""
     lengths = np.concatenate([shard.train.lengths for shard in sample.shards])
     if not (lengths > 1).any():
         yield Trial("sequential models", None, "no user has two training events"), None

@@ -16,7 +16,7 @@ _STRIP = 64
 
 
 def causal_attention(q: Tensor, k: Tensor, v: Tensor, layout: Layout, heads: int, dropout: Dropout) -> Tensor:
-    """Each slot attends to itself and the earlier slots of its history. All tensors are (slots, width)."""
+    """Let each slot attend to itself and the earlier slots of its history. All tensors are (slots, width)."""
     if q.is_cuda or not dropout.rate:  # torch's fused CPU kernel has no dropout
         outputs = [
             F.scaled_dot_product_attention(queries, keys, values, dropout_p=dropout.rate, is_causal=True)
@@ -66,7 +66,7 @@ class _Attention(torch.autograd.Function):
 def _strips(
     buckets: list[tuple[int, int]], own: Sequence[Tensor], earlier: Sequence[Tensor]
 ) -> Iterator[tuple[list[Tensor], list[Tensor]]]:
-    """For each strip of each bucket, views of ``own`` at the strip and of ``earlier`` up to its end."""
+    """Give for each strip of each bucket views of ``own`` at the strip and of ``earlier`` up to its end."""
     first = 0
     for rows, length in buckets:
         strips = max(1, round(length / _STRIP))
@@ -79,7 +79,7 @@ def _strips(
 
 
 def _view(x: Tensor, first: int, rows: int, length: int, start: int, stop: int) -> Tensor:
-    """``x[first:][: rows * length].view(rows, length, -1)[:, start:stop]`` of a contiguous ``x``, in one call."""
+    """Give ``x[first:][: rows * length].view(rows, length, -1)[:, start:stop]`` of a contiguous ``x``, in one call."""
     width = x.shape[1]
     offset = int(x.storage_offset()) + (first + start) * width
     return x.as_strided((rows, stop - start, width), (length * width, width, 1), offset)

@@ -46,7 +46,7 @@ class BERT4Rec(Encoder):
         self.norm = nn.LayerNorm(settings.width)
 
     def question(self, histories: Ragged, max_len: int, device: torch.device) -> Layout:
-        """Each history is followed by one hidden slot, for the item to come."""
+        """Follow each history by one hidden slot, for the item to come."""
         asked = histories.joined(Ragged(np.zeros(len(histories), dtype=np.int64), np.arange(len(histories) + 1)))
         asked = asked.tail(max_len)
         return Layout.of(asked, device, asked.ages == 0)

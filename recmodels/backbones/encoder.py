@@ -17,8 +17,8 @@ class Encoder(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
-        """The item vectors in a layout's slots to the state after each: (slots, width) to (slots, width)."""
+        """Turn the item vectors in a layout's slots into the state after each: (slots, width) to (slots, width)."""
 
     def last(self, x: Tensor, layout: Layout) -> Tensor:
-        """Only the state after each whole history, (histories, width), for ranking."""
+        """Give only the state after each whole history, (histories, width), for ranking."""
         return lookup(self(x, layout), layout.last)

@@ -63,7 +63,7 @@ class HSTU(Encoder):
         return states
 
     def _gaps(self, layout: Layout) -> list[Tensor]:
-        """For each bucket of the layout, the (histories, length, length) buckets of the time between two events.
+        """Give for each bucket of the layout the (histories, length, length) buckets of the time between two events.
 
         The paper measures up to the event being predicted. A list made in advance cannot know that time.
         """

@@ -27,7 +27,7 @@ class Block(nn.Module):
         return self._feed(q + attended)
 
     def last(self, x: Tensor, layout: Layout) -> Tensor:
-        """With one query per history, the key and value maps move to its side, and run on no other slot."""
+        """Give each history's last state. The key and value maps move to the side of its one query."""
         slots, order = layout.last.sort()
         q = self.attention_norm(lookup(x, slots))
         to_key, to_value = (layer.weight.unflatten(0, (self.heads, -1)) for layer in (self.key, self.value))

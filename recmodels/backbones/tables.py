@@ -30,11 +30,11 @@ class Tables(nn.Module):
         """See ``Head.observe``."""
 
     def forward(self, items: Tensor, users: Tensor) -> Rows:
-        """For a training step."""
+        """Look up the rows of a training step."""
         return Rows(self.items(items), None if self.users is None else self.users(users))
 
     def whole(self) -> Rows:
-        """For ranking."""
+        """Give the whole tables, for ranking."""
         return Rows(self.items.weight.detach(), None if self.users is None else self.users.weight.detach())
 
     def of_users(self, users: Tensor) -> Tensor | None:

@@ -40,7 +40,7 @@ class Batcher:
         self._local = np.zeros(len(counts), dtype=np.int64)
 
     def batch(self, examples: Ints, rng: np.random.Generator, device: torch.device) -> Batch:
-        """With no examples, a batch that counts for nothing: its worker must still take the step."""
+        """Make a batch. With no examples it counts for nothing, but its worker must still take the step."""
         at = self._kind.positions(self._train, examples if len(examples) else self.examples[:1], rng)
         positives = self._train.values[at.events]
         candidates = np.column_stack((positives, self._own.draw(at.rows, positives, self._own_negatives, rng)))

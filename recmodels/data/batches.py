@@ -49,7 +49,7 @@ class Batch:
         return torch.cat((lookup(values, self.candidates[:, :1]), negatives), dim=1)
 
     def corrected(self, scores: Tensor) -> Tensor:
-        """Less ln q, and with -inf where a shared negative is the position's positive."""
+        """Take ln q off the scores, and put -inf where a shared negative is the position's positive."""
         if self.shared is None:
             return scores
         if self.log_q is not None:

@@ -49,7 +49,7 @@ class Shard:
         return np.where(self.train.lengths > 0, self.users, -1)
 
     def renumbered(self, numbers: Ints) -> "Shard":
-        """With item ``i`` as ``numbers[i]``."""
+        """Renumber item ``i`` as ``numbers[i]``."""
         return replace(self, items=Ragged(numbers[self.items.values], self.items.offsets))
 
     def take(self, rows: Ints) -> "Shard":
@@ -84,7 +84,7 @@ class Popularity:
         return Popularity(**{name: values[items] for name, values in vars(self).items()})
 
     def grown(self, counts: Floats) -> "Popularity":
-        """With these larger counts. An item whose count has doubled gets the propensities of the items that had it."""
+        """Take larger counts. An item whose count has doubled gets the propensities of the items that had it."""
         order, doubled = np.argsort(self.count, kind="stable"), counts > 2 * self.count
         alike = order[np.minimum(np.searchsorted(self.count[order], counts), len(order) - 1)]
         return replace(self.take(np.where(doubled, alike, np.arange(len(counts)))), count=counts)

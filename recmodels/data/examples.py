@@ -58,7 +58,7 @@ class NextItems(Examples):
         return Positions(np.repeat(rows, lengths), events, train.gather(events - 1, offsets_of(lengths)))
 
     def _windows(self, train: Ragged, examples: Ints, unused: int) -> tuple[Ints, Ints, Ints]:
-        """Each window's row and length, and their events. A history's ``unused`` oldest events are in none."""
+        """Give each window's row and length, and their events. A history's ``unused`` oldest events are in none."""
         newer, rows = np.divmod(examples, len(train))
         lengths = np.minimum(train.lengths[rows] - unused - newer * self.max_len, self.max_len)
         return rows, lengths, spans(train.offsets[rows + 1] - newer * self.max_len - lengths, lengths)

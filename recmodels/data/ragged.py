@@ -87,17 +87,17 @@ class Ragged:
         return np.bincount(self.rows[mask], minlength=len(self))
 
     def joined(self, other: "Ragged") -> "Ragged":
-        """Each row followed by the same row of ``other``."""
+        """Follow each row by the same row of ``other``."""
         values = np.insert(self.values, self.offsets[other.rows + 1], other.values)
         return Ragged(values, self.offsets + other.offsets)
 
     def distinct(self) -> "Ragged":
-        """Each row sorted, without repeats."""
+        """Sort each row, and drop its repeats."""
         keys = np.sort(self._keys())
         return Ragged(keys & 0xFFFFFFFF, self.offsets).keep(np.diff(keys, prepend=-1) > 0)
 
     def without(self, other: "Ragged") -> "Ragged":
-        """Each row less the values in the same row of ``other``."""
+        """Drop from each row the values in the same row of ``other``."""
         return self.keep(~np.isin(self._keys(), other._keys()))
 
     def _keys(self) -> Ints:

@@ -34,7 +34,7 @@ class UnseenItems:
         return self.nth(rows, (uniform * self.sizes[rows, None]).astype(np.int64))
 
     def sample(self, rows: Ints, n: int, rng: np.random.Generator) -> Ints:
-        """As ``draw`` with fresh numbers, but faster: a first try stands unless it is one of the row's own."""
+        """Do as ``draw`` with fresh numbers, but faster: a first try stands unless it is one of the row's own."""
         drawn = rng.integers(self._items, size=(len(rows), n))
         keys = (rows[:, None] << 32 | drawn).ravel()
         places = self._place(keys)
@@ -60,7 +60,7 @@ class UnseenItems:
 
 
 def fixed_uniform(keys: Ints, stream: int, n: int) -> Floats:
-    """``n`` numbers in [0, 1) per key that depend on nothing but the key and the stream (SplitMix64)."""
+    """Draw ``n`` numbers in [0, 1) per key that depend on nothing but the key and the stream (SplitMix64)."""
     counter = keys.astype(np.uint64)[:, None] << 24 | np.arange(n, dtype=np.uint64) << 2 | stream
     z = (counter + 1) * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ z >> 30) * np.uint64(0xBF58476D1CE4E5B9)

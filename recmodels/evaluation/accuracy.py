@@ -57,7 +57,7 @@ class Accuracy:
 
 
 def by_knob(ranks: Ints, targets: Ragged, weights: Floats, metric: AccuracyMetric, k: int) -> tuple[Floats, Floats]:
-    """From (knobs, targets) ranks: the metric's (knobs, users) values, and the users' weights."""
+    """Turn (knobs, targets) ranks into the metric's (knobs, users) values, and the users' weights."""
     knobs = len(ranks)
     as_users = Ragged(ranks.ravel(), offsets_of(np.tile(targets.lengths, knobs)))  # each knob has users of its own
     accuracy = Accuracy.of(as_users, np.tile(weights, knobs))

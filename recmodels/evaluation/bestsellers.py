@@ -10,7 +10,7 @@ class Bestsellers:
         self._order = np.argsort(-counts, kind="stable")
 
     def lists(self, hidden: Ragged, k: int) -> Ragged:
-        """Each user's ``k`` most popular items, less their ``hidden`` ones."""
+        """List each user's ``k`` most popular items, less their ``hidden`` ones."""
         lengths = np.minimum(hidden.lengths + k, len(self._order))
         left = Ragged(self._order[spans(np.zeros_like(lengths), lengths)], offsets_of(lengths)).without(hidden)
         return left.keep(left.places < k)

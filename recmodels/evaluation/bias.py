@@ -8,7 +8,7 @@ GROUPS = ("head", "mid", "tail")
 
 
 def popularity_groups(counts: Floats, head_share: float, tail_share: float) -> Ints:
-    """Each item's index in ``GROUPS``. Items of equal count share a group."""
+    """Give each item's index in ``GROUPS``. Items of equal count share a group."""
     values, which, items = np.unique(counts, return_inverse=True, return_counts=True)
     return count_groups(values, items, head_share, tail_share)[which]
 
@@ -22,14 +22,14 @@ def count_groups(values: Floats | Ints, items: Ints, head_share: float, tail_sha
 
 
 def gini(values: Floats | Ints, items: Ints) -> float:
-    """Where ``items[i]`` members have ``values[i]``, rising. With the factor n/(n-1), so that 1 is the top."""
+    """Give the Gini where ``items[i]`` members have ``values[i]``, rising, times n/(n-1) so that 1 is the top."""
     n, mass = int(items.sum()), values * items.astype(np.float64)
     mean_rank = np.cumsum(items) - (items - 1) / 2
     return float((2 * mean_rank - n - 1) @ mass / ((n - 1) * mass.sum())) if n > 1 else 0.0
 
 
 def exposure_metrics(exposure: Ints, counts: Floats, groups: Ints) -> dict[str, float]:
-    """From how often each item is recommended, over all users. None of these can be averaged over workers."""
+    """Measure spread from how often each item is listed, over all users. No such figure averages over workers."""
     if not exposure.any():
         return {}
     share = exposure / exposure.sum()
@@ -59,7 +59,7 @@ def spearman(values: Floats, counts: Floats) -> float | None:
 
 
 def _centred_places(values: Ints, shape: Ragged) -> Floats:
-    """Each value's place by size within its row, equal values sharing their mean place, less the row's mean place."""
+    """Give each value's place by size in its row, less the row's mean place. Equal values share their mean place."""
     keys = shape.rows << 40 | values
     ordered = np.sort(keys)
     place = (np.searchsorted(ordered, keys, "left") + np.searchsorted(ordered, keys, "right") - 1) / 2

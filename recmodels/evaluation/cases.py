@@ -51,7 +51,7 @@ class Cases:
         return ranks
 
     def ranks_in(self, lists: Ragged) -> Ints:
-        """Each target's rank in its user's top list."""
+        """Find each target's rank in its user's top list."""
         listed = np.full((len(lists), int(lists.lengths.max(initial=1))), -1)
         listed[lists.rows, lists.places] = lists.values
         hits = listed[self.targets.rows] == self.targets.values[:, None]
@@ -81,14 +81,14 @@ class Protocol:
         return floored**-self.settings.weight_exponent
 
     def sampled(self, share: float) -> "Protocol":
-        """With only this share of the users."""
+        """Keep only this share of the users."""
         return replace(self, settings=replace(self.settings, user_share=self.settings.user_share * share))
 
     def in_sample(self, shard: Shard) -> Ints:
         return np.flatnonzero(fixed_uniform(shard.users, 0, 1)[:, 0] < self.settings.user_share)
 
     def cases(self, shard: Shard) -> Iterator[Cases]:
-        """All of a user's targets share one history: earlier ones never enter the history of later ones."""
+        """Find a shard's histories and targets. A user's earlier targets never enter the history of later ones."""
         shown, asked = self._roles(shard)
         histories, targets = self._known(shard.events.keep(shown)), self._targets(shard, shown, asked)
         hidden = histories if self.exclude_seen else histories.tail(0)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 def largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """As ``scores.topk(k)``, or all of a shorter row, and several times faster on a CPU.
+    """Give ``scores.topk(k)``, or all of a shorter row, several times faster on a CPU.
 
     Columns are dealt into groups. The k largest values lie in the k groups with the largest maxima, and a maximum
     costs far less per value than a selection.

@@ -39,7 +39,7 @@ class Sweep:
         return sums, exposure
 
     def points(self, sums: Floats, exposure: Ints, training_counts: Floats) -> list[dict[str, float]]:
-        """For each knob, its accuracy by the names of the weightings, and its bias. Empty if no user has a target."""
+        """Give each knob's accuracy, by the weightings' names, and its bias. Empty if no user has a target."""
         if not sums[0, -1]:
             return []
         settings = self.protocol.settings

@@ -87,7 +87,7 @@ class Evaluator:
         return tally, per_user
 
     def metrics(self, tally: Tally) -> Iterator[tuple[Key, float, int]]:
-        """Each metric that is defined, with its value and the number of users behind it."""
+        """List each metric that is defined, with its value and the number of users behind it."""
         everyone = {"all_users": tally.users, "pid_iid": tally.users + 2}.get(self._settings.average)
         for key, (total, weight, users) in tally.sums.items():
             if not users:
@@ -127,7 +127,7 @@ class Evaluator:
         return per_user
 
     def _leaning(self, lists: Ragged) -> dict[str, Floats]:
-        """Of each user's list from the whole catalogue, which is empty only if they have seen every known item."""
+        """Measure the bias of each user's full list, which is empty only if they have seen every known item."""
         in_tail = self._groups[lists.values] == GROUPS.index("tail")
         lengths = np.maximum(lists.lengths, 1)
         parts = {"average_popularity": self._counts[lists.values], "tail_share": in_tail}

@@ -37,7 +37,7 @@ class Encoded:
 
 class Head(nn.Module, ABC):
     def observe(self, shards: Shards) -> None:
-        """Called on every worker before training, for what counts alone cannot tell. Read training events only."""
+        """Learn, on every worker before training, what counts alone cannot tell. Read training events only."""
 
     @abstractmethod
     def encode_items(self) -> Encoded:
@@ -52,7 +52,7 @@ class Head(nn.Module, ABC):
         """(users, n) matches of encoded vectors. Items are shared, (n, d), or each user's own, (users, n, d)."""
 
     def ceiling(self, items: Tensor) -> UpperBound | None:
-        """For these shared items, if the head has one."""
+        """Give an upper bound for these shared items, if the head has one."""
         return None
 
     def item_vectors(self) -> dict[str, Tensor]:

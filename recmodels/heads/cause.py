@@ -30,7 +30,7 @@ class CausE(Plain):
         self.register_buffer("chances", torch.tensor(chances).clamp(max=0.5).float(), persistent=False)
 
     def treated(self, users: Tensor, items: Tensor) -> Tensor:
-        """By a hash of the pair, so that an event is on the same side in every epoch."""
+        """Tell which events are treated, by a hash of the pair, so that each is on one side in every epoch."""
         mixed = (users * 48_271 + items * 1_000_003 + 12_345) % _PRIME
         return (mixed * mixed % _PRIME * mixed % _PRIME) / _PRIME < self.chances[items]
 

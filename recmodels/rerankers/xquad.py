@@ -33,7 +33,7 @@ class XQuAD(Ranker):
         return _Users(encoded.vectors, encoded.gates, self._tail_shares(histories), direct=encoded.direct)
 
     def reranked(self, histories: Ragged, candidates: Ragged, scores: Floats, knob: float) -> tuple[Ints, Floats]:
-        """Each given candidate's place and score as in a top list. Those of a user with no history keep theirs."""
+        """Give each candidate's place and score as in a top list. Those of a user with no history keep theirs."""
         order = np.lexsort((-scores, candidates.rows))
         order = order[histories.lengths[candidates.rows] > 0]
         kept = candidates.keep(histories.lengths[candidates.rows] > 0)
@@ -114,7 +114,7 @@ class XQuAD(Ranker):
 
 
 def greedy(tail: Ragged, scores: Floats, tail_shares: Floats, weight: float, smooth: bool) -> tuple[Ints, Floats]:
-    """Each candidate's new place and value. Rows are best first, and ``tail`` is 1 for a tail item and 0 for a head.
+    """Give each candidate's new place and value. Rows are best first, and ``tail`` is 1 for a tail item, else 0.
 
     In the smooth form a group gains by the places, up to one, that its share of the user's history still owes it.
     Within a group the order never changes, so each pick is between the two groups' best that are left.

@@ -39,7 +39,7 @@ class KnobFigures:
 
     @classmethod
     def of(cls, sums: Floats, knobs: Sequence[float]) -> "KnobFigures | None":
-        """None if no user was evaluated."""
+        """Work out the figures from sums over users, or give None if no user was evaluated."""
         selected, plain, squares, weight, users = sums
         if not users[0]:
             return None

@@ -126,6 +126,6 @@ def _summed_by_row(rows: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _concatenated(tensor: Tensor, sizes: list[int]) -> Tensor:
-    """All workers' tensors, which have these numbers of rows."""
+    """Join all workers' tensors, which have these numbers of rows."""
     padded = F.pad(tensor, (0, 0) * (tensor.ndim - 1) + (0, max(sizes) - len(tensor)))
     return torch.cat([piece[:size] for piece, size in zip(group.gathered(padded), sizes, strict=True)])

@@ -52,7 +52,7 @@ class Tested:
         return {"evaluated": len(self.weights), "effective": effective_size(self.weights)}
 
     def against(self, base: "Tested") -> Record:
-        """For each figure: its mean over seeds, the relative change with its interval, and the t-test's p."""
+        """Give each figure's mean over seeds, the relative change with its interval, and the t-test's p."""
         bootstrap, found = Bootstrap(len(self.weights)), {}
         for name, values in self.by_seed.items():
             mean, base_mean = float(np.mean(values)), float(np.mean(base.by_seed[name]))

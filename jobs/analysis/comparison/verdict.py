@@ -9,7 +9,7 @@ _NAMES = {"ndcg": "NDCG", "mrr": "MRR", "map": "MAP", "gini": "Gini"}
 
 
 def titles(settings: CompareSettings) -> dict[str, str]:
-    """Of the figures that are shown, the budget's own first."""
+    """Name the figures that are shown, the budget's own first."""
     figure = settings.accuracy
     plain = f"{'sampled ' * (figure.candidates == 'sampled')}{words(figure.metric)}@{figure.k}"
     accuracy = {"none": plain, "ipw": f"weighted {plain}"}
@@ -87,7 +87,7 @@ def weak_base(rule: Rule, entries: list[Record]) -> list[str]:
 
 
 def one_run(settings: CompareSettings, entries: list[Record]) -> list[str]:
-    """Of a run, after its base if the lake has that."""
+    """Describe a run, after its base if the lake has that."""
     advice = "`tailwise compare` picks a setting within an accuracy budget, over several seeds and against controls."
     if len(entries) == 1:
         return [f"This is {label(entries[0])} alone, with no base to measure it against.", advice]

@@ -16,7 +16,10 @@ def head_and_tail(counts: Floats) -> tuple[Ints, Ints]:
 
 
 def measure(vectors: Floats, counts: Floats) -> dict[str, float]:
-    """Every column must vary. The paper's t-test is paired, but head and tail have no pairs, so ours is Welch's."""
+    """Measure how much of popularity some vectors hold. Every column must vary.
+
+    The paper's t-test is paired, but head and tail have no pairs, so ours is Welch's.
+    """
     items, directions = vectors.shape
     head, tail = head_and_tail(counts)
     separating = stats.ttest_ind(vectors[head], vectors[tail], equal_var=False).pvalue < _LEVEL

@@ -79,7 +79,7 @@ class Charts:
         return _finished(figure, axes)
 
     def groups(self, accuracy: dict[str, list[float]]) -> bytes:
-        """Each model's accuracy on head, mid and tail targets."""
+        """Draw each model's accuracy on head, mid and tail targets."""
         figure, (axes,) = _panels(1, height=3)
         width = 0.8 / len(accuracy)
         for place, (name, values) in enumerate(accuracy.items()):

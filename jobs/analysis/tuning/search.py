@@ -28,7 +28,7 @@ def trial_run(run: RunInputs, point: Tree) -> RunInputs:
 
 
 def search(run: RunInputs, space: Space, points: list[Tree], watch: Watch) -> list[tuple[Tree, Record]]:
-    """Each trial's point and last report. ``points`` are tried first; only Optuna adds others."""
+    """Run trials, and give each one's point and last report. ``points`` are tried first; only Optuna adds others."""
     settings = run.config.tune
     options: dict[str, Any] = {}
     if settings.search == "optuna":

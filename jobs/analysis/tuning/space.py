@@ -37,7 +37,7 @@ def space_of(config: Config) -> Space:
 
 
 def listed_points(config: Config, space: Space) -> list[Tree]:
-    """Of a grid, or of one key at a time with the others as the config has them."""
+    """List the points of a grid, or of one key at a time with the others as the config has them."""
     lists = {key: values for key, values in space.items() if not isinstance(values, Range)}
     if config.tune.search == "each":
         own = dict(flattened(config.model_dump(mode="json")))
