@@ -140,8 +140,9 @@ def test_hstu_learns_what_only_the_time_gaps_tell():
     shard = toys.shard([[0, 1, 2 + late] for late in slow], [[0, 0, 0]] * 64)
     shard = replace(shard, times=np.array([[0, 10 ** (1 + 5 * late), 10**7] for late in slow]).ravel())
     model = toys.model(backbone="hstu", method="none", loss="softmax", time_gaps=True, dropout=0)
-    trainer = toys.trainer(model, shards=[shard], learning_rate=0.02)
-    for epoch in range(1, 60):
+    trainer = toys.trainer(model, shards=[shard], learning_rate=0.005)
+    torch.manual_seed(0)  # which histories lose their times
+    for epoch in range(1, 120):
         trainer.train(trainer.stream.epoch(epoch, CPU))
     ranker, histories = model.ranker(), Ragged.from_lists([[0, 1], [0, 1]])
     timed = ranker.encode(np.arange(2), replace(histories, times=np.array([500, 510, 500, 10**6])))
