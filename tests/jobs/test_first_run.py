@@ -33,9 +33,8 @@ HISTORIES = arrivals.by_user(GIVEN)
 
 
 @pytest.fixture(scope="module")
-def context_in(context_of, engines):
+def context_in(context_of):
     """With engines of its own, so that Ray ends with this module."""
-    engines.stop_spark()
     with Engines(context_of(".", "spark.memory=1g").config) as own:
         yield lambda *arguments: replace(context_of(*arguments), engines=own)
 
