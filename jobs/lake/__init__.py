@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from tailwise.pipelines.storage import in_s3, place, remove_folder, resolved, s3
 FORMAT = 1
 _log = logging.getLogger("tailwise")
 _UPKEEP = ("OPTIMIZE", "VACUUM")
+_UNUSABLE = re.compile(r"[][|\\]|%[0-9a-fA-F]{2}")
 Record = dict[str, Any]
 """A row of a table, or a JSON object in one of its cells."""
 
@@ -72,6 +74,8 @@ class Lake:
 
         A writer that loses its lease in S3 ends its process, or without ``exits`` has its next write refused.
         """
+        if not in_s3(self.root) and (odd := _UNUSABLE.search(str(self.root))):
+            raise InputError(f"deltalake cannot write below a path with {odd[0]} in it; put the lake elsewhere")
         settings, new = settings or LockSettings(), not in_s3(self.root) and not self.root.exists()
         with lease(self.root, settings, say, exits) if in_s3(self.root) else file_lock(self.root, settings):
             try:

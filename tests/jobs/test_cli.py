@@ -44,6 +44,7 @@ def tailwise(tmp_path):
         ([*RUN, "--config", "absent.yaml"], "cannot read the config absent.yaml"),
         ([*RUN, "--set", "spark.jars=[absent.jar]"], "absent.jar"),
         (["run", "log.csv", "--lake", "log.csv"], "the lake must be a folder"),
+        (["run", "log.csv", "--lake", "lake/a%20b"], "a path with %20 in it"),
         (["train", "--lake", "lake"], "run `tailwise ingest` first"),
         (["evaluate", "--lake", "lake", "--run", "' OR 1"], "there is no finished run ' OR 1"),
         (["compare", *RUN[1:], "--set", "compare.methods=[dcrr]"], "compare.methods: 'dcrr'"),
