@@ -88,7 +88,7 @@ def test_the_driver_is_killed_in_every_job(log, undisturbed, tmp_path):
             orphans += tailwise("run", lake, log).until(appears(lake, moment)).kill()
         tailwise("run", lake, log).succeeds()
         publishing = tailwise("publish", lake)
-        orphans += publishing.until(lambda: publishing.process.children()).kill()
+        orphans += publishing.until(lambda: "gate: started" in publishing.process.stdout.readline()).kill()
         assert not Lake.at(lake).records("releases")
         tailwise("publish", lake).succeeds()
     assert differing_tables(Lake.at(lake), undisturbed) == []
