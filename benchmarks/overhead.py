@@ -49,16 +49,15 @@ sys.meta_path.insert(0, Absent())
 """As if RecTools had been installed without its extra for neural models."""
 
 
-def run(log: Path, *options: str, **how: Any) -> tuple[float, list[float], list[dict[str, Any]]]:
-    """Run the command on a new lake. Give its seconds, the moment at which it showed each epoch, and its curve."""
-    with tempfile.TemporaryDirectory() as lake:
-        command, started = [TAILWISE, "run", str(log), "--lake", lake, *options], time.perf_counter()
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, **how) as process:
-            shown = [time.perf_counter() for line in process.stderr or () if ": epoch " in line]
-        if process.returncode:
-            raise subprocess.CalledProcessError(process.returncode, command)
-        card = json.loads(next(Path(lake).glob("models/*/model.json")).read_text())
-        return time.perf_counter() - started, shown, card["curve"]
+def run(log: Path, lake: str, *options: str, **how: Any) -> tuple[float, list[float], list[dict[str, Any]]]:
+    """Run the command. Give its seconds, the moment at which it showed each epoch, and its learning curve."""
+    command, started = [TAILWISE, "run", str(log), "--lake", lake, *options], time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, **how) as process:
+        shown = [time.perf_counter() for line in process.stderr or () if ": epoch " in line]
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    card = json.loads(next(Path(lake).glob("models/*/model.json")).read_text())
+    return time.perf_counter() - started, shown, card["curve"]
 
 
 def timed(*command: object, **how: Any) -> float:
@@ -78,7 +77,8 @@ def command(options: argparse.Namespace, first_release: dict[str, Any]) -> None:
     print(f"--help: {spread([timed(TAILWISE, '--help') for _ in range(5)])} s")
     log = options.data / "ml-100k/u.data"
     for name, arguments, how in (("now", [_PRESET], {}), (_FIRST_RELEASE, [], first_release)):
-        total, _, curve = run(log, "--set=train.epochs=3", *arguments, **how)
+        with tempfile.TemporaryDirectory() as lake:
+            total, _, curve = run(log, lake, "--set=train.epochs=3", *arguments, **how)
         print(f"ML-100K, all but the epochs, {name}: {total - sum(epoch['seconds'] for epoch in curve):.0f} s")
 
 
@@ -91,11 +91,15 @@ def demo(_: argparse.Namespace, first_release: dict[str, Any]) -> None:
 
 def epochs(options: argparse.Namespace, _: dict[str, Any]) -> None:
     settings = "--set=model.method=none", "--set=model.max_len=200", "--set=train.epochs=11"
-    _, shown, curve = run(options.data / "ml-1m/ml-1m.txt", _PRESET, *settings)
+    with tempfile.TemporaryDirectory() as lake:
+        (_, shown, curve), (again, _, _) = (
+            run(options.data / "ml-1m/ml-1m.txt", lake, _PRESET, *settings) for _ in range(2)
+        )
     steps = sum(epoch["seconds"] - epoch["validation_seconds"] for epoch in curve[1:])
     validation = sum(epoch["validation_seconds"] for epoch in curve[1:])
     added = (shown[-1] - shown[0]) / steps - 1
     print(f"ML-1M: validation and checkpoints add {added:.0%}; validation alone {validation / steps:.0%}")
+    print(f"The same run again, with nothing to do: {again:.1f} s")
 
 
 if __name__ == "__main__":
