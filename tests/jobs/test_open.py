@@ -22,8 +22,10 @@ def day(number):
 
 
 def process_state(spark):
+    assert spark.range(3).count() == 3  # it lives; and Delta sets properties at a session's first query
     handlers = [signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)]
-    return handlers, dict(os.environ), Path.cwd(), spark.conf.getAll
+    variables = {name: os.environ[name] for name in os.environ if not name.startswith("KMP_")}  # scikit-learn's import
+    return variables | spark.conf.getAll | {"handlers": handlers, "folder": Path.cwd()}
 
 
 def test_frames_go_through_every_job_on_the_callers_spark_and_nothing_else_changes(spark, tmp_path, capfd):
@@ -45,7 +47,6 @@ def test_frames_go_through_every_job_on_the_callers_spark_and_nothing_else_chang
     assert [row["run_id"] for row in lake.status()["runs"]] == [lake.default_run()]
 
     assert process_state(spark) == before
-    assert spark.range(3).count() == 3
     assert capfd.readouterr().out == ""
     assert not (tmp_path / "lake" / ".tailwise-scratch").exists()
 
