@@ -96,6 +96,8 @@ class Learner(Head):
     def __init__(self, settings: ModelSettings, users: int, popularity: Popularity) -> None:
         super().__init__()
         items = len(popularity.count)
+        self.terms: dict[str, Tensor] = {}
+        """What the last call of ``loss`` wants on the learning curve: (positions,) values by name."""
         self.rank_loss = RankLoss(settings, items)
         self.tables: Tables = resolve(BACKBONES[settings.backbone].tables)(settings, users, items, self.views)
 

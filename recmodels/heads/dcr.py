@@ -63,6 +63,10 @@ class DCR(Learner):
         overlap = lookup(F.cosine_similarity(p, v).abs(), batch.candidates).mean(1)  # Eq. 29
         if e_int is not None and e_con is not None:
             overlap = overlap + F.cosine_similarity(e_con, e_int).abs()  # Eq. 28
+        terms = {"main": main, "item": item, "interest": interest, "conformity": conformity, "overlap": overlap}
+        if logit is not None:
+            terms["attention"] = logit.detach().sigmoid().mean(1)
+        self.terms = {name: term.detach() for name, term in terms.items()}
         dcr = self.settings
         return main + dcr.alpha * (interest + conformity) + dcr.beta * item + dcr.gamma * overlap  # Eq. 30
 

@@ -1,7 +1,7 @@
 """The learning curve, and every decision that follows from it."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tailwise.recmodels.settings import TrainSettings
@@ -28,6 +28,8 @@ class Epoch:
     """The least plain accuracy that the guard allows, from the best undebiased figure so far. None with no guard."""
     gate_correlation: float | None = None
     """Spearman's, of the item gate with popularity. Only if it is positive does the knob take popularity off."""
+    terms: dict[str, float] = field(default_factory=dict, hash=False)
+    """The means over the epoch of a head's loss terms, before their weights, and of DCR's attention."""
 
     def reaches(self, floor: float | None) -> bool:
         return floor is None or self.plain is None or self.plain - self.standard_error >= floor

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from tailwise.recmodels.data.dataset import Popularity, Shards
 from tailwise.recmodels.data.stream import Stream
 from tailwise.recmodels.evaluation.cases import Protocol
 from tailwise.recmodels.evaluation.ranker import NotFiniteError
+from tailwise.recmodels.heads.base import Learner
 from tailwise.recmodels.model import Model
 from tailwise.recmodels.settings import ModelSettings, TrainSettings
 from tailwise.recmodels.training.optimiser import Adam
@@ -43,6 +45,7 @@ class Trainer:
         self.validation = Validation(validation.sampled(settings.validation_share), settings.select, settings.guard)
         self.device = model.counts.device
         self._shards, self._seed = shards, seed
+        self._terms: dict[str, Tensor] = {}
         model.head.observe(shards)
 
         self._forward: nn.Module = model
@@ -71,8 +74,11 @@ class Trainer:
         self.optimiser.learning_rate = (
             self.rates[number - 1] if self.rates else learning_rate(self.curve, self.settings)
         )
+        self._terms.clear()
         loss = self.train(self.stream.epoch(number, self.device))
         epoch = self.validation.epoch(self.model, self._shards, number, loss, started, self.curve)
+        sums = {name: group.summed(both).tolist() for name, both in self._terms.items()}
+        epoch = replace(epoch, terms={name: total / max(count, 1) for name, (total, count) in sums.items()})
         self.curve.append(epoch)
         if best_epoch(self.curve) is epoch:
             self.best_weights = {name: value.to("cpu", copy=True) for name, value in self.model.state_dict().items()}
@@ -107,4 +113,8 @@ class Trainer:
             loss: Tensor = self._forward(batch, positions)
         loss.backward()
         self.optimiser.exchange_rows()
+        assert isinstance(self.model.head, Learner)
+        for name, term in self.model.head.terms.items():
+            both = torch.stack(((term.float() * batch.live).sum(), batch.live.sum()))
+            self._terms[name] = self._terms.get(name, 0) + both
         return loss.detach()
