@@ -1,5 +1,6 @@
 """What every job is given."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -49,7 +50,15 @@ class Context:
 
     def dataset_id(self) -> str:
         """Give the id of the config's view of the lake's latest events."""
-        return ids.dataset_id(self.config, self.events_version(), self.lake.data_version("impressions"))
+        return ids.dataset_id(self.config, *self.versions())
+
+    def versions(self) -> tuple[int, int | None, int | None]:
+        """Give the latest versions of the events, the impressions and the random traffic."""
+        return (
+            self.events_version(),
+            self.lake.data_version("impressions"),
+            self.lake.data_version("random_impressions"),
+        )
 
     def changed(self, *settings: str) -> "Context":
         return replace(self, config=self.config.changed(*settings))
@@ -63,7 +72,8 @@ class Context:
         if step is None or step.settings != settings:
             if step is not None:
                 self.lake.reopen(job, key)
-            step = Step(settings, dict(work()))
+            started = time.monotonic()
+            step = Step(settings, dict(work()), time.monotonic() - started)
             self.lake.finish(job, key, step)
         return cast(R, step.result)
 

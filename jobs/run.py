@@ -5,6 +5,7 @@ from typing import TypedDict
 
 from tailwise.jobs.context import Context, Results
 from tailwise.jobs.evaluation.evaluate import EvaluateResult, evaluate
+from tailwise.jobs.operations.nights import check_prometheus, record_night
 from tailwise.jobs.operations.publish import PublishResult, publish
 from tailwise.jobs.preparation.dataset import PopularityResult, PropensitiesResult, ShardsResult
 from tailwise.jobs.preparation.ingest import IngestResult
@@ -23,6 +24,7 @@ class RunResults(TypedDict, total=False):
 
     ingest: IngestResult
     impressions: IngestResult
+    random: IngestResult
     popularity: PopularityResult
     propensities: PropensitiesResult
     shards: ShardsResult
@@ -37,7 +39,12 @@ class RunResults(TypedDict, total=False):
 
 
 def run(
-    context: Context, log: str | None, with_base: bool = False, publishes: bool = False, impressions: str | None = None
+    context: Context,
+    log: str | None,
+    with_base: bool = False,
+    publishes: bool = False,
+    impressions: str | None = None,
+    random: str | None = None,
 ) -> Results:
     """Run every job, and give each one's name and result as it finishes.
 
@@ -45,11 +52,12 @@ def run(
     """
     check_resources(context.config)
     item_lists(context.config)
+    check_prometheus(context.config)
     if with_base and context.config.model.name == "none":
         raise InputError("--with-base needs a debiasing method to set beside the base")
 
     context.engines.expect_training()
-    yield from prepare(context, log, impressions)
+    yield from prepare(context, log, impressions, random)
     context, choice = choose(context)
     if choice:
         yield "auto", choice
@@ -69,6 +77,7 @@ def run(
     yield "evaluate", evaluation
     if publishes:
         yield "publish", publish(context)
+    record_night(context, evaluation["run_id"])
 
 
 def choose_and_train(context: Context) -> Results:

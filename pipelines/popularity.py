@@ -11,7 +11,8 @@ from tailwise.pipelines.settings import PropensitySettings
 def item_popularity(events: DataFrame, items: DataFrame) -> DataFrame:
     """A row for each item of a split dataset, numbered from 0 in the order of the lake's own indices."""
     names = {"count": schemas.TRAIN, "validation_count": schemas.VALIDATION, "test_count": schemas.TEST}
-    counts = events.groupBy("item_id").agg(*(F.count_if(F.col("part") == part).alias(n) for n, part in names.items()))
+    own = F.least("part", F.lit(schemas.TEST))  # what was taken at random is held out too
+    counts = events.groupBy("item_id").agg(*(F.count_if(own == part).alias(name) for name, part in names.items()))
     return schemas.conform(renumbered(counts, items), schemas.ITEM_POPULARITY)
 
 
@@ -55,4 +56,4 @@ def propensities(popularity: DataFrame, settings: PropensitySettings, with_cold:
         "ips_c": capped**settings.ips_exponent,
         "ips_cn": (capped / cap) ** settings.ips_exponent,
     }
-    return schemas.conform(popularity.crossJoin(F.broadcast(whole)).withColumns(columns), schemas.PROPENSITIES)
+    return schemas.widened(popularity.crossJoin(F.broadcast(whole)).withColumns(columns), schemas.PROPENSITIES)

@@ -7,6 +7,10 @@ if TYPE_CHECKING:
 
 TRAIN, VALIDATION, TEST = 0, 1, 2
 """The values of a ``part``."""
+AT_RANDOM = 3
+"""The part of an event whose item its user was shown at random. Only the reaction judges, and no model learns it."""
+FOLDS = 4
+"""Reactions for validation are in the folds from 0 to below this, and those for test in this one."""
 
 Schema = dict[str, str]
 
@@ -24,6 +28,7 @@ EVENTS: Schema = {
     "ingest_id": "string",
     "event_type": "string",
 }
+IMPRESSIONS: Schema = EVENTS | {"rank": "int", "propensity": "double"}
 DAILY_COUNTS: Schema = {"day": "date", "item_id": "string", "event_type": "string", "count": "long", "shown": "long"}
 REJECTS: Schema = {"source": "string", "source_row": "long", "raw": "string", "reason": "string"}
 USERS: Schema = {"user_id": "string", "user_index": "long"}
@@ -43,6 +48,7 @@ PROPENSITIES: Schema = {
     "ips": "double",
     "ips_c": "double",
     "ips_cn": "double",
+    "like_effect": "double",
 }
 SEQUENCES: Schema = {
     "shard": "int",
@@ -51,9 +57,20 @@ SEQUENCES: Schema = {
     "items": "array<int>",
     "parts": "array<tinyint>",
     "times": "array<timestamp>",
+    "shown": "array<int>",
+    "liked": "array<boolean>",
+    "propensities": "array<double>",
+    "folds": "array<tinyint>",
+    "skipped": "array<int>",
 }
 
 
 def conform(rows: "DataFrame", schema: Schema) -> "DataFrame":
     """Select exactly these columns, in this order, with these types."""
     return rows.selectExpr(*(f"CAST(`{name}` AS {kind}) AS `{name}`" for name, kind in schema.items()))
+
+
+def widened(rows: "DataFrame", schema: Schema) -> "DataFrame":
+    """Do as ``conform``, with nulls in the columns that the rows lack."""
+    missing = (f"NULL AS `{name}`" for name in schema if name not in rows.columns)
+    return conform(rows.selectExpr("*", *missing), schema)

@@ -9,8 +9,13 @@ from tailwise.pipelines.materializing import materialize
 from tailwise.pipelines.ordering import total_before
 
 
-def sequences(events: DataFrame, items: DataFrame, users: DataFrame, shard_events: int) -> DataFrame:
-    """Gather split events by user, with the indices of ``items`` and ``users``, and deal users to shards by hash."""
+def sequences(
+    events: DataFrame, items: DataFrame, users: DataFrame, shard_events: int, *beside: DataFrame
+) -> DataFrame:
+    """Gather split events by user, with the indices of ``items`` and ``users``, and deal users to shards by hash.
+
+    Each table ``beside`` has further arrays for some of the users. The others get empty ones.
+    """
     events = events.join(items.select("item_id", "item_index"), "item_id", "inner")
     steps = F.sort_array(F.collect_list(F.struct(*ORDER, "item_index", "part")))
     # Shuffling first spares Spark from building, and then merging, lists of one event each.
@@ -28,7 +33,10 @@ def sequences(events: DataFrame, items: DataFrame, users: DataFrame, shard_event
     )
     placed = total_before(rows, "hash", F.col("events"), "before", "user_index")
     sharded = placed.withColumn("shard", F.floor(F.col("before") / shard_events))
-    return schemas.conform(sharded, schemas.SEQUENCES).repartition("shard")
+    for arrays in beside:
+        filled = {name: F.coalesce(name, F.array()) for name in arrays.columns if name != "user_id"}
+        sharded = sharded.join(arrays, "user_id", "left").withColumns(filled)
+    return schemas.widened(sharded, schemas.SEQUENCES).repartition("shard")
 
 
 def beside_histories(pairs: DataFrame, sequences: DataFrame, shards: int) -> DataFrame:

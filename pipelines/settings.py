@@ -10,6 +10,7 @@ from tailwise.pipelines.errors import InputError
 
 ColumnName = str | int
 ROLES = ("user", "item", "time", "rating", "label", "sequence", "event_type")
+IMPRESSION_ROLES = ("rank", "propensity")
 
 SHARED_INPUT = ("missing_ids", "max_rejected", "damage", "max_line_length", "max_id_length")
 """The input settings that also hold for tables other than the log."""
@@ -41,6 +42,10 @@ class InputSettings(Section):
     """A number that orders a user's events of equal time, or of no time."""
     event_type: ColumnName | None = None
     """Such as view, cart or buy, for ``filter.event_types``."""
+    rank: ColumnName | None = None
+    """Of impressions: the slot in which the item was shown."""
+    propensity: ColumnName | None = None
+    """Of impressions: the probability that the slot showed the item."""
     time_unit: Literal["auto", "s", "ms", "us", "ns", "spreadsheet"] = "auto"
     """Of times given as numbers. ``auto`` goes by their size; ``spreadsheet`` is days since 30 December 1899."""
     time_format: str | None = None
@@ -76,6 +81,18 @@ class InputSettings(Section):
     def key(self, role: str) -> str:
         """The config key that gives a role's column."""
         return f"input.{role}"
+
+
+class ImpressionInput(InputSettings):
+    """How a log of what was shown is read."""
+
+    @classmethod
+    def of(cls, settings: InputSettings) -> Self:
+        return cls(**settings.model_dump())
+
+    @property
+    def columns(self) -> dict[str, ColumnName | None]:
+        return {role: getattr(self, role) for role in (*ROLES, *IMPRESSION_ROLES)}
 
 
 class AuditSettings(Section):
@@ -197,6 +214,21 @@ class SplitSettings(Section):
         )
 
 
+class TrafficSettings(Section):
+    test_share: float = Field(default=0.2, ge=0, lt=1)
+    """Of the reactions to random traffic. The rest is for validation."""
+    split_by: Literal["user", "row"] = "user"
+    """``row`` puts a user's reactions into both parts."""
+    window_hours: float = Field(default=24, gt=0, le=1e6)
+    """An impression with no label counts as liked if its user takes the item within this time."""
+    max_rows: int = Field(default=500_000, ge=1)
+    """More reactions than this are sampled down to about so many."""
+    max_held_out: float = Field(default=0.2, gt=0, le=1)
+    """Likewise if their events, from which no evaluated model learns, are more than this share of all."""
+    negatives: bool = False
+    """Keep what each user was shown and did not take, for the methods that learn from it."""
+
+
 class ShardSettings(Section):
     events: int = Field(default=1_000_000, ge=1)
     """About the most events in a shard."""
@@ -224,6 +256,8 @@ class PopularitySettings(Section):
 class PropensitySettings(Section):
     exposure: bool = True
     """Where the lake has impressions, count how often an item was shown, not how often it was taken."""
+    position_decay: float | None = Field(default=None, ge=0)
+    """An impression in slot r counts 1 / r to this power. Default: as random traffic shows, or else 0."""
     positive_exponent: float = Field(default=0.5, ge=0)
     """ω of DCR Eq. 25."""
     negative_exponent: float = Field(default=0.5, ge=0)
@@ -238,7 +272,30 @@ class PropensitySettings(Section):
     """Applied last to the three IPS weights."""
 
 
+class WorldSettings(Section):
+    merit: float = Field(default=0.5, ge=-1, le=1)
+    """The correlation of an item's fame with its quality."""
+    quality: float = Field(default=0.7, ge=0)
+    """The standard deviation of quality, in the log-odds of a like."""
+    taste: float = Field(default=1.5, ge=0)
+    """Likewise of how well an item suits a user."""
+    fame: float = Field(default=1.2, ge=0)
+    """The standard deviation of the logarithm of how readily the shop's own shelves show an item."""
+    drift: float = Field(default=0.0, ge=0, le=1)
+    """The share of a taste's variance that each day replaces."""
+    arrivals: float = Field(default=0.0, ge=0, le=0.9)
+    """The share of items, and of users, that arrive after the first day."""
+    days: int = Field(default=40, ge=1)
+    """The length of the log."""
+    visits: float = Field(default=0.4, gt=0, le=1)
+    """The chance that a user comes on a day."""
+    random_share: float = Field(default=0.02, ge=0, le=1)
+    """The share of slots that show an item at random."""
+
+
 class SimulateSettings(Section):
+    kind: Literal["shop", "world"] = "shop"
+    """``shop`` runs on Spark at any size. ``world`` runs in memory, day by day, with the ``world`` settings."""
     users: int = Field(default=3000, ge=1)
     items: int = Field(default=600, ge=2)
     events: int = Field(default=60_000, ge=1)

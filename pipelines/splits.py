@@ -5,6 +5,7 @@ Random splits go by hash, so no row can land in two parts.
 
 import fnmatch
 from collections.abc import Callable
+from datetime import datetime
 
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
@@ -90,6 +91,16 @@ def files(events: DataFrame, settings: SplitSettings) -> DataFrame:
         for pattern in (settings.test_files, settings.validation_files)
     )
     return _with_part(events, test, validation).withColumn("sequence", F.coalesce("sequence", "part"))
+
+
+def training_files(rows: DataFrame, settings: SplitSettings) -> DataFrame:
+    """Keep the rows that ``files`` would train on."""
+    return files(rows, settings).where(F.col("part") == TRAIN)
+
+
+def before(rows: DataFrame, moment: datetime) -> DataFrame:
+    """Keep the rows that are known to be older than a moment."""
+    return rows.where(F.col("event_time") < F.lit(moment))
 
 
 SPLITS: dict[str, Callable[[DataFrame, SplitSettings], DataFrame]] = {

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from tailwise.pipelines.schemas import TEST, TRAIN, VALIDATION
+from tailwise.pipelines.schemas import AT_RANDOM, TEST, TRAIN, VALIDATION
 
 _ID_COLUMNS = {"user": "user_id", "item": "item_id", "time": "event_time"}
 _MOST_TYPES = 20
@@ -31,12 +31,21 @@ def totals(rows: DataFrame, *columns: str) -> list[Any]:
 def users_and_dates(split: DataFrame) -> tuple[int, dict[str, int | None]]:
     """Count the users, and find the Unix times at which the events start and end and each held-out part starts."""
     time, part = F.unix_seconds("event_time"), F.col("part")
-    firsts = {"first_time": F.lit(True), "held_out_from": part != TRAIN}
+    firsts = {"first_time": F.lit(True), "held_out_from": part.isin(VALIDATION, TEST)}
     firsts |= {"validation_from": part == VALIDATION, "test_from": part == TEST}
     of_user = [F.min(F.when(wanted, time)).alias(name) for name, wanted in firsts.items()]
     by_user = split.groupBy("user_id").agg(*of_user, F.max(time).alias("last_time"))
     users, *dates = by_user.agg(F.count("*"), *map(F.min, firsts), F.max("last_time")).collect()[0]
     return users, dict(zip([*firsts, "last_time"], dates, strict=True))
+
+
+def taken_at_random(split: DataFrame) -> int:
+    return split.where(F.col("part") == AT_RANDOM).count()
+
+
+def lengths(rows: DataFrame, array: str) -> int:
+    """Count the values in a column of arrays."""
+    return int(rows.agg(F.sum(F.size(array))).collect()[0][0] or 0)
 
 
 def events_and_pairs(events: DataFrame) -> tuple[int, int]:
@@ -57,7 +66,7 @@ def last_day(daily: DataFrame) -> date:
 
 def of_sequences(sequences: DataFrame) -> tuple[int, int, int]:
     """Give the number of shards, the rows that a user table needs, and the longest training history."""
-    trains = F.size(F.array_remove(F.array_remove("parts", VALIDATION), TEST))
+    trains = F.size("parts") - F.size(F.array_remove("parts", TRAIN))
     shard, user, longest = sequences.agg(F.max("shard"), F.max("user_index"), F.max(trains)).collect()[0]
     return shard + 1, user + 1, longest
 

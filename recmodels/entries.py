@@ -84,6 +84,10 @@ class Reranker(Entry):
     """Whether an item has a score of its own, apart from the list in which it stands."""
     knob_limits: tuple[float, float] | None = None
     """The least and the greatest value of the knob that mean anything."""
+    learns_costs: bool = False
+    """Whether the member is instead an ``ItemCosts``, which learns from the finished model and is stored with it."""
+    needs_traffic: bool = False
+    """Whether it learns from reactions to random traffic."""
 
 
 @dataclass(frozen=True)
@@ -106,3 +110,5 @@ class Method(Entry):
     """Whether the seed changes a head that learns nothing."""
     dot_only: bool = False
     """Whether the head keeps a column of its own in a dot product."""
+    needs_skipped: bool = False
+    """Whether its negatives are the items that users were shown and did not take."""

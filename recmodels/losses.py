@@ -25,6 +25,12 @@ def bpr(scores: Tensor, weights: Tensor | None = None) -> Tensor:
     return terms if weights is None else terms * weights[:, 0]
 
 
+def squared(scores: Tensor, weights: Tensor | None = None) -> Tensor:
+    """(s⁺ - 1)² + Σ (s⁻)², each term with its own weight."""
+    terms = torch.cat((scores[:, :1] - 1, scores[:, 1:]), dim=1).square()
+    return (terms if weights is None else terms * weights).sum(1)
+
+
 def gbce(scores: Tensor, weights: Tensor | None = None, *, items: int, calibration: float) -> Tensor:
     """Petrov and Macdonald's BCE, whose positive counts for less the more items the k negatives leave out."""
     columns = scores.shape[1]

@@ -102,6 +102,20 @@ class PenaltySettings(Section):
 
 
 @dataclass(frozen=True)
+class CentringSettings(Section):
+    KNOB: ClassVar[str] = "weight"
+    weight: tuple[float, ...] = bounded((0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1), min_length=1)
+    """The share of an item's mean score that is taken off."""
+
+
+@dataclass(frozen=True)
+class QualitySettings(Section):
+    KNOB: ClassVar[str] = "weight"
+    weight: tuple[float, ...] = bounded((0, 0.1, 0.25, 0.5, 0.75, 1, 1.25), min_length=1)
+    """The share of the learned item term that is added."""
+
+
+@dataclass(frozen=True)
 class XQuADSettings(Section):
     KNOB: ClassVar[str] = "weight"
     weight: tuple[float, ...] = bounded((0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1), min_length=1)

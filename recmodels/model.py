@@ -7,11 +7,15 @@ from torch import Tensor, nn
 from tailwise.recmodels.backbones.tables import Rows
 from tailwise.recmodels.blend import Blend, Partners
 from tailwise.recmodels.data.batches import Batch
-from tailwise.recmodels.data.dataset import Popularity, Shards
+from tailwise.recmodels.data.dataset import Part, Popularity, Shards
+from tailwise.recmodels.data.reactions import TEST_FOLD
+from tailwise.recmodels.evaluation.likes import Judged, folds_of
 from tailwise.recmodels.evaluation.ranker import Ranker
 from tailwise.recmodels.heads.base import Head, Learner
 from tailwise.recmodels.losses import Weights
 from tailwise.recmodels.registry import REGULARISERS, RERANKERS, resolve
+from tailwise.recmodels.rerankers.centring import ItemCosts
+from tailwise.recmodels.rerankers.penalty import with_costs
 from tailwise.recmodels.settings import ModelSettings
 
 _WATCHED_ROWS = 4096
@@ -34,28 +38,45 @@ class Model(nn.Module):
         self.partners = Partners(settings, popularity) if settings.blend.in_use else None
         self.register_buffer("counts", torch.tensor(popularity.count).float(), persistent=False)
         self.register_buffer("head_knob", torch.zeros((), dtype=torch.float64))
+        reranker = RERANKERS.get(parts.reranker)
+        self.costs: ItemCosts | None = resolve(reranker)(self.counts) if reranker and reranker.learns_costs else None
 
     def take_over(self, finished: "Model", knob: float) -> None:
         self.head.load_state_dict(finished.eval().head.state_dict())
         self.head_knob.fill_(knob)
 
     def observe(self, shards: Shards) -> None:
-        """Learn all that needs no epochs: a control, a simple backbone, or the partners of a blend."""
+        """Learn all that needs no epochs: a control, a simple backbone, a blend's partners or a re-ranker's costs."""
         if self.partners is not None:
             self.partners.observe(shards)
         elif not self.settings.takes_over:
             self.head.observe(shards)
+        if self.costs is not None:
+            head, knob = self._finished()
+            self.costs.observe(Ranker(head), knob, shards)
 
-    def ranker(self) -> Ranker:
-        """Make a ranker for the weights as they are now."""
-        head, knob = self.head, float(self.head_knob)
-        if self.partners is not None:
-            head, knob = Blend(head, knob, self.partners, self.settings, self.popularity), 0.0
+    def ranker(self, without: int = TEST_FOLD) -> Ranker:
+        """Make a ranker for the weights as they are now, which has not learned from one fold of the reactions."""
+        head, knob = self._finished()
+        if self.costs is not None:
+            return with_costs(head, knob, self.costs.without(without))
         reranker = RERANKERS.get(self.settings.parts.reranker)
         if reranker is None:
             return Ranker(head)
         ranker: Ranker = resolve(reranker)(head, knob, self.settings, self.popularity)
         return ranker
+
+    def judged(self, part: Part, ranker: Ranker) -> Judged:
+        """Pair a part's folds of reactions with rankers that they can judge. ``ranker`` is the usual one."""
+        if self.costs is not None and self.costs.cross_fitted:
+            return [((fold,), self.ranker(fold)) for fold in folds_of(part)]
+        return [(folds_of(part), ranker)]
+
+    def _finished(self) -> tuple[Head, float]:
+        """Give the head that a re-ranker starts from, and its knob."""
+        if self.partners is None:
+            return self.head, float(self.head_knob)
+        return Blend(self.head, float(self.head_knob), self.partners, self.settings, self.popularity), 0.0
 
     def forward(self, batch: Batch, positions: Tensor) -> Tensor:
         """The loss. ``positions`` is the mean number of live positions over all workers' batches.

@@ -53,6 +53,7 @@ class Registry(dict[str, E]):
 
 _SMALL, _WEIGHT, _RECENCY = Span(1e-4, 0.1, log=True), Span(0.002, 0.4, log=True), Span(0.0, 1.5)
 _DCR_SPACE = {"alpha": _WEIGHT, "beta": _WEIGHT, "gamma": _WEIGHT}
+_FEEDBACK = Method(loss="squared", only_loss=True, sampler="heads.feedback:Skipped", needs_skipped=True)
 
 BACKBONES = Registry(
     "backbones",
@@ -104,6 +105,7 @@ LOSSES = Registry(
     {
         "bce": Loss("losses:bce"),
         "bpr": Loss("losses:bpr", pairwise=True),
+        "squared": Loss("losses:squared"),
         "gbce": Loss("losses:gbce", "data.samplers:Shared", 256, calibrated=True),
         "sampled_softmax": Loss("losses:softmax", "data.samplers:Shared", 256, any_sampler=True),
         "softmax": Loss("losses:softmax", "data.samplers:Catalogue", exhaustive=True),
@@ -123,6 +125,10 @@ RERANKERS = Registry(
     {
         "penalty": Reranker("rerankers.penalty:penalised", settings=methods.PenaltySettings),
         "xquad": Reranker("rerankers.xquad:XQuAD", pointwise=False, knob_limits=(0, 1), settings=methods.XQuADSettings),
+        "centring": Reranker("rerankers.centring:Centring", learns_costs=True, settings=methods.CentringSettings),
+        "quality": Reranker(
+            "rerankers.quality:Quality", learns_costs=True, needs_traffic=True, settings=methods.QualitySettings
+        ),
     },
 )
 
@@ -155,6 +161,9 @@ METHODS = Registry(
         "ips_cn": Method(weighting="ips_cn", loss="bpr"),
         "ipw_bce": Method(weighting="ipw", only_loss=True),
         "ipw_bpr": Method(weighting="ipw", loss="bpr", only_loss=True),
+        "feedback": replace(_FEEDBACK, head="heads.feedback:Feedback"),
+        "feedback_ips": replace(_FEEDBACK, head="heads.feedback:Weighted"),
+        "feedback_dr": replace(_FEEDBACK, head="heads.feedback:DoublyRobust"),
         "iid": Method(regulariser="iid"),
         "pid": Method("heads.pid:FrozenColumn", regulariser="pid", dot_only=True),
         "pid_released": Method(
@@ -162,6 +171,8 @@ METHODS = Registry(
         ),
         "penalty": Method(reranker="penalty"),
         "xquad": Method(reranker="xquad"),
+        "centring": Method(reranker="centring"),
+        "quality": Method(reranker="quality"),
         "most_popular": Method("heads.controls:MostPopular", learns=False),
         "recent_popular": Method(
             "heads.controls:RecentPopular", "recent", learns=False, settings=methods.RecentSettings

@@ -83,6 +83,8 @@ class ModelSettings(Section):
     recent: methods.RecentSettings = methods.RecentSettings()
     penalty: methods.PenaltySettings = methods.PenaltySettings()
     xquad: methods.XQuADSettings = methods.XQuADSettings()
+    centring: methods.CentringSettings = added(methods.CentringSettings())
+    quality: methods.QualitySettings = added(methods.QualitySettings())
     als: simple.ALSSettings = simple.ALSSettings()
     ease: simple.EASESettings = simple.EASESettings()
     itemknn: simple.ItemKNNSettings = simple.ItemKNNSettings()
@@ -111,11 +113,12 @@ class ModelSettings(Section):
             if getattr(method, kind) not in ("none", getattr(parts, kind)):
                 return f"{self.method} has its own {kind}, so {kind} cannot be {getattr(self, kind)}"
         if method.only_loss and parts.loss != method.loss:
-            return f"{self.method} names its loss; for these weights on {self.loss}, use method none with weighting ipw"
+            other = f"; for these weights on {self.loss}, use method none with weighting ipw"
+            return f"{self.method} names its loss{other if method.weighting == 'ipw' else ''}"
         if not method.learns and {parts.weighting, parts.regulariser} != {"none"}:
             return f"{self.method} learns nothing, so it has no loss for a weighting or a regulariser to change"
         if self.simple and (method.head, parts.weighting, parts.regulariser) != (Method().head, "none", "none"):
-            return f"{self.backbone} has no loss for {self.name} to change; use method none, penalty or xquad"
+            return f"{self.backbone} has no loss for {self.name} to change; use method none, or a re-ranker"
         if self.backbone in self.partners and method.learns:
             return f"{self.backbone} is the backbone, so its weight is blend.own, not blend.{self.backbone}"
         if self.time_gaps and not backbone.timed:
@@ -234,6 +237,11 @@ class ModelSettings(Section):
         return self.parts.reranker == "none" or RERANKERS[self.parts.reranker].pointwise
 
     @property
+    def needs_traffic(self) -> bool:
+        """Whether it learns from reactions to random traffic."""
+        return self.parts.reranker != "none" and RERANKERS[self.parts.reranker].needs_traffic
+
+    @property
     def title(self) -> str:
         """The backbone with its partners, and the method."""
         return f"{'+'.join((self.backbone, *self.partners))}/{self.name}"
@@ -306,6 +314,8 @@ class TrainSettings(Section):
     select: Selection = Selection()
     guard: float | None = bounded(0.05, ge=0, le=1)
     """The share of the best undebiased plain accuracy that a weighted ``select`` may give up. None is no limit."""
+    evidence: Literal["auto", "log", "random"] = "auto"
+    """What chooses. ``auto`` is the like rate under random traffic where there is enough, and otherwise ``select``."""
 
     def __post_init__(self) -> None:
         if not all(0 <= beta < 1 for beta in self.betas):
@@ -336,6 +346,8 @@ class EvaluateSettings(Section):
     """The tail is the least popular items that together hold at most this share."""
     user_share: float = bounded(1.0, gt=0, le=1)
     """Evaluate a fixed sample of this share of the users."""
+    precision: float = bounded(0.1, gt=0)
+    """Say how much random traffic would put the like rate within this share of itself."""
 
     def __post_init__(self) -> None:
         if not self.ks or min(self.ks) < 1 or len(set(self.ks)) < len(self.ks):

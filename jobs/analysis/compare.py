@@ -1,26 +1,25 @@
-"""The compare command: the least biased setting within an accuracy budget, and what test says of it."""
+"""The compare command: the setting that validation finds best, and what test says of it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypedDict, cast
+from typing import Any, NotRequired, TypedDict, cast
 
-import numpy as np
 import yaml
 
-from tailwise.jobs.analysis.comparison.candidates import Candidate, candidates
-from tailwise.jobs.analysis.comparison.choice import Point, Rule, mean_points
+from tailwise.jobs.analysis.comparison.candidates import Candidate, Field, candidates
+from tailwise.jobs.analysis.comparison.choice import Point, rule_of
 from tailwise.jobs.analysis.comparison.evidence import Tested
-from tailwise.jobs.analysis.comparison.verdict import verdict, weak_base
+from tailwise.jobs.analysis.comparison.sweeps import swept
+from tailwise.jobs.analysis.comparison.verdict import advice, weak_base
 from tailwise.jobs.config import RUN_SECTIONS, Config
 from tailwise.jobs.config.trees import Tree
 from tailwise.jobs.context import Context, Results
 from tailwise.jobs.evaluation.evaluate import evaluate
 from tailwise.jobs.lake import Record, ids
 from tailwise.jobs.preparation.prepare import prepare
-from tailwise.jobs.training import lookup
 from tailwise.jobs.training.many import train_many
-from tailwise.jobs.training.settling import as_first_release, with_choice
+from tailwise.jobs.training.settling import as_first_release, traffic_chooses, with_choice
 from tailwise.jobs.training.train import check_resources
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import make_folder
@@ -33,6 +32,9 @@ class CompareResult(TypedDict):
     dataset_id: str
     settings: Tree
     winner: str | None
+    """None means to keep the base."""
+    withdrawn: NotRequired[str | None]
+    """What validation chose, if test contradicts it."""
     verdict: list[str]
     users: Record
     """How many were ``evaluated`` on test, and their ``effective`` number when weighted."""
@@ -46,14 +48,16 @@ def compare(context: Context, log: str | None = None, out: Path | None = None) -
     """Run the Spark jobs and then the comparison. The winner's config goes to the lake, and to ``out``."""
     check_out(out)
     check_resources(context.config)
-    context = _starting_point(context)
+    _starting_point(context)  # which refuses bad methods before Spark starts
     context.engines.expect_training()
     yield from prepare(context, log)
+    context = _starting_point(context)
     dataset_id, done = context.dataset_id(), context.lake.steps("compare")
-    if _key(context.config, dataset_id) not in done:
-        context = as_first_release(context, lambda config: _key(config, dataset_id) in done)
-    field, key = candidates(context.config), _key(context.config, dataset_id)
     sizes = context.result_of("popularity", dataset_id, {})
+    dataset = Field(sizes["items"], sizes["events"], traffic_chooses(context))
+    if _key(context.config, dataset_id, dataset) not in done:
+        context = as_first_release(context, lambda config: _key(config, dataset_id, dataset) in done)
+    field, key = candidates(context.config, dataset), _key(context.config, dataset_id, dataset)
     if not sizes["validation"] or not sizes["test"]:
         raise InputError("a comparison needs validation and test events; check the split settings")
 
@@ -76,8 +80,8 @@ def _starting_point(context: Context) -> Context:
     return replace(context, config=chosen.updated({"model": {}}))
 
 
-def _key(config: Config, dataset_id: str) -> str:
-    run_ids = [ids.run_id(each, dataset_id) for candidate in candidates(config) for each in candidate.configs]
+def _key(config: Config, dataset_id: str, dataset: Field) -> str:
+    run_ids = [ids.run_id(each, dataset_id) for candidate in candidates(config, dataset) for each in candidate.configs]
     return ids.digest(run_ids, ids.chosen(config, "compare", "evaluate"))
 
 
@@ -104,8 +108,8 @@ def write_config(config: Config, in_lake: Path, out: Path | None) -> str:
 def _compare(context: Context, field: list[Candidate]) -> Record:
     settings = context.config.compare
     train_many(context, [config for candidate in field for config in candidate.configs])
-    points = [mean_points([_sweep(replace(context, config=config)) for config in each.configs]) for each in field]
-    rule = Rule(settings, points[0][0])
+    points = swept(context, field)
+    rule = rule_of(settings, points[0][0])
     if not rule.accuracy(rule.base):
         raise InputError(
             "the base hits no validation item, so there is no accuracy to protect; check the split settings"
@@ -126,11 +130,13 @@ def _compare(context: Context, field: list[Candidate]) -> Record:
             entry(candidate, own, point, results, tested.against(base)) | {"qualifies": rule.qualifies(point)}
         )
     winner = next((each for each in entries if each["chosen"] is best and each["qualifies"]), None)
+    stands, said = advice(rule, winner)
     return {
         "dataset_id": context.dataset_id(),
         "settings": settings.model_dump(mode="json"),
-        "winner": winner and winner["name"],
-        "verdict": verdict(settings, winner) + weak_base(rule, entries),
+        "winner": winner["name"] if winner and stands else None,
+        "withdrawn": winner["name"] if winner and not stands else None,
+        "verdict": said + weak_base(rule, entries),
         "users": base.users,
         "entries": entries,
     }
@@ -153,25 +159,3 @@ def entry(
 
 def _at(config: Config, point: Point) -> Config:
     return config.updated({"model.fixed_knob": point["knob"]}) if config.model.knob else config
-
-
-def _sweep(context: Context) -> list[Point]:
-    """Measure a run on validation at each of its knobs. That is stored, so another budget costs no scoring."""
-    run = lookup.trained(context)
-
-    def work() -> Record:
-        with context.terminal.bar(f"sweep {run.config.model.name}, seed {run.config.seed}", run.shards) as advance:
-            from tailwise.jobs.evaluation.worker import sweep_of, sweep_shard
-
-            sums, exposure = np.zeros(1), np.zeros(1, dtype=np.int64)
-            for done, (more, shown) in enumerate(context.engines.map_shards(sweep_shard, run), start=1):
-                sums, exposure = sums + more, exposure + shown
-                advance(done, "")
-        counts = run.known_items()["count"].to_numpy().astype(float)
-        if not (points := sweep_of(run).points(sums, exposure, counts)):
-            raise InputError("no user has both a history and a new validation item; check the split settings")
-        return {"points": points}
-
-    settings = ids.chosen(run.config, "evaluate") | {"figure": run.config.compare.model_dump()["accuracy"]}
-    points: list[Point] = context.once("sweep", run.run_id, settings, work)["points"]
-    return points

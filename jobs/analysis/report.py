@@ -12,17 +12,24 @@ import yaml
 
 from tailwise import __version__
 from tailwise.jobs.analysis.compare import check_out
+from tailwise.jobs.analysis.comparison.choice import rule_of
 from tailwise.jobs.analysis.comparison.verdict import grid, label, notes, words
 from tailwise.jobs.analysis.diagnose import diagnose
 from tailwise.jobs.analysis.diagnosis.measures import diagnosis_grid
 from tailwise.jobs.analysis.reporting.subject import stored, subject
+from tailwise.jobs.analysis.reporting.summary import summary
+from tailwise.jobs.analysis.reporting.titles import read_titles
+from tailwise.jobs.config.analysis import CompareSettings
 from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.evaluate import figure
 from tailwise.jobs.lake import Record, runs
 from tailwise.jobs.lake.inputs import RunInputs
+from tailwise.jobs.lake.nights import night_grid, nights
 from tailwise.jobs.training import lookup
 from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.evaluation.bias import GROUPS, popularity_groups
+
+_NIGHTS = 30
 
 
 class ReportResult(TypedDict):
@@ -32,26 +39,28 @@ class ReportResult(TypedDict):
     verdict: list[str]
 
 
-def report(context: Context, out: Path, run_id: str | None = None, comparison_id: str | None = None) -> ReportResult:
-    """Write the page of a comparison, or of one run beside its base."""
+def report(
+    context: Context, out: Path, run_id: str | None = None, comparison_id: str | None = None, items: Path | None = None
+) -> ReportResult:
+    """Write the page of a comparison, or of one run beside its base. ``items`` is a table with their titles."""
     check_out(out)
+    titles = read_titles(items) if items else {}
     result = subject(context, run_id, comparison_id)
     with context.terminal.bar("report"):
         templates = jinja2.PackageLoader("tailwise.jobs.analysis.reporting", ".")
         environment = jinja2.Environment(loader=templates, autoescape=True, undefined=jinja2.StrictUndefined)
         environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
-        out.write_text(environment.get_template("page.html").render(_contents(context, result)), encoding="utf-8")
+        page = environment.get_template("page.html").render(_contents(context, result), titles=titles)
+        out.write_text(page, encoding="utf-8")
     return {"file": str(out), "verdict": result["verdict"]}
 
 
 def _contents(context: Context, result: Record) -> Record:
-    from tailwise.jobs.analysis.reporting.charts import GROUP_COLOURS, Charts
+    from tailwise.jobs.analysis.reporting.charts import GROUP_COLOURS, Charts, night_chart
     from tailwise.jobs.analysis.reporting.examples import examples
 
     entries, charts = result["entries"], Charts(result)
-    featured = next(
-        (entry for entry in entries if entry["name"] == result["winner"]), entries[min(1, len(entries) - 1)]
-    )
+    featured, history = _featured(result), nights(context.lake)[-_NIGHTS:]
     pair = {label(entry): entry["run_ids"][0] for entry in (entries[0], featured)}
     run = lookup.trained(stored(context, featured["run_ids"][0]), featured["run_ids"][0])
     items, rules, select = run.known_items(), run.config.evaluate, run.config.train.select
@@ -71,25 +80,42 @@ def _contents(context: Context, result: Record) -> Record:
     curves = {name: by_seed for name, by_seed in curves.items() if by_seed[0][0]["loss"] is not None}
     learners = {_learner(context, run_id).run_id: name for name, run_id in reversed(pair.items())}
     weighted = "weighted " * (select.weighting == "ipw")
+    by_likes = any(by_seed[0][0].get("by_likes") for by_seed in curves.values())
+    chooser = "smoothed like rate" if by_likes else f"{weighted}{words(select.metric)}@{select.k}"
+    dataset = context.result_of("popularity", run.dataset_id, {})
     return {
         "result": result,
+        "summary": summary(result, featured, dataset),
+        "nights": night_grid(history),
+        "night_chart": night_chart(history),
         "grid": grid(result),
         "notes": notes(result),
         "frontier": charts.frontier(),
         "exposure": charts.exposure(shares),
         "groups": charts.groups(by_group),
         "knobs": charts.knobs(),
-        "learning": charts.learning(curves, f"validation {weighted}{words(select.metric)}@{select.k}"),
+        "learning": charts.learning(curves, f"validation {chooser}"),
         "diagnoses": {name: _diagnosis(context, run_id) for run_id, name in reversed(learners.items())},
         "examples": examples(run, pair, counts, groups),
         "colours": GROUP_COLOURS,
         "rules": rules,
-        "dataset": context.result_of("popularity", run.dataset_id, {}),
+        "dataset": dataset,
         "versions": run.versions,
         "featured": label(featured),
         "config": yaml.safe_dump(run.config.portable(), sort_keys=False, default_flow_style=None, allow_unicode=True),
         "version": __version__,
     }
+
+
+def _featured(result: Record) -> Record:
+    """Find the entry to set beside the base: validation's choice, or else the best of the others by its rule."""
+    entries: list[Record] = result["entries"]
+    base, *others = entries
+    named = [entry for entry in others if entry["name"] in (result["winner"], result.get("withdrawn"))]
+    if named or len(others) < 2:
+        return [*named, *others, base][0]
+    best = rule_of(CompareSettings(**result["settings"]), base["chosen"]).best([entry["chosen"] for entry in others])
+    return next(entry for entry in others if entry["chosen"] is best)
 
 
 def _by_group(context: Context, entry: Record, accuracy: Record) -> tuple[list[float], list[float]]:

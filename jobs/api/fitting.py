@@ -41,7 +41,7 @@ from tailwise.recmodels.training.trainer import Trainer
 
 _NEEDS_A_LAKE = (
     *("popularity.", "track.", "ray.address", "train.workers", "train.warm_start", "input.time_format"),
-    *("recommend.users", "recommend.allow", "recommend.block"),
+    *("recommend.users", "recommend.allow", "recommend.block", "recommend.explore", "traffic.", "train.evidence"),
 )
 
 
@@ -88,6 +88,8 @@ def _check_supported(config: Config) -> None:
         keys.append(f"split.kind={config.split.kind}")
     if config.input.time_unit == "spreadsheet":
         keys.append("input.time_unit=spreadsheet")
+    if config.model.needs_traffic or config.model.parts.needs_skipped:
+        keys.append(f"the method {config.model.name}")
     if keys:
         raise InputError(f"tailwise.fit cannot take {', '.join(keys)}; tailwise.open(lake).run(frame) can")
     check_resources(config)

@@ -23,7 +23,7 @@ from tailwise.jobs.context import Context, opened
 from tailwise.jobs.evaluation.evaluate import EvaluateResult, evaluate
 from tailwise.jobs.lake import runs
 from tailwise.jobs.lake.catalogue import TABLES
-from tailwise.jobs.lake.releases import RollbackResult, current_model, releases, rollback
+from tailwise.jobs.lake.releases import RollbackResult, current_model, live_run, rollback
 from tailwise.jobs.operations.clean import CleanResult, clean
 from tailwise.jobs.operations.doctor import DoctorResult, doctor
 from tailwise.jobs.operations.forget import ForgetResult, forget
@@ -43,6 +43,7 @@ from tailwise.jobs.serving.recommend import RecommendResult, recommend
 from tailwise.jobs.training.refit import RefitResult, refit
 from tailwise.jobs.training.train import TrainResult, train
 from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.settings import ImpressionInput
 from tailwise.pipelines.storage import place, remove_folder
 
 if TYPE_CHECKING:
@@ -94,26 +95,32 @@ class Lake:
         return replace(self, _settings=joined)
 
     def run(
-        self, log: Log = None, *, with_base: bool = False, publish: bool = False, impressions: Log = None
+        self,
+        log: Log = None,
+        *,
+        with_base: bool = False,
+        publish: bool = False,
+        impressions: Log = None,
+        random: Log = None,
     ) -> RunResults:
         """Run every job in order, skipping what is done. Without a log, work on the events that the lake has."""
-        with self._job(log, impressions) as (context, (events, shown)):
-            return cast(RunResults, dict(run_all(context, events, with_base, publish, shown)))
+        with self._job(log, shown=(impressions, random)) as (context, (events, *shown)):
+            return cast(RunResults, dict(run_all(context, events, with_base, publish, *shown)))
 
     def inspect(self, log: Log) -> Inspection:
         """Tell how a log would be read, and what it holds."""
         with self._job(log, writes=False) as (context, (events,)):
             return cast(Inspection, dict(inspect(context, events)))
 
-    def ingest(self, log: Log, *, impressions: bool = False) -> IngestResult:
+    def ingest(self, log: Log, *, impressions: bool = False, random: bool = False) -> IngestResult:
         """Add what is new in a log to the lake."""
-        with self._job(log) as (context, (events,)):
-            return ingest(context, events, impressions)
+        with self._job(shown=[log]) if impressions or random else self._job(log) as (context, (path,)):
+            return ingest(context, path, impressions, random)
 
-    def prepare(self, log: Log = None, *, impressions: Log = None) -> RunResults:
+    def prepare(self, log: Log = None, *, impressions: Log = None, random: Log = None) -> RunResults:
         """Run the Spark jobs alone, from ingest to shards."""
-        with self._job(log, impressions) as (context, (events, shown)):
-            return cast(RunResults, dict(prepare(context, events, shown)))
+        with self._job(log, shown=(impressions, random)) as (context, (events, *shown)):
+            return cast(RunResults, dict(prepare(context, events, *shown)))
 
     def popularity(self) -> PopularityResult:
         """Count each item's training events."""
@@ -179,7 +186,7 @@ class Lake:
         return self._do(doctor, writes=False)
 
     def compare(self, log: Log = None, *, out: str | Path | None = None) -> CompareResult:
-        """Find the least biased method within an accuracy budget."""
+        """Find the lists that people like best, with accuracy as the guard."""
         with self._job(log) as (context, (events,)):
             return cast(CompareResult, dict(compare(context, events, _path(out)))["compare"])
 
@@ -188,9 +195,11 @@ class Lake:
         with self._job(log) as (context, (events,)):
             return cast(TuneResult, dict(tune(context, events, _path(out)))["tune"])
 
-    def report(self, out: str | Path, run: str | None = None, *, comparison: str | None = None) -> ReportResult:
+    def report(
+        self, out: str | Path, run: str | None = None, *, comparison: str | None = None, items: str | Path | None = None
+    ) -> ReportResult:
         """Write a comparison, or one run beside its base, as a web page."""
-        return self._do(lambda context: report(context, Path(out), run, comparison), run, writes=False)
+        return self._do(lambda context: report(context, Path(out), run, comparison, _path(items)), run, writes=False)
 
     def diagnose(
         self,
@@ -241,10 +250,7 @@ class Lake:
 
     def default_run(self) -> str:
         """Give the id of the current release's run, or with no releases, of the run with the newest lists."""
-        decided, listed = releases(self._lake), self._lake.records("steps", job="recommend")
-        if decided or not listed:
-            return current_model(self._lake.root).name
-        return str(max(listed, key=lambda step: step["finished_at"])["key"])
+        return live_run(self._lake) or current_model(self._lake.root).name
 
     def _do(self, job: Callable[[Context], T], run: str | None = None, writes: bool = True) -> T:
         with self._job(run=run, writes=writes) as (context, _):
@@ -252,11 +258,16 @@ class Lake:
 
     @contextmanager
     def _job(
-        self, *logs: Log, tables: Sequence[Log] = (), run: str | None = None, writes: bool = True
+        self,
+        *logs: Log,
+        shown: Sequence[Log] = (),
+        tables: Sequence[Log] = (),
+        run: str | None = None,
+        writes: bool = True,
     ) -> Iterator[tuple[Context, list[Any]]]:
-        """Give a job its context, and a path for each log of events and each other table that is not None."""
+        """Give a job its context, and a path for each log, of events or of what was shown, and each other table."""
         config = config_from(self._preset, self._file, self._settings, runs.stored_config(self._lake, run))
-        spark = self._spark or spark_of(*logs, *tables)
+        spark = self._spark or spark_of(*logs, *shown, *tables)
         with opened(config, self._lake, Progress(), writes, spark, exits=False) as context, ExitStack() as stack:
             shared = (
                 place(config.spark.scratch)
@@ -266,7 +277,8 @@ class Lake:
                 else Path(tempfile.gettempdir())
             )
             stack.callback(remove_folder, folder := shared / f"frames-{uuid.uuid4().hex}")
-            given = [*((log, config.input) for log in logs), *((table, None) for table in tables)]
+            kinds = (logs, config.input), (shown, ImpressionInput.of(config.input)), (tables, None)
+            given = [(log, roles) for some, roles in kinds for log in some]
             yield (
                 context,
                 [None if log is None else staged(log, folder / str(n), roles) for n, (log, roles) in enumerate(given)],

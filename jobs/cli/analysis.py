@@ -20,7 +20,7 @@ def compare(
     json: Json = False,
     out: Best = None,
 ) -> None:
-    """Find the least biased method within an accuracy budget."""
+    """Find the lists that people like best."""
     from tailwise.jobs.analysis.compare import compare
 
     launch(lambda context: compare(context, log, out), lake, preset, file, sets, json)
@@ -73,12 +73,13 @@ def report(
     json: Json = False,
     run: Run = None,
     comparison: Annotated[str | None, typer.Option(metavar="ID", help="Default: the lake's latest.")] = None,
+    items: Annotated[Path | None, typer.Option(metavar="TABLE", help="Items' ids and titles.")] = None,
 ) -> None:
     """Write a comparison, or one run beside its base, as a web page."""
     from tailwise.jobs.analysis.report import report
 
     launch(
-        lambda context: [("report", report(context, out, run, comparison))],
+        lambda context: [("report", report(context, out, run, comparison, items))],
         *(lake, preset, file, sets, json, run),
         writes=False,
     )

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 Log = Annotated[str, typer.Argument(metavar="LOG", help="A file, a folder, a glob or a Delta table.")]
 AnyLog = Annotated[str | None, typer.Argument(metavar="[LOG]", help="Ingested first. Default: the lake's events.")]
 Shown = Annotated[str | None, typer.Option("--impressions", metavar="LOG", help="What was shown, for propensities.")]
+Random = Annotated[str | None, typer.Option("--random", metavar="LOG", help="What was shown at random, with labels.")]
 Best = Annotated[Path | None, typer.Option("--out", metavar="FILE", help="Where to write the best config.")]
 Lake = Annotated[str, typer.Option("--lake", metavar="DIR", help="The folder of tables and models.")]
 Preset = Annotated[str | None, typer.Option("--preset", metavar="NAME", help="A built-in config.")]

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tailwise.jobs.cli.options import AnyLog, Base, File, Full, Json, Lake, Log, Preset, Run, Set, Shown, launch
+from tailwise.jobs.cli.options import AnyLog, Base, File, Full, Json, Lake, Log, Preset, Random, Run, Set, Shown, launch
 
 app = typer.Typer()
 
@@ -21,12 +21,15 @@ def run(
     publish: Annotated[bool, typer.Option("--publish", help="Then make it current, if the gate passes.")] = False,
     impressions: Shown = None,
     full: Full = False,
+    random: Random = None,
 ) -> None:
     """Run every job in order, skipping what is done."""
     from tailwise.jobs.run import run
 
     launch(
-        lambda context: run(context, log, with_base, publish, impressions), lake, preset, file, sets, json, full=full
+        lambda context: run(context, log, with_base, publish, impressions, random),
+        *(lake, preset, file, sets, json),
+        full=full,
     )
 
 
@@ -47,12 +50,13 @@ def ingest(
     sets: Set = None,
     json: Json = False,
     impressions: Annotated[bool, typer.Option("--impressions", help="The log is of what was shown.")] = False,
+    random: Annotated[bool, typer.Option("--random", help="The log is of what was shown at random.")] = False,
 ) -> None:
     """Add what is new in a log to the lake."""
     from tailwise.jobs.preparation.ingest import ingest
 
-    job = "impressions" if impressions else "ingest"
-    launch(lambda context: [(job, ingest(context, log, impressions))], lake, preset, file, sets, json)
+    job = "random" if random else "impressions" if impressions else "ingest"
+    launch(lambda context: [(job, ingest(context, log, impressions, random))], lake, preset, file, sets, json)
 
 
 @app.command()
@@ -64,11 +68,12 @@ def prepare(
     sets: Set = None,
     json: Json = False,
     impressions: Shown = None,
+    random: Random = None,
 ) -> None:
     """Run the Spark jobs alone, from ingest to shards."""
     from tailwise.jobs.preparation.prepare import prepare
 
-    launch(lambda context: prepare(context, log, impressions), lake, preset, file, sets, json)
+    launch(lambda context: prepare(context, log, impressions, random), lake, preset, file, sets, json)
 
 
 @app.command()

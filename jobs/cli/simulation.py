@@ -39,5 +39,4 @@ def demo(
     """Try it all on a simulated shop."""
     from tailwise.jobs.demo import demo
 
-    sets = ["train.workers=2", *(sets or ())]  # so that it trains through Ray Train, as a cluster would
-    launch(lambda context: demo(context, folder), str(folder / "lake"), "demo", file, sets, json, full=full)
+    launch(lambda context: demo(context, folder), str(folder / "lake"), "demo-two-workers", file, sets, json, full=full)

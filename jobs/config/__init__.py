@@ -31,16 +31,19 @@ from tailwise.pipelines.settings import (
     ShardSettings,
     SimulateSettings,
     SplitSettings,
+    TrafficSettings,
+    WorldSettings,
 )
 from tailwise.recmodels.registry import SIMPLE_BACKBONES, is_plugin, plugin
 from tailwise.recmodels.settings import SWITCHES, EvaluateSettings, ModelSettings, TrainSettings
 
 RUN_SECTIONS = {"seed", "exclude_seen", "input", "filter", "split", "shards", "popularity", "propensity"}
-RUN_SECTIONS |= {"model", "train", "evaluate", "recommend"}
+RUN_SECTIONS |= {"traffic", "model", "train", "evaluate", "recommend"}
 EARLIER_DEFAULTS: Tree = {
     "model": {"windows": "last", "normalise_weights": False, "macr": {"alpha": 0.001}},
     "train": {"catalogue": "all", "guard": None, "refit": False},
     "evaluate": {"new_users": False},
+    "compare": {"rule": "least_bias"},
 }
 """Where the first release acted otherwise than today's defaults do. Its ids and its stored configs mean these."""
 _EARLIER_PRESETS: dict[str, Tree] = {"recommended-unordered": {"model": {"weighting": "ips"}}}
@@ -57,6 +60,7 @@ class Config(Section):
     input: InputSettings = InputSettings()
     filter: FilterSettings = FilterSettings()
     split: SplitSettings = SplitSettings()
+    traffic: TrafficSettings = TrafficSettings()
     shards: ShardSettings = ShardSettings()
     popularity: PopularitySettings = PopularitySettings()
     propensity: PropensitySettings = PropensitySettings()
@@ -73,6 +77,7 @@ class Config(Section):
     tune: TuneSettings = TuneSettings()
     audit: AuditSettings = AuditSettings()
     simulate: SimulateSettings = SimulateSettings()
+    world: WorldSettings = WorldSettings()
     spark: SparkSettings = SparkSettings()
     ray: RaySettings = RaySettings()
     _earlier: Tree = EARLIER_DEFAULTS

@@ -1,7 +1,7 @@
 """Settings of compare and tune."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -19,18 +19,32 @@ class PlainAccuracy(Selection):
 
 
 class CompareSettings(Section):
+    rule: Literal["likes", "least_bias"] = "likes"
+    """What wins. Giving ``budget``, ``bias`` or ``least_gain`` makes ``least_bias`` the default."""
     methods: tuple[str, ...] | None = Field(default=None, min_length=1)
-    """Each a method, perhaps with switches: ``dcr+penalty``. Default: the config's own, DCR, MACR, IID and xQuAD."""
+    """Each a method, perhaps with switches or on another backbone: ``dcr+penalty``, ``ease/centring``."""
     seeds: int = Field(default=3, ge=1)
     """How many, counted up from ``seed``."""
     accuracy: PlainAccuracy = PlainAccuracy()
-    """The figure that the budget protects."""
+    """The figure that the guard or the budget protects."""
+    guard: float = Field(default=0.1, ge=0, le=1)
+    """Under ``likes``, the share of the base's plain accuracy that may be lost."""
+    traffic_lifts_guard: bool = True
+    """Whether a setting may lose more if random traffic shows that people surely like it better."""
+    liked_by: MetricWeighting = "ipw"
+    """The accuracy that stands for likes without random traffic. ``none`` suits held-out parts that are unbiased."""
     budget: float = Field(default=0.01, ge=0, le=1)
-    """The share of the base's accuracy that may be lost."""
+    """Under ``least_bias``, the share of the base's accuracy that may be lost."""
     bias: BiasMetric = "average_popularity"
     """Of the top ``accuracy.k``. The setting that improves this most wins."""
     least_gain: float = Field(default=0.01, gt=0)
     """A setting must improve the bias by at least this share of the base's."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _rule_of_the_keys(cls, given: Any) -> Any:
+        budgeted = isinstance(given, dict) and given.keys() & {"budget", "bias", "least_gain"}
+        return {"rule": "least_bias"} | given if budgeted else given
 
 
 class Range(Section):

@@ -20,3 +20,7 @@ class RecommendSettings(Section):
     """What a user gets whose history holds no item that the model knows."""
     similar: int = Field(default=0, ge=0)
     """The length of each item's list of similar items."""
+    explore: float = Field(default=0.0, ge=0, le=1)
+    """The share of slots that get an item at random."""
+    explore_rare: float = Field(default=0.0, ge=0, le=2)
+    """An item with n events is drawn in proportion to 1 / (n + 1) to this power."""

@@ -23,3 +23,5 @@ class TrackSettings(Section):
     """An MLflow tracking URI."""
     experiment: str = Field(default="tailwise", min_length=1)
     """MLflow's experiment."""
+    prometheus: Path | None = None
+    """A file to which `run` and `publish` write the night's figures, in Prometheus' text format."""

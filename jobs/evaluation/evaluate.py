@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.collapse import warnings
+from tailwise.jobs.evaluation.like_figures import like_overview, like_rows, without_influence
 from tailwise.jobs.lake import Lake, Record, ids, runs
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.training import lookup
@@ -25,6 +26,8 @@ class EvaluateResult(TypedDict):
     metrics: list[Record]
     """The run's rows of the table ``metrics``."""
     warnings: list[str]
+    likes: Record
+    """What random traffic says of the top ``k`` of the ``model`` and of ``most_popular``. Empty without any."""
 
 
 def evaluate(context: Context, run_id: str | None = None) -> EvaluateResult:
@@ -44,6 +47,7 @@ def evaluation(lake: Lake, run_id: str, step_result: Record) -> EvaluateResult:
         census=step_result.get("census", {}),
         headline=step_result.get("headline", {}),
         metrics=lake.records("metrics", run_id=run_id),
+        likes=without_influence(step_result.get("likes", {})),
         warnings=list(
             warnings(runs.config_of(row), row["knob"], learner["best_epoch"], learner["epochs"], step_result)
         ),
@@ -74,8 +78,9 @@ def figure(
 def _evaluate(context: Context, run: RunInputs) -> Record:
     with context.terminal.bar("evaluate", run.shards) as advance:
         from tailwise.jobs.evaluation.measuring import metric_rows, overview
-        from tailwise.jobs.evaluation.worker import evaluate_shard
-        from tailwise.recmodels.evaluation.tally import Tally
+        from tailwise.jobs.evaluation.worker import evaluate_shard, likes_of_shard
+        from tailwise.recmodels.evaluation.likes import LikeTally
+        from tailwise.recmodels.evaluation.tally import Tally, headline_k
 
         tallies, shards = {"validation": Tally(), "test": Tally()}, context.engines.map_shards(evaluate_shard, run)
 
@@ -87,5 +92,10 @@ def _evaluate(context: Context, run: RunInputs) -> Record:
                 advance(done, "")
 
         context.lake.replace("user_metrics", per_user(), run_id=run.run_id)
-        context.lake.replace("metrics", [metric_rows(run, tallies)], run_id=run.run_id)
-    return overview(run, tallies)
+        likes = {"model": LikeTally(), "most_popular": LikeTally()}
+        for more in context.engines.map_shards(likes_of_shard, run) if run.traffic else ():
+            likes = {name: tally + more[name] for name, tally in likes.items()}
+        context.lake.replace("metrics", [metric_rows(run, tallies, like_rows(likes["model"]))], run_id=run.run_id)
+    rules = run.config.evaluate
+    found = like_overview(likes, headline_k(rules), rules.precision)
+    return overview(run, tallies) | ({"likes": found} if found else {})

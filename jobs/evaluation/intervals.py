@@ -49,7 +49,7 @@ def seeds_p(base: Sequence[float], other: Sequence[float]) -> float | None:
     """Give p of a two-sided t-test, paired by seed, or None if nothing varies. ``other`` may be one value for all."""
     from scipy import stats  # which takes a second, and every command imports this module
 
-    differences = np.subtract(other, base)
+    differences = np.subtract(other, base)  # a model that no seed changes has one value for all
     return float(stats.ttest_1samp(differences, 0).pvalue) if np.ptp(differences) > 1e-12 else None
 
 

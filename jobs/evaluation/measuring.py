@@ -1,5 +1,7 @@
 """From the tallies of a run's shards to its metrics, wherever its data lies."""
 
+from collections.abc import Iterable
+
 import pyarrow as pa
 
 from tailwise.jobs.evaluation.list_figures import difference, list_figures
@@ -15,14 +17,14 @@ def evaluators(run: RunData) -> dict[str, Evaluator]:
     return {part.name.lower(): Evaluator(run.protocol(part), counts) for part in (Part.VALIDATION, Part.TEST)}
 
 
-def metric_rows(run: RunData, tallies: dict[str, Tally]) -> pa.Table:
+def metric_rows(run: RunData, tallies: dict[str, Tally], further: Iterable[Record] = ()) -> pa.Table:
     """Give the rows of ``metrics``, less the run's id."""
     rows = [
         key._asdict() | {"split": split, "value": value, "users": users}
         for split, evaluator in evaluators(run).items()
         for key, value, users in evaluator.metrics(tallies[split])
     ]
-    return pa.Table.from_pylist(rows, SCHEMAS["metrics"].remove(0))
+    return pa.Table.from_pylist([*rows, *further], SCHEMAS["metrics"].remove(0))
 
 
 def overview(run: RunData, tallies: dict[str, Tally]) -> Record:

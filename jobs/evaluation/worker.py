@@ -10,8 +10,11 @@ from tailwise.jobs.lake.inputs import LakeShards, RunInputs
 from tailwise.recmodels.data.dataset import Part
 from tailwise.recmodels.data.ragged import Floats, Ints
 from tailwise.recmodels.devices import use_threads
-from tailwise.recmodels.evaluation.sweep import Sweep
+from tailwise.recmodels.evaluation.likes import Judged, LikeTally
+from tailwise.recmodels.evaluation.ranker import Ranker
+from tailwise.recmodels.evaluation.sweep import Sweep, SweepTally
 from tailwise.recmodels.evaluation.tally import Evaluator, Tally
+from tailwise.recmodels.heads.controls import MostPopular
 from tailwise.recmodels.recommender import Recommender
 
 
@@ -29,6 +32,13 @@ class _Loaded:
     @cached_property
     def sweep(self) -> Sweep:
         return sweep_of(self.run)
+
+    @cached_property
+    def judged(self) -> Judged:
+        traffic, recommender = self.sweep.protocol.traffic, self.recommender
+        return (
+            recommender.stored.model.judged(Part.VALIDATION, recommender.ranker) if traffic and traffic.chooses else ()
+        )
 
 
 def _loaded(run: RunInputs) -> _Loaded:
@@ -50,10 +60,25 @@ def evaluate_shard(run: RunInputs, index: int) -> tuple[dict[str, Tally], list[p
     return tallies, rows
 
 
+def likes_of_shard(run: RunInputs, index: int) -> dict[str, LikeTally]:
+    """Tally the test reactions for the ``model`` and for ``most_popular``."""
+    loaded = _loaded(run)
+    stored, shard, protocol = loaded.recommender.stored, loaded.shards[index], run.protocol(Part.TEST)
+    popular = Ranker(MostPopular(stored.model.settings, 0, stored.model.popularity))
+    rankers = {"model": (loaded.recommender.ranker, stored.knob), "most_popular": (popular, 0.0)}
+    return {name: LikeTally.of(protocol, shard, *ranker, run.like_effects()) for name, ranker in rankers.items()}
+
+
 def sweep_of(run: RunInputs) -> Sweep:
     return Sweep(run.protocol(Part.VALIDATION), run.config.compare.accuracy, run.config.model.knobs)
 
 
-def sweep_shard(run: RunInputs, index: int) -> tuple[Floats, Ints]:
+def tally_sweep(run: RunInputs, index: int) -> SweepTally:
     loaded = _loaded(run)
-    return loaded.sweep.shard(loaded.shards[index], loaded.recommender.ranker)
+    return loaded.sweep.tally(loaded.shards[index], loaded.recommender.ranker, loaded.judged)
+
+
+def sweep_shard(run: RunInputs, index: int) -> tuple[Floats, Ints]:
+    """Give a shard's sweep in short: its sums, and how often each item is listed."""
+    tally = tally_sweep(run, index)
+    return tally.sums, tally.exposure

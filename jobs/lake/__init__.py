@@ -2,11 +2,13 @@
 
 import json
 import logging
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,7 @@ from tailwise.pipelines.storage import in_s3, place, remove_folder, resolved, s3
 
 FORMAT = 1
 _log = logging.getLogger("tailwise")
+_THREADS = "TOKIO_WORKER_THREADS"
 _UPKEEP = ("OPTIMIZE", "VACUUM")
 _UNUSABLE = re.compile(r"[][|\\]|%[0-9a-fA-F]{2}")
 Record = dict[str, Any]
@@ -35,6 +38,7 @@ class Step:
 
     settings: Record
     result: Record
+    seconds: float | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -189,7 +193,7 @@ class Lake:
 
     def steps(self, job: str) -> dict[str, Step]:
         return {
-            row["key"]: Step(json.loads(row["settings"]), json.loads(row["result"]))
+            row["key"]: Step(json.loads(row["settings"]), json.loads(row["result"]), row["seconds"])
             for row in self.records("steps", job=job)
         }
 
@@ -199,6 +203,7 @@ class Lake:
             "settings": json.dumps(step.settings),
             "result": json.dumps(step.result),
             "finished_at": datetime.now(UTC),
+            "seconds": step.seconds,
         }
         self.replace("steps", [pa.Table.from_pylist([row])], job=job, key=key)
 
@@ -211,7 +216,19 @@ def delta_table(folder: Path, version: int | None = None) -> DeltaTable:
     return DeltaTable(str(folder), version=version, storage_options=_storage_options())
 
 
+@cache
+def _start_deltalake() -> None:
+    """Start deltalake's threads, of which one core would get one. A write holds that while its pieces read the lake."""
+    if _THREADS not in os.environ:
+        os.environ[_THREADS] = str(max(os.cpu_count() or 1, 2))
+        try:
+            DeltaTable.is_deltatable("memory:///")
+        finally:
+            del os.environ[_THREADS]
+
+
 def _storage_options() -> dict[str, str]:
+    _start_deltalake()
     return {"allow_http": "true"} if (s3_endpoint() or "").startswith("http://") else {}
 
 

@@ -34,9 +34,18 @@ class Table:
 _TEXT, _TIME = pa.string(), pa.timestamp("us", "UTC")
 INPUTS = ("events", "item_popularity", "propensities", "sequences")
 """The tables whose versions a run pins."""
+NIGHT_FIGURES = ("accuracy", "bestseller_accuracy", "like_rate", "average_popularity", "gini", "coverage", "cold_share")
 
 _RANKED = pa.schema({"run_id": _TEXT, "user_id": _TEXT, "rank": pa.int32(), "item_id": _TEXT, "score": pa.float64()})
-_STEPS = pa.schema({"job": _TEXT, "key": _TEXT, "settings": _TEXT, "result": _TEXT, "finished_at": _TIME})
+_LISTED = pa.schema([*_RANKED, ("explored", pa.bool_()), ("probability", pa.float64())])
+_STEPS = pa.schema(
+    dict.fromkeys(("job", "key", "settings", "result"), _TEXT) | {"finished_at": _TIME, "seconds": pa.float64()}
+)
+_NIGHTS = pa.schema(
+    {"run_id": _TEXT, "model": _TEXT, "finished_at": _TIME, "last_event": _TIME, "events": pa.int64(), "k": pa.int32()}
+    | dict.fromkeys(NIGHT_FIGURES, pa.float64())
+    | {"seconds": _TEXT}
+)
 _RUNS = pa.schema(
     {"run_id": _TEXT, "dataset_id": _TEXT, "status": _TEXT, "config": _TEXT}
     | {f"{table}_version": pa.int64() for table in INPUTS}
@@ -69,7 +78,8 @@ CATALOGUE = {
     ),
     "propensities": Table(schemas.PROPENSITIES, by_item=True, owner="dataset_id", partitioned=True, job="propensities"),
     "sequences": Table(schemas.SEQUENCES, by_user=True, owner="dataset_id", partitioned=True, job="shards"),
-    "impressions": Table(schemas.EVENTS, by_user=True, by_item=True),
+    "impressions": Table(schemas.IMPRESSIONS, by_user=True, by_item=True),
+    "random_impressions": Table(schemas.IMPRESSIONS, by_user=True, by_item=True),
     "rejects": Table(schemas.REJECTS),
     "users": Table(schemas.USERS, by_user=True),
     "items": Table(schemas.ITEMS, by_item=True),
@@ -79,11 +89,12 @@ CATALOGUE = {
     "runs": Table(_RUNS, owner="run_id"),
     "metrics": Table(_METRICS, owner="run_id"),
     "user_metrics": Table(_USER_METRICS, by_user=True, owner="run_id", partitioned=True),
-    "recommendations": Table(_RANKED, by_user=True, by_item=True, owner="run_id", partitioned=True),
+    "recommendations": Table(_LISTED, by_user=True, by_item=True, owner="run_id", partitioned=True),
     "scores": Table(_RANKED, by_user=True, by_item=True, owner="run_id", partitioned=True),
     "fallback": Table(_FALLBACK, by_item=True, owner="run_id"),
     "similar_items": Table(_SIMILAR_ITEMS, by_item=True, owner="run_id", partitioned=True),
     "releases": Table(_RELEASES),
+    "nights": Table(_NIGHTS),
     "forgotten": Table(pa.schema({"user_hash": _TEXT, "forgotten_at": _TIME})),
 }
 """A table stands after those that it is made from."""

@@ -1,4 +1,4 @@
-"""What a lake has ingested, as events or as impressions."""
+"""What a lake has ingested, as events, as impressions or as random traffic."""
 
 import json
 from dataclasses import dataclass
@@ -9,7 +9,8 @@ from tailwise.jobs.lake import Lake, Step
 @dataclass(frozen=True)
 class Stream:
     table: str
-    counts: str
+    counts: str | None
+    """The table of its daily counts, if it has one."""
     job: str
 
     def deliveries(self, lake: Lake) -> dict[str, Step]:
@@ -27,10 +28,17 @@ class Stream:
     def timed(self, lake: Lake) -> bool:
         return any(step.result["timed"] for step in self.deliveries(lake).values())
 
+    def has_traffic(self, lake: Lake) -> bool:
+        """Whether any of its rows was shown with a known probability."""
+        return any(step.result.get("logged") for step in self.deliveries(lake).values())
+
     def counted(self, lake: Lake) -> bool:
         """Whether the daily counts are those of the latest rows. Their commit names the version that it counted."""
-        return (lake.last_change(self.counts) or {}).get("userMetadata") == str(lake.data_version(self.table))
+        change = None if self.counts is None else lake.last_change(self.counts)
+        return (change or {}).get("userMetadata") == str(lake.data_version(self.table))
 
 
 EVENTS = Stream("events", "daily_counts", "ingest")
 IMPRESSIONS = Stream("impressions", "daily_impressions", "impressions")
+RANDOM = Stream("random_impressions", None, "random")
+STREAMS = (EVENTS, IMPRESSIONS, RANDOM)

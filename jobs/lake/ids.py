@@ -29,9 +29,12 @@ def non_default(config: Config, *sections: str) -> Tree:
     return _differences(config.model_dump(mode="json", include=set(sections)), _DEFAULTS)
 
 
-def dataset_id(config: Config, events_version: int, impressions_version: int | None = None) -> str:
-    shown = [] if impressions_version is None else [impressions_version]
-    return digest(events_version, chosen(config, "filter", "split", "shards"), *shown)
+def dataset_id(
+    config: Config, events_version: int, impressions_version: int | None = None, random_version: int | None = None
+) -> str:
+    shown: list[Any] = [] if impressions_version is None else [impressions_version]
+    shown += [] if random_version is None else [{"random": random_version}]
+    return digest(events_version, chosen(config, "filter", "split", "shards", "traffic"), *shown)
 
 
 def propensity_settings(config: Config) -> Tree:

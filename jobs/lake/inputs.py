@@ -1,7 +1,7 @@
 """A run's pinned inputs, as any process reads them from the lake."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,10 +12,13 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
 from tailwise.jobs.config import Config
-from tailwise.jobs.lake import Lake
+from tailwise.jobs.lake import Lake, Record
 from tailwise.jobs.lake.run_data import RunData
 from tailwise.recmodels.data.dataset import FINAL, Shard
 from tailwise.recmodels.data.ragged import Ints, Ragged, offsets_of
+from tailwise.recmodels.data.reactions import Reactions
+
+_COLUMNS = ("user_id", "user_index", "items", "parts", "times", "shown", "liked", "propensities", "folds", "skipped")
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class RunInputs(RunData):
     """The run whose weights a warm start takes."""
     final: bool = False
     """Whether these are the inputs of the run's final fit, for which every event is a training event."""
+    traffic: Record | None = field(default=None, hash=False)
 
     @property
     def folder(self) -> Path:
@@ -78,11 +82,27 @@ class LakeShards(Sequence[Shard]):
 
     def with_ids(self, index: int) -> tuple[Shard, pa.ChunkedArray]:
         wanted = (ds.field("dataset_id") == self._run.dataset_id) & (ds.field("shard") == index)
-        rows = self._files.to_table(["user_id", "user_index", "items", "parts", "times"], wanted).sort_by("user_index")
-        items = Ragged(_ints(pc.list_flatten(rows["items"])), offsets_of(_ints(pc.list_value_length(rows["items"]))))
+        rows = self._files.to_table([name for name in _COLUMNS if name in self._files.schema.names], wanted)
+        rows = rows.sort_by("user_index")
         times = None if rows["times"].null_count else _ints(pc.list_flatten(rows["times"]).cast(pa.int64())) // 10**6
-        shard = Shard(_ints(rows["user_index"]), items, _ints(pc.list_flatten(rows["parts"])), times)
+        shard = Shard(_ints(rows["user_index"]), _ragged(rows["items"]), _ints(pc.list_flatten(rows["parts"])), times)
+        if _has(rows, "shown"):
+            liked, propensities = (
+                pc.list_flatten(rows[name]).to_numpy().astype(float) for name in ("liked", "propensities")
+            )
+            folds = _ints(pc.list_flatten(rows["folds"]))
+            shard = replace(shard, reactions=Reactions(_ragged(rows["shown"]), liked, propensities, folds))
+        if _has(rows, "skipped"):
+            shard = replace(shard, skipped=_ragged(rows["skipped"]))
         return self._run.numbered(shard, self._numbers), rows["user_id"]
+
+
+def _has(rows: pa.Table, column: str) -> bool:
+    return column in rows.column_names and not rows[column].null_count
+
+
+def _ragged(column: pa.ChunkedArray) -> Ragged:
+    return Ragged(_ints(pc.list_flatten(column)), offsets_of(_ints(pc.list_value_length(column))))
 
 
 def _ints(column: pa.ChunkedArray) -> Ints:

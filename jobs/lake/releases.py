@@ -45,6 +45,23 @@ def current_model(lake: str | Path) -> Path:
     return found.model(current["run_id"])
 
 
+def live_run(lake: Lake) -> str | None:
+    """Find the run whose lists are in use: the current release's, or with no releases the one with the newest lists."""
+    decided, listed = releases(lake), lake.records("steps", job="recommend")
+    if decided or not listed:
+        current = newest(decided, "current")
+        return str(current["run_id"]) if current else None
+    return str(max(listed, key=lambda step: step["finished_at"])["key"])
+
+
+def exploring_lists(lake: Lake) -> tuple[str, float] | None:
+    """Give the live run and the share of its slots that went to chance, if any did."""
+    run_id = live_run(lake)
+    step = lake.steps("recommend").get(run_id or "")
+    share = step and step.settings.get("recommend", {}).get("explore")
+    return (run_id, share) if run_id and share else None
+
+
 def decide(lake: Lake, status: str, run_id: str, evaluated_run_id: str, checks: list[Record]) -> Record:
     """Add a ``current`` or a ``refused`` release. The same refusal again adds nothing."""
     rows = releases(lake)

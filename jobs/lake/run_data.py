@@ -9,8 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailwise.jobs.config import Config
+from tailwise.jobs.lake import Record
 from tailwise.recmodels.data.dataset import Part, Popularity, Shard, Shards, cold_last
 from tailwise.recmodels.data.ragged import Floats, Ints
+from tailwise.recmodels.data.reactions import Traffic
 
 if TYPE_CHECKING:
     from tailwise.recmodels.evaluation.cases import Protocol
@@ -24,6 +26,8 @@ class RunData(ABC):
     config: Config
     user_rows: int
     final: bool
+    traffic: Record | None = None
+    """The sizes of the dataset's random traffic, if it has any."""
 
     @abstractmethod
     def stored_items(self, table: str) -> pa.Table:
@@ -58,7 +62,23 @@ class RunData(ABC):
 
         items = self.items("item_popularity")
         cold = 0 if self._knows_all else int((items["count"].to_numpy() == 0).sum())
-        return Protocol(part, self.config.evaluate, self.config.exclude_seen, _total(items, part), cold)
+        return Protocol(
+            part,
+            self.config.evaluate,
+            self.config.exclude_seen,
+            _total(items, part),
+            cold,
+            self._traffic(len(items) - cold),
+        )
+
+    def like_effects(self) -> Floats:
+        """Give how far each item's like rate under random traffic lies above everyone's."""
+        return np.asarray(self.items("propensities")["like_effect"].to_numpy(), dtype=float)
+
+    def _traffic(self, items: int) -> Traffic | None:
+        if self.traffic is None or self.final:
+            return None
+        return Traffic.of(**self.traffic["validation"], items=items, evidence=self.config.train.evidence)
 
     @property
     def _knows_all(self) -> bool:

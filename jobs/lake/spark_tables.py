@@ -4,6 +4,7 @@ import json
 from contextlib import ExitStack
 from urllib.parse import unquote
 
+import deltalake
 from delta import DeltaTable
 from pyspark.sql import Column, DataFrame, DataFrameWriter, SparkSession
 from pyspark.sql.types import StructType
@@ -25,7 +26,14 @@ class SparkTables:
 
     def read(self, table: str, version: int | None = None) -> DataFrame:
         """Read a table. One of a few plain files is read as Parquet, since Spark takes seconds over Delta's log."""
-        path, stored = self._path(table), self._lake.table(table, version)
+        return self._read(table, self._lake.table(table, version))
+
+    def read_if_any(self, table: str) -> DataFrame | None:
+        stored = self._lake.table_if_any(table)
+        return None if stored is None else self._read(table, stored)
+
+    def _read(self, table: str, stored: deltalake.DeltaTable) -> DataFrame:
+        path = self._path(table)
         files = stored.get_add_actions()["path"].to_pylist()
         if stored.protocol().min_reader_version > 1 or not 0 < len(files) <= _FEW_FILES:
             return self.spark.read.format("delta").option("versionAsOf", stored.version()).load(path)
@@ -33,32 +41,25 @@ class SparkTables:
         literals = (literal_path(self._lake.root / table / unquote(file)) for file in files)
         return self.spark.read.schema(columns).option("basePath", path).parquet(*literals).select(*columns.names)
 
-    def read_if_any(self, table: str) -> DataFrame | None:
-        version = self._lake.version(table)
-        return None if version is None else self.read(table, version)
-
     def append(self, table: str, rows: DataFrame, note: str | None = None) -> None:
         _writer(rows, note).mode("append").option("mergeSchema", "true").save(self._path(table))
 
     def overwrite(self, table: str, rows: DataFrame, note: str, where: str | None = None) -> None:
         """In one commit, replace all rows, or those that meet ``where``."""
-        if self._lake.version(table) is None:
-            self.append(table, rows, note)
-            return
-        writer = _writer(rows, note).mode("overwrite").option("mergeSchema", "true")
-        (writer.option("replaceWhere", where) if where else writer).save(self._path(table))
+        self._replacing(table, _writer(rows, note), where).save(self._path(table))
 
     def replace(self, table: str, rows: DataFrame, column: str, key: str, *partitions: str) -> int | None:
         """In one commit, replace the rows that have ``key`` in ``column``. Returns the table's version."""
         writer = _writer(keyed(rows, column, key), None).partitionBy(column, *partitions)
-        if self._lake.version(table) is not None:
-            writer = (
-                writer.mode("overwrite")
-                .option("replaceWhere", predicate(**{column: key}))
-                .option("mergeSchema", "true")
-            )
-        writer.save(self._path(table))
+        self._replacing(table, writer, predicate(**{column: key})).save(self._path(table))
         return self._lake.version(table)
+
+    def _replacing(self, table: str, writer: DataFrameWriter, where: str | None) -> DataFrameWriter:
+        """Make a writer replace rows. A new table has none, and is written faster without."""
+        if self._lake.version(table) is None:
+            return writer
+        writer = writer.mode("overwrite").option("mergeSchema", "true")
+        return writer.option("replaceWhere", where) if where else writer
 
     def swap(self, table: str, lost: DataFrame, new: DataFrame, key: str, note: str) -> None:
         """In one commit, delete the rows with the keys of ``lost`` and add ``new``, whose keys are unused."""

@@ -11,7 +11,7 @@ import pyarrow as pa
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import Lake, Step, ids
 from tailwise.jobs.lake.catalogue import CATALOGUE, SCHEMAS
-from tailwise.jobs.lake.deliveries import EVENTS, IMPRESSIONS
+from tailwise.jobs.lake.deliveries import STREAMS
 from tailwise.jobs.operations.status import check_exists
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import remove_folder, write_whole
@@ -37,7 +37,7 @@ def forget(context: Context, user_ids: Sequence[str]) -> ForgetResult:
     check_exists(lake)
     if not users:
         raise InputError("name the users to forget, or give --file with an id on each line")
-    for stream in (EVENTS, IMPRESSIONS):
+    for stream in STREAMS:
         stream.record(lake)
     hashes = [hashlib.sha256(user.encode()).hexdigest() for user in users]
     times = {row["user_hash"]: row["forgotten_at"] for row in lake.records("forgotten")}
@@ -64,7 +64,7 @@ def _delete_rows(context: Context, users: list[str]) -> dict[str, int]:
         if (rows := tables.read_if_any(name)) is not None and (found := match.count(rows)):
             tables.delete(name, match.given, match.condition)
             counts[name] = found
-    for stream in (EVENTS, IMPRESSIONS):
+    for stream in STREAMS:
         if context.lake.version(stream.table) is not None:
             keep_counts(context, stream)
     return counts

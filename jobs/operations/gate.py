@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tailwise.jobs.config.analysis import HIGHER_IS_FAIRER
 from tailwise.jobs.config.operations import GateSettings
 from tailwise.jobs.evaluation.collapse import is_handful
-from tailwise.jobs.evaluation.intervals import Interval
+from tailwise.jobs.evaluation.intervals import Interval, written
 from tailwise.jobs.evaluation.list_figures import difference_words, surely_above, surely_below
 from tailwise.jobs.lake import Record
 
@@ -68,6 +68,13 @@ def decision(settings: GateSettings, new: Figures, popular: Rival | None, releas
     if settings.popular_loss is not None:
         found += _against_popular(settings, new, popular)
     return found + [verdict(f"run {run_id} is no yardstick: {why}", True) for run_id, why in unfit.items()]
+
+
+def liked(likes: Record) -> Record:
+    """Check that random traffic does not show the lists to be liked less than the bestsellers."""
+    words = f"the smoothed like rate differs from the bestseller list's by {written(likes['change'])}"
+    note = "as random traffic judges the knob, accuracy is taken at a knob of 0"
+    return verdict(f"{words}; {note}", not surely_below(likes["change"])) | {"difference": likes["change"]}
 
 
 def _against_popular(settings: GateSettings, new: Figures, popular: Rival) -> Iterator[Record]:

@@ -1,5 +1,7 @@
 """Measuring a release or the bestsellers on a newer dataset's test cases, a shard at a time."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tailwise.jobs.lake.inputs import LakeShards, Lists, RunInputs
@@ -8,11 +10,15 @@ from tailwise.recmodels.data.dataset import Part
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
 from tailwise.recmodels.evaluation.bestsellers import Bestsellers
 from tailwise.recmodels.evaluation.list_tally import ListTally
+from tailwise.recmodels.serving import Serving
 from tailwise.recmodels.settings import Selection
 
 
 def tally_shard(data: RunInputs, index: int, model_id: str | None) -> ListTally:
-    """Tally a model's lists on test, or with no model the bestsellers'. No model hits an item that is newer than it."""
+    """Tally a model's lists on test, or with no model the bestsellers'. No model hits an item that is newer than it.
+
+    Where random traffic chooses, it judges the knob, and accuracy on the biased log is that of a knob of 0.
+    """
     protocol, figure = data.protocol(Part.TEST), Selection(**data.config.gate.accuracy.model_dump())
     (shard, user_ids), tally = LakeShards(data).with_ids(index), ListTally.empty(protocol)
     if model_id is None:
@@ -21,12 +27,19 @@ def tally_shard(data: RunInputs, index: int, model_id: str | None) -> ListTally:
             tally.count(protocol, figure, shard, cases, bestsellers.lists(cases.hidden, figure.k))
         return tally
     served = served_model(data, model_id, Lists(None, None))
+    undebiased = None
+    if protocol.traffic and protocol.traffic.chooses and served.stored.knob:
+        undebiased = Serving(replace(served.stored, knob=0.0), served.recommender.ranker)
     to_dataset = np.full(len(served.stored.item_ids), -1)
     to_dataset[served.to_model[served.to_model >= 0]] = np.flatnonzero(served.to_model >= 0)
     for cases in protocol.cases(shard):
         users = served.recommender.user_rows(user_ids.take(cases.rows).to_pylist())
         top = served.serving.lists(users, served.known(cases.histories), figure.k, protocol.exclude_seen).items
-        tally.count(protocol, figure, shard, cases, Ragged(to_dataset[top.values], top.offsets))
+        ranks = None
+        if undebiased:
+            plain = undebiased.lists(users, served.known(cases.histories), figure.k, protocol.exclude_seen).items
+            ranks = cases.ranks_in(Ragged(to_dataset[plain.values], plain.offsets))
+        tally.count(protocol, figure, shard, cases, Ragged(to_dataset[top.values], top.offsets), ranks)
     return tally
 
 

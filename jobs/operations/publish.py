@@ -5,11 +5,13 @@ from dataclasses import asdict
 from typing import TypedDict
 
 from tailwise.jobs.context import Context
+from tailwise.jobs.evaluation.evaluate import evaluate
 from tailwise.jobs.evaluation.list_figures import difference, list_figures
 from tailwise.jobs.lake import Record, ids, runs
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.lake.releases import decide, newest, releases, yardstick
 from tailwise.jobs.operations import gate
+from tailwise.jobs.operations.nights import check_prometheus, record_night
 from tailwise.jobs.serving.recommend import recommend
 from tailwise.jobs.training import lookup
 from tailwise.jobs.training.refit import served
@@ -36,6 +38,7 @@ def publish(context: Context, run_id: str | None = None, force: bool = False) ->
 
     A refit or a final fit has seen the test events, so the model that was evaluated is measured in its place.
     """
+    check_prometheus(context.config)
     context = settled(context, run_id)
     lake, run_id = context.lake, served(context, run_id)
     earlier = releases(lake)
@@ -51,6 +54,7 @@ def publish(context: Context, run_id: str | None = None, force: bool = False) ->
     if accepted and run_id not in lake.steps("recommend"):
         recommend(context, run_id)
     row = decide(lake, "current" if accepted else "refused", run_id, evaluated.run_id, checks)
+    record_night(context, evaluated.run_id)
     return _result(row, run_id if accepted else current and current["run_id"])  # type: ignore[arg-type]
 
 
@@ -79,6 +83,9 @@ def _checks(context: Context, test: RunInputs, earlier: list[Record]) -> list[Re
     found = _measured(context, test, [row["run_id"] for row in rows if row["run_id"] not in leaked])
     rivals = {key: gate.Rival(**rival) for key, rival in found["rivals"].items()}
     checks = gate.decision(settings, found["figures"], rivals.pop("most_popular", None), rivals)
+    if test.traffic and (traffic := test.protocol(Part.TEST).traffic) and traffic.chooses:
+        likes = evaluate(context, test.run_id)["likes"]
+        checks += [gate.liked(likes)] if likes else []
     return checks + [
         gate.verdict(f"run {key} is no yardstick: it has learned from these test events", True) for key in leaked
     ]

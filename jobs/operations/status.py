@@ -6,6 +6,7 @@ from typing import TypedDict
 from tailwise.jobs.lake import Lake, Record, runs
 from tailwise.jobs.lake.catalogue import INPUTS
 from tailwise.jobs.lake.deliveries import EVENTS
+from tailwise.jobs.lake.nights import nights
 from tailwise.jobs.lake.releases import newest, releases
 from tailwise.pipelines.errors import InputError
 
@@ -21,6 +22,8 @@ class StatusResult(TypedDict):
     runs: list[Record]
     """Oldest first, each with its outcome, the versions that it read and the run that it came from."""
     releases: list[Record]
+    nights: list[Record]
+    """Oldest first: accuracy, bias, the cold share and the ``seconds`` of each job."""
 
 
 def check_exists(lake: Lake) -> None:
@@ -51,4 +54,5 @@ def status(lake: Lake) -> StatusResult:
         "releases": [
             row | {"checks": json.loads(row["checks"]), "decided_at": row["decided_at"].isoformat()} for row in decided
         ],
+        "nights": nights(lake),
     }

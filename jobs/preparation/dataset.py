@@ -30,6 +30,8 @@ class PopularityResult(TypedDict, total=False):
     train: int
     validation: int
     test: int
+    at_random: int
+    """Events that are held out as their items were shown at random."""
     events: int
     repeats: int
     dropped: dict[str, int]
@@ -50,6 +52,7 @@ class PropensitiesResult(TypedDict):
 
     dataset_id: str
     exposure: NotRequired[bool]
+    position_decay: NotRequired[float]
     version: int
 
 
@@ -60,6 +63,9 @@ class ShardsResult(TypedDict):
     shards: int
     user_rows: int
     longest_training_history: int
+    traffic: NotRequired[Record]
+    """The ``rows`` and ``likes`` of the reactions in ``validation`` and ``test``, and the rows that are ``unknown``."""
+    skipped: NotRequired[int]
     version: int
 
 

@@ -7,11 +7,13 @@ from pyspark.sql import DataFrame
 
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import Record, predicate
-from tailwise.jobs.lake.deliveries import EVENTS
+from tailwise.jobs.lake.deliveries import EVENTS, IMPRESSIONS
 from tailwise.jobs.preparation import daily_counts
-from tailwise.pipelines import filters, statistics
+from tailwise.jobs.preparation.traffic_spark import TrafficRows, drawn_reactions, skipped_pairs
+from tailwise.pipelines import filters, reactions, statistics
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.events import in_name_order, typed
+from tailwise.pipelines.materializing import materialize
 from tailwise.pipelines.popularity import item_popularity, propensities, recounted
 from tailwise.pipelines.sequences import sequences
 from tailwise.pipelines.splits import SPLITS, all_training
@@ -38,6 +40,9 @@ class DatasetRows:
         if wanted := self._config.filter.event_types:  # a misspelt one would lose its events in silence
             there = statistics.event_types(filters.of_types(self._log, self._config.filter))
             found["absent_types"] = [name for name in wanted if name.lower() not in there]
+        if self._traffic:
+            taken = statistics.taken_at_random(self._split)
+            sizes = sizes | {"test": sizes["test"] - taken, "at_random": taken}
         return found | sizes | self._left_out(sizes["events"]) | dates | {"version": version}
 
     def write_propensities(self) -> Record:
@@ -48,18 +53,35 @@ class DatasetRows:
             if recent.isEmpty():
                 raise InputError("no whole day of training events lies in the window; check the popularity settings")
             counts = recounted(counts, recent)
+        found: Record = {"exposure": exposure}
         if exposure:
-            counts = daily_counts.with_exposure(context, counts, self._last_training_day)
+            decay = self._config.propensity.position_decay
+            if decay is None and self._traffic and IMPRESSIONS.has_traffic(context.lake):
+                decay = self._traffic.position_decay()
+            counts = daily_counts.with_exposure(context, counts, self._last_training_day, decay)
+            found |= {"position_decay": decay} if decay else {}
+        if self._traffic:
+            counts = self._traffic.with_like_effects(counts)
         rows = propensities(counts, self._config.propensity, self._config.train.catalogue == "all")
-        return {"exposure": exposure, "version": self._tables.replace("propensities", rows, "dataset_id", self._id)}
+        return found | {"version": self._tables.replace("propensities", rows, "dataset_id", self._id)}
 
     def write_shards(self) -> Record:
         shard_events = self._config.shards.events_each(self._sizes["events"])
-        rows = sequences(self._split, self._popularity, self._tables.read("users"), shard_events)
+        found: Record = {}
+        beside = []
+        if self._traffic:
+            beside.append(reactions.by_user(self._traffic.usable))
+            found["traffic"] = self._traffic.sizes
+        if self._config.traffic.negatives:
+            pairs = skipped_pairs(self._context, self._log, self._kind, self._users[1]["held_out_from"])
+            beside.append(reactions.skipped_by_user(pairs, self._split, self._reactions, self._popularity))
+            found["skipped"] = statistics.lengths(beside[-1], "skipped")
+        rows = sequences(self._split, self._popularity, self._tables.read("users"), shard_events, *beside)
         version = self._tables.replace("sequences", rows, "dataset_id", self._id, "shard")
         written = self._tables.read("sequences", version).where(predicate(dataset_id=self._id))
         shards, user_rows, longest = statistics.of_sequences(written)
-        return {"shards": shards, "user_rows": user_rows, "longest_training_history": longest, "version": version}
+        found |= {"shards": shards, "user_rows": user_rows, "longest_training_history": longest}
+        return found | {"version": version}
 
     @cached_property
     def _last_training_day(self) -> date | None:
@@ -114,7 +136,17 @@ class DatasetRows:
         events, settings = filters.k_core(self._singles, self._config.filter), self._config.split
         if settings.hold_out or self._kind == "files":  # whose order follows from the parts
             events = SPLITS[self._kind](events, settings)
+        if self._reactions is not None:
+            return materialize(reactions.held_out(events, self._reactions))
         return events if settings.hold_out else all_training(events)
+
+    @cached_property
+    def _reactions(self) -> DataFrame | None:
+        return drawn_reactions(self._context, self._people)
+
+    @cached_property
+    def _traffic(self) -> TrafficRows | None:
+        return None if self._reactions is None else TrafficRows(self._reactions, self._split, self._popularity)
 
     @cached_property
     def _popularity(self) -> DataFrame:
@@ -135,7 +167,7 @@ class DatasetRows:
             )
         if not sizes["train"]:
             raise InputError(f"the {self._kind} split leaves nothing to train on; check the split settings")
-        if self._kind == "files" and self._config.split.hold_out and not sizes["test"]:
+        if self._kind == "files" and self._config.split.hold_out and not sizes["test"] and self._reactions is None:
             raise InputError(f"no file with events matches split.test_files ({self._config.split.test_files})")
         return sizes | {"events": sum(sizes.values())}
 

@@ -1,16 +1,18 @@
 """The ingest job: a log's new rows become events or rejects, and new users and items get indices."""
 
+import time
 from dataclasses import dataclass, replace
-from typing import TypedDict, cast
+from typing import NotRequired, TypedDict, cast
 
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import Record, Step, ids
-from tailwise.jobs.lake.deliveries import EVENTS, IMPRESSIONS, Stream
+from tailwise.jobs.lake.deliveries import EVENTS, IMPRESSIONS, RANDOM, Stream
 from tailwise.jobs.preparation.delta_source import changes
 from tailwise.jobs.preparation.sources import Source, source_table
 from tailwise.jobs.preparation.sources import layout_of as layout_of
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.logs.files import Log, find_log
+from tailwise.pipelines.settings import ImpressionInput
 
 _COUNTS = ("rows", "events", "rejects", "duplicates", "forgotten", "removed")
 _NOT_READING = ("max_rejected", "damage", "max_line_length", "max_id_length", "removed")
@@ -30,6 +32,8 @@ class IngestResult(TypedDict):
     """The rejects, by cause."""
     files: int
     new_files: int
+    logged: NotRequired[int]
+    """Of impressions, how many were shown with a known probability."""
 
 
 @dataclass(frozen=True)
@@ -48,9 +52,9 @@ class Delivery:
     """Earlier deliveries of the same Delta table, whose events go if it no longer has them."""
 
 
-def ingest(context: Context, path: str, impressions: bool = False) -> IngestResult:
+def ingest(context: Context, path: str, impressions: bool = False, random: bool = False) -> IngestResult:
     """Add what the lake has not read of a log. The counts cover the earlier deliveries of its files too."""
-    stream, lake = IMPRESSIONS if impressions else EVENTS, context.lake
+    stream, lake = RANDOM if random else IMPRESSIONS if impressions else EVENTS, context.lake
     log = find_log(path, context.config.input)
     settings, stamps = ids.chosen(context.config, "input"), _stamps(log)
     earlier = stream.deliveries(lake)
@@ -67,19 +71,23 @@ def ingest(context: Context, path: str, impressions: bool = False) -> IngestResu
         keep_counts(context, stream)
         stream.record(lake)
     if delivery:
-        known.append(_take(context, delivery))
+        started = time.monotonic()
+        known.append(replace(_take(context, delivery), seconds=time.monotonic() - started))
         lake.finish(stream.job, delivery.key, known[-1])
 
     reasons: dict[str, int] = {}
     for step in known:
         reasons |= {reason: reasons.get(reason, 0) + n for reason, n in step.result["reasons"].items()}
     counts = {name: sum(step.result.get(name, 0) for step in known) for name in _COUNTS}
+    if logged := sum(step.result.get("logged", 0) for step in known):
+        counts["logged"] = logged
     return cast(IngestResult, counts | {"reasons": reasons, "files": len(stamps), "new_files": len(fresh)})
 
 
 def _delivery(context: Context, stream: Stream, log: Log, settings: Record, earlier: dict[str, Step]) -> Delivery:
     fresh = replace(log, files=[file for file in log.files if str(file) in settings["files"]])
-    source = Source(str(log.root), context.config.input, fresh, layout_of(fresh, context.config.input))
+    reading = context.config.input if stream is EVENTS else ImpressionInput.of(context.config.input)
+    source = Source(str(log.root), reading, fresh, layout_of(fresh, reading))
     timed = "time" in source.layout.roles
     if any(step.result["timed"] != timed for step in earlier.values()):
         has, lacks = (fresh.files[0], "the lake") if timed else ("the lake", fresh.files[0])

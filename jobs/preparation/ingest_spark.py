@@ -11,12 +11,13 @@ from pyspark.sql import DataFrame
 from tailwise.jobs.context import Context
 from tailwise.jobs.engines.spark import side_by_side
 from tailwise.jobs.lake import Step
-from tailwise.jobs.lake.deliveries import EVENTS
+from tailwise.jobs.lake.deliveries import EVENTS, IMPRESSIONS
+from tailwise.jobs.lake.releases import exploring_lists
 from tailwise.jobs.lake.spark_tables import SparkTables
 from tailwise.jobs.preparation.daily_counts import keep_counts
 from tailwise.jobs.preparation.ingest import Delivery
 from tailwise.jobs.preparation.reading import read_source
-from tailwise.pipelines import daily, schemas
+from tailwise.pipelines import daily, reactions, schemas
 from tailwise.pipelines.events import (
     delivered_by,
     differences,
@@ -45,7 +46,10 @@ def store_delivery(context: Context, delivery: Delivery) -> Step:
 
     earlier = tables.read_if_any(stream.table)
     days = [] if earlier is None else daily.stretches(read.rows)
-    events, lost = _new_events(schemas.conform(rows.where("reason IS NULL"), schemas.EVENTS), earlier, days, delivery)
+    schema = schemas.EVENTS if stream is EVENTS else schemas.IMPRESSIONS
+    events, lost = _new_events(schemas.widened(rows.where("reason IS NULL"), schema), earlier, days, delivery)
+    if stream is IMPRESSIONS and (exploring := exploring_lists(lake)):
+        events = reactions.with_served(events, tables.read("recommendations"), *exploring)
     added, removed = events.count(), 0 if lost is None else lost.count()
     rejects, reasons = rows.where("reason IS NOT NULL"), read.reasons
     if reasons and (lake.version("rejects") is not None or forgotten is not None):
@@ -54,6 +58,8 @@ def store_delivery(context: Context, delivery: Delivery) -> Step:
     rejected = sum(reasons.values())
     counts = {"rows": total, "events": added, "rejects": rejected, "duplicates": remembered - added - rejected}
     counts |= {"forgotten": total - remembered, "removed": removed}
+    if stream is not EVENTS:
+        counts["logged"] = reactions.count_logged(events) if stream is IMPRESSIONS else added
     step = Step(delivery.step.settings, delivery.step.result | counts | {"reasons": reasons})
 
     lake.create()
@@ -64,9 +70,9 @@ def store_delivery(context: Context, delivery: Delivery) -> Step:
     if added and stream is EVENTS:
         writes += [partial(_index_new, tables, events, kind) for kind in ("user", "item")]
     side_by_side(tables.spark, *writes)
-    events, note = schemas.conform(events, schemas.EVENTS), json.dumps({delivery.key: asdict(step)})
+    events, note = schemas.conform(events, schema), json.dumps({delivery.key: asdict(step)})
     if lost is not None and removed:
-        tables.swap(stream.table, schemas.conform(lost, schemas.EVENTS), events, "position", note)
+        tables.swap(stream.table, schemas.widened(lost, schema), events, "position", note)
         keep_counts(context, stream)
     elif added:
         in_step = earlier is not None and stream.counted(lake)

@@ -6,14 +6,16 @@ from tailwise.jobs.preparation.ingest import ingest
 from tailwise.pipelines.logs.files import find_log
 
 
-def prepare(context: Context, log: str | None, impressions: str | None = None) -> Results:
+def prepare(context: Context, log: str | None, impressions: str | None = None, random: str | None = None) -> Results:
     """Run the Spark jobs. Without a log, they work on the events that the lake has."""
-    if impressions is not None:
-        find_log(impressions, context.config.input)
+    for shown in filter(None, (impressions, random)):
+        find_log(shown, context.config.input)
     if log is not None:
         yield "ingest", ingest(context, log)
     if impressions is not None:
         yield "impressions", ingest(context, impressions, impressions=True)
+    if random is not None:
+        yield "random", ingest(context, random, random=True)
     dataset = Dataset(context)
     yield "popularity", dataset.popularity()
     yield "propensities", dataset.propensities()

@@ -29,7 +29,8 @@ class SnapshotRows:
 
     def write_propensities(self) -> Record:
         exposure = daily_counts.exposed(self._context)
-        items = daily_counts.with_exposure(self._context, self._items, self._day) if exposure else self._items
+        decay = self._context.config.propensity.position_decay
+        items = daily_counts.with_exposure(self._context, self._items, self._day, decay) if exposure else self._items
         rows = propensities(items, self._context.config.propensity)
         return {"exposure": exposure, "version": self._tables.replace("propensities", rows, "dataset_id", self._id)}
 

@@ -35,6 +35,8 @@ class RecommendResult(TypedDict):
     users: int
     rows: int
     similar: NotRequired[int]
+    explored: NotRequired[int]
+    """How many of the rows hold an item that was drawn at random."""
     allow: NotRequired[KnownIds]
     block: NotRequired[KnownIds]
     final_fit: bool
@@ -106,6 +108,8 @@ def _recommend(context: Context, data: RunInputs, lists: Lists) -> dict[str, int
             for done, piece in enumerate(map_shards(lists_of_shard, data, run_id, lists), start=1):
                 counts["users"] += pc.count_distinct(piece["user_id"]).as_py()
                 counts["rows"] += len(piece)
+                if data.config.recommend.explore:
+                    counts["explored"] = counts.get("explored", 0) + (pc.sum(piece["explored"]).as_py() or 0)
                 yield piece
                 advance(done, "")
 

@@ -14,6 +14,7 @@ from tailwise.pipelines.storage import listing
 from tailwise.recmodels.data.ragged import Ragged, offsets_of
 from tailwise.recmodels.devices import use_threads
 from tailwise.recmodels.evaluation.ranker import TopLists
+from tailwise.recmodels.exploration import explore
 from tailwise.recmodels.recommender import Recommender
 from tailwise.recmodels.rerankers.xquad import XQuAD
 
@@ -37,9 +38,8 @@ class Served:
 
     def rows(self, owner: str, owners: pa.ChunkedArray, lists: TopLists, listed: str = "item_id") -> pa.Table:
         ids = self.stored.item_ids.take(lists.items.values)
-        return pa.table(
-            {owner: owners.take(lists.items.rows), "rank": lists.items.places + 1, listed: ids, "score": lists.scores}
-        )
+        columns = {owner: owners.take(lists.items.rows), "rank": lists.items.places + 1, listed: ids}
+        return pa.table(columns | {"score": pa.array(lists.scores, from_pandas=True)})
 
 
 def served_model(data: RunInputs, model_id: str, lists: Lists) -> Served:
@@ -53,7 +53,16 @@ def lists_of_shard(data: RunInputs, index: int, model_id: str, lists: Lists) -> 
     shard, user_ids = served.shards.with_ids(index)
     users, histories = served.recommender.user_rows(user_ids.to_pylist()), served.known(shard.events)
     top = served.serving.lists(users, histories, settings.k, data.config.exclude_seen, served.barred, settings.fallback)
-    return served.rows("user_id", user_ids, top)
+    explored, probabilities = np.zeros(len(top.scores), dtype=bool), np.ones(len(top.scores))
+    if settings.explore:
+        weights = (served.stored.model.popularity.count + 1) ** -settings.explore_rare
+        weights = weights if served.barred is None else weights * ~served.barred
+        hidden = histories if data.config.exclude_seen else histories.tail(0)
+        rng = np.random.default_rng([int(model_id, 16), int(data.dataset_id, 16), index])
+        found = explore(top, hidden, weights, settings.explore, rng)
+        top, explored, probabilities = found.lists, found.explored, found.probabilities
+    rows = served.rows("user_id", user_ids, top)
+    return rows.append_column("explored", pa.array(explored)).append_column("probability", pa.array(probabilities))
 
 
 def fallback_list(data: RunInputs, _: int, model_id: str, lists: Lists) -> pa.Table:

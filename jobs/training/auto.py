@@ -20,7 +20,7 @@ from tailwise.jobs.training.searching import (
     minutes_for,
     search_config,
 )
-from tailwise.jobs.training.settling import chosen_config, lake_choice, settled
+from tailwise.jobs.training.settling import lake_choice, settled, tonight
 from tailwise.pipelines.storage import write_whole
 
 _UNSEARCHED = {"settings": UNSEARCHED, "provisional": True}
@@ -50,8 +50,8 @@ def choose(context: Context) -> tuple[Context, AutoResult | None]:
     found = _search(context) if choice in (None, _UNSEARCHED) or again else None
     choice = found or choice or _UNSEARCHED
     if found or not lake.steps("auto"):  # the first release's default too, which must outlast its runs
-        lake.finish("auto", key, Step(asked, choice))
-    chosen = replace(context, config=chosen_config(config, cast(Record, choice["settings"])))
+        lake.finish("auto", key, Step(asked, choice, found["account"]["seconds"] if found else None))
+    chosen = replace(context, config=tonight(context, cast(Record, choice["settings"])))
     return settled(chosen), cast(AutoResult, choice | {"searched": bool(found), "model": chosen.config.model.title})
 
 

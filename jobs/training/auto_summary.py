@@ -14,6 +14,8 @@ def describe_choice(result: Mapping[str, Any]) -> Iterator[str]:
         yield f"Model: {result['model']}, as a search chose before; {_AGAIN}"
     else:
         yield from _search(result)
+    if result["model"].endswith("quality"):
+        yield "  the lake has enough random traffic, so an item term that is learned from it replaces the penalty"
 
 
 def _search(result: Mapping[str, Any]) -> Iterator[str]:
@@ -25,7 +27,7 @@ def _search(result: Mapping[str, Any]) -> Iterator[str]:
     if skipped := [f"{trial['name']} ({trial['note']})" for trial in account["trials"] if trial["ndcg"] is None]:
         yield f"  not tried: {', '.join(skipped)}"
     backbones, _, method = result["model"].partition("/")
-    trained = method.removesuffix("penalty").removesuffix(" + ")
+    trained = method.removesuffix("penalty").removesuffix("quality").removesuffix(" + ")
     members = backbones.split("+")
     members[0] += f" with {trained}" if trained else ""
     signals = "recent and all-time popularity" if settings["model"]["blend"].get("trend") else "popularity"

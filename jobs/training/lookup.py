@@ -13,7 +13,8 @@ from tailwise.jobs.training.settling import settled
 
 def pinned(context: Context, run_id: str, dataset_id: str, versions: dict[str, int]) -> RunInputs:
     shards = context.result_of("shards", dataset_id, {})
-    return RunInputs(context.lake, context.config, run_id, dataset_id, versions, shards["shards"], shards["user_rows"])
+    sizes = shards["shards"], shards["user_rows"]
+    return RunInputs(context.lake, context.config, run_id, dataset_id, versions, *sizes, traffic=shards.get("traffic"))
 
 
 def latest_inputs(context: Context) -> RunInputs:

@@ -17,7 +17,7 @@ def train_many(context: Context, configs: Sequence[Config]) -> list[str]:
 
     Runs that learn on several workers go through Ray Train in turn. The others run side by side.
     """
-    versions = context.events_version(), context.lake.data_version("impressions")
+    versions = context.versions()
 
     def run_id(config: Config) -> str:
         return ids.run_id(config, ids.dataset_id(config, *versions))

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from tailwise.jobs.config import Config
 from tailwise.jobs.lake.run_data import RunData
 from tailwise.jobs.training.census import causes
 from tailwise.pipelines.errors import InputError
@@ -25,6 +26,20 @@ def check_model(model: ModelSettings, longest: int, timed: bool) -> None:
     by_time += [key for key, used in (("time_gaps", model.time_gaps), ("blend.trend", model.blend.trend)) if used]
     if by_time and not timed:
         raise InputError(f"model.{by_time[0]} needs a log with times")
+
+
+def check_traffic(config: Config, shards: Mapping[str, Any]) -> None:
+    """Refuse a config that needs random traffic or skipped items which the result of the shards job lacks."""
+    model, usable = config.model, shards.get("traffic", {}).get("validation", {}).get("likes")
+    needs = "train.evidence=random" if config.train.evidence == "random" else None
+    needs = model.name if model.needs_traffic else needs
+    if model.needs_traffic and (config.train.refit or not config.split.hold_out):
+        raise InputError(f"{needs} learns from reactions that are held out; leave train.refit and split.hold_out unset")
+    if needs and not usable and config.split.hold_out:
+        raise InputError(f"{needs} needs random traffic with likes; add some with `tailwise ingest --random`")
+    if model.learns and model.parts.needs_skipped and not shards.get("skipped"):
+        advice = "no label is 0 and no rating is under filter.min_rating" if config.traffic.negatives else ""
+        raise InputError(f"{model.name} learns from what users skipped; {advice or 'set traffic.negatives=true'}")
 
 
 def check_memory(data: RunData, memory: int) -> None:

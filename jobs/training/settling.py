@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tailwise.jobs.config import EARLIER_DEFAULTS, Config, from_first_release
-from tailwise.jobs.config.trees import Tree
+from tailwise.jobs.config.trees import Tree, merged
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import Lake, Record, ids
+from tailwise.recmodels.data.reactions import Traffic
 
 
 def settled(context: Context, run_id: str | None = None) -> Context:
@@ -35,7 +36,24 @@ def as_first_release(context: Context, found: Callable[[Config], bool]) -> Conte
 def with_choice(context: Context) -> Context:
     """Take the lake's choice for a config that names no model. The config's own keys win."""
     choice = lake_choice(context.lake) if context.config.automatic else None
-    return context if choice is None else replace(context, config=chosen_config(context.config, choice["settings"]))
+    return context if choice is None else replace(context, config=tonight(context, choice["settings"]))
+
+
+def tonight(context: Context, settings: Tree) -> Config:
+    """Give the config of a search's choice. Once random traffic can choose, its item term takes the penalty's place."""
+    config = context.config
+    if settings["model"].get("reranker") == "penalty" and not config.train.refit and traffic_chooses(context):
+        settings = merged(settings, {"model": {"reranker": "quality", "fixed_knob": None}})
+    return chosen_config(config, settings)
+
+
+def traffic_chooses(context: Context) -> bool:
+    """Whether the config's dataset has been made, and has enough random traffic to choose by."""
+    steps = context.lake.steps("shards")
+    if not any("traffic" in step.result for step in steps.values()) or not (step := steps.get(context.dataset_id())):
+        return False
+    sizes = step.result.get("traffic", {}).get("validation")
+    return bool(sizes) and Traffic.of(**sizes, items=1, evidence=context.config.train.evidence).chooses
 
 
 def chosen_config(config: Config, settings: Tree) -> Config:

@@ -18,7 +18,7 @@ from tailwise.jobs.preparation.dataset import check_trainable
 from tailwise.jobs.training import lookup
 from tailwise.jobs.training.auto import choose
 from tailwise.jobs.training.curves import following
-from tailwise.jobs.training.preconditions import check_measurable, check_memory, check_model
+from tailwise.jobs.training.preconditions import check_measurable, check_memory, check_model, check_traffic
 from tailwise.jobs.training.warm_start import start_of
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import remove_folder
@@ -41,6 +41,8 @@ class TrainResult(TypedDict):
     starts_from: str | None
     gate_correlation: float | None
     final_fit: bool
+    by_likes: bool
+    """Whether ``validation`` is the smoothed like rate under random traffic."""
 
 
 def train(context: Context, final: bool = True) -> TrainResult:
@@ -59,6 +61,7 @@ def train(context: Context, final: bool = True) -> TrainResult:
             row = _fit(context, run)
             finish(run, row)
     folder = context.lake.model(run_id)
+    chosen = stored_curve(folder)[row["best_epoch"] - 1]
     return TrainResult(
         run_id=run_id,
         dataset_id=dataset_id,
@@ -68,8 +71,9 @@ def train(context: Context, final: bool = True) -> TrainResult:
         knob=row["knob"],
         validation=row["validation"],
         starts_from=runs.starts(context.lake).get(run_id),
-        gate_correlation=stored_curve(folder)[row["best_epoch"] - 1].gate_correlation,
+        gate_correlation=chosen.gate_correlation,
         final_fit=final and final_fit(context, run_id).final,
+        by_likes=chosen.by_likes,
     )
 
 
@@ -110,8 +114,9 @@ def check_resources(config: Config) -> None:
 def pin(context: Context) -> RunInputs:
     """Pin the inputs of the config's run, and refuse one that could not be trained or measured."""
     run = lookup.latest_inputs(context)
-    longest = context.result_of("shards", run.dataset_id, {})["longest_training_history"]
-    check_model(run.config.model, longest, EVENTS.timed(context.lake))
+    shards = context.result_of("shards", run.dataset_id, {})
+    check_model(run.config.model, shards["longest_training_history"], EVENTS.timed(context.lake))
+    check_traffic(run.config, shards)
     _check_memory(context, run)
     if not run.config.model.takes_over:
         check_measurable(run, context.result_of("popularity", run.dataset_id, {}))

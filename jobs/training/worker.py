@@ -83,6 +83,10 @@ def fit(run: RunInputs, device: torch.device, checkpoints: Checkpoints, progress
     if run.config.model.takes_over:
         first_stage = load_model(run.model_folder(ids.run_id(run.config.before_reranking(), run.dataset_id)))
     evaluated = stored_curve(run.lake.model(run.run_id)) if run.final else []
+    if run.final and model.costs is not None:
+        before = load_model(run.lake.model(run.run_id))
+        assert before.model.costs is not None
+        model.costs.inherit(before.model.costs, before.indices_of(run.known_items()["item_id"]))
     try:
         curve = learn(run, model, shards, partial(_run_epochs, checkpoints, progress), first_stage, evaluated)
     except NotFiniteError as error:

@@ -3,7 +3,7 @@
 import re
 
 from tailwise.pipelines.errors import InputError
-from tailwise.pipelines.settings import ROLES, InputSettings
+from tailwise.pipelines.settings import ImpressionInput, InputSettings
 
 USUAL_NAMES = {
     "user": "user userid uid customer customerid visitorid reviewerid memberid accountid clientid",
@@ -14,6 +14,7 @@ USUAL_NAMES = {
     "sequence": "sequence seq",
     "event_type": "event eventtype eventname action actiontype behavior behaviour behaviortype interactiontype",
     "rank": "rank position pos",
+    "propensity": "propensity propensityscore pscore",
     "arm": "arm variant",
 }
 
@@ -21,7 +22,7 @@ Roles = dict[str, int]
 """For each role that the log has, its column, from 0."""
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     """Strip a name of case, punctuation, or RecBole's type suffix."""
     return re.sub(r":(token|float)$|[\W_]", "", name.strip().casefold())
 
@@ -32,8 +33,8 @@ def _columns_for(role: str, names: list[str], settings: InputSettings) -> list[i
         return [given - 1] if 1 <= given <= len(names) else []
     if given in names:
         return [index for index, name in enumerate(names) if name == given]
-    wanted = USUAL_NAMES[role].split() if given is None else [_plain(given)]
-    return [index for index, name in enumerate(names) if _plain(name) in wanted]
+    wanted = USUAL_NAMES[role].split() if given is None else [plain_name(given)]
+    return [index for index, name in enumerate(names) if plain_name(name) in wanted]
 
 
 def names_columns(cells: list[str], settings: InputSettings) -> bool:
@@ -61,6 +62,8 @@ def named_roles(names: list[str], settings: InputSettings) -> Roles:
         found = [index for index in found if "." not in names[index]] or found  # a top field wins over nested ones
         if len(found) > 1 and role == "event_type" and given is None:
             continue  # most runs never ask for it, and filter.event_types says when it is missing
+        if len(found) > 1 and role == "rank" and given is None and isinstance(settings, ImpressionInput):
+            continue  # likewise propensity.position_decay
         if len(found) > 1:
             rivals = " and ".join(names[index] for index in found)
             raise InputError(f"{rivals} both look like the {role}; choose with --set {key}=NAME")
@@ -75,7 +78,7 @@ def named_roles(names: list[str], settings: InputSettings) -> Roles:
 
 def placed_roles(rows: list[list[str]], width: int, settings: InputSettings) -> Roles:
     """Find the roles in a log with no header. The columns that the config leaves are user, item[, rating][, time]."""
-    roles: Roles = {role: getattr(settings, role) - 1 for role in ROLES if isinstance(getattr(settings, role), int)}
+    roles: Roles = {role: given - 1 for role, given in settings.columns.items() if isinstance(given, int)}
     if len(set(roles.values()) & set(range(width))) < len(roles):
         raise InputError(f"the input settings must give distinct column numbers from 1 to {width}")
     if "user" in roles and "item" in roles:

@@ -7,9 +7,10 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from tailwise.pipelines.logs.columns import Roles
-from tailwise.pipelines.settings import InputSettings
+from tailwise.pipelines.settings import IMPRESSION_ROLES, InputSettings
 
 _PER_MICROSECOND = {"s": "0.000001", "ms": "0.001", "us": "1", "ns": "1000"}
+_OPTIONAL = ("rating", "event_type", *IMPRESSION_ROLES)
 _DAYS_TO_1970 = 25_569
 _YEARS_1_TO_9999 = (-62_135_596_800 * 10**6, 253_402_300_799 * 10**6)
 
@@ -28,8 +29,15 @@ def parse(cells: DataFrame, roles: Roles, settings: InputSettings) -> DataFrame:
             "sequence_value": F.col("sequence").try_cast("decimal(38,9)"),
         }
     )
-    checks = [(F.col(role).isNull(), f"no {role}") for role in roles if role not in ("rating", "event_type")]
+    checks = [(F.col(role).isNull(), f"no {role}") for role in roles if role not in _OPTIONAL]
     checks += id_checks(settings)
+    of_impression = []
+    if "rank" in roles:  # which an impression can do without
+        of_impression.append(F.when(number("rank").between(0, 1e6), number("rank")).cast("int").alias("rank"))
+    if "propensity" in roles:
+        given, chance = ~F.col("propensity").isin(list(settings.missing_ids)), number("propensity")
+        checks.append((given & ~F.coalesce((chance > 0) & (chance <= 1), F.lit(False)), "propensity is no probability"))
+        of_impression.append(chance.alias("propensity"))
     checks += [
         (F.col(role).isNotNull() & F.col(value).isNull(), reason)
         for role, value, reason in (
@@ -46,6 +54,7 @@ def parse(cells: DataFrame, roles: Roles, settings: InputSettings) -> DataFrame:
         "event_time",
         *(F.col(f"{role}_value").alias(role) for role in ("rating", "label", "sequence")),
         "event_type",
+        *of_impression,
         reason.alias("reason"),
         F.when(reason.isNotNull(), F.col("raw")).alias("raw"),
         "uri",

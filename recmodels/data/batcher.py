@@ -11,7 +11,7 @@ from tailwise.recmodels.data.dataset import Shard
 from tailwise.recmodels.data.examples import Events, Examples, MaskedItems, NextItems
 from tailwise.recmodels.data.layout import Layout
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
-from tailwise.recmodels.data.samplers import Shared, Source
+from tailwise.recmodels.data.samplers import Shared, Source, Uniform
 from tailwise.recmodels.devices import to_device
 from tailwise.recmodels.registry import BACKBONES, LOSSES, resolve
 from tailwise.recmodels.settings import ModelSettings
@@ -33,7 +33,9 @@ class Batcher:
         self._kind, self._epoch = examples_of(settings), epoch
         self.examples = self._kind.of(self._train)
 
-        source, loss = Source(settings, counts, self._train, epoch), LOSSES[settings.parts.loss]
+        skipped = [shard.skipped for shard in shards if shard.skipped is not None]
+        source = Source(settings, counts, self._train, epoch, Ragged.concat(skipped) if skipped else None)
+        loss = LOSSES[settings.parts.loss]
         negatives = settings.negatives or loss.negatives
         self._own, self._own_negatives = resolve(settings.parts.sampler)(source), 1 if loss.shared else negatives
         self._shared: Shared | None = resolve(loss.shared)(source, negatives) if loss.shared else None
@@ -52,6 +54,7 @@ class Batcher:
         if histories is not None:
             layout = Layout.of(replace(histories, values=local[histories.values]), device, at.masked)
         live = np.minimum(self._own.outside.sizes[at.rows], min(len(examples), 1))
+        shares = self._own.shares(at.rows, self._own_negatives) if isinstance(self._own, Uniform) else None
         return Batch(
             items=to_device(items, device),
             users=to_device(self._users[at.rows], device),
@@ -62,6 +65,7 @@ class Batcher:
             log_q=None if log_q is None else to_device(log_q[items], device),
             times=None if self._times is None else to_device(self._times[at.events], device),
             epoch=self._epoch,
+            shares=None if shares is None else to_device(shares.astype(np.float32), device),
         )
 
     def _number(self, *touched: Ints | None) -> Ints:

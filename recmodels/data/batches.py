@@ -33,6 +33,8 @@ class Batch:
     times: Tensor | None = None
     """(positions,) of the positives."""
     epoch: int = 1
+    shares: Tensor | None = None
+    """(positions, own negatives) how many of its user's pairs each stands for, where the sampler says."""
 
     def scores(self, match: Match, users: Tensor, items: Tensor) -> Tensor:
         """(positions, columns) matches of (positions, d) users with (distinct, d) items."""

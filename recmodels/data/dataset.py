@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
+from tailwise.recmodels.data.reactions import Reactions
 
 FINAL = "final"
 """The folder, within a model's, of the same model fitted to all three parts."""
@@ -29,6 +30,10 @@ class Shard:
     """The ``Part`` of each of ``items.values``."""
     times: Ints | None = None
     """Likewise their Unix times in seconds, if the log has any."""
+    reactions: Reactions | None = None
+    """To random traffic, if the dataset has any. An event with an item of its user's reactions is past every part."""
+    skipped: Ragged | None = None
+    """The items that each user was shown in the training period and did not take, if the dataset keeps them."""
 
     @cached_property
     def events(self) -> Ragged:
@@ -50,12 +55,19 @@ class Shard:
 
     def renumbered(self, numbers: Ints) -> "Shard":
         """Renumber item ``i`` as ``numbers[i]``."""
-        return replace(self, items=Ragged(numbers[self.items.values], self.items.offsets))
+        return replace(
+            self,
+            items=Ragged(numbers[self.items.values], self.items.offsets),
+            reactions=None if self.reactions is None else self.reactions.renumbered(numbers),
+            skipped=None if self.skipped is None else Ragged(numbers[self.skipped.values], self.skipped.offsets),
+        )
 
     def take(self, rows: Ints) -> "Shard":
         events = self.events.take(rows)
         parts = Ragged(self.parts, self.items.offsets).take(rows).values
-        return Shard(self.users[rows], Ragged(events.values, events.offsets), parts, events.times)
+        reactions = None if self.reactions is None else self.reactions.take(rows)
+        skipped = None if self.skipped is None else self.skipped.take(rows)
+        return Shard(self.users[rows], Ragged(events.values, events.offsets), parts, events.times, reactions, skipped)
 
 
 def cold_last(counts: Floats | Ints) -> Ints:

@@ -17,6 +17,7 @@ class Source:
     counts: Floats
     train: Ragged
     epoch: int
+    skipped: Ragged | None = None
 
 
 class Uniform:
@@ -27,6 +28,10 @@ class Uniform:
 
     def draw(self, rows: Ints, positives: Ints, n: int, rng: np.random.Generator) -> Ints:
         return self.outside.sample(rows, n, rng)
+
+    def shares(self, rows: Ints, n: int) -> Floats | None:
+        """Give how many of its user's pairs each drawn column stands for, where a head needs that."""
+        return None
 
 
 class Shared:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tailwise.recmodels.data.dataset import Part, Shard
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged
+from tailwise.recmodels.data.reactions import Traffic
 from tailwise.recmodels.data.sampling import UnseenItems, fixed_uniform
 from tailwise.recmodels.evaluation.ranker import Ranker, user_blocks
 from tailwise.recmodels.heads.base import Encoded
@@ -69,6 +70,8 @@ class Protocol:
     """Events per item in this part and those before it. They weigh metrics; no model may see them."""
     cold_items: int = 0
     """How many of the last items have no training event, and so are unknown to the model."""
+    traffic: Traffic | None = None
+    """None for a dataset with no random traffic."""
 
     @property
     def known_items(self) -> int:

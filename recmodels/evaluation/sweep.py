@@ -8,13 +8,34 @@ import numpy as np
 
 from tailwise.recmodels.data.dataset import Shard
 from tailwise.recmodels.data.ragged import Floats, Ints
-from tailwise.recmodels.evaluation.accuracy import sums_by_knob
+from tailwise.recmodels.evaluation.accuracy import by_knob
 from tailwise.recmodels.evaluation.bias import exposure_metrics, popularity_groups
 from tailwise.recmodels.evaluation.cases import Protocol
+from tailwise.recmodels.evaluation.likes import Judged, smoothed_likes
 from tailwise.recmodels.evaluation.ranker import Ranker
+from tailwise.recmodels.evaluation.rates import Rates
 from tailwise.recmodels.settings import MetricWeighting, Selection
 
 _WEIGHTINGS = get_args(MetricWeighting)
+
+
+@dataclass(frozen=True)
+class SweepTally:
+    """What shards add up."""
+
+    rates: dict[str, Rates]
+    """Accuracy by the name of each weighting, and perhaps the smoothed like rate as ``likes``."""
+    exposure: Ints
+    """How often each item is recommended at each knob."""
+
+    def __add__(self, other: "SweepTally") -> "SweepTally":
+        rates = {name: own + other.rates[name] for name, own in self.rates.items()}
+        return SweepTally(rates, self.exposure + other.exposure)
+
+    @property
+    def sums(self) -> Floats:
+        """For each weighting, the weighted sum at each knob and then the sum of the weights."""
+        return np.stack([np.append(self.rates[w].sums[0].sum(1), self.rates[w].weights[0]) for w in _WEIGHTINGS])
 
 
 @dataclass(frozen=True)
@@ -25,18 +46,25 @@ class Sweep:
 
     def shard(self, shard: Shard, ranker: Ranker) -> tuple[Floats, Ints]:
         """Sums for each weighting, and how often each item is recommended at each knob. Shards add both."""
-        figure = self.figure
-        sums = np.zeros((len(_WEIGHTINGS), len(self.knobs) + 1))
+        tally = self.tally(shard, ranker)
+        return tally.sums, tally.exposure
+
+    def tally(self, shard: Shard, ranker: Ranker, judged: Judged = ()) -> SweepTally:
+        """Measure a shard at each knob, and by its reactions if there are rankers for them."""
+        figure, rates = self.figure, {weighting: Rates.empty(len(self.knobs)) for weighting in _WEIGHTINGS}
         exposure = np.zeros((len(self.knobs), self.protocol.known_items), dtype=np.int64)
         for cases in self.protocol.cases(shard):
             users = ranker.encode(cases.users, cases.histories)
             ranks = cases.ranks(ranker, users, figure.candidates, self.knobs, figure.k)
-            for row, weighting in zip(sums, _WEIGHTINGS, strict=True):
+            for weighting in _WEIGHTINGS:
                 weights = self.protocol.weights(cases.targets.values, weighting)
-                row += sums_by_knob(ranks, cases.targets, weights, figure.metric, figure.k)
+                by_user = by_knob(ranks, cases.targets, weights, figure.metric, figure.k)
+                rates[weighting].count(shard.users[cases.rows], *by_user)
             for shown, lists in zip(exposure, ranker.tops(users, cases.hidden, figure.k, self.knobs), strict=True):
                 np.add.at(shown, lists.items.values, 1)
-        return sums, exposure
+        if judged:
+            rates["likes"] = smoothed_likes(self.protocol, shard, judged, self.knobs)
+        return SweepTally(rates, exposure)
 
     def points(self, sums: Floats, exposure: Ints, training_counts: Floats) -> list[dict[str, float]]:
         """Give each knob's accuracy, by the weightings' names, and its bias. Empty if no user has a target."""

@@ -17,7 +17,7 @@ from tailwise.recmodels.evaluation.bias import GROUPS, exposure_metrics, popular
 from tailwise.recmodels.evaluation.cases import Cases, Protocol
 from tailwise.recmodels.evaluation.list_tally import ListTally
 from tailwise.recmodels.evaluation.ranker import Ranker
-from tailwise.recmodels.settings import AccuracyMetric, Candidates, MetricWeighting, Selection
+from tailwise.recmodels.settings import AccuracyMetric, Candidates, EvaluateSettings, MetricWeighting, Selection
 
 ACCURACY_METRICS: tuple[AccuracyMetric, ...] = get_args(AccuracyMetric)
 
@@ -57,12 +57,17 @@ class Tally:
             self.headline[name] = self.headline[name] + lists if name in self.headline else lists
 
 
+def headline_k(settings: EvaluateSettings) -> int:
+    """Give the list length of the figures that are said in words."""
+    return 10 if 10 in settings.ks else settings.ks[0]
+
+
 class Evaluator:
     def __init__(self, protocol: Protocol, training_counts: Floats) -> None:
         self._protocol, self._settings, self._counts = protocol, protocol.settings, training_counts
         self._groups = popularity_groups(training_counts, self._settings.head_share, self._settings.tail_share)
         self._bestsellers = Bestsellers(training_counts)
-        self.headline = Selection(k=10 if 10 in self._settings.ks else self._settings.ks[0], weighting="none")
+        self.headline = Selection(k=headline_k(self._settings), weighting="none")
 
     def shard(self, shard: Shard, ranker: Ranker, knob: float) -> tuple[Tally, list[pa.Table]]:
         """The shard's tally, and per-user results in which ``row`` is the user's row in the shard."""

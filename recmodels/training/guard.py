@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailwise.recmodels.data.ragged import Floats
+from tailwise.recmodels.evaluation.rates import SURE, Rates
 
 SUMS = 5
 """Rows that ``knob_sums`` gives."""
@@ -24,6 +25,13 @@ def knob_sums(selected: Floats, weights: Floats, plain: Floats, knobs: Sequence[
 def undebiased_at(knobs: Sequence[float]) -> int:
     """The place of the knob that debiases least."""
     return int(np.argmin(np.abs(knobs)))
+
+
+def surely_liked(likes: Rates, knobs: Sequence[float]) -> list[int]:
+    """Find the places of the knobs whose lists are surely liked more than those with the least debiasing."""
+    at = undebiased_at(knobs)
+    errors = np.linalg.norm(likes.influence - likes.influence[at], axis=1)
+    return [int(place) for place in np.flatnonzero(likes.values - likes.values[at] > SURE * errors)]
 
 
 @dataclass(frozen=True)
@@ -61,8 +69,8 @@ class KnobFigures:
         order = np.argsort(np.abs(self.knobs), kind="stable")
         return [int(place) for place in order[np.logical_and.accumulate(self.assured[order] >= floor)]]
 
-    def choice(self, floor: float | None) -> int:
-        """The place of the best knob, under the guard if there is a floor."""
+    def choice(self, floor: float | None, excused: Sequence[int] = ()) -> int:
+        """The place of the best knob, under the guard if there is a floor. The ``excused`` need not reach it."""
         if floor is None:
             return int(np.argmax(self.selected))
-        return max(self.allowed(floor), key=self.selected.__getitem__, default=undebiased_at(self.knobs))
+        return max([*self.allowed(floor), *excused], key=self.selected.__getitem__, default=undebiased_at(self.knobs))

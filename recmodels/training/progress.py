@@ -30,9 +30,15 @@ class Epoch:
     """Spearman's, of the item gate with popularity. Only if it is positive does the knob take popularity off."""
     terms: dict[str, float] = field(default_factory=dict, hash=False)
     """The means over the epoch of a head's loss terms, before their weights, and of DCR's attention."""
+    by_likes: bool = False
+    """Whether ``validation`` and ``by_knob`` are like rates under random traffic."""
+    excused_by: float | None = None
+    """Where the knob is surely liked more than no debiasing, the undebiased plain figure, which the guard reads."""
 
     def reaches(self, floor: float | None) -> bool:
-        return floor is None or self.plain is None or self.plain - self.standard_error >= floor
+        if floor is None or self.plain is None:
+            return True
+        return max(self.plain - self.standard_error, self.excused_by or 0.0) >= floor
 
 
 def stored_curve(folder: Path) -> list[Epoch]:

@@ -2,21 +2,24 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 
 from tailwise.recmodels import group
-from tailwise.recmodels.data.dataset import Shard, Shards
+from tailwise.recmodels.data.dataset import Part, Shard, Shards
 from tailwise.recmodels.data.ragged import Floats
 from tailwise.recmodels.evaluation.accuracy import by_knob
 from tailwise.recmodels.evaluation.bias import spearman
 from tailwise.recmodels.evaluation.cases import Cases, Protocol
+from tailwise.recmodels.evaluation.likes import smoothed_likes
 from tailwise.recmodels.evaluation.ranker import NotFiniteError, Ranker
+from tailwise.recmodels.evaluation.rates import Rates
 from tailwise.recmodels.model import Model
 from tailwise.recmodels.settings import Selection
-from tailwise.recmodels.training.guard import SUMS, KnobFigures, knob_sums
+from tailwise.recmodels.training.guard import SUMS, KnobFigures, knob_sums, surely_liked
 from tailwise.recmodels.training.progress import Epoch
 
 _MANY_TARGETS = 4
@@ -28,7 +31,8 @@ class Validation:
 
     def __init__(self, protocol: Protocol, select: Selection, guard: float | None = None) -> None:
         self._protocol, self._select = protocol, select
-        self._guard = None if select.weighting == "none" else guard
+        self._by_likes = protocol.traffic is not None and protocol.traffic.chooses
+        self._guard = None if select.weighting == "none" and not self._by_likes else guard
         self._cases: WeakKeyDictionary[Shard, list[Cases]] = WeakKeyDictionary()
         """Kept for as long as their shard is."""
 
@@ -48,23 +52,33 @@ class Validation:
     ) -> Epoch:
         """Validate on all workers, each of which gets the same figures. ``earlier`` epochs set the guard's floor."""
         knobs, trained = model.settings.knobs, time.perf_counter()
+        likes = Rates.empty(len(knobs))
         try:
             ranker = model.ranker()
             own = self._sums(ranker, knobs, group.own(shards))
+            if self._by_likes:
+                judged = model.judged(Part.VALIDATION, ranker)
+                likes = sum((smoothed_likes(self._protocol, each, judged, knobs) for each in group.own(shards)), likes)
         except NotFiniteError:  # the other workers are waiting for this one's sums, and must stop with it
             own = np.full((SUMS, len(knobs)), np.nan)
         sums = group.summed(torch.as_tensor(own, device=model.counts.device)).cpu().numpy()
         if np.isnan(sums).any():
             raise NotFiniteError(f"the model is not finite after the last step of epoch {number}")
+        if self._by_likes:
+            likes = Rates(group.summed(torch.as_tensor(likes.sums, device=model.counts.device)).cpu().numpy())
         gated = model.settings.learns and model.settings.knob
         correlation = spearman(ranker.items.gates.cpu().numpy(), model.popularity.count) if gated else None
         now, figures = time.perf_counter(), KnobFigures.of(sums, knobs)
+        if by_likes := bool(likes.weights.any()):
+            unmeasured = np.zeros(len(knobs))
+            figures = replace(figures or KnobFigures(knobs, *[unmeasured] * 3), selected=likes.values)
         if figures is None:
             return Epoch(number, loss, None, knobs[0], [], now - started, now - trained, gate_correlation=correlation)
         floor = None
         if self._guard is not None:
             floor = max([(1 - self._guard) * figures.undebiased, *(epoch.floor or 0 for epoch in earlier)])
-        at = figures.choice(floor)
+        excused = surely_liked(likes, knobs)
+        at = figures.choice(floor, excused)
         return Epoch(
             number,
             loss,
@@ -77,6 +91,8 @@ class Validation:
             standard_error=float(figures.errors[at]),
             floor=floor,
             gate_correlation=correlation,
+            by_likes=by_likes,
+            excused_by=figures.undebiased if at in excused else None,
         )
 
     def _sums(self, ranker: Ranker, knobs: Sequence[float], shards: Iterable[Shard]) -> Floats:

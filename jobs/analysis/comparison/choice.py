@@ -1,13 +1,18 @@
-"""The rule that picks a setting. It sees validation figures only."""
+"""The rules that pick a setting. They see validation figures only."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from tailwise.jobs.config.analysis import HIGHER_IS_FAIRER, CompareSettings
+from tailwise.recmodels.evaluation.rates import SURE
 
 Point = dict[str, float]
-"""A ``knob``, its accuracy by the name of each weighting, and its bias metrics."""
+"""A ``knob``, its accuracy by the name of each weighting, and its bias metrics.
+
+In a comparison it also has ``first_seed``, the accuracy of the model that would ship; ``likes``, the smoothed like
+rate, if random traffic chooses; and ``NAME_error``, the standard error of each of those figures' change from the base.
+"""
 
 
 def mean_points(by_seed: list[list[Point]]) -> list[Point]:
@@ -17,8 +22,15 @@ def mean_points(by_seed: list[list[Point]]) -> list[Point]:
     ]
 
 
+def _within(point: Point, base: Point, loss: float) -> bool:
+    """Whether the first seed, whose model ships, loses no more than this share against the base's."""
+    return point.get("first_seed", 0) >= (1 - loss) * base.get("first_seed", 0)
+
+
 @dataclass(frozen=True)
 class Rule:
+    """The least biased setting within an accuracy budget."""
+
     settings: CompareSettings
     base: Point
 
@@ -40,7 +52,50 @@ class Rule:
         return max(points, key=lambda point: (self._fairer(point), self.accuracy(point)))
 
     def _affordable(self, point: Point) -> bool:
-        return self.accuracy(point) >= (1 - self.settings.budget) * self.accuracy(self.base)
+        budget = self.settings.budget
+        return self.accuracy(point) >= (1 - budget) * self.accuracy(self.base) and _within(point, self.base, budget)
 
     def _fairer(self, point: Point) -> bool:
         return self.gain(point) > 0 and self.gain(point) >= self.settings.least_gain * self.base[self.settings.bias]
+
+
+class LikesRule(Rule):
+    """The setting that people like best, by the best estimate that there is, with plain accuracy as the guard."""
+
+    @property
+    def objective(self) -> str:
+        return "likes" if "likes" in self.base else self.settings.liked_by
+
+    def accuracy(self, point: Point) -> float:
+        return point["none"]
+
+    def gain(self, point: Point) -> float:
+        return point[self.objective] - self.base[self.objective]
+
+    def qualifies(self, point: Point) -> bool:
+        """Whether it is surely better. Where random traffic leans its way but cannot tell, the log may."""
+        sure = self._surely_better(point, self.objective)
+        if self.guarded(point):
+            return sure or (self._surely_better(point, self.settings.liked_by) and self.gain(point) > 0)
+        return sure and self.objective == "likes" and self.settings.traffic_lifts_guard
+
+    def best(self, points: list[Point]) -> Point:
+        """The best liked that qualifies. Failing that, the best within the guard, or else the most accurate."""
+        for wanted in (self.qualifies, self.guarded):
+            if found := list(filter(wanted, points)):
+                return max(found, key=self.gain)
+        return max(points, key=self.accuracy)
+
+    def guarded(self, point: Point) -> bool:
+        """Whether plain accuracy, less one standard error of its change, keeps to the guard."""
+        guard = self.settings.guard
+        return point["none"] - point["none_error"] >= (1 - guard) * self.base["none"] and _within(
+            point, self.base, guard
+        )
+
+    def _surely_better(self, point: Point, name: str) -> bool:
+        return point[name] - self.base[name] > SURE * point[f"{name}_error"]
+
+
+def rule_of(settings: CompareSettings, base: Point) -> Rule:
+    return (LikesRule if settings.rule == "likes" else Rule)(settings, base)

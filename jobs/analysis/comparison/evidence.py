@@ -1,7 +1,7 @@
 """What the test set says of each chosen setting against the base."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, get_args
 
 import numpy as np
@@ -10,6 +10,7 @@ import pyarrow.dataset as ds
 from tailwise.jobs.config.analysis import BiasMetric
 from tailwise.jobs.evaluation.evaluate import figure
 from tailwise.jobs.evaluation.intervals import Bootstrap, effective_size, seeds_p
+from tailwise.jobs.evaluation.like_figures import smoothed_change
 from tailwise.jobs.lake import Lake, Record
 from tailwise.recmodels.data.ragged import Floats
 from tailwise.recmodels.settings import MetricWeighting, Selection
@@ -27,6 +28,8 @@ class Tested:
     by_user: dict[str, Floats]
     """Each user's weight times their mean over seeds, in the order of their ids."""
     weights: Floats
+    likes: list[Record] = field(default_factory=list)
+    """For each seed, what random traffic says of it, if there is any."""
 
     @classmethod
     def of(cls, lake: Lake, evaluations: Sequence[Mapping[str, Any]], accuracy: Selection) -> "Tested":
@@ -45,7 +48,13 @@ class Tested:
             named = {weighting: accuracy.metric} | {name: name for name in _PER_USER if weighting == "none"}
             for name, column in named.items():
                 by_user[name] = weights * rows[column].to_numpy() / len(evaluations) + by_user.get(name, 0)
-        return cls(by_seed, by_user, weights)
+        steps = lake.steps("evaluate")
+        likes = [
+            steps[each["run_id"]].result.get("likes", {}).get("model")
+            for each in evaluations
+            if each["run_id"] in steps
+        ]
+        return cls(by_seed, by_user, weights, list(filter(None, likes)))
 
     @property
     def users(self) -> Record:
@@ -60,6 +69,10 @@ class Tested:
             if name in self.by_user:
                 change = bootstrap.change(base.by_user[name], self.by_user[name])
             found[name] = {"mean": mean, "by_seed": values, "change": change, "p": seeds_p(base.by_seed[name], values)}
+        if self.likes and base.likes:
+            own, theirs = ([seed["smoothed"] for seed in each.likes] for each in (self, base))
+            found["likes"] = {"mean": float(np.mean(own)), "by_seed": own, "p": seeds_p(theirs, own)}
+            found["likes"] |= {"change": smoothed_change(base.likes, self.likes), "top_list": self.likes[0]["dr"]}
         return found
 
 

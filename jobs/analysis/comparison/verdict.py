@@ -1,19 +1,21 @@
 """A comparison in words."""
 
-from tailwise.jobs.analysis.comparison.choice import Rule
+from tailwise.jobs.analysis.comparison.choice import LikesRule, Rule
 from tailwise.jobs.config.analysis import CompareSettings
 from tailwise.jobs.evaluation.intervals import written
+from tailwise.jobs.evaluation.list_figures import surely_above, surely_below
 from tailwise.jobs.lake import Record
 
 _NAMES = {"ndcg": "NDCG", "mrr": "MRR", "map": "MAP", "gini": "Gini"}
 
 
-def titles(settings: CompareSettings) -> dict[str, str]:
-    """Name the figures that are shown, the budget's own first."""
+def titles(settings: CompareSettings, likes: bool = False) -> dict[str, str]:
+    """Name the figures that are shown: the like rate if there is one, and then the budget's own."""
     figure = settings.accuracy
     plain = f"{'sampled ' * (figure.candidates == 'sampled')}{words(figure.metric)}@{figure.k}"
     accuracy = {"none": plain, "ipw": f"weighted {plain}"}
-    return {figure.weighting: accuracy[figure.weighting], **accuracy, settings.bias: words(settings.bias)}
+    named = {figure.weighting: accuracy[figure.weighting], **accuracy, settings.bias: words(settings.bias)}
+    return {"likes": "smoothed like rate"} | named if likes else named
 
 
 def words(metric: str) -> str:
@@ -27,11 +29,12 @@ def label(entry: Record) -> str:
 
 def grid(result: Record) -> tuple[list[str], list[list[str]]]:
     """The headings and rows of the table of test figures."""
-    named = titles(CompareSettings(**result["settings"]))
+    named = titles(CompareSettings(**result["settings"]), "likes" in result["entries"][0]["test"])
     rows = []
     for entry in result["entries"]:
         standing = {None: "", True: "qualifies", False: "misses"}[entry.get("qualifies")]
         standing = "wins" if entry["name"] == result["winner"] else standing
+        standing = "fails on test" if entry["name"] == result.get("withdrawn") else standing
         about = ", ".join(filter(None, ("control" * (entry["role"] == "control"), standing)))
         cells = [_cell(entry["test"][name], entry is result["entries"][0]) for name in named]
         rows.append([label(entry) + (f"\n({about})" if about and entry["role"] != "base" else ""), *cells])
@@ -39,10 +42,10 @@ def grid(result: Record) -> tuple[list[str], list[list[str]]]:
 
 
 def notes(result: Record) -> list[str]:
-    seeds, users = len(result["entries"][0]["run_ids"]), result["users"]
+    seeds, users = max(len(entry["run_ids"]) for entry in result["entries"]), result["users"]
     over = f"means over {seeds} seeds; p is from a paired t-test over them" if seeds > 1 else "from one seed"
     return [
-        f"Test figures, {over}. Brackets hold 95% intervals, by a paired bootstrap over users.",
+        f"Test figures, {over}. Brackets hold 95% intervals, paired by user.",
         f"{users['evaluated']:,} users were evaluated. Weighted, they count as {users['effective']:,.0f}.",
     ]
 
@@ -53,8 +56,53 @@ def _cell(figure: Record, of_base: bool) -> str:
     return mean if of_base else f"{mean}{p}\n{written(figure['change'])}"
 
 
+def advice(rule: Rule, chosen: Record | None) -> tuple[bool, list[str]]:
+    """Tell whether test lets validation's choice stand. Give the answer in a sentence, then what should temper it."""
+    if isinstance(rule, LikesRule):
+        return _by_likes(rule, chosen)
+    return chosen is not None and not _over_budget(rule.settings, chosen), verdict(rule.settings, chosen)
+
+
+def _by_likes(rule: LikesRule, chosen: Record | None) -> tuple[bool, list[str]]:
+    settings, by_traffic = rule.settings, rule.objective == "likes"
+    named, guard = titles(settings, True), f"{settings.guard * 100:g}%"
+    source = ["Random traffic made this choice."] if by_traffic else []
+    if rule.objective == "ipw":
+        source = ["The log only estimates what people like. Random traffic would measure it: see recommend.explore."]
+    if chosen is None:
+        thin = f"on validation, no setting surely has a better {named[rule.objective]}"
+        lifted = by_traffic and settings.traffic_lifts_guard
+        return False, [f"Keep the base: {thin}{'' if lifted else f' within the guard of {guard}'}.", *source]
+    test = chosen["test"]
+    objective = rule.objective if rule.objective in test else settings.liked_by
+    gain, cost = test[objective]["change"], test["none"]["change"]
+    shown = dict.fromkeys((objective, "none", settings.bias))
+    changes = ", ".join(f"{named[name]} by {written(test[name]['change'])}" for name in shown)
+    lifted = (
+        objective == "likes"
+        and settings.traffic_lifts_guard
+        and (surely_above(gain) or not rule.guarded(chosen["chosen"]))
+    )
+    if surely_below(gain) or (not lifted and cost["high"] is not None and cost["high"] < -settings.guard):
+        against = "it is liked less" if surely_below(gain) else f"it loses more than the guard of {guard}"
+        return False, [
+            f"Keep the base. Validation chose {label(chosen)}, but test says that {against}: it changes {changes}.",
+            *source,
+        ]
+    said = [f"Use {label(chosen)}: on test, it changes {changes}."]
+    said.append("Test confirms the gain." if surely_above(gain) else "Test is too small to confirm the gain.")
+    if not rule.guarded(chosen["chosen"]):
+        said.append(f"It loses more than {guard} of accuracy on the biased log, which the random traffic outweighs.")
+    return True, said + source
+
+
+def _over_budget(settings: CompareSettings, winner: Record) -> bool:
+    high = winner["test"][settings.accuracy.weighting]["change"]["high"]
+    return high is not None and bool(high < -settings.budget)
+
+
 def verdict(settings: CompareSettings, winner: Record | None) -> list[str]:
-    """The answer in a sentence, then whatever should temper it."""
+    """Give the answer of the rule ``least_bias`` in a sentence, then whatever should temper it."""
     named, budget = titles(settings), f"{settings.budget * 100:g}%"
     accuracy, bias = named[settings.accuracy.weighting], named[settings.bias]
     if winner is None:
@@ -63,12 +111,15 @@ def verdict(settings: CompareSettings, winner: Record | None) -> list[str]:
             f"and loses at most {budget} of {accuracy}.",
             "Keep the base, or raise compare.budget; the table shows each method's nearest miss.",
         ]
+    if _over_budget(settings, winner):
+        return [
+            f"Keep the base: on test, {label(winner)} changes {_changes(settings, winner)}.",
+            f"It kept to the budget of {budget} on validation, but test says that it does not.",
+        ]
     cost = winner["test"][settings.accuracy.weighting]["change"]
     said = [f"Use {label(winner)}: on test, it changes {_changes(settings, winner)}."]
     if cost["low"] is None:
         said.append("The test set is too small to confirm the budget.")
-    elif cost["high"] < -settings.budget:
-        said.append(f"It kept to the budget of {budget} on validation, but test says that it does not.")
     elif cost["low"] < -settings.budget:
         said.append(f"It kept to the budget of {budget} on validation, but test cannot rule out a larger loss.")
     else:
@@ -88,7 +139,7 @@ def weak_base(rule: Rule, entries: list[Record]) -> list[str]:
 
 def one_run(settings: CompareSettings, entries: list[Record]) -> list[str]:
     """Describe a run, after its base if the lake has that."""
-    advice = "`tailwise compare` picks a setting within an accuracy budget, over several seeds and against controls."
+    advice = "`tailwise compare` picks the best setting, over several seeds and against controls."
     if len(entries) == 1:
         return [f"This is {label(entries[0])} alone, with no base to measure it against.", advice]
     return [f"Against the base on test, {label(entries[1])} changes {_changes(settings, entries[1])}.", advice]

@@ -21,7 +21,7 @@ class Charts:
     def __init__(self, result: Record) -> None:
         self._result, self._entries = result, result["entries"]
         self._settings = CompareSettings(**result["settings"])
-        self._titles = titles(self._settings)
+        self._titles = titles(self._settings, "likes" in self._entries[0]["chosen"])
         self._styles: dict[str, Record] = {
             entry["name"]: {"color": _COLOURS[place % len(_COLOURS)], "marker": _MARKERS[place % len(_MARKERS)]}
             for place, entry in enumerate(self._entries)
@@ -31,7 +31,9 @@ class Charts:
         """Validation accuracy against bias. A line follows a knob, and a ring marks the setting that was tested."""
         if not self._entries[0]["points"]:
             return None
-        bias, accuracy = self._settings.bias, self._settings.accuracy.weighting
+        settings, by_likes = self._settings, self._settings.rule == "likes"
+        best_evidence = "likes" if "likes" in self._titles else "none"
+        bias, accuracy = settings.bias, best_evidence if by_likes else settings.accuracy.weighting
         figure, (axes,) = _panels(1, height=4.2)
         for entry in self._entries:
             points = sorted(entry["points"], key=lambda point: point["knob"])
@@ -41,9 +43,10 @@ class Charts:
             size = 260 if entry["name"] == self._result["winner"] else 90
             ring: Record = {"facecolors": "none", "edgecolors": self._styles[entry["name"]]["color"]}
             axes.scatter(entry["chosen"][bias], entry["chosen"][accuracy], size, **ring)
-        if "comparison_id" in self._result:
-            least = (1 - self._settings.budget) * self._entries[0]["chosen"][accuracy]
-            axes.axhline(least, color="#777777", linestyle="--", linewidth=1, label="budget", zorder=0)
+        if "comparison_id" in self._result and accuracy != "likes":
+            name, loss = ("guard", settings.guard) if by_likes else ("budget", settings.budget)
+            least = (1 - loss) * self._entries[0]["chosen"][accuracy]
+            axes.axhline(least, color="#777777", linestyle="--", linewidth=1, label=name, zorder=0)
         axes.set(xlabel=self._titles[bias], ylabel=self._titles[accuracy])
         return _finished(figure, axes)
 
@@ -56,7 +59,7 @@ class Charts:
         base = self._entries[0]["chosen"]
         for axes, entry in zip(panels, swept, strict=True):
             points = sorted(entry["points"], key=lambda point: point["knob"])
-            for (name, title), line in zip(self._titles.items(), ("-", "--", ":"), strict=True):
+            for (name, title), line in zip(self._titles.items(), ("-", "--", ":", "-."), strict=False):
                 shares = [point[name] / (base[name] or np.nan) for point in points]
                 axes.plot([point["knob"] for point in points], shares, line, color="#222222", label=title)
             axes.axvline(entry["chosen"]["knob"], color=self._styles[entry["name"]]["color"], linewidth=1.5)
@@ -103,6 +106,29 @@ class Charts:
             axes.set(xlabel="epoch", ylabel=ylabel)
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         return _finished(figure, panels[0])
+
+
+def night_chart(nights: list[Record]) -> bytes | None:
+    """Draw accuracy, bias, the cold share and each job's seconds, night by night."""
+    if len(nights) < 2:
+        return None
+    figure, panels = _panels(4, height=2.4)
+    places = np.arange(len(nights))
+    lines = {"accuracy": "accuracy (NDCG)", "average_popularity": "popularity", "cold_share": "cold share"}
+    for axes, (name, title) in zip(panels, lines.items(), strict=False):
+        axes.plot(places, np.array([night[name] for night in nights], dtype=float), ".-", color=_COLOURS[1])
+        axes.set(ylabel=title, ylim=(0, None))
+    panels[2].yaxis.set_major_formatter(PercentFormatter(1))
+    below = np.zeros(len(nights))
+    for job in dict.fromkeys(job for night in nights for job in night["seconds"]):
+        seconds = [night["seconds"].get(job, 0) for night in nights]
+        panels[3].bar(places, seconds, bottom=below, label=job.replace("_", " "))
+        below += seconds
+    panels[3].set(ylabel="seconds")
+    for axes in panels:
+        marked = places[:: -(-len(nights) // 5)]
+        axes.set_xticks(marked, [nights[place]["finished_at"][5:10] for place in marked])
+    return _finished(figure, panels[3])
 
 
 def _panels(count: int, height: float) -> tuple[Figure, list[Axes]]:

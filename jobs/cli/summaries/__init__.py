@@ -16,6 +16,7 @@ BY_JOB: dict[str, Callable[[Any], Iterable[RenderableType]]] = {
     "inspect": preparation.inspect,
     "ingest": partial(preparation.delivery, title="Ingest"),
     "impressions": partial(preparation.delivery, title="Impressions"),
+    "random": partial(preparation.delivery, title="Random traffic"),
     "propensities": preparation.propensities,
     "shards": preparation.shards,
     "auto": describe_choice,

@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tailwise.jobs.config import Config
+from tailwise.jobs.evaluation.like_figures import like_words
 from tailwise.jobs.evaluation.list_figures import against_bestsellers, headline_words
 from tailwise.jobs.lake import Record
 from tailwise.jobs.training.census import causes
@@ -23,6 +24,7 @@ def evaluation(result: Record, base: Record | None, config: Config, full: bool) 
         yield from _metrics(result, base, config)
     else:
         yield from _in_short(result, base)
+    yield from like_words(result["likes"]) if result.get("likes") else ()
     yield from (Text(f"Warning: {warning}", "bold red") for warning in result.get("warnings", ()))
 
 
@@ -113,6 +115,8 @@ def _rows(k: int) -> Iterator[tuple[str, tuple[str, str, str, str, int | None]]]
         yield f"NDCG@{k}, {group} targets", ("full", "none", group, "ndcg", k)
     for metric in ("average_popularity", "gini", "coverage", "tail_share"):
         yield f"{metric.replace('_', ' ').capitalize()}@{k}", ("full", "none", "all", metric, k)
+    yield f"NDCG@{k}", ("shown", "none", "all", "ndcg", k)
+    yield "AUC", ("shown", "none", "all", "auc", None)
     yield "PRU", ("full", "none", "all", "pru", None)
 
 

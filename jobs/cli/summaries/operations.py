@@ -6,6 +6,7 @@ from rich.console import RenderableType
 
 from tailwise.jobs.cli.summaries.tables import table_of
 from tailwise.jobs.lake import Record
+from tailwise.jobs.lake.nights import night_grid
 
 _LATEST = 15
 
@@ -37,7 +38,12 @@ def status(r: Record) -> Iterator[RenderableType]:
             for row in r["releases"][-_LATEST:]
         ]
         yield table_of(["Release", "Status", "Run", "Decided, UTC", "Failed checks"], rows)
-    if max(len(r["runs"]), len(r["releases"])) > _LATEST:
+    if nights := r.get("nights", []):
+        yield table_of(*night_grid(nights[-_LATEST:]))
+        yield "The last night's seconds: " + ", ".join(
+            f"{job} {took:,.0f}" for job, took in nights[-1]["seconds"].items()
+        )
+    if max(len(r["runs"]), len(r["releases"]), len(nights)) > _LATEST:
         yield f"These are the latest {_LATEST}; --json gives all."
 
 

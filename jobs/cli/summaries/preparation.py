@@ -8,6 +8,9 @@ from rich.console import RenderableType
 from tailwise.jobs.cli.summaries.tables import table_of
 from tailwise.jobs.config import Config
 from tailwise.jobs.lake import Record
+from tailwise.recmodels.data.reactions import ENOUGH_LIKES
+
+_HELD_OUT = ("validation", "test")
 
 
 def layout(r: Record) -> Iterator[RenderableType]:
@@ -43,11 +46,18 @@ def simulation(r: Record) -> Iterator[str]:
 
 def propensities(r: Record) -> Iterator[str]:
     source = ", from exposure" if r.get("exposure") else ""
+    source += f", in which slot r counts 1/r^{r['position_decay']:g}" if r.get("position_decay") else ""
     yield f"Propensities of {r['dataset_id']}: version {r['version']} of the table{source}"
 
 
 def shards(r: Record) -> Iterator[str]:
     yield f"Shards: {r['shards']:,}"
+    if traffic := r.get("traffic"):
+        parts = (f"{traffic[part]['rows']:,} for {part} ({traffic[part]['likes']:,} liked)" for part in _HELD_OUT)
+        yield f"  reactions to random traffic: {', '.join(parts)}; {traffic['unknown']:,} are of unknown users or items"
+        if traffic["validation"]["likes"] < ENOUGH_LIKES:
+            yield f"  that is too thin to choose by, until validation has {ENOUGH_LIKES} likes"
+    yield from [f"  shown and skipped: {r['skipped']:,} pairs"] if "skipped" in r else []
 
 
 def delivery(r: Record, title: str) -> Iterator[str]:
@@ -57,6 +67,7 @@ def delivery(r: Record, title: str) -> Iterator[str]:
     yield f"{title}: {r['rows']:,} rows = {parts}{new if r['new_files'] else ' (all read before)'}"
     yield from (f"  rejected, {reason}: {count:,}" for reason, count in r["reasons"].items())
     yield from [f"  removed, as their source lost them: {r['removed']:,}"] if r["removed"] else []
+    yield from [f"  shown with a known probability: {r['logged']:,}"] if r.get("logged") else []
 
 
 def dataset(r: Record, config: Config) -> Iterator[str]:
@@ -69,6 +80,8 @@ def dataset(r: Record, config: Config) -> Iterator[str]:
         f"Gini {r['gini']:.4f}"
     )
     yield f"  split {r['split']}: {r['train']:,} train, {r['validation']:,} validation, {r['test']:,} test"
+    if r.get("at_random"):
+        yield f"  {r['at_random']:,} more are held out, as their items were shown at random"
     if r["split"] == "time" and r.get("first_time") is not None:
         starts = {"training": "first_time", "validation": "validation_from", "test": "test_from"}
         dates = ", ".join(f"{part} from {_date(r[key])}" for part, key in starts.items() if r[key] is not None)

@@ -11,6 +11,7 @@ def lists(r: Record) -> Iterator[str]:
     yield f"Recommendations: {r['rows']:,} rows for {r['users']:,} users in {r['table']}"
     for name in sorted(r.keys() & {"allow", "block"}):
         yield f"  recommend.{name}: the model knows {r[name]['known']:,} of its {r[name]['ids']:,} ids"
+    yield from [f"  drawn at random: {r['explored']:,} of them"] if "explored" in r else []
     yield from [f"  similar items: {r['similar']:,} rows"] if r.get("similar") else []
 
 

@@ -17,7 +17,10 @@ def run(r: Record, config: Config, title: str) -> Iterator[str]:
         yield f"{line}; nothing was tuned, as no user can be evaluated on validation"
         return
     protocol = f"{select.candidates}, {select.weighting}"
-    yield f"{line}; validation {select.metric}@{select.k} {r['validation']:.4f} ({protocol})"
+    if r.get("by_likes"):
+        yield f"{line}; chosen by random traffic, at a smoothed like rate of {r['validation']:.4f}"
+    else:
+        yield f"{line}; validation {select.metric}@{select.k} {r['validation']:.4f} ({protocol})"
     if len(model.knobs) > 1 and r["knob"] == max(model.knobs):
         yield f"  {knob} is at the top of model.{model.knob}: a wider grid may do better"
     if (correlation := r.get("gate_correlation")) is not None:

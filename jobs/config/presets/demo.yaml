@@ -7,6 +7,6 @@ train:
   batch_size: 80
   select: {weighting: none}
 evaluate: {ks: [10]}
-compare: {methods: [dcr], seeds: 1}
+compare: {methods: [dcr], seeds: 1, liked_by: none}
 simulate: {users: 2000, items: 400, events: 40000, rounds: 2, shown_at_random: 25}
 shards: {at_least: 2}

@@ -1,0 +1,58 @@
+"""Each candidate's validation figures at every value of its knob, and how sure their differences from the base are."""
+
+from dataclasses import replace
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from tailwise.jobs.analysis.comparison.candidates import Candidate
+from tailwise.jobs.analysis.comparison.choice import Point, mean_points
+from tailwise.jobs.context import Context
+from tailwise.jobs.lake import Record, ids
+from tailwise.jobs.training import lookup
+from tailwise.pipelines.errors import InputError
+from tailwise.recmodels.data.ragged import Floats
+
+
+def swept(context: Context, field: list[Candidate]) -> list[list[Point]]:
+    """Give each candidate's points, as means over its seeds. The base comes first."""
+    settings = context.config.compare
+    accuracy = "none" if settings.rule == "likes" else settings.accuracy.weighting
+    sweeps = [[_sweep(replace(context, config=config)) for config in candidate.configs] for candidate in field]
+    base, found = _influence(sweeps[0]), []
+    for by_seed in sweeps:
+        points = mean_points([sweep["points"] for sweep in by_seed])
+        errors = {name: np.linalg.norm(own - base[name][0], axis=1) for name, own in _influence(by_seed).items()}
+        for place, point in enumerate(points):
+            point["first_seed"] = by_seed[0]["points"][place][accuracy]
+            point |= {f"{name}_error": float(own[place]) for name, own in errors.items()}
+        found.append(points)
+    return found
+
+
+def _influence(by_seed: list[Record]) -> dict[str, Floats]:
+    return {name: np.mean([sweep["influence"][name] for sweep in by_seed], axis=0) for name in by_seed[0]["influence"]}
+
+
+def _sweep(context: Context) -> Record:
+    """Measure a run on validation at each of its knobs. That is stored, so another rule costs no scoring."""
+    run = lookup.trained(context)
+
+    def work() -> Record:
+        with context.terminal.bar(f"sweep {run.config.model.title}, seed {run.config.seed}"):
+            from tailwise.jobs.evaluation.worker import sweep_of, tally_sweep
+
+            tally = reduce(add, context.engines.map_shards(tally_sweep, run))
+        counts = run.known_items()["count"].to_numpy().astype(float)
+        if not (points := sweep_of(run).points(tally.sums, tally.exposure, counts)):
+            raise InputError("no user has both a history and a new validation item; check the split settings")
+        if "likes" in tally.rates:
+            points = [
+                point | {"likes": float(own)} for point, own in zip(points, tally.rates["likes"].values, strict=True)
+            ]
+        influence = {name: rates.influence.round(9).tolist() for name, rates in tally.rates.items()}
+        return {"points": points, "influence": influence}
+
+    settings = ids.chosen(run.config, "evaluate") | {"figure": run.config.compare.model_dump()["accuracy"]}
+    return context.once("sweep", run.run_id, settings | {"influence": True}, work)

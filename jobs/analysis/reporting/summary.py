@@ -1,0 +1,110 @@
+"""The top of a report, for a reader who knows no metric: the decision, its cost, and what each figure means."""
+
+from datetime import UTC, datetime
+
+from tailwise.jobs.analysis.comparison.verdict import label
+from tailwise.jobs.evaluation.intervals import written
+from tailwise.jobs.evaluation.list_figures import surely_above, surely_below
+from tailwise.jobs.lake import Record
+
+_FIGURES = {
+    "likes": (
+        "Liked",
+        ".1%",
+        "How often people took an item that was shown to them by chance and that this model ranks high "
+        "(the smoothed like rate). It is the fairest test.",
+    ),
+    "none": (
+        "Accuracy",
+        ".4f",
+        "How well the lists foresee what people took next in the log, from 0 to 1. It flatters bestsellers, "
+        "since people take what they are shown.",
+    ),
+    "ipw": (
+        "Accuracy, rare items first",
+        ".4f",
+        "The same, but finding a rarely taken item counts for more (weighted).",
+    ),
+    "coverage": ("Catalogue covered", ".0%", "The share of all items that are in at least one person's list."),
+    "tail_share": (
+        "Slots for rare items",
+        ".0%",
+        "The share of all list places that go to the least taken items (the tail).",
+    ),
+    "average_popularity": ("Popularity", ",.0f", "How many times a listed item had been taken before, on average."),
+    "gini": ("Concentration", ".2f", "0 if every item is listed equally often, 1 if one item has every place (Gini)."),
+}
+_SPREAD = ("coverage", "tail_share")
+
+
+def summary(result: Record, featured: Record, dataset: Record) -> Record:
+    """Give the ``decision`` in a line, its ``consequences``, the ``period``, and a table of ``figures``."""
+    base = result["entries"][0]
+    pair = [base] if featured is base else [base, featured]
+    figures = [
+        {
+            "name": name,
+            "meaning": meaning,
+            "cells": [format(entry["test"][key]["mean"], form) for entry in pair]
+            + [written(entry["test"][key]["change"]) for entry in pair[1:]],
+        }
+        for key, (name, form, meaning) in _FIGURES.items()
+        if key in base["test"]
+    ]
+    return {
+        "decision": _decision(result, featured, len(pair)),
+        "consequences": _consequences(result, base, featured, dataset["items"]),
+        "period": _period(dataset),
+        "headings": [label(entry) for entry in pair] + ["Change"] * (len(pair) - 1),
+        "figures": figures,
+    }
+
+
+def _decision(result: Record, featured: Record, models: int) -> str:
+    if "comparison_id" not in result:
+        return f"How {label(featured)} does" + (" against the same model with no debiasing" if models > 1 else "")
+    if result["winner"]:
+        return f"Switch from the base model to {label(featured)}."
+    if result.get("withdrawn"):
+        return f"Keep the base model: {label(featured)} looked better, but failed the final check."
+    return "Keep the base model: nothing that was tried is clearly better."
+
+
+def _consequences(result: Record, base: Record, featured: Record, items: int) -> list[str]:
+    before, after = base["test"], featured["test"]
+    if featured is base:
+        return [f"Its lists hold {after['coverage']['mean']:.0%} of the catalogue of {items:,} items."]
+    said = [] if result["winner"] or "comparison_id" not in result else [f"The nearest was {label(featured)}."]
+    if "likes" in after:
+        said.append(
+            _changed("People like its items", after["likes"]["change"], "more often", "less often", "about as often")
+        )
+    accuracy = _changed(
+        "It foresees their next choice in the log", after["none"]["change"], "better", "worse", "about as well"
+    )
+    said.append(f"The cost: {accuracy[0].lower()}{accuracy[1:]}" if surely_below(after["none"]["change"]) else accuracy)
+    covered, rare = (f"{after[key]['mean']:.0%} (the base: {before[key]['mean']:.0%})" for key in _SPREAD)
+    said.append(f"Of the catalogue, its lists cover {covered}. Of their places, rare items get {rare}.")
+    if "likes" not in after and result["settings"].get("liked_by") != "none":
+        said.append("Whether people like it more is an estimate, until some items have been shown to them at random.")
+    return said
+
+
+def _changed(subject: str, change: Record, more: str, less: str, same: str) -> str:
+    if not surely_above(change) and not surely_below(change):
+        return f"{subject} {same}, as far as the data can tell."
+    return f"{subject} {abs(change['value']):.0%} {more if change['value'] > 0 else less}."
+
+
+def _period(dataset: Record) -> str:
+    if dataset.get("first_time") is None:
+        return "The log has no dates."
+    words = f"The log runs from {_day(dataset['first_time'])} to {_day(dataset['last_time'])}."
+    if dataset["split"] == "time" and dataset.get("test_from"):
+        words += f" The final check used the events from {_day(dataset['test_from'])} on, which no choice had seen."
+    return words
+
+
+def _day(seconds: int) -> str:
+    day = datetime.fromtimestamp(seconds, UTC)
+    return f"{day.day} {day:%B %Y}"

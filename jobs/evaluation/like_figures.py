@@ -1,0 +1,88 @@
+"""What the test fold of random traffic says of a model's lists, as rows of ``metrics`` and in words."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tailwise.jobs.evaluation.intervals import Interval
+from tailwise.jobs.lake import Record
+from tailwise.recmodels.evaluation.rates import SURE
+
+if TYPE_CHECKING:
+    from tailwise.recmodels.evaluation.likes import LikeTally
+
+
+def like_rows(tally: "LikeTally") -> Iterator[Record]:
+    """Give rows of ``metrics``. For a like rate, ``users`` is the effective number of reactions behind it."""
+    about = {"split": "test", "group": "all"}
+    for (metric, k), (total, users) in tally.among_shown.items():
+        if users:
+            named = {"candidates": "shown", "weighting": "none", "metric": metric, "k": k}
+            yield about | named | {"value": total / users, "users": int(users)}
+    for k, lists in tally.lists.items():
+        for weighting, estimate in (("snips", lists.snips()), ("dr", lists.doubly_robust())):
+            if estimate:
+                named = {"candidates": "full", "weighting": weighting, "metric": "like_rate", "k": k}
+                yield about | named | {"value": estimate["value"], "users": round(lists.effective_size)}
+
+
+def like_overview(tallies: Mapping[str, "LikeTally"], k: int, precision: float) -> Record:
+    """Give the estimates for the ``model`` and for ``most_popular``. Empty if the test fold has no reaction."""
+    found: Record = {}
+    for name, tally in tallies.items():
+        if lists := tally.lists.get(k):
+            found |= {"k": k, "rows": lists.rows, "precision": precision}
+            found[name] = {
+                "snips": lists.snips(),
+                "dr": lists.doubly_robust(),
+                "effective": lists.effective_size,
+                "rows_needed": lists.rows_needed(precision),
+                "smoothed": float(tally.smoothed.values[0]),
+                "influence": tally.smoothed.influence[0].tolist(),
+            }
+    return found and found | {"change": smoothed_change([found["most_popular"]], [found["model"]])}
+
+
+def smoothed_change(before: list[Record], after: list[Record]) -> Interval:
+    """Give the relative change in the smoothed like rate, between the means of two models' seeds."""
+    (base, base_influence), (own, influence) = (
+        [np.mean([each[key] for each in seeds], axis=0) for key in ("smoothed", "influence")]
+        for seeds in (before, after)
+    )
+    if base <= 0:
+        return dict.fromkeys(("value", "low", "high"))
+    value, reach = float(own / base - 1), SURE * float(np.linalg.norm(influence - own / base * base_influence) / base)
+    return {"value": value, "low": value - reach, "high": value + reach}
+
+
+def without_influence(likes: Record) -> Record:
+    """Leave out what only a comparison reads."""
+    return {
+        key: {name: each for name, each in value.items() if name != "influence"} if isinstance(value, dict) else value
+        for key, value in likes.items()
+    }
+
+
+def like_words(likes: Mapping[str, Any]) -> Iterator[str]:
+    """Say how often people like the lists, how sure that is, and what would make it surer."""
+    model, k = likes["model"], likes["k"]
+    if model["snips"] is None:
+        yield f"None of {likes['rows']:,} test reactions to random traffic is to an item of the user's top {k}."
+        return
+    popular = likes["most_popular"]["dr"]
+    yield (
+        f"By {likes['rows']:,} test reactions to random traffic, people like {_rate(model['dr'])} of the top {k}"
+        + (f", and {_rate(popular)} of the bestsellers." if popular else ".")
+    )
+    yield (
+        f"  That is doubly robust; self-normalised IPS gives {_rate(model['snips'])}. "
+        f"Both rest on an effective {model['effective']:,.0f} reactions."
+    )
+    if (needed := model["rows_needed"]) and needed > likes["rows"]:
+        yield f"  To know the rate within {likes['precision']:.0%} of itself, test needs about {needed:,} reactions."
+
+
+def _rate(estimate: Mapping[str, Any]) -> str:
+    ends = "too few for an interval" if estimate["low"] is None else f"{estimate['low']:.1%} to {estimate['high']:.1%}"
+    return f"{estimate['value']:.1%} ({ends})"
