@@ -112,3 +112,5 @@ class Method(Entry):
     """Whether the head keeps a column of its own in a dot product."""
     needs_skipped: bool = False
     """Whether its negatives are the items that users were shown and did not take."""
+    needs_traffic: bool = False
+    """Whether it learns from reactions to random traffic."""

@@ -162,8 +162,8 @@ METHODS = Registry(
         "ipw_bce": Method(weighting="ipw", only_loss=True),
         "ipw_bpr": Method(weighting="ipw", loss="bpr", only_loss=True),
         "feedback": replace(_FEEDBACK, head="heads.feedback:Feedback"),
-        "feedback_ips": replace(_FEEDBACK, head="heads.feedback:Weighted"),
-        "feedback_dr": replace(_FEEDBACK, head="heads.feedback:DoublyRobust"),
+        "feedback_ips": replace(_FEEDBACK, head="heads.feedback:Weighted", needs_traffic=True),
+        "feedback_dr": replace(_FEEDBACK, head="heads.feedback:DoublyRobust", needs_traffic=True),
         "iid": Method(regulariser="iid"),
         "pid": Method("heads.pid:FrozenColumn", regulariser="pid", dot_only=True),
         "pid_released": Method(

@@ -239,7 +239,8 @@ class ModelSettings(Section):
     @property
     def needs_traffic(self) -> bool:
         """Whether it learns from reactions to random traffic."""
-        return self.parts.reranker != "none" and RERANKERS[self.parts.reranker].needs_traffic
+        parts = self.parts
+        return parts.needs_traffic or (parts.reranker != "none" and RERANKERS[parts.reranker].needs_traffic)
 
     @property
     def title(self) -> str:

@@ -62,7 +62,7 @@ def check_measurable(run: RunData, dataset: Mapping[str, Any]) -> None:
     kind, shards = dataset["split"], run.open_shards()
     shares = {"validation": split.validation_share, "test": split.test_share}
     parts = [name for name, share in shares.items() if dataset[name] or (share != 0 and kind != "files")]
-    if not parts:
+    if not parts and not run.traffic:
         raise InputError(
             "split.validation_share and split.test_share are 0, which leaves nothing to measure; to train on all "
             "events unmeasured, set split.hold_out=false"

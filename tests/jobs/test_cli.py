@@ -5,7 +5,6 @@ import socket
 import subprocess
 import sys
 from importlib.metadata import version
-from pathlib import Path
 
 import pytest
 from typer.main import get_command
@@ -25,7 +24,7 @@ def tailwise(tmp_path):
     (tmp_path / "log.csv").write_text("user,item\na,b\n")
 
     def call(*arguments, **environment):
-        command = [Path(sys.executable).with_name("tailwise"), *arguments]
+        command = [TAILWISE, *arguments]
         done = subprocess.run(command, cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True)
         assert not (tmp_path / "lake").exists()
         assert "Traceback" not in done.stderr

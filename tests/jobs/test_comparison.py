@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from tailwise.jobs.analysis.comparison.candidates import candidates
-from tailwise.jobs.analysis.comparison.choice import Rule, mean_points
-from tailwise.jobs.analysis.comparison.verdict import verdict, weak_base
+from tailwise.jobs.analysis.comparison.candidates import Field, candidates
+from tailwise.jobs.analysis.comparison.choice import LikesRule, Rule, mean_points
+from tailwise.jobs.analysis.comparison.verdict import advice, verdict, weak_base
 from tailwise.jobs.analysis.tuning.space import listed_points, space_of
 from tailwise.jobs.config import load_config
 from tailwise.jobs.config.analysis import CompareSettings
@@ -81,10 +81,73 @@ def test_the_verdict_says_whether_test_bears_the_budget_out(low, high, words):
         "average_popularity": {"change": {"value": -0.3, "low": -0.31, "high": -0.29}},
     }
     winner = {"name": "penalty", "role": "control", "knob_name": "tau", "chosen": {"knob": 0.5}, "test": test}
-    said = verdict(CompareSettings(), winner)
-    assert said[0].startswith("Use penalty with tau = 0.5: on test, it changes average popularity by -30.0% (-31.0% to")
+    stands, said = advice(Rule(CompareSettings(), BASE), winner)
+    assert stands == (high > -0.01) == said[0].startswith("Use penalty with tau = 0.5") != said[0].startswith("Keep")
+    assert "changes average popularity by -30.0% (-31.0% to" in said[0]
     assert words in said[1]
-    assert "control" in said[2]
+    assert not stands or "control" in said[2]
+
+
+def test_the_budget_holds_for_the_seed_that_ships_too():
+    rule = Rule(CompareSettings(), BASE | {"first_seed": 0.21})
+    assert [rule.qualifies(point(1, 0.2, 50) | {"first_seed": own}) for own in (0.209, 0.2)] == [True, False]
+
+
+def measured(knob, plain, weighted, likes=None, error=0.001):
+    figures = {"none": plain, "ipw": weighted} | ({} if likes is None else {"likes": likes})
+    return {"knob": knob} | figures | {f"{name}_error": error for name in figures}
+
+
+def test_on_the_log_alone_the_best_weighted_point_within_the_guard_wins_if_it_is_sure():
+    base = measured(0, 0.2, 0.02, error=0)
+    points = [
+        base,
+        measured(1, 0.24, 0.03),
+        measured(2, 0.185, 0.04),
+        measured(3, 0.1805, 0.05),
+        measured(4, 0.05, 0.06),
+    ]
+    assert LikesRule(CompareSettings(), base).best(points)["knob"] == 2
+    assert LikesRule(CompareSettings(liked_by="none"), base).best(points)["knob"] == 1
+    assert not LikesRule(CompareSettings(), base).qualifies(measured(1, 0.2, 0.0215))
+
+
+def test_random_traffic_outweighs_the_log_where_it_is_sure():
+    base = measured(0, 0.2, 0.02, 0.3, error=0)
+    rule, far = LikesRule(CompareSettings(), base), measured(3, 0.05, 0.01, 0.4)
+    leaning, against, unsure_and_far = (
+        measured(1, 0.2, 0.04, 0.301),
+        measured(2, 0.2, 0.09, 0.29),
+        far | {"likes": 0.301},
+    )
+    assert list(map(rule.qualifies, (far, leaning, against, unsure_and_far))) == [True, True, False, False]
+    assert rule.best([base, leaning, against, far]) is far
+    assert LikesRule(CompareSettings(traffic_lifts_guard=False), base).best([base, leaning, far]) is leaning
+
+
+@pytest.mark.parametrize(
+    ("gain", "cost", "start"),
+    [(0.3, -0.05, "Use"), (-0.01, -0.05, "Use"), (-0.3, 0.1, "Keep the base"), (0.3, -0.2, "Keep the base")],
+)
+def test_the_base_is_kept_when_test_contradicts_the_choice(gain, cost, start):
+    changes = {"ipw": gain, "none": cost, "average_popularity": -0.3}
+    test = {name: {"change": {"value": mid, "low": mid - 0.05, "high": mid + 0.05}} for name, mid in changes.items()}
+    rule = LikesRule(CompareSettings(), measured(0, 0.2, 0.02))
+    stands, said = advice(rule, {"name": "dcr", "knob_name": "c", "chosen": measured(7, 0.2, 0.04), "test": test})
+    assert (stands, said[0][: len(start)]) == (start == "Use", start)
+    assert advice(rule, None)[1][0].startswith("Keep the base")
+
+
+def test_other_backbones_join_by_default_unless_a_key_of_the_first_rule_is_given():
+    def names(dataset, *settings):
+        return [each.name for each in candidates(load_config(settings=["model.backbone=als", *settings]), dataset)][
+            1:-3
+        ]
+
+    assert names(Field(20_000, 1)) == ["xquad", "centring", "itemknn/centring"]
+    assert names(Field(100, 1, traffic=True))[-2:] == ["ease/centring", "ease/quality"]
+    assert names(Field(100, 1, traffic=True), "compare.budget=0.01") == ["xquad"]
+    assert names(Field(), "compare.methods=[gru4rec/dcr, ease/none]") == ["gru4rec/dcr", "ease/none"]
 
 
 @pytest.mark.parametrize("users", [500, 50_000])

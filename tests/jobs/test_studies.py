@@ -66,7 +66,9 @@ def test_the_winner_is_the_least_biased_of_all_points_within_the_budget(compared
     entries = {entry["name"]: entry for entry in compared["entries"]}
     assert list(entries) == ["base", "dcr", "penalty", "most_popular", "least_popular"]
     least = 0.7 * entries["base"]["chosen"]["none"]
-    within = [point for entry in entries.values() for point in entry["points"] if point["none"] >= least]
+    shipped = 0.7 * entries["base"]["chosen"]["first_seed"]
+    points = [point for entry in entries.values() for point in entry["points"]]
+    within = [point for point in points if point["none"] >= least and point["first_seed"] >= shipped]
     assert entries[compared["winner"]]["chosen"] == min(within, key=lambda point: point["average_popularity"])
     assert not entries["most_popular"]["qualifies"]
     change = entries["least_popular"]["test"]["average_popularity"]["change"]
@@ -185,7 +187,8 @@ def test_the_report_works_offline_and_shows_ids_as_text(context, compared, tmp_p
         page.on("console", lambda message: complaints.append(message.text))
         page.goto(file.as_uri())
         assert (asked, complaints, page.title()) == ([file.as_uri()], [], "Tailwise report")
-        assert page.inner_text("h1") == verdict[0]
+        assert page.inner_text("h1").startswith("How dcr" if of_one_run else "Switch from the base model")
+        assert page.inner_text("#verdict") == " ".join(verdict)
         assert page.locator("script").count() == 0
         assert {text.rstrip("0123456789") for text in page.locator("bdi").all_inner_texts()} == {MARKUP}
         widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")

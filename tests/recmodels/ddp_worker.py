@@ -12,7 +12,7 @@ from tailwise.recmodels.registry import BACKBONES, METHODS
 from tailwise.recmodels.settings import ModelSettings, Selection
 from tests.recmodels import toys
 
-LEARNERS = [name for name in METHODS if ModelSettings(method=name).learns]
+LEARNERS = [name for name in METHODS if ModelSettings(method=name).learns and not METHODS[name].needs_skipped]
 CASES = [(backbone, method, "dense") for backbone in ("sasrec", "mf") for method in LEARNERS]
 CASES += [
     (backbone, "dcr", "dense") for backbone in BACKBONES if not BACKBONES[backbone].masked

@@ -49,6 +49,7 @@ def trained(settings):
     if model.settings.parts.reranker != "none":
         method = "none" if METHODS[settings["method"]].reranker != "none" else settings["method"]
         model.take_over(trained(settings | {"method": method, "reranker": "none"}), 0.5)
+        model.observe(toys.tastes())
     elif model.settings.learns:
         trainer = toys.trainer(model, learning_rate=0.004)
         losses = [trainer.train(trainer.stream.epoch(epoch, toys.CPU)) for epoch in range(1, 7)]
