@@ -10,6 +10,7 @@ from itertools import cycle
 
 from benchmarks.scale import TAILWISE
 from tailwise.recmodels.registry import BACKBONES, LOSSES, METHODS
+from tailwise.recmodels.settings import ModelSettings
 
 _EXTRAS = {
     "none": ["model.loss=sampled_softmax", "model.sampler=popularity"],
@@ -23,6 +24,8 @@ _EXTRAS = {
 def main(log: str, lake: str) -> None:
     backbones, losses = cycle(BACKBONES), cycle(LOSSES)
     for name, method in METHODS.items():
+        if ModelSettings(method=name).needs_traffic or method.needs_skipped:
+            continue  # which a plain log cannot give
         backbone, loss = next(backbones), next(losses)
         settings = [f"model.method={name}", f"model.backbone={backbone}"]
         settings += [*([] if method.only_loss else [f"model.loss={loss}"]), *_EXTRAS.get(name, [])]

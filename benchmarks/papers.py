@@ -45,9 +45,8 @@ class Table:
             yield Cell(data, backbone, method, (*self.data[data].settings, *settings, *self.methods[method]))
 
     def paper(self, cell: Cell) -> float | None:
-        return dict(zip(self.methods, self.published.get(f"{cell.data}/{cell.backbone}", ()), strict=False)).get(
-            cell.method
-        )
+        published = self.published.get(f"{cell.data.removesuffix('-long')}/{cell.backbone}", ())
+        return dict(zip(self.methods, published, strict=False)).get(cell.method)
 
 
 _OWN_SPLIT = "evaluate.ks=[20]", "split.kind=per_item", "train.patience=8", "train.decay_patience=4"
@@ -79,7 +78,7 @@ PID_IID = Table(
     },
     backbones={"mf": (), "lightgcn": ("train.batch_size=2048",)},
     methods=dict.fromkeys(("none", "ips", "ips_c", "ips_cn", "cause", "dice"), _OWN_WEIGHTS)
-    | {"pid": (), "iid": (), "penalty": _OWN_WEIGHTS},
+    | {"pid": (), "iid": (), "penalty": _OWN_WEIGHTS, "ips_cn+penalty": ("model.method=penalty",)},
     figures={
         "Recall@20": ("full", "none", "recall", 20),
         "HR@20": ("full", "none", "hit_rate", 20),
@@ -97,17 +96,21 @@ PID_IID = Table(
     },
 )
 
-# The DCR paper's Table 2. `bpr` is the base with that loss.
+_CONVERGED = "model.dropout=0.5", "model.dcr.gamma=0.5", "train.learning_rate=0.001", "train.batch_size=128"
+_CONVERGED += "train.epochs=500", "train.patience=40", "train.decay_patience=null"
+
+# The DCR paper's Table 2. `games-long` has the paper's own settings. `bpr` is the base with that loss.
 DCR = Table(
     data={
         "ml-1m": Data("ml-1m/ml-1m.txt", "dcr-sasrec-ml-1m"),
         "games": Data("video-games/Video.txt", "dcr-sasrec-games"),
+        "games-long": Data("video-games/Video.txt", "dcr-sasrec-games", _CONVERGED, "sasrec"),
         "steam": Data("steam/Steam.txt", "dcr-sasrec-games"),
     },
     backbones={"sasrec": (), "gru4rec": (), "nextitnet": ("model.blocks=4",)},
     methods={"none": (), "bpr": ("model.method=none", "model.loss=bpr")}
     | dict.fromkeys(("biastower", "ipw_bce", "ipw_bpr", "dice", "pd"), ())
-    | {"macr": _AUTHORS_MACR}
+    | {"macr": ("model.macr.alpha=1",)}
     | dict.fromkeys(("dcr_var0", "dcr_var1", "dcr_var2", "dcr", "penalty"), ()),
     figures={
         "Weighted NDCG@10": ("sampled", "ipw", "ndcg", 10),

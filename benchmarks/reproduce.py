@@ -9,15 +9,20 @@ from itertools import groupby
 from pathlib import Path
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from benchmarks.papers import TABLES, Cell, Table
+from tailwise.jobs.analysis.comparison.evidence import Tested
 from tailwise.jobs.cli.session import Request, execute
 from tailwise.jobs.config import load_config
 from tailwise.jobs.context import Context
-from tailwise.jobs.evaluation.evaluate import evaluate, figure
+from tailwise.jobs.evaluation.evaluate import EvaluateResult, evaluate, figure
+from tailwise.jobs.evaluation.intervals import written
 from tailwise.jobs.lake import Lake, Record, runs
 from tailwise.jobs.preparation.prepare import prepare
 from tailwise.jobs.training.many import train_many
+from tailwise.recmodels.settings import Selection
+from tailwise.recmodels.training.progress import stored_curve
 
 
 def with_validation(coat: Path, folder: Path) -> Path:
@@ -47,14 +52,39 @@ def rows(context: Context, table: Table, cells: list[Cell], options: argparse.Na
     context = replace(context, lake=Lake.at(options.work / name), config=configs[0])
     list(prepare(context, str(with_validation(log, options.work / "coat-files") if name == "coat" else log)))
     done = iter(zip(configs, train_many(context, configs), strict=True))
+    evaluated = {}
     for cell in cells:
-        results = [
+        evaluated[cell] = results = [
             evaluate(replace(context, config=config), run_id) for _, (config, run_id) in zip(seeds, done, strict=False)
         ]
         means = [_mean([figure(result, "test", *key) for result in results]) for key in table.figures.values()]
         outcomes = [runs.finished_run(context.lake, result["run_id"], str(cell)) for result in results]
         paper = table.paper(cell)
-        yield " | ".join(["", str(cell), f"{paper:.4f}" if paper else "", *means, _chosen(outcomes), ""]).strip()
+        about = _chosen(outcomes), _overlap(context.lake, outcomes)
+        yield " | ".join(["", str(cell), f"{paper:.4f}" if paper else "", *means, *about, ""]).strip()
+    for cell in (cell for cell in cells if cell.method == "dcr"):
+        rivals = [other for other in cells if other.backbone == cell.backbone and not other.method.startswith("dcr")]
+        if rivals:
+            yield _against_the_best(context.lake, table, cell, {other: evaluated[other] for other in (cell, *rivals)})
+
+
+def _against_the_best(lake: Lake, table: Table, cell: Cell, evaluated: dict[Cell, list[EvaluateResult]]) -> str:
+    """Test a method against its best rival: over users, and with several seeds by the paper's one-tailed t-test."""
+    candidates, weighting, metric, k = next(iter(table.figures.values()))
+    wanted = TypeAdapter(Selection).validate_python({"metric": metric, "k": k, "candidates": candidates})
+    tested = {each: Tested.of(lake, results, wanted) for each, results in evaluated.items()}
+    own = tested.pop(cell)
+    best = max(tested, key=lambda each: np.mean(tested[each].by_seed[weighting]))
+    found = own.against(tested[best])[weighting]
+    one_tailed = found["p"] and (found["p"] / 2 if found["change"]["value"] > 0 else 1 - found["p"] / 2)
+    p = f", p = {one_tailed:.3f}" if one_tailed else ""
+    return f"| {cell} against {best.method} | | {written(found['change'])}{p} |"
+
+
+def _overlap(lake: Lake, outcomes: list[Record]) -> str:
+    """Give DCR's orthogonality: the mean absolute cosine of an item's two vectors, in the chosen epoch."""
+    found = [stored_curve(lake.model(run["run_id"]))[run["best_epoch"] - 1].terms.get("overlap") for run in outcomes]
+    return "" if None in found else _mean(found)
 
 
 def _mean(values: list[float | None]) -> str:
@@ -71,7 +101,7 @@ def _chosen(outcomes: list[Record]) -> str:
 def main(context: Context, options: argparse.Namespace) -> list[tuple[str, Record]]:
     table = TABLES[options.table]
     cells = [cell for cell in table.cells() if any(fnmatch.fnmatch(str(cell), only) for only in options.only)]
-    headings = ["Cell", "Paper", *table.figures, "Epoch and knob"]
+    headings = ["Cell", "Paper", *table.figures, "Epoch and knob", "Overlap"]
     context.terminal.out.out(f"| {' | '.join(headings)} |\n{'|---' * len(headings)}|")
     for _, of_data in groupby(cells, lambda cell: cell.data):
         for row in rows(context, table, list(of_data), options):

@@ -96,5 +96,7 @@ def _trial(context: Context, point: Tree, report: Record) -> Record:
         "epochs": report["epoch"],
         "best_epoch": report["best_epoch"],
         "knob": report["best_knob"] if model.knob else None,
+        "by_likes": report["by_likes"],
+        "terms": report["best_terms"],
         "by_knob": dict(zip(map("{:g}".format, model.knobs), report["by_knob"], strict=True)) if model.knob else {},
     }

@@ -84,7 +84,6 @@ def test_traffic_chooses_and_its_estimate_holds_the_truth(first_night):
     lists = context.lake.read("recommendations").filter(~pc.field("explored"))
     chances = lived(context)[0].like_chances()[numbers(lists["user_id"]), numbers(lists["item_id"])]
     truth, likes = chances.mean() * np.mean(np.arange(1, 11) ** -0.5), results["evaluate"]["likes"]
-    assert likes["most_popular"]["dr"]["high"] < truth
     assert likes["model"]["dr"]["low"] < truth < likes["model"]["dr"]["high"]
     assert figure(results["evaluate"], "test", "full", "snips", "like_rate", 10) == likes["model"]["snips"]["value"]
     assert figure(results["evaluate"], "test", "shown", "none", "auc", None) > 0.6

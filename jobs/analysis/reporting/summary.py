@@ -46,7 +46,7 @@ def summary(result: Record, featured: Record, dataset: Record) -> Record:
             "name": name,
             "meaning": meaning,
             "cells": [format(entry["test"][key]["mean"], form) for entry in pair]
-            + [written(entry["test"][key]["change"]) for entry in pair[1:]],
+            + [_change(key, base["test"][key], entry["test"][key]) for entry in pair[1:]],
         }
         for key, (name, form, meaning) in _FIGURES.items()
         if key in base["test"]
@@ -91,9 +91,15 @@ def _consequences(result: Record, base: Record, featured: Record, items: int) ->
 
 
 def _changed(subject: str, change: Record, more: str, less: str, same: str) -> str:
-    if not surely_above(change) and not surely_below(change):
-        return f"{subject} {same}, as far as the data can tell."
-    return f"{subject} {abs(change['value']):.0%} {more if change['value'] > 0 else less}."
+    if change["value"] is None or round(change["value"], 2) == 0:
+        return f"{subject} {same}."
+    doubt = "" if surely_above(change) or surely_below(change) else ", though that may be luck"
+    return f"{subject} {abs(change['value']):.0%} {more if change['value'] > 0 else less}{doubt}."
+
+
+def _change(key: str, before: Record, after: Record) -> str:
+    """Give a share's change in percentage points: relative to a share near 0, it would mean nothing."""
+    return f"{100 * (after['mean'] - before['mean']):+.0f} points" if key in _SPREAD else written(after["change"])
 
 
 def _period(dataset: Record) -> str:

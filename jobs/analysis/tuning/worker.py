@@ -56,5 +56,5 @@ def _report(curve: list[Epoch], fresh: bool) -> Record:
     if best.validation is None:
         raise InputError("no user has both a history and a new validation item")
     about_best: Record = {"best": best.validation, "best_epoch": best.epoch, "best_knob": best.knob}
-    about_best |= {"best_plain": best.plain}
+    about_best |= {"best_plain": best.excused_by or best.plain, "best_terms": best.terms}
     return asdict(curve[-1]) | about_best | {"by_knob": best.by_knob, "fresh": fresh}

@@ -32,16 +32,19 @@ def search(result: Record, config: Config) -> Iterator[RenderableType]:
                 (0, v) if isinstance(v, int | float) else (1, str(v)) for v in trial["settings"].values()
             ]
         )
+    terms = ["overlap"] if all("overlap" in trial.get("terms", {}) for trial in scored) else []  # DCR's orthogonality
     rows = [
         [
             *map(shown, trial["settings"].values()),
             f"{trial['validation']:.4f}" + "*" * (trial is trials[0]),
             f"{trial['best_epoch']} of {trial['epochs']}",
             "" if trial["knob"] is None else f"{trial['knob']:g}",
+            *(f"{trial['terms'][name]:.4f}" for name in terms),
         ]
         for trial in scored
     ]
-    yield table_of([*keys, f"{select.metric}@{select.k}", "Epoch", "Knob"], rows)
+    chooser = "Smoothed like rate" if trials[0].get("by_likes") else f"{select.metric}@{select.k}"
+    yield table_of([*keys, chooser, "Epoch", "Knob", *map(str.capitalize, terms)], rows)
     if by_knob := trials[0]["by_knob"]:
         yield table_of(["Knob, in the best trial", "Validation"], [[knob, f"{v:.4f}"] for knob, v in by_knob.items()])
     for trial in trials[len(scored) :]:
