@@ -114,8 +114,8 @@ def _compare(context: Context, field: list[Candidate]) -> Record:
         raise InputError(
             "the base hits no validation item, so there is no accuracy to protect; check the split settings"
         )
-    chosen = [rule.best(own) for own in points]
-    best = rule.best(chosen)
+    best = rule.best([point for own in points for point in own])
+    chosen = [best if any(point is best for point in own) else rule.best(own) for own in points]
 
     # The choice is made. Only now is test read.
     finals = [[_at(config, point) for config in each.configs] for each, point in zip(field, chosen, strict=True)]

@@ -69,8 +69,20 @@ class KnobFigures:
         order = np.argsort(np.abs(self.knobs), kind="stable")
         return [int(place) for place in order[np.logical_and.accumulate(self.assured[order] >= floor)]]
 
-    def choice(self, floor: float | None, excused: Sequence[int] = ()) -> int:
-        """The place of the best knob, under the guard if there is a floor. The ``excused`` need not reach it."""
+    def choice(self, floor: float | None) -> int:
+        """The place of the best knob, under the guard if there is a floor."""
         if floor is None:
             return int(np.argmax(self.selected))
-        return max([*self.allowed(floor), *excused], key=self.selected.__getitem__, default=undebiased_at(self.knobs))
+        return max(self.allowed(floor), key=self.selected.__getitem__, default=undebiased_at(self.knobs))
+
+    def best_liked(self, likes: Rates, floor: float | None) -> int:
+        """The place of the best-liked knob that the guard allows or that is surely liked more than no debiasing.
+
+        The top like rate is partly luck, so the selected figure decides among those within one standard error of it.
+        """
+        allowed = range(len(self.knobs)) if floor is None else self.allowed(floor)
+        places = [*allowed, *surely_liked(likes, self.knobs)] or [undebiased_at(self.knobs)]
+        top = max(places, key=likes.values.__getitem__)
+        reach = likes.values + np.linalg.norm(likes.influence - likes.influence[top], axis=1)
+        level = [place for place in places if reach[place] >= likes.values[top]]
+        return max(level, key=lambda place: (self.selected[place], likes.values[place]))

@@ -32,7 +32,9 @@ class Validation:
     def __init__(self, protocol: Protocol, select: Selection, guard: float | None = None) -> None:
         self._protocol, self._select = protocol, select
         self._by_likes = protocol.traffic is not None and protocol.traffic.chooses
-        self._guard = None if select.weighting == "none" and not self._by_likes else guard
+        if self._by_likes:
+            self._select = replace(select, weighting="ipw")
+        self._guard = None if self._select.weighting == "none" else guard
         self._cases: WeakKeyDictionary[Shard, list[Cases]] = WeakKeyDictionary()
         """Kept for as long as their shard is."""
 
@@ -70,21 +72,20 @@ class Validation:
         correlation = spearman(ranker.items.gates.cpu().numpy(), model.popularity.count) if gated else None
         now, figures = time.perf_counter(), KnobFigures.of(sums, knobs)
         if by_likes := bool(likes.weights.any()):
-            unmeasured = np.zeros(len(knobs))
-            figures = replace(figures or KnobFigures(knobs, *[unmeasured] * 3), selected=likes.values)
+            figures = figures or KnobFigures(knobs, *np.zeros((3, len(knobs))))  # the log may hold nothing out
         if figures is None:
             return Epoch(number, loss, None, knobs[0], [], now - started, now - trained, gate_correlation=correlation)
         floor = None
         if self._guard is not None:
             floor = max([(1 - self._guard) * figures.undebiased, *(epoch.floor or 0 for epoch in earlier)])
-        excused = surely_liked(likes, knobs)
-        at = figures.choice(floor, excused)
+        at = figures.best_liked(likes, floor) if by_likes else figures.choice(floor)
+        chooser = likes.values if by_likes else figures.selected
         return Epoch(
             number,
             loss,
-            validation=float(figures.selected[at]),
+            validation=float(chooser[at]),
             knob=knobs[at],
-            by_knob=figures.selected.tolist(),
+            by_knob=chooser.tolist(),
             seconds=now - started,
             validation_seconds=now - trained,
             plain=float(figures.plain[at]),
@@ -92,7 +93,7 @@ class Validation:
             floor=floor,
             gate_correlation=correlation,
             by_likes=by_likes,
-            excused_by=figures.undebiased if at in excused else None,
+            excused_by=figures.undebiased if at in surely_liked(likes, knobs) else None,
         )
 
     def _sums(self, ranker: Ranker, knobs: Sequence[float], shards: Iterable[Shard]) -> Floats:

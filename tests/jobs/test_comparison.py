@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tailwise.jobs.analysis.comparison.candidates import Field, candidates
-from tailwise.jobs.analysis.comparison.choice import LikesRule, Rule, mean_points
+from tailwise.jobs.analysis.comparison.choice import LikesRule, Rule, SweptPoint, mean_points
 from tailwise.jobs.analysis.comparison.verdict import advice, verdict, weak_base
 from tailwise.jobs.analysis.tuning.space import listed_points, space_of
 from tailwise.jobs.config import load_config
@@ -123,6 +123,13 @@ def test_random_traffic_outweighs_the_log_where_it_is_sure():
     assert list(map(rule.qualifies, (far, leaning, against, unsure_and_far))) == [True, True, False, False]
     assert rule.best([base, leaning, against, far]) is far
     assert LikesRule(CompareSettings(traffic_lifts_guard=False), base).best([base, leaning, far]) is leaning
+
+
+@pytest.mark.parametrize(("error", "knob"), [(0.02, 1), (0.005, 2)])
+def test_the_log_decides_among_like_rates_that_are_level(error, knob):
+    points = [SweptPoint(measured(1, 0.2, 0.05, 0.39)), SweptPoint(measured(2, 0.2, 0.03, 0.4))]
+    points[0].influence, points[1].influence = np.array([error, 1.0]), np.array([0, 1.0])
+    assert LikesRule(CompareSettings(), measured(0, 0.2, 0.02, 0.3)).best(points)["knob"] == knob
 
 
 @pytest.mark.parametrize(

@@ -97,7 +97,9 @@ def test_compare_goes_by_likes_across_backbones_and_the_report_says_so(first_nig
     entries = {entry["name"]: entry for entry in result["entries"]}
     assert list(entries)[:3] == ["base", "quality", "itemknn/centring"]
     points = [point for entry in entries.values() for point in entry["points"]]
-    assert entries[result["winner"]]["chosen"]["likes"] == max(point["likes"] for point in points)
+    chosen, top = entries[result["winner"]]["chosen"], max(points, key=lambda point: point["likes"])
+    assert chosen["likes"] > entries["base"]["chosen"]["likes"]
+    assert chosen["likes"] >= top["likes"] - top["likes_error"] - chosen["likes_error"]
     assert "Random traffic made this choice." in words(results, context.config)
 
     titles = shop.write(

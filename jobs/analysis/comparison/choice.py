@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailwise.jobs.config.analysis import HIGHER_IS_FAIRER, CompareSettings
+from tailwise.recmodels.data.ragged import Floats
 from tailwise.recmodels.evaluation.rates import SURE
 
 Point = dict[str, float]
@@ -13,6 +14,12 @@ Point = dict[str, float]
 In a comparison it also has ``first_seed``, the accuracy of the model that would ship; ``likes``, the smoothed like
 rate, if random traffic chooses; and ``NAME_error``, the standard error of each of those figures' change from the base.
 """
+
+
+class SweptPoint(Point):
+    """A point that also knows how its like rate's error goes with any other's. Only its figures are stored."""
+
+    influence: Floats | None = None
 
 
 def mean_points(by_seed: list[list[Point]]) -> list[Point]:
@@ -80,11 +87,16 @@ class LikesRule(Rule):
         return sure and self.objective == "likes" and self.settings.traffic_lifts_guard
 
     def best(self, points: list[Point]) -> Point:
-        """The best liked that qualifies. Failing that, the best within the guard, or else the most accurate."""
-        for wanted in (self.qualifies, self.guarded):
-            if found := list(filter(wanted, points)):
-                return max(found, key=self.gain)
-        return max(points, key=self.accuracy)
+        """The best liked that qualifies. Failing that, the best within the guard, or else the most accurate.
+
+        The top like rate is partly luck, so the log decides among those within one standard error of it.
+        """
+        if qualified := list(filter(self.qualifies, points)):
+            top = max(qualified, key=self.gain)
+            level = [point for point in qualified if self.gain(point) >= self.gain(top) - _error_between(point, top)]
+            return max(level, key=lambda point: (point[self.settings.liked_by], self.gain(point)))
+        guarded = list(filter(self.guarded, points))
+        return max(guarded, key=self.gain) if guarded else max(points, key=self.accuracy)
 
     def guarded(self, point: Point) -> bool:
         """Whether plain accuracy, less one standard error of its change, keeps to the guard."""
@@ -95,6 +107,12 @@ class LikesRule(Rule):
 
     def _surely_better(self, point: Point, name: str) -> bool:
         return point[name] - self.base[name] > SURE * point[f"{name}_error"]
+
+
+def _error_between(*points: Point) -> float:
+    """Give the standard error of the difference of two points' like rates, or 0 where that is not known."""
+    one, other = (point.influence if isinstance(point, SweptPoint) else None for point in points)
+    return 0.0 if one is None or other is None else float(np.linalg.norm(one - other))
 
 
 def rule_of(settings: CompareSettings, base: Point) -> Rule:

@@ -20,14 +20,17 @@ def swept(context: Context, field: list[Candidate]) -> list[list[Point]]:
     settings = context.config.compare
     accuracy = "none" if settings.rule == "likes" else settings.accuracy.weighting
     sweeps = [[_sweep(replace(context, config=config)) for config in candidate.configs] for candidate in field]
-    base, found = _influence(sweeps[0]), []
+    base = _influence(sweeps[0])
+    found: list[list[Point]] = []
     for by_seed in sweeps:
-        points = mean_points([sweep["points"] for sweep in by_seed])
-        errors = {name: np.linalg.norm(own - base[name][0], axis=1) for name, own in _influence(by_seed).items()}
+        points = list(map(SweptPoint, mean_points([sweep["points"] for sweep in by_seed])))
+        influence = _influence(by_seed)
+        errors = {name: np.linalg.norm(own - base[name][0], axis=1) for name, own in influence.items()}
         for place, point in enumerate(points):
             point["first_seed"] = by_seed[0]["points"][place][accuracy]
             point |= {f"{name}_error": float(own[place]) for name, own in errors.items()}
-        found.append(points)
+            point.influence = influence["likes"][place] if "likes" in influence else None
+        found.append(list(points))
     return found
 
 
