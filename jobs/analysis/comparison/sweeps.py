@@ -7,7 +7,7 @@ from operator import add
 import numpy as np
 
 from tailwise.jobs.analysis.comparison.candidates import Candidate
-from tailwise.jobs.analysis.comparison.choice import Point, mean_points
+from tailwise.jobs.analysis.comparison.choice import Point, SweptPoint, mean_points
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import Record, ids
 from tailwise.jobs.training import lookup
