@@ -66,6 +66,8 @@ class Loss(Entry):
     """Whether it can correct for negatives that are not drawn uniformly."""
     exhaustive: bool = False
     """Whether every item is a negative."""
+    exact_positive: bool = False
+    """Whether only the negatives are corrected for their sampler, so that their sum estimates that over all items."""
 
 
 @dataclass(frozen=True)

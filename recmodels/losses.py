@@ -1,5 +1,6 @@
 """Recommendation losses. Each takes (positions, 1 + negatives) scores, the positive first, and gives (positions,)."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -54,9 +55,14 @@ class RankLoss:
         if loss.settings:
             options["settings"] = settings.section(settings.parts.loss)
         self._function = partial(resolve(loss.function), **options)
+        self._exact_positive, self._items = loss.exact_positive, items
 
     def __call__(self, scores: Tensor, batch: Batch, weights: Tensor | None) -> Tensor:
-        loss: Tensor = self._function(batch.corrected(scores.float()), weights)
+        corrected = batch.corrected(scores.float())
+        if self._exact_positive:  # Khrylchenko et al. 2025
+            stands_for = (self._items if batch.log_q is None else 1) / (scores.shape[1] - 1)
+            corrected = torch.cat((scores[:, :1].float(), corrected[:, 1:] + math.log(stands_for)), dim=1)
+        loss: Tensor = self._function(corrected, weights)
         return loss
 
 

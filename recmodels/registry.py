@@ -108,6 +108,7 @@ LOSSES = Registry(
         "squared": Loss("losses:squared"),
         "gbce": Loss("losses:gbce", "data.samplers:Shared", 256, calibrated=True),
         "sampled_softmax": Loss("losses:softmax", "data.samplers:Shared", 256, any_sampler=True),
+        "corrected_softmax": Loss("losses:softmax", "data.samplers:Shared", 256, any_sampler=True, exact_positive=True),
         "softmax": Loss("losses:softmax", "data.samplers:Catalogue", exhaustive=True),
     },
 )

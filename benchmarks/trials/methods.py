@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -47,12 +48,10 @@ class BCLoss(Plain):
 
 
 class CorrectedLogQ(Plain):
-    """Khrylchenko et al. 2025: the positive stays out of the sampled sum, and its term is scaled by 1 − its chance."""
+    """Khrylchenko et al. 2025, which is our loss ``corrected_softmax``."""
 
-    def objective(self, batch: Batch, preferences: Tensor, items: Tensor, weights: Tensor | None) -> Tensor:
-        scores = batch.scores(self.matcher, preferences, items)
-        rest = batch.corrected(scores)[:, 1:].logsumexp(1) - np.log(scores.shape[1] - 1)
-        return (rest - scores[:, 0]).detach().sigmoid() * (rest - scores[:, 0])
+    def __init__(self, settings: ModelSettings, users: int, popularity: Popularity) -> None:
+        super().__init__(replace(settings, loss="corrected_softmax"), users, popularity)
 
 
 def resn(weight: float) -> type[Plain]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tailwise.jobs.evaluation.intervals import Interval
+from tailwise.jobs.evaluation.intervals import Interval, written
 from tailwise.jobs.lake import Record
 from tailwise.recmodels.evaluation.rates import SURE
 
@@ -67,22 +67,23 @@ def without_influence(likes: Record) -> Record:
 def like_words(likes: Mapping[str, Any]) -> Iterator[str]:
     """Say how often people like the lists, how sure that is, and what would make it surer."""
     model, k = likes["model"], likes["k"]
-    if model["snips"] is None:
-        yield f"None of {likes['rows']:,} test reactions to random traffic is to an item of the user's top {k}."
-        return
-    popular = likes["most_popular"]["dr"]
-    yield (
-        f"By {likes['rows']:,} test reactions to random traffic, people like {_rate(model['dr'])} of the top {k}"
-        + (f", and {_rate(popular)} of the bestsellers." if popular else ".")
-    )
-    yield (
-        f"  That is doubly robust; self-normalised IPS gives {_rate(model['snips'])}. "
-        f"Both rest on an effective {model['effective']:,.0f} reactions."
-    )
+    if not (own := _rate(model["dr"])):
+        yield f"Too few of {likes['rows']:,} test reactions to random traffic are to a top {k} to give its like rate."
+    else:
+        popular = _rate(likes["most_popular"]["dr"])
+        beside = f", and {popular} of the bestsellers" if popular else ""
+        yield f"By {likes['rows']:,} test reactions to random traffic, people like {own} of the top {k}{beside}."
+        yield (
+            f"  That is doubly robust; self-normalised IPS gives {_rate(model['snips'])}. "
+            f"Both rest on an effective {model['effective']:,.0f} reactions."
+        )
+    yield f"  Against the bestsellers, the smoothed like rate differs by {written(likes['change'])}."
     if (needed := model["rows_needed"]) and needed > likes["rows"]:
         yield f"  To know the rate within {likes['precision']:.0%} of itself, test needs about {needed:,} reactions."
 
 
-def _rate(estimate: Mapping[str, Any]) -> str:
-    ends = "too few for an interval" if estimate["low"] is None else f"{estimate['low']:.1%} to {estimate['high']:.1%}"
-    return f"{estimate['value']:.1%} ({ends})"
+def _rate(estimate: Mapping[str, Any] | None) -> str | None:
+    """Write an estimate, unless it rests on too few rows for an interval."""
+    if estimate is None or estimate["low"] is None:
+        return None
+    return f"{estimate['value']:.1%} ({estimate['low']:.1%} to {estimate['high']:.1%})"

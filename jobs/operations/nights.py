@@ -70,7 +70,7 @@ def _night(lake: Lake, run_id: str, evaluation: Record, since: datetime) -> Reco
         "events": dataset["events"],
         "k": test.get("k"),
         "bestseller_accuracy": test.get("most_popular", {}).get("accuracy"),
-        "like_rate": liked and liked["value"],
+        "like_rate": liked["value"] if liked and liked["low"] is not None else None,
         "cold_share": targets["cold"] / targets["evaluated"] if targets.get("evaluated") else None,
         "seconds": json.dumps(_seconds(lake, run, since)),
     }

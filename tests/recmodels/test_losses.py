@@ -5,8 +5,9 @@ from math import exp, log
 import pytest
 import torch
 
-from tailwise.recmodels.losses import bce, bpr, gbce, softmax
+from tailwise.recmodels.losses import RankLoss, bce, bpr, gbce, softmax
 from tailwise.recmodels.matching import cosine, dot, match_listed
+from tailwise.recmodels.settings import ModelSettings
 from tests.recmodels import toys
 from tests.recmodels.toys import softplus
 
@@ -98,3 +99,14 @@ def test_the_written_out_gradient_of_listed_dot_products_is_autograds():
     ours, plain = match_listed(dot, users, items, listed), (users[:, None] * items[listed]).sum(-1)
     torch.testing.assert_close(ours, plain)
     torch.testing.assert_close(*(torch.autograd.grad(out, (users, items), probe) for out in (ours, plain)))
+
+
+@pytest.mark.parametrize("log_q", [None, [-5.0, -1, -2]])
+def test_the_corrected_softmax_has_the_gradient_of_its_papers_scaled_term(log_q):
+    scores = torch.tensor([[1.0, 0.5, -1]], requires_grad=True)
+    batch = toys.pair(3, shared=torch.tensor([1, 2]), log_q=log_q and torch.tensor(log_q))
+    loss = RankLoss(ModelSettings(loss="corrected_softmax"), 3)(scores, batch, None)
+    chances = torch.tensor(log_q[1:]).exp() if log_q else 1 / 3
+    gap = (scores[0, 1:].exp() / chances).mean().log() - scores[0, 0]
+    (ours,), (theirs,) = (torch.autograd.grad(each, scores) for each in (loss, gap.detach().sigmoid() * gap))
+    assert torch.allclose(ours, theirs)
