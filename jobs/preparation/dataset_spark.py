@@ -9,7 +9,7 @@ from tailwise.jobs.context import Context
 from tailwise.jobs.lake import Record, predicate
 from tailwise.jobs.lake.deliveries import EVENTS, IMPRESSIONS
 from tailwise.jobs.preparation import daily_counts
-from tailwise.jobs.preparation.traffic_spark import TrafficRows, drawn_reactions, skipped_pairs
+from tailwise.jobs.preparation.traffic_spark import TrafficRows, drawn_reactions, has_reactions, skipped_pairs
 from tailwise.pipelines import filters, reactions, statistics
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.events import in_name_order, typed
@@ -142,7 +142,7 @@ class DatasetRows:
 
     @cached_property
     def _reactions(self) -> DataFrame | None:
-        return drawn_reactions(self._context, self._people)
+        return drawn_reactions(self._context, self._people) if has_reactions(self._context) else None
 
     @cached_property
     def _traffic(self) -> TrafficRows | None:

@@ -16,14 +16,14 @@ from tailwise.recmodels.data.reactions import ENOUGH_LIKES
 _DECAYS = np.linspace(0, 3, 61)
 
 
-def drawn_reactions(context: Context, positives: DataFrame) -> DataFrame | None:
-    """Give the lake's reactions, or None if it has none or the config holds nothing out."""
+def has_reactions(context: Context) -> bool:
+    """Whether the lake has rows with a known probability, and the config lets them be held out."""
+    return context.config.split.hold_out and any(stream.has_traffic(context.lake) for stream in (IMPRESSIONS, RANDOM))
+
+
+def drawn_reactions(context: Context, positives: DataFrame) -> DataFrame:
     config, tables = context.config, context.tables()
-    logged, random = (
-        tables.read(each.table) if each.has_traffic(context.lake) else None for each in (IMPRESSIONS, RANDOM)
-    )
-    if not config.split.hold_out or (logged is None and random is None):
-        return None
+    logged, random = (tables.read(each.table) if each.has_traffic(context.lake) else None for each in (IMPRESSIONS, RANDOM))
     return reactions.reactions(logged, random, positives, config.filter, config.traffic, config.split.seed)
 
 

@@ -6,7 +6,7 @@ import torch
 from tailwise.recmodels.model import Model
 from tailwise.recmodels.store import Stored
 
-_PER_ITEM = ("tables.items.weight", "treatment.weight")
+_PER_ITEM = ("tables.items.weight", "treatment.weight", "item_bias")
 
 
 @torch.no_grad()

@@ -70,6 +70,6 @@ def test_a_table_from_before_a_column_was_added_reads_as_null_and_takes_new_rows
     lake, earlier = Lake.at(tmp_path), SCHEMAS["steps"].remove(SCHEMAS["steps"].get_field_index("finished_at"))
     row = {"job": "train", "key": "a", "settings": "{}", "result": "{}"}
     write_deltalake(lake.path("steps"), pa.Table.from_pylist([row], earlier))
-    assert lake.records("steps") == [row | {"finished_at": None}]
+    assert lake.records("steps") == [row | {"finished_at": None, "seconds": None}]
     lake.finish("train", "b", Step({}, {}))
     assert {row["key"]: row["finished_at"] is None for row in lake.records("steps")} == {"a": True, "b": False}
