@@ -59,7 +59,7 @@ class RankLoss:
 
     def __call__(self, scores: Tensor, batch: Batch, weights: Tensor | None) -> Tensor:
         corrected = batch.corrected(scores.float())
-        if self._exact_positive:  # Khrylchenko et al. 2025
+        if self._exact_positive:
             stands_for = (self._items if batch.log_q is None else 1) / (scores.shape[1] - 1)
             corrected = torch.cat((scores[:, :1].float(), corrected[:, 1:] + math.log(stands_for)), dim=1)
         loss: Tensor = self._function(corrected, weights)

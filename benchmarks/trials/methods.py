@@ -25,7 +25,7 @@ _POOL = 100
 
 
 class BCLoss(Plain):
-    """Zhang et al. 2022: a cosine softmax whose positive gets a margin, the larger the less popularity explains it."""
+    """A cosine softmax whose positive gets a margin, the larger the less popularity explains it."""
 
     def __init__(self, settings: ModelSettings, users: int, popularity: Popularity) -> None:
         super().__init__(settings, users, popularity)
@@ -48,7 +48,7 @@ class BCLoss(Plain):
 
 
 class CorrectedLogQ(Plain):
-    """Khrylchenko et al. 2025, which is our loss ``corrected_softmax``."""
+    """Our loss ``corrected_softmax``."""
 
     def __init__(self, settings: ModelSettings, users: int, popularity: Popularity) -> None:
         super().__init__(replace(settings, loss="corrected_softmax"), users, popularity)
@@ -56,7 +56,7 @@ class CorrectedLogQ(Plain):
 
 def resn(weight: float) -> type[Plain]:
     class ReSN(Plain):
-        """Lin et al. 2025: a penalty on the score matrix's top singular value, here as a mean square per cell."""
+        """A penalty on the score matrix's top singular value, here as a mean square per cell."""
 
         def objective(self, batch: Batch, preferences: Tensor, items: Tensor, weights: Tensor | None) -> Tensor:
             users, every = self.tables.users.weight, self.tables.items.weight
@@ -82,7 +82,7 @@ def centring(model: Model, shards: Shards) -> Lister:
 
 
 def tten(model: Model, shards: Shards) -> Lister:
-    """Kim et al. 2023: divide each score by the item's norm to a power."""
+    """Divide each score by the item's norm to a power."""
     listers = []
     for power in np.linspace(0, 1.5, 11):
         head = copy.deepcopy(model.head)
@@ -93,7 +93,7 @@ def tten(model: Model, shards: Shards) -> Lister:
 
 
 def calibrated(model: Model, shards: Shards) -> Lister:
-    """Abdollahpouri et al. 2021: pick by score, less the list's divergence from the history's popularity mix."""
+    """Pick by score, less the list's divergence from the history's popularity mix."""
     groups, ranker = popularity_groups(model.popularity.count, 0.2, 0.2), model.ranker()
 
     def lists(cases: Cases) -> Iterator[Ragged]:

@@ -23,7 +23,9 @@ def has_reactions(context: Context) -> bool:
 
 def drawn_reactions(context: Context, positives: DataFrame) -> DataFrame:
     config, tables = context.config, context.tables()
-    logged, random = (tables.read(each.table) if each.has_traffic(context.lake) else None for each in (IMPRESSIONS, RANDOM))
+    logged, random = (
+        tables.read(each.table) if each.has_traffic(context.lake) else None for each in (IMPRESSIONS, RANDOM)
+    )
     return reactions.reactions(logged, random, positives, config.filter, config.traffic, config.split.seed)
 
 

@@ -110,6 +110,7 @@ def test_on_the_log_alone_the_best_weighted_point_within_the_guard_wins_if_it_is
     assert LikesRule(CompareSettings(), base).best(points)["knob"] == 2
     assert LikesRule(CompareSettings(liked_by="none"), base).best(points)["knob"] == 1
     assert not LikesRule(CompareSettings(), base).qualifies(measured(1, 0.2, 0.0215))
+    assert not LikesRule(CompareSettings(), base).qualifies(measured(0, 0.2, 0.02001, error=0))
 
 
 def test_random_traffic_outweighs_the_log_where_it_is_sure():

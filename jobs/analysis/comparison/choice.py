@@ -15,6 +15,9 @@ In a comparison it also has ``first_seed``, the accuracy of the model that would
 rate, if random traffic chooses; and ``NAME_error``, the standard error of each of those figures' change from the base.
 """
 
+_TRIFLE = 0.01
+"""A gain of less than this share is none, however sure: a knob of 0 differs from the base by rounding alone."""
+
 
 class SweptPoint(Point):
     """A point that also knows how its like rate's error goes with any other's. Only its figures are stored."""
@@ -106,7 +109,7 @@ class LikesRule(Rule):
         )
 
     def _surely_better(self, point: Point, name: str) -> bool:
-        return point[name] - self.base[name] > SURE * point[f"{name}_error"]
+        return point[name] - self.base[name] > max(SURE * point[f"{name}_error"], _TRIFLE * self.base[name])
 
 
 def _error_between(*points: Point) -> float:

@@ -80,11 +80,11 @@ def _consequences(result: Record, base: Record, featured: Record, items: int) ->
             _changed("People like its items", after["likes"]["change"], "more often", "less often", "about as often")
         )
     accuracy = _changed(
-        "It foresees their next choice in the log", after["none"]["change"], "better", "worse", "about as well"
+        "It foresees people's next choices in the log", after["none"]["change"], "better", "worse", "about as well"
     )
     said.append(f"The cost: {accuracy[0].lower()}{accuracy[1:]}" if surely_below(after["none"]["change"]) else accuracy)
     covered, rare = (f"{after[key]['mean']:.0%} (the base: {before[key]['mean']:.0%})" for key in _SPREAD)
-    said.append(f"Of the catalogue, its lists cover {covered}. Of their places, rare items get {rare}.")
+    said.append(f"The share of the catalogue in its lists is {covered}, and that of places for rare items is {rare}.")
     if "likes" not in after and result["settings"].get("liked_by") != "none":
         said.append("Whether people like it more is an estimate, until some items have been shown to them at random.")
     return said
