@@ -24,11 +24,13 @@ def read_titles(file: Path) -> dict[str, str]:
         if (name := next(filter(columns.__contains__, names), None)) is None:
             raise InputError(f"--items: no column among {', '.join(table.column_names)} looks like the {role}")
         found.append(id_column(name, table.column(columns[name]).combine_chunks()).to_pylist())
-    return {key.strip(): title for key, title in zip(*found, strict=True) if key and title}
+    return {key.strip(): title.strip() for key, title in zip(*found, strict=True) if key and title}
 
 
 def _text(file: Path) -> pa.Table:
-    parsing = pyarrow.csv.ParseOptions(delimiter="\t" if file.suffix == ".tsv" else ",", newlines_in_values=True)
+    with file.open(encoding="utf-8") as lines:
+        separator = max(",;\t|", key=lines.readline().count)
+    parsing = pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True)
     texts = dict.fromkeys(pyarrow.csv.open_csv(file, parse_options=parsing).schema.names, pa.string())
     return pyarrow.csv.read_csv(
         file, parse_options=parsing, convert_options=pyarrow.csv.ConvertOptions(column_types=texts)
