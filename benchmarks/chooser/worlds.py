@@ -30,10 +30,10 @@ WORLDS = {
         "world.drift=0.005",
     ),
 }
-"""None of these, and none of the seeds from 200 on, was used to design the rule."""
+"""None of these, and none of the seeds from 300 on, was used to design the rule."""
 _SASREC = "model.width=32", "model.blocks=1", "model.max_len=20", "train.epochs=15", "train.learning_rate=0.005"
 BASES = {"ease": ("model.backbone=ease",), "als": ("model.backbone=als",), "sasrec": ("model.method=none", *_SASREC)}
-FIRST_SEED = 200
+FIRST_SEED = 300
 
 
 def table(bench: Bench, seeds: int) -> Iterator[str]:

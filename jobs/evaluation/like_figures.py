@@ -45,15 +45,20 @@ def like_overview(tallies: Mapping[str, "LikeTally"], k: int, precision: float) 
 
 
 def smoothed_change(before: list[Record], after: list[Record]) -> Interval:
-    """Give the relative change in the smoothed like rate, between the means of two models' seeds."""
+    """Give the relative change in the smoothed like rate, between the means of two models' seeds.
+
+    The interval is that of the ratio's logarithm. A rate that few likes put too low has too small an error of its own.
+    """
     (base, base_influence), (own, influence) = (
         [np.mean([each[key] for each in seeds], axis=0) for key in ("smoothed", "influence")]
         for seeds in (before, after)
     )
     if base <= 0:
         return dict.fromkeys(("value", "low", "high"))
-    value, reach = float(own / base - 1), SURE * float(np.linalg.norm(influence - own / base * base_influence) / base)
-    return {"value": value, "low": value - reach, "high": value + reach}
+    if own <= 0:
+        return {"value": -1.0, "low": None, "high": None}
+    ratio, reach = float(own / base), float(np.exp(SURE * np.linalg.norm(influence / own - base_influence / base)))
+    return {"value": ratio - 1, "low": ratio / reach - 1, "high": ratio * reach - 1}
 
 
 def without_influence(likes: Record) -> Record:

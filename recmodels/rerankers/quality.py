@@ -1,7 +1,8 @@
 """The item-quality term: what random traffic says that a model's scores lack, item by item.
 
 A logistic regression explains each reaction by the user's leniency, the model's score, the item's mean score, its
-ln(n + 1), and a shrunken effect of the item itself. The last three, in units of the score, are added to it.
+ln(n + 1), its place among tastes, and a shrunken effect of the item itself. All but the first two are added to the
+score, in its units.
 """
 
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from tailwise.recmodels.data.dataset import Shards
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged
@@ -16,8 +18,11 @@ from tailwise.recmodels.data.reactions import TEST_FOLD, VALIDATION_FOLDS, React
 from tailwise.recmodels.evaluation.ranker import Ranker, user_blocks
 from tailwise.recmodels.rerankers.centring import ItemCosts, mean_scores
 
-_RIDGE = 3.0
-"""On the standardised slopes."""
+_RIDGE, _TASTE_RIDGE = 3.0, 200.0
+"""On the standardised slopes. Tastes are many, and each says little."""
+_TASTES = 32
+_TASTE_USERS, _TASTE_SCORES = 2048, 1 << 26
+"""The most users, and users × items, from which tastes are found."""
 _STEPS, _BEFORE_ITEMS = 25, 5
 """Newton's steps, and how many of them pass before the items' variance is estimated."""
 _LEAST_SLOPE = 0.05
@@ -67,14 +72,35 @@ class Quality(ItemCosts):
             self.costs.copy_(-features @ self.slopes - self.effects)
             return
 
+        tastes = _tastes(ranker, knob, shards)
+
         def fitted(folds: list[int]) -> tuple[Tensor, Tensor]:
-            found = _regress(rows.keep(np.isin(rows.reactions.folds, folds)), features.double().cpu().numpy())
-            return features.new_tensor(found[0]), features.new_tensor(found[1])
+            """Tastes count among the effects, since a final fit would find other axes."""
+            own = rows.keep(np.isin(rows.reactions.folds, folds))
+            slopes, effects = _regress(own, np.column_stack((features.double().cpu().numpy(), tastes)))
+            return features.new_tensor(slopes[:2]), features.new_tensor(effects + tastes @ slopes[2:])
 
         for fold, costs in enumerate(self.costs):
             slopes, effects = fitted([other for other in VALIDATION_FOLDS if other != fold])
             costs.copy_(-features @ slopes - effects)
         self.slopes, self.effects = fitted([*VALIDATION_FOLDS, TEST_FOLD])
+
+
+def _tastes(ranker: Ranker, knob: float, shards: Shards) -> Floats:
+    """Place each item on the main axes along which users' scores of it vary. Items near each other share quality."""
+    size, blocks = len(ranker.items.gates), []
+    wanted = max(min(_TASTE_USERS, _TASTE_SCORES // size), _TASTES)
+    for shard in shards:
+        rows = np.flatnonzero(shard.train.lengths)[: wanted - sum(map(len, blocks))]
+        for block in user_blocks(rows, shard.train, size):
+            blocks.append(ranker.all_scores(ranker.encode(shard.users[block], shard.train.take(block)), knob).cpu())
+        if sum(map(len, blocks)) == wanted:
+            break
+    scores = torch.cat(blocks)
+    scores = scores - scores.mean(0)
+    scores = F.normalize(scores - scores.mean(1, keepdim=True), dim=0)
+    axes = torch.linalg.eigh(scores @ scores.T).eigenvectors[:, -_TASTES:]
+    return np.asarray(scores.T @ axes, dtype=float)
 
 
 def _scored(ranker: Ranker, knob: float, shards: Shards) -> _Rows | None:
@@ -97,15 +123,18 @@ def _scored(ranker: Ranker, knob: float, shards: Shards) -> _Rows | None:
 
 
 def _regress(rows: _Rows, features: Floats) -> tuple[Floats, Floats]:
-    """Give the slopes of the (items, features) columns and each item's own effect, both in units of the score."""
+    """Give the slopes of the (items, features) columns and each item's own effect, both in units of the score.
+
+    The features after the first two are tastes.
+    """
     liked, items, size = rows.reactions.liked, rows.reactions.items.values, len(features)
     if not 0 < liked.sum() < len(liked):
         return np.zeros(features.shape[1]), np.zeros(size)
     rates = rows.reactions.user_rates(float(liked.mean()))
     columns = np.column_stack((rows.scores, features[items], np.log(rates / (1 - rates))))
-    scales = columns.std(0) + 1e-9
+    scales = columns.std(0) + 1e-6
     x = np.column_stack(((columns - columns.mean(0)) / scales, np.ones(len(liked))))
-    ridge = np.append(np.full(columns.shape[1], _RIDGE), 0)
+    ridge = np.array([_RIDGE] * 3 + [_TASTE_RIDGE] * (features.shape[1] - 2) + [_RIDGE, 0])
     weights = np.append(np.zeros(columns.shape[1]), np.log(liked.mean() / (1 - liked.mean())))
     effects, variance = np.zeros(size), 0.0
 

@@ -13,6 +13,8 @@ from tailwise.recmodels.evaluation.rates import SURE, Rates
 
 SUMS = 5
 """Rows that ``knob_sums`` gives."""
+LEAST_COVERAGE = 0.5
+"""Lists that hold under this share of the items that the undebiased ones do are narrow, however well they are liked."""
 
 
 def knob_sums(selected: Floats, weights: Floats, plain: Floats, knobs: Sequence[float]) -> Floats:
@@ -75,13 +77,15 @@ class KnobFigures:
             return int(np.argmax(self.selected))
         return max(self.allowed(floor), key=self.selected.__getitem__, default=undebiased_at(self.knobs))
 
-    def best_liked(self, likes: Rates, floor: float | None) -> int:
+    def best_liked(self, likes: Rates, floor: float | None, listed: Floats | None = None) -> int:
         """The place of the best-liked knob that the guard allows or that is surely liked more than no debiasing.
 
         The top like rate is partly luck, so the selected figure decides among those within one standard error of it.
+        ``listed`` says how many distinct items each knob's lists hold. Narrow lists are not chosen.
         """
         allowed = range(len(self.knobs)) if floor is None else self.allowed(floor)
-        places = [*allowed, *surely_liked(likes, self.knobs)] or [undebiased_at(self.knobs)]
+        places, at = [*allowed, *surely_liked(likes, self.knobs)], undebiased_at(self.knobs)
+        places = [place for place in places if listed is None or listed[place] >= LEAST_COVERAGE * listed[at]] or [at]
         top = max(places, key=likes.values.__getitem__)
         reach = likes.values + np.linalg.norm(likes.influence - likes.influence[top], axis=1)
         level = [place for place in places if reach[place] >= likes.values[top]]

@@ -78,7 +78,11 @@ class Validation:
         floor = None
         if self._guard is not None:
             floor = max([(1 - self._guard) * figures.undebiased, *(epoch.floor or 0 for epoch in earlier)])
-        at = figures.best_liked(likes, floor) if by_likes else figures.choice(floor)
+        if by_likes:
+            listed = None if floor is None or len(knobs) == 1 else self._listed(ranker, knobs, group.own(shards))
+            at = figures.best_liked(likes, floor, listed)
+        else:
+            at = figures.choice(floor)
         chooser = likes.values if by_likes else figures.selected
         return Epoch(
             number,
@@ -96,12 +100,24 @@ class Validation:
             excused_by=figures.undebiased if at in surely_liked(likes, knobs) else None,
         )
 
+    def _cases_of(self, shard: Shard) -> list[Cases]:
+        if shard not in self._cases:
+            self._cases[shard] = list(self._protocol.cases(shard))
+        return self._cases[shard]
+
+    def _listed(self, ranker: Ranker, knobs: Sequence[float], shards: Iterable[Shard]) -> Floats:
+        """Count the distinct items in all workers' lists, at each knob."""
+        listed = ranker.items.gates.new_zeros(len(knobs), len(ranker.items.gates))
+        for cases in (cases for shard in shards for cases in self._cases_of(shard)):
+            tops = ranker.tops(ranker.encode(cases.users, cases.histories), cases.hidden, self._select.k, knobs)
+            for own, top in zip(listed, tops, strict=True):
+                own[top.items.values] = 1
+        return np.asarray((group.summed(listed) > 0).sum(1).cpu(), dtype=float)
+
     def _sums(self, ranker: Ranker, knobs: Sequence[float], shards: Iterable[Shard]) -> Floats:
         select, sums = self._select, np.zeros((SUMS, len(knobs)))
         for shard in shards:
-            if shard not in self._cases:
-                self._cases[shard] = list(self._protocol.cases(shard))
-            for cases in self._cases[shard]:
+            for cases in self._cases_of(shard):
                 users, targets = ranker.encode(cases.users, cases.histories), cases.targets
                 if select.candidates == "full" and users.direct is not None and targets.lengths.mean() > _MANY_TARGETS:
                     tops = ranker.tops(users, cases.hidden, select.k, knobs)

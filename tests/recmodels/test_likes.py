@@ -14,8 +14,10 @@ from tailwise.recmodels.data.reactions import TEST_FOLD, Reactions, Traffic
 from tailwise.recmodels.evaluation.likes import LikeTally, among_shown
 from tailwise.recmodels.evaluation.off_policy import OffPolicy
 from tailwise.recmodels.evaluation.ranker import Ranker, TopLists
+from tailwise.recmodels.evaluation.rates import Rates
 from tailwise.recmodels.exploration import explore
 from tailwise.recmodels.settings import Selection
+from tailwise.recmodels.training.guard import KnobFigures
 from tailwise.recmodels.training.validation import Validation
 from tests.recmodels import toys
 
@@ -171,3 +173,11 @@ def test_explored_items_come_as_often_as_their_probabilities_say():
     for row, marks in zip(items[:500].tolist(), drawn[:500], strict=True):
         own = [item for item, marked in zip(row, marks, strict=True) if not marked]
         assert own == [item for item in (6, 3, 0) if item not in set(row) - set(own)][: len(own)]
+
+
+def test_a_knob_that_halves_the_listed_items_is_not_chosen_however_well_it_is_liked():
+    likes, users = Rates.empty(3), np.arange(4000)
+    likes.count(users, np.array([users % 10 < tenths for tenths in (2, 4, 6)], dtype=float), np.ones(len(users)))
+    figures = KnobFigures((0, 0.5, 1), np.ones(3), np.array([0.3, 0.2, 0.1]), np.zeros(3))
+    assert figures.best_liked(likes, 0.29, np.array([100, 90, 60])) == 2
+    assert figures.best_liked(likes, 0.29, np.array([100, 90, 40])) == 1

@@ -5,6 +5,7 @@ from tailwise.jobs.config.analysis import CompareSettings
 from tailwise.jobs.evaluation.intervals import written
 from tailwise.jobs.evaluation.list_figures import surely_above, surely_below
 from tailwise.jobs.lake import Record
+from tailwise.recmodels.training.guard import LEAST_COVERAGE
 
 _NAMES = {"ndcg": "NDCG", "mrr": "MRR", "map": "MAP", "gini": "Gini"}
 
@@ -93,6 +94,12 @@ def _by_likes(rule: LikesRule, chosen: Record | None) -> tuple[bool, list[str]]:
     said.append("Test confirms the gain." if surely_above(gain) else "Test is too small to confirm the gain.")
     if not rule.guarded(chosen["chosen"]):
         said.append(f"It loses more than {guard} of accuracy on the biased log, which the random traffic outweighs.")
+    own, base = (point.get("coverage", 0) for point in (chosen["chosen"], rule.base))
+    if own < LEAST_COVERAGE * base:
+        said.append(
+            f"Its lists hold only {own:.0%} of the catalogue, and the base's {base:.0%}; "
+            "recommend.min_exposure and recommend.max_exposure would spread them."
+        )
     return True, said + source
 
 
