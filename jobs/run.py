@@ -5,11 +5,15 @@ from typing import TypedDict
 
 from tailwise.jobs.context import Context, Results
 from tailwise.jobs.evaluation.evaluate import EvaluateResult, evaluate
+from tailwise.jobs.lake.attributes import attributes
 from tailwise.jobs.operations.nights import check_prometheus, record_night
 from tailwise.jobs.operations.publish import PublishResult, publish
+from tailwise.jobs.preparation.attributes import AttributesResult, describe
 from tailwise.jobs.preparation.dataset import PopularityResult, PropensitiesResult, ShardsResult
 from tailwise.jobs.preparation.ingest import IngestResult
 from tailwise.jobs.preparation.prepare import prepare as prepare
+from tailwise.jobs.serving.live import refresh
+from tailwise.jobs.serving.policies import check_rules
 from tailwise.jobs.serving.recommend import RecommendResult, item_lists, recommend
 from tailwise.jobs.training.auto import AutoResult, choose
 from tailwise.jobs.training.lookup import finished_base as finished_base
@@ -22,6 +26,8 @@ from tailwise.recmodels.registry import RERANKERS
 class RunResults(TypedDict, total=False):
     """The result of each job that ran, by the job's name."""
 
+    items: AttributesResult
+    users: AttributesResult
     ingest: IngestResult
     impressions: IngestResult
     random: IngestResult
@@ -45,6 +51,8 @@ def run(
     publishes: bool = False,
     impressions: str | None = None,
     random: str | None = None,
+    items: str | None = None,
+    users: str | None = None,
 ) -> Results:
     """Run every job, and give each one's name and result as it finishes.
 
@@ -56,6 +64,7 @@ def run(
     if with_base and context.config.model.name == "none":
         raise InputError("--with-base needs a debiasing method to set beside the base")
 
+    yield from described(context, items, users)
     context.engines.expect_training()
     yield from prepare(context, log, impressions, random)
     context, choice = choose(context)
@@ -77,7 +86,17 @@ def run(
     yield "evaluate", evaluation
     if publishes:
         yield "publish", publish(context)
+    refresh(context)
     record_night(context, evaluation["run_id"])
+
+
+def described(context: Context, items: str | None, users: str | None) -> Results:
+    """Add the tables of attributes, and check the rules against them before any long job."""
+    if items is not None:
+        yield "items", describe(context, items, "item")
+    if users is not None:
+        yield "users", describe(context, users, "user")
+    check_rules(context.config, attributes(context.lake, "item"), attributes(context.lake, "user"))
 
 
 def choose_and_train(context: Context) -> Results:

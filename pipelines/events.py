@@ -10,8 +10,10 @@ _VALUES = ["user_id", "item_id", "event_time", "rating", "label", "sequence"]
 
 
 def typed(events: DataFrame) -> DataFrame:
-    """Add a null ``event_type`` to a table that has not gained that column yet."""
-    return events if "event_type" in events.columns else events.withColumn("event_type", F.lit(None).cast("string"))
+    """Add a null ``event_type`` and ``weight`` to a table that has not gained those columns yet."""
+    kinds = {"event_type": "string", "weight": "double"}
+    lacking = {name: F.lit(None).cast(kind) for name, kind in kinds.items() if name not in events.columns}
+    return events.withColumns(lacking) if lacking else events
 
 
 def of_delivery(rows: DataFrame, ingest_id: str, first_position: int) -> DataFrame:

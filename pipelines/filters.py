@@ -5,7 +5,7 @@ from pyspark.sql import functions as F
 
 from tailwise.pipelines.events import typed
 from tailwise.pipelines.materializing import materialize
-from tailwise.pipelines.settings import FilterSettings
+from tailwise.pipelines.settings import FilterSettings, WorthSettings
 
 _BUCKETS = 1 << 15
 ORDER = ("event_time", "sequence", "position")
@@ -13,9 +13,19 @@ ORDER = ("event_time", "sequence", "position")
 
 
 def positives(events: DataFrame, settings: FilterSettings) -> DataFrame:
-    """Keep the positives. A label of 0 is never one; with a rating threshold, neither is an event with no rating."""
-    taken = of_types(events, settings).where(F.coalesce(F.col("label"), F.lit(True)))
+    """Keep the positives. A label or a weight of 0 is never one; with a threshold, nor is an event with no value."""
+    taken = of_types(typed(events), settings).where(F.coalesce(F.col("label"), F.lit(True)))
+    taken = taken.where(F.coalesce(F.col("weight") > 0, F.lit(True)))
+    taken = taken if settings.min_weight is None else taken.where(F.col("weight") >= settings.min_weight)
     return taken if settings.min_rating is None else taken.where(F.col("rating") >= settings.min_rating)
+
+
+def with_worth(events: DataFrame, settings: WorthSettings) -> DataFrame:
+    """Add how much each event counts, as ``worth``."""
+    worth = F.coalesce(F.log2(1 + F.col("weight")) if settings.scale == "log" else F.col("weight"), F.lit(1.0))
+    for name, factor in settings.by_type.items():
+        worth = worth * F.when(F.lower("event_type") == name.lower(), factor).otherwise(1.0)
+    return events.withColumn("worth", worth)
 
 
 def of_types(rows: DataFrame, settings: FilterSettings) -> DataFrame:

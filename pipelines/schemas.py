@@ -27,6 +27,7 @@ EVENTS: Schema = {
     "source_row": "long",
     "ingest_id": "string",
     "event_type": "string",
+    "weight": "double",
 }
 IMPRESSIONS: Schema = EVENTS | {"rank": "int", "propensity": "double"}
 DAILY_COUNTS: Schema = {"day": "date", "item_id": "string", "event_type": "string", "count": "long", "shown": "long"}
@@ -62,7 +63,9 @@ SEQUENCES: Schema = {
     "propensities": "array<double>",
     "folds": "array<tinyint>",
     "skipped": "array<int>",
+    "worth": "array<float>",
 }
+GIVEN_SCORES: Schema = {"scores_id": "string", "user_id": "string", "item_id": "string", "score": "double"}
 
 
 def conform(rows: "DataFrame", schema: Schema) -> "DataFrame":

@@ -17,7 +17,8 @@ def sequences(
     Each table ``beside`` has further arrays for some of the users. The others get empty ones.
     """
     events = events.join(items.select("item_id", "item_index"), "item_id", "inner")
-    steps = F.sort_array(F.collect_list(F.struct(*ORDER, "item_index", "part")))
+    worth = ["worth"] if "worth" in events.columns else []
+    steps = F.sort_array(F.collect_list(F.struct(*ORDER, "item_index", "part", *worth)))
     # Shuffling first spares Spark from building, and then merging, lists of one event each.
     rows = events.repartition("user_id").groupBy("user_id").agg(steps.alias("steps")).join(users, "user_id", "inner")
     rows = materialize(
@@ -27,6 +28,7 @@ def sequences(
             F.col("steps.item_index").alias("items"),
             F.col("steps.part").alias("parts"),
             F.when(F.col("steps")[0]["event_time"].isNotNull(), F.col("steps.event_time")).alias("times"),
+            *(F.col(f"steps.{name}").alias(name) for name in worth),
             F.size("steps").alias("events"),
             F.xxhash64("user_id").alias("hash"),
         )

@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloa
 from tailwise.pipelines.errors import InputError
 
 ColumnName = str | int
-ROLES = ("user", "item", "time", "rating", "label", "sequence", "event_type")
+ROLES = ("user", "item", "time", "rating", "label", "sequence", "event_type", "weight")
 IMPRESSION_ROLES = ("rank", "propensity")
 
 SHARED_INPUT = ("missing_ids", "max_rejected", "damage", "max_line_length", "max_id_length")
@@ -32,7 +32,7 @@ class InputSettings(Section):
     header: bool | None = None
     """Whether the first line of delimited text names the columns."""
     user: ColumnName | None = None
-    """A column's name, or its number from 1. Likewise the six below."""
+    """A column's name, or its number from 1. Likewise those below."""
     item: ColumnName | None = None
     time: ColumnName | None = None
     rating: ColumnName | None = None
@@ -42,6 +42,8 @@ class InputSettings(Section):
     """A number that orders a user's events of equal time, or of no time."""
     event_type: ColumnName | None = None
     """Such as view, cart or buy, for ``filter.event_types``."""
+    weight: ColumnName | None = None
+    """A number that says how much an event is worth, such as a quantity or the seconds watched. Never guessed."""
     rank: ColumnName | None = None
     """Of impressions: the slot in which the item was shown."""
     propensity: ColumnName | None = None
@@ -66,7 +68,7 @@ class InputSettings(Section):
 
     @field_validator("encoding")
     @classmethod
-    def _known(cls, name: str) -> str:
+    def known_encoding(cls, name: str) -> str:
         try:
             "".encode(name)
         except LookupError:
@@ -76,7 +78,7 @@ class InputSettings(Section):
     @property
     def columns(self) -> dict[str, ColumnName | None]:
         """For each role that a column can have, the one that is given."""
-        return {role: getattr(self, role) for role in ROLES}
+        return {role: getattr(self, role) for role in ROLES if role != "weight" or self.weight is not None}
 
     def key(self, role: str) -> str:
         """The config key that gives a role's column."""
@@ -92,7 +94,7 @@ class ImpressionInput(InputSettings):
 
     @property
     def columns(self) -> dict[str, ColumnName | None]:
-        return {role: getattr(self, role) for role in (*ROLES, *IMPRESSION_ROLES)}
+        return {role: getattr(self, role) for role in (*ROLES, *IMPRESSION_ROLES) if role != "weight"}
 
 
 class AuditSettings(Section):
@@ -146,6 +148,8 @@ class FilterSettings(Section):
 
     min_rating: float | None = None
     """Keep only events rated at least this."""
+    min_weight: float | None = None
+    """Keep only events with at least this in ``input.weight``. One with 0 or less, such as a return, never counts."""
     event_types: tuple[str, ...] | None = Field(default=None, min_length=1)
     """Keep only events of these types, in any letter case."""
     max_user_events: int = Field(default=1_000_000, ge=1)
@@ -158,8 +162,15 @@ class FilterSettings(Section):
     """Repeat the two minimums until both hold (a k-core), rather than apply them once."""
 
 
+class WorthSettings(Section):
+    by_type: dict[Annotated[str, BeforeValidator(str)], PositiveFloat] = Field(default_factory=dict)
+    """What an event of each type is worth, in any letter case. Other types are worth 1."""
+    scale: Literal["log", "linear"] = "log"
+    """An event with w in ``input.weight`` is worth log₂(1 + w) times as much, or w times."""
+
+
 class SplitSettings(Section):
-    kind: Literal["auto", "leave_one_out", "time", "per_item", "intervened", "files"] = "auto"
+    kind: Literal["auto", "leave_one_out", "time", "per_item", "intervened", "files", "later"] = "auto"
     """``auto`` is ``time`` for a log with times and ``leave_one_out`` for one without."""
     validation_share: float | None = Field(default=None, ge=0, lt=1)
     """Default 0.1 of all events; for ``per_item``, 0.3 of those not in test."""
@@ -174,6 +185,8 @@ class SplitSettings(Section):
     validation_files: str = "valid*"
     """For ``files``: a pattern of file names below the log's folder."""
     test_files: str = "test*"
+    later: tuple[str, ...] = ()
+    """For ``later``, which `tailwise rerank` sets: the id of the scores, and those of the deliveries to hold out."""
     seed: int = Field(default=0, ge=0, lt=2**31)
     """Of the random splits. It is apart from the model's seed, so that seeds share a dataset."""
     hold_out: bool = True
@@ -194,6 +207,8 @@ class SplitSettings(Section):
 
     def kind_for(self, timed: bool) -> str:
         """Give the kind of split for a log with or without times."""
+        if self.kind == "later" and not self.later:
+            raise InputError("split.kind=later is for `tailwise rerank --later`; for files of your own, use files")
         if self.kind == "time" and not timed:
             raise InputError("split.kind=time needs a log with times; use leave_one_out, or name input.time")
         return self.kind.replace("auto", "time" if timed else "leave_one_out")

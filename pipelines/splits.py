@@ -93,6 +93,16 @@ def files(events: DataFrame, settings: SplitSettings) -> DataFrame:
     return _with_part(events, test, validation).withColumn("sequence", F.coalesce("sequence", "part"))
 
 
+def later(events: DataFrame, settings: SplitSettings, scores: DataFrame) -> DataFrame:
+    """Hold out the later deliveries: half of the users' for validation, and the others' for test.
+
+    Nothing can be measured of a user who has no ``scores``, so their later events are left out.
+    """
+    held, half = F.col("ingest_id").isin(list(settings.later)), F.pmod(F.xxhash64("user_id"), F.lit(2)) == 0
+    judged = events.where(held).join(scores.select("user_id").distinct(), "user_id", "left_semi")
+    return materialize(_with_part(events.where(~held).unionByName(judged), held & half, held))
+
+
 def training_files(rows: DataFrame, settings: SplitSettings) -> DataFrame:
     """Keep the rows that ``files`` would train on."""
     return files(rows, settings).where(F.col("part") == TRAIN)

@@ -116,6 +116,17 @@ class QualitySettings(Section):
 
 
 @dataclass(frozen=True)
+class AllocationSettings(Section):
+    KNOB: ClassVar[str] = "weight"
+    weight: tuple[float, ...] = bounded((0, 0.2, 0.4, 0.6, 0.7, 0.8, 0.9, 1), min_length=1)
+    """The share of each item's price that is taken off its score."""
+    floor: float = bounded(0.2, ge=0, lt=1)
+    """At full prices, each item has about this share of the places that an even spread would give it."""
+    cap: float = bounded(10.0, gt=1)
+    """Likewise, at most this multiple."""
+
+
+@dataclass(frozen=True)
 class XQuADSettings(Section):
     KNOB: ClassVar[str] = "weight"
     weight: tuple[float, ...] = bounded((0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1), min_length=1)

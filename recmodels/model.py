@@ -4,8 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tailwise.recmodels.backbones.featured import Featured
 from tailwise.recmodels.backbones.tables import Rows
 from tailwise.recmodels.blend import Blend, Partners
+from tailwise.recmodels.catalogue.features import Features
 from tailwise.recmodels.data.batches import Batch
 from tailwise.recmodels.data.dataset import Part, Popularity, Shards
 from tailwise.recmodels.data.reactions import TEST_FOLD
@@ -39,7 +41,17 @@ class Model(nn.Module):
         self.register_buffer("counts", torch.tensor(popularity.count).float(), persistent=False)
         self.register_buffer("head_knob", torch.zeros((), dtype=torch.float64))
         reranker = RERANKERS.get(parts.reranker)
-        self.costs: ItemCosts | None = resolve(reranker)(self.counts) if reranker and reranker.learns_costs else None
+        self.costs: ItemCosts | None = None
+        if reranker and reranker.learns_costs:
+            self.costs = resolve(reranker).of(self.counts, settings.section(parts.reranker))
+
+    def describe(self, items: Features, users: Features) -> None:
+        """Give the encoders the features of every item and of every row of the user table, before training."""
+        tables = self.head.tables
+        assert isinstance(tables, Featured)
+        for encoder, features in ((tables.item_features, items), (tables.user_features, users)):
+            if encoder is not None:
+                encoder.features = features
 
     def take_over(self, finished: "Model", knob: float) -> None:
         self.head.load_state_dict(finished.eval().head.state_dict())
@@ -88,7 +100,7 @@ class Model(nn.Module):
         weights = self.weights(batch) if self.weights else None
         tables = self.head.tables
         if self.regulariser is None:
-            return (self.head.loss(batch, tables(batch.items, batch.users), weights) * batch.live).sum() / positions
+            return (self.head.loss(batch, tables(batch.items, batch.users), weights) * batch.counted).sum() / positions
 
         size, device = len(self.counts), self.counts.device
         if tables.items.sparse and size > _WATCHED_ROWS:
@@ -97,7 +109,7 @@ class Model(nn.Module):
             watched = torch.arange(size, device=device)
         rows = tables(torch.cat((batch.items, watched)), batch.users)
         items, sample = rows.items.split([len(batch.items), len(watched)])
-        loss = (self.head.loss(batch, Rows(items, rows.users), weights) * batch.live).sum() / positions
+        loss = (self.head.loss(batch, Rows(items, rows.users), weights) * batch.counted).sum() / positions
         sample = sample * (size / len(watched)) ** 0.5  # so that its Gram matrix stands for the whole table's
         with torch.autocast(device.type, enabled=False):
             total: Tensor = self.regulariser(sample, self.counts[watched], loss)

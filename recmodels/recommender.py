@@ -1,17 +1,23 @@
 """Recommendations from a model folder, with neither Spark nor Ray."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cached_property
 from numbers import Real
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from tailwise.recmodels.catalogue.attributes import TEXTS, Attributes, Column
 from tailwise.recmodels.data.ragged import Bools, Ints, Ragged
 from tailwise.recmodels.evaluation.ranker import TopLists
+from tailwise.recmodels.listing.blocks import BLOCKS, Blocks
+from tailwise.recmodels.listing.lister import Ask, Lister
+from tailwise.recmodels.listing.policy import load_policy
+from tailwise.recmodels.listing.scorer import Askers
 from tailwise.recmodels.serving import Fallback, Serving
 from tailwise.recmodels.store import load_model, load_users, served_folder
 
@@ -29,6 +35,9 @@ class Recommender:
 
     If the folder holds a final fit, which has learned from the held-out events too, that answers, unless ``final`` is
     false. A history's ``times``, in Unix seconds, matter only to a model with ``time_gaps``.
+
+    Answers follow the catalogue, the rules and the prices with which the run's lists were written, and in a lake its
+    blocks as they stand at each request.
     """
 
     def __init__(
@@ -39,6 +48,7 @@ class Recommender:
         self.stored = load_model(self.folder)
         self.ranker = self.stored.model.to(device).ranker()
         self.serving = Serving(self.stored, self.ranker)
+        self._home, self._blocks = folder, Blocks(folder.parent.parent / BLOCKS)
 
     def recommend(
         self,
@@ -49,16 +59,20 @@ class Recommender:
         allow: Iterable[Id] | None = None,
         block: Iterable[Id] | None = None,
         times: Sequence[int] | None = None,
+        attributes: Mapping[str, object] | None = None,
+        worth: Sequence[float] | None = None,
     ) -> list[tuple[str, float]]:
         """Up to ``k`` (item id, score) pairs, best first, of the allowed items that are not blocked.
 
-        By default seen items are left out, unless the model's blend has signals for repeats.
+        By default seen items are left out as in the run's lists. ``attributes`` are the user's, in place of any that
+        are stored, and ``worth`` says how much each event of the history counts.
         """
         if exclude_seen is None:
+            exclude_seen = self.lister.policy.exclude_seen
+        if exclude_seen is None:
             exclude_seen = not self.stored.model.settings.blend.weighs_repeats
-        barred = self.barred(allow, block)
-        users, histories = self.user_rows([user_id]), self._history(history, times)
-        return self._pairs(self.serving.lists(users, histories, list_length(k), exclude_seen, barred, self._fallback))
+        ask = Ask(list_length(k), exclude_seen, self._barred(allow, block), self._fallback)
+        return self._pairs(self.lister.lists(self._asker(history, user_id, times, attributes, worth), ask))
 
     def score(
         self,
@@ -68,19 +82,28 @@ class Recommender:
         times: Sequence[int] | None = None,
     ) -> list[float | None]:
         """A score for each item, as in a top list. None for an item that the model does not know."""
-        users, histories = self.user_rows([user_id]), self._history(history, times)
         asked = id_texts(items)
-        found = self.serving.scores(users, histories, self._known(asked), self._fallback)
+        found = self.lister.scores(self._asker(history, user_id, times), self._known(asked), self._fallback)
         scores = dict(zip((item for item in asked if item in self._items), found.tolist(), strict=True))
         return [None if math.isnan(scores.get(item, math.nan)) else scores[item] for item in asked]
 
     def similar(
         self, item_id: Id, k: int = 10, allow: Iterable[Id] | None = None, block: Iterable[Id] | None = None
     ) -> list[tuple[str, float]]:
-        """Up to ``k`` (item id, similarity) pairs, best first. An item that training never met has none."""
+        """Up to ``k`` (item id, similarity) pairs, best first. An item with no events has them by its features."""
         return self._pairs(
-            self.serving.similar(self._known([item_id]).values, list_length(k), self.barred(allow, block))
+            self.lister.similar(self._known([item_id]).values, list_length(k), self._barred(allow, block))
         )
+
+    @property
+    def blocked(self) -> Set[str]:
+        """The items that are blocked now."""
+        found = self._blocks.now()
+        return frozenset(self.lister.policy.blocked) if found is None else found
+
+    @cached_property
+    def lister(self) -> Lister:
+        return Lister(self.stored, self.ranker, load_policy(self._home))
 
     def top(self, users: Ints, histories: Ragged, k: int, exclude_seen: bool) -> TopLists:
         """Do as ``recommend``, by indices."""
@@ -93,8 +116,16 @@ class Recommender:
         )
 
     def barred(self, allow: Iterable[Id] | None, block: Iterable[Id] | None) -> Bools | None:
+        """Mark, among the model's own items, those that these lists of ids rule out."""
         if allow is None and block is None:
             return None
+        return self._marks(allow, id_texts(() if block is None else block))[: len(self.stored.item_ids)]
+
+    def _barred(self, allow: Iterable[Id] | None, block: Iterable[Id] | None) -> Bools | None:
+        blocked = [*self.blocked, *id_texts(() if block is None else block)]
+        return None if allow is None and not blocked else self._marks(allow, blocked)
+
+    def _marks(self, allow: Iterable[Id] | None, block: list[str]) -> Bools:
         barred = np.full(len(self._items), allow is not None)
         for items, value in ((allow, False), (block, True)):
             barred[self._known(() if items is None else items).values] = value
@@ -103,21 +134,50 @@ class Recommender:
     def _known(self, items: Iterable[Id]) -> Ragged:
         return Ragged.from_lists([[self._items[item] for item in id_texts(items) if item in self._items]])
 
-    def _history(self, items: Sequence[Id], times: Sequence[int] | None) -> Ragged:
-        items = id_texts(items)
-        if times is None:
-            return self._known(items)
-        if len(times) != len(items):
-            raise ValueError(f"the history has {len(items)} items but {len(times)} times")
-        known = [time for item, time in zip(items, times, strict=True) if item in self._items]
-        return replace(self._known(items), times=np.array(known, dtype=np.int64))
+    def _asker(
+        self,
+        history: Sequence[Id],
+        user_id: Id | None,
+        times: Sequence[int] | None,
+        attributes: Mapping[str, object] | None = None,
+        worth: Sequence[float] | None = None,
+    ) -> Askers:
+        items = id_texts(history)
+        beside: dict[str, Any] = {}
+        for name, values, kind in (("times", times, np.int64), ("worth", worth, float)):
+            if values is not None and len(values) != len(items):
+                raise ValueError(f"the history has {len(items)} items but {len(values)} {name}")
+            if values is not None:
+                beside[name] = np.array(values, dtype=kind)[[item in self._items for item in items]]
+        if worth is not None and not (np.isfinite(beside["worth"]) & (beside["worth"] > 0)).all():
+            raise ValueError("each worth must be a number above 0")
+        own = self._attributes(user_id, attributes or {})
+        return Askers(self.user_rows([user_id]), replace(self._known(items), **beside), own)
+
+    def _attributes(self, user_id: Id | None, given: Mapping[str, object]) -> Attributes:
+        policy = self.lister.policy
+        row = np.array([-1 if user_id is None else self._described.get(id_text(user_id), -1)])
+        columns = {name: column.take(row) for name, column in policy.users.columns.items()}
+        known = [*columns, *policy.rules.visible.values()]
+        for name, value in given.items():
+            if name not in known:
+                raise ValueError(f"users have no attribute {name!r}; they have {', '.join(known) or 'none'}")
+            values = value if isinstance(value, list | tuple) else [] if value is None else [value]
+            texts = [id_text(each) if isinstance(each, float) and each % 1 == 0 else str(each) for each in values]
+            kind = columns[name].kind if name in columns else "unused"
+            columns[name] = Column("unused" if kind == "vector" else kind, pa.array([texts], TEXTS))
+        return Attributes(pa.array([""]), columns)
 
     def _pairs(self, lists: TopLists) -> list[tuple[str, float]]:
-        return list(zip(self.stored.item_ids.take(lists.items.values).to_pylist(), lists.scores.tolist(), strict=True))
+        return list(zip(self.lister.item_ids.take(lists.items.values).to_pylist(), lists.scores.tolist(), strict=True))
 
     @cached_property
     def _items(self) -> dict[str, int]:
-        return {item: index for index, item in enumerate(self.stored.item_ids.to_pylist())}
+        return {item: index for index, item in enumerate(self.lister.item_ids.to_pylist())}
+
+    @cached_property
+    def _described(self) -> dict[str, int]:
+        return {user: row for row, user in enumerate(self.lister.policy.users.ids.to_pylist())}
 
     @cached_property
     def _users(self) -> dict[str, int]:

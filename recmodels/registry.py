@@ -24,13 +24,18 @@ _KINDS: dict[str, tuple[type[Entry], ...]] = {
 
 
 class Registry(dict[str, E]):
-    """A dict of our own entries, in which a plug-in can be looked up too. Only a plug-in that is named is imported."""
+    """A dict of our own entries, in which a plug-in can be looked up too. Only a plug-in that is named is imported.
 
-    def __init__(self, group: str, kind: type[E], own: dict[str, E]) -> None:
+    An ``unlisted`` entry is found by its name, but is nobody's to choose.
+    """
+
+    def __init__(self, group: str, kind: type[E], own: dict[str, E], unlisted: dict[str, E] | None = None) -> None:
         super().__init__(own)
-        self._group, self._kind = group, kind
+        self._group, self._kind, self._unlisted = group, kind, unlisted or {}
 
     def __missing__(self, name: str) -> E:
+        if name in self._unlisted:
+            return self._unlisted[name]
         if name not in self:
             raise KeyError(name)
         found = plugin(name)
@@ -38,7 +43,7 @@ class Registry(dict[str, E]):
         return found
 
     def __contains__(self, name: object) -> bool:
-        if super().__contains__(name):
+        if super().__contains__(name) or name in self._unlisted:
             return True
         installed = name not in _own_names() and name in _installed(self._group).names
         return installed and isinstance(plugin(str(name)), self._kind)
@@ -97,6 +102,7 @@ SIMPLE_BACKBONES = Registry(
             space={"neighbours": Span(20, 1000, log=True), "damping": Span(0.0, 0.7), "recency": _RECENCY},
         ),
     },
+    unlisted={"given": Solver("heads.given:Given", settings=simple.GivenSettings)},
 )
 
 LOSSES = Registry(
@@ -127,6 +133,9 @@ RERANKERS = Registry(
         "penalty": Reranker("rerankers.penalty:penalised", settings=methods.PenaltySettings),
         "xquad": Reranker("rerankers.xquad:XQuAD", pointwise=False, knob_limits=(0, 1), settings=methods.XQuADSettings),
         "centring": Reranker("rerankers.centring:Centring", learns_costs=True, settings=methods.CentringSettings),
+        "allocation": Reranker(
+            "rerankers.allocation:Allocation", learns_costs=True, settings=methods.AllocationSettings
+        ),
         "quality": Reranker(
             "rerankers.quality:Quality", learns_costs=True, needs_traffic=True, settings=methods.QualitySettings
         ),
@@ -173,6 +182,7 @@ METHODS = Registry(
         "penalty": Method(reranker="penalty"),
         "xquad": Method(reranker="xquad"),
         "centring": Method(reranker="centring"),
+        "allocation": Method(reranker="allocation"),
         "quality": Method(reranker="quality"),
         "most_popular": Method("heads.controls:MostPopular", learns=False),
         "recent_popular": Method(
@@ -217,4 +227,4 @@ def _installed(group: str) -> EntryPoints:
 
 
 def _own_names() -> set[str]:
-    return {"auto", "blend", "recent", *BACKBONES, *SIMPLE_BACKBONES, *LOSSES, *METHODS, *RERANKERS}
+    return {"auto", "blend", "given", "recent", *BACKBONES, *SIMPLE_BACKBONES, *LOSSES, *METHODS, *RERANKERS}

@@ -57,6 +57,14 @@ class ModelSettings(Section):
     """Length of an item's vector."""
     user_width: int | None = bounded(None, ge=1)
     """Gives a sequential backbone a user table of this width too (DCR Eq. 6)."""
+    item_encoder: Literal["ids", "features"] = added("ids")
+    """``features`` adds a vector learned from the catalogue's columns to each item's own."""
+    user_encoder: Literal["ids", "features"] = added("ids")
+    """Likewise from users' attributes, for a model with a user table."""
+    feature_rows: int = added(1 << 14, ge=1)
+    """The size of the table into which an encoder hashes categories, tags and words."""
+    id_dropout: float = added(0.2, ge=0, le=1)
+    """The share of ids that a training step hides from an encoder, so that features learn to stand alone."""
     max_len: int = bounded(50, ge=1)
     """How many of the newest items a sequential backbone reads."""
     windows: Literal["all", "last"] = added("all")
@@ -85,6 +93,8 @@ class ModelSettings(Section):
     xquad: methods.XQuADSettings = methods.XQuADSettings()
     centring: methods.CentringSettings = added(methods.CentringSettings())
     quality: methods.QualitySettings = added(methods.QualitySettings())
+    allocation: methods.AllocationSettings = added(methods.AllocationSettings())
+    given: simple.GivenSettings = added(simple.GivenSettings())
     als: simple.ALSSettings = simple.ALSSettings()
     ease: simple.EASESettings = simple.EASESettings()
     itemknn: simple.ItemKNNSettings = simple.ItemKNNSettings()
@@ -99,7 +109,7 @@ class ModelSettings(Section):
             ("loss", self.loss, ["auto", *LOSSES.names()]),
             ("reranker", self.reranker, ["none", *RERANKERS.names()]),
         ):
-            if name not in known:
+            if name not in known and not (key == "backbone" and self.given.scores and name in SIMPLE_BACKBONES):
                 raise ValueError(f"{key} {name!r} is unknown; choose one of {', '.join(known)}, or install its plug-in")
         if self.width % self.heads:
             raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
@@ -121,6 +131,10 @@ class ModelSettings(Section):
             return f"{self.backbone} has no loss for {self.name} to change; use method none, or a re-ranker"
         if self.backbone in self.partners and method.learns:
             return f"{self.backbone} is the backbone, so its weight is blend.own, not blend.{self.backbone}"
+        if self.simple and self.featured:
+            return f"{self.backbone} has no encoder for features; it scores new items by their content without one"
+        if self.user_encoder == "features" and not self.user_table_width:
+            return f"{self.backbone} has no user table for user_encoder to add to; set user_width"
         if self.time_gaps and not backbone.timed:
             return f"time_gaps is for hstu, not {self.backbone}"
         if backbone.masked and self.max_len < 2:
@@ -261,6 +275,16 @@ class ModelSettings(Section):
     @property
     def sequential(self) -> bool:
         return BACKBONES.get(self.backbone, Backbone()).encoder is not None
+
+    @property
+    def featured(self) -> bool:
+        """Whether an encoder reads the attributes of items or of users."""
+        return "features" in (self.item_encoder, self.user_encoder)
+
+    @property
+    def knows_users(self) -> bool:
+        """Whether the model holds anything of single users."""
+        return bool(self.user_table_width) or self.backbone == "given"
 
     @property
     def user_table_width(self) -> int | None:

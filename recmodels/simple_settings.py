@@ -17,6 +17,12 @@ class SimpleSettings(Section):
 
 
 @dataclass(frozen=True)
+class GivenSettings(Section):
+    scores: str | None = None
+    """The id under which `tailwise rerank` has stored another system's scores."""
+
+
+@dataclass(frozen=True)
 class ALSSettings(SimpleSettings):
     factors: int = bounded(64, ge=1, le=4096)
     """Length of an item's vector."""

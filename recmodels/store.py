@@ -14,12 +14,14 @@ from safetensors.torch import load, load_file, save
 
 from tailwise.recmodels.data.dataset import FINAL, Popularity
 from tailwise.recmodels.data.ragged import Ints
+from tailwise.recmodels.heads.given import Given
 from tailwise.recmodels.model import Model
 from tailwise.recmodels.settings import ModelSettings
 
 FORMAT = 1
 _EARLIER_DEFAULTS = {"windows": "last", "normalise_weights": False}
 """What a folder that lacks these settings was trained with."""
+_FURTHER = "further_items.parquet"
 USERS = pa.schema([("user_id", pa.string()), ("user_index", pa.int64())])
 
 
@@ -29,6 +31,8 @@ class Stored:
     knob: float
     item_ids: pa.Array
     """In the order of the model's item indices."""
+    further_ids: pa.Array | None = None
+    """Items that given scores have and the training events lack. They are numbered after the others."""
 
     def indices_of(self, item_ids: pa.Array | pa.ChunkedArray) -> Ints:
         """-1 for an item that the model does not know."""
@@ -46,6 +50,9 @@ def save_model(folder: Path, stored: Stored, users: Iterable[pa.Table], about: d
     (folder / "weights.safetensors").write_bytes(save(model.state_dict()))
     with (folder / "items.parquet").open("wb") as file:
         pq.write_table(pa.table({"item_id": stored.item_ids} | asdict(model.popularity)), file)
+    if stored.further_ids is not None:
+        with (folder / _FURTHER).open("wb") as file:
+            pq.write_table(pa.table({"item_id": stored.further_ids}), file)
     with (folder / "users.parquet").open("wb") as file, pq.ParquetWriter(file, USERS) as writer:
         for piece in users:
             writer.write_table(piece.cast(USERS))
@@ -69,7 +76,8 @@ def load_model(folder: Path) -> Stored:
         model.load_state_dict(load_file(folder / "weights.safetensors"), assign=True)
     else:
         model.load_state_dict(load((folder / "weights.safetensors").read_bytes()))
-    return Stored(model.eval(), card["knob"], items["item_id"].combine_chunks())
+    further = _table(folder / _FURTHER)["item_id"].combine_chunks() if (folder / _FURTHER).exists() else None
+    return Stored(model.eval(), card["knob"], items["item_id"].combine_chunks(), further)
 
 
 def load_users(folder: Path) -> pa.Table:
@@ -84,9 +92,11 @@ def without_users(folder: Path, user_ids: Sequence[str]) -> dict[str, bytes]:
     if not rows:
         return {}
     model, staying = load_model(folder).model, pa.BufferOutputStream()
+    if isinstance(model.head, Given):
+        model.head.erase(rows)
     weights = model.state_dict()
     for name, table in weights.items():
-        if name.endswith(("tables.users.weight", "tables.averaged")):
+        if name.endswith(("tables.users.weight", "tables.averaged", "tables.user_features.vectors")):
             table[-model.users :][rows] = 0
     pq.write_table(users.filter(pc.invert(leaving)), staying)
     return {"weights.safetensors": save(weights), "users.parquet": staying.getvalue().to_pybytes()}

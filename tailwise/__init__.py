@@ -1,7 +1,7 @@
 """Tailwise trains recommenders free of popularity bias and measures what that gained.
 
-``fit`` makes a model of a frame, and ``open`` runs the command's jobs on a lake. docs/python.md is their reference.
-Each is imported when it is first used.
+``fit`` makes a model of a frame, ``rerank`` one of another system's scores, and ``open`` runs the command's jobs on a
+lake. docs/python.md is their reference. Each is imported when it is first used.
 
 The source folders ``jobs``, ``pipelines`` and ``recmodels`` are imported under this name, so that they never clash
 with a user's own packages. A wheel holds them here; a checkout links to them.
@@ -17,12 +17,13 @@ if TYPE_CHECKING:
     from tailwise.jobs.api.fitting import fit
     from tailwise.jobs.api.lake import Lake, open
     from tailwise.jobs.api.model import Model, load
+    from tailwise.jobs.api.reranking import rerank
     from tailwise.jobs.errors import JobError
     from tailwise.pipelines.errors import InputError
     from tailwise.recmodels.recommender import Recommender
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "JobError", "Lake", "Model", "Recommender", "fit", "load", "open"]
+__all__ = ["InputError", "JobError", "Lake", "Model", "Recommender", "fit", "load", "open", "rerank"]
 
 _HOMES = {
     "InputError": "pipelines.errors",
@@ -33,6 +34,7 @@ _HOMES = {
     "fit": "jobs.api.fitting",
     "load": "jobs.api.model",
     "open": "jobs.api.lake",
+    "rerank": "jobs.api.reranking",
 }
 
 sys.meta_path.insert(0, MovedModules())

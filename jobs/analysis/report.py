@@ -23,6 +23,7 @@ from tailwise.jobs.config.analysis import CompareSettings
 from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.evaluate import figure
 from tailwise.jobs.lake import Record, runs
+from tailwise.jobs.lake.attributes import attributes
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.lake.nights import night_grid, nights
 from tailwise.jobs.training import lookup
@@ -42,9 +43,9 @@ class ReportResult(TypedDict):
 def report(
     context: Context, out: Path, run_id: str | None = None, comparison_id: str | None = None, items: Path | None = None
 ) -> ReportResult:
-    """Write the page of a comparison, or of one run beside its base. ``items`` is a table with their titles."""
+    """Write the page of a comparison, or of one run beside its base. ``items`` has titles, as the catalogue may."""
     check_out(out)
-    titles = read_titles(items) if items else {}
+    titles = read_titles(items, context.config.items) if items else attributes(context.lake, "item").titles()
     result = subject(context, run_id, comparison_id)
     with context.terminal.bar("report"):
         templates = jinja2.PackageLoader("tailwise.jobs.analysis.reporting", ".")

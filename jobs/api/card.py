@@ -25,3 +25,5 @@ class Card(Measures):
     """The one whose frame it was given: ``pandas``, ``polars`` or ``pyarrow``."""
     dataset: Record
     search: Record | None
+    verdict: list[str]
+    """Of a re-ranking."""

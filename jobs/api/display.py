@@ -41,7 +41,7 @@ def _sentences(config: Config, card: Card) -> list[str]:
     ]
     if (test := found["headline"].get("test")) and test["model"]:
         lines.append(headline_words(test, found["test"]["evaluated"]))
-    return lines + [f"Warning: {warning}" for warning in card["warnings"]]
+    return lines + card.get("verdict", []) + [f"Warning: {warning}" for warning in card["warnings"]]
 
 
 def _chart(points: list[dict[str, float]], knob_name: str, knob: float) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 
 from tailwise.jobs.api.card import Card, Measures
-from tailwise.jobs.api.model import Model, fitted_model
+from tailwise.jobs.api.model import Model, described, fitted_model
 from tailwise.jobs.api.settings import Settings, config_from
 from tailwise.jobs.config import Config
 from tailwise.jobs.config.trees import flattened
@@ -19,15 +19,18 @@ from tailwise.jobs.errors import JobError
 from tailwise.jobs.evaluation import collapse
 from tailwise.jobs.evaluation.measuring import evaluators, metric_rows, overview
 from tailwise.jobs.lake import Record, ids
+from tailwise.jobs.lake.attributes import Role
 from tailwise.jobs.preparation.frames import as_frame, read_events
 from tailwise.jobs.preparation.in_memory import MemoryData, dataset_of
 from tailwise.jobs.progress import Progress
+from tailwise.jobs.serving.policies import check_rules
 from tailwise.jobs.training.learning import learn, untrained
-from tailwise.jobs.training.preconditions import check_measurable, check_memory, check_model
+from tailwise.jobs.training.preconditions import check_features, check_measurable, check_memory, check_model
 from tailwise.jobs.training.searching import UNSEARCHED, find_settings, given_exclude_seen, minutes_for, search_config
 from tailwise.jobs.training.settling import chosen_config
 from tailwise.jobs.training.train import check_resources
 from tailwise.pipelines.errors import InputError
+from tailwise.recmodels.catalogue.attributes import Attributes
 from tailwise.recmodels.data.dataset import Part
 from tailwise.recmodels.devices import own_torch_state
 from tailwise.recmodels.evaluation.ranker import NotFiniteError
@@ -51,21 +54,28 @@ class _Fitted(NamedTuple):
 
 
 def fit(
-    frame: object, settings: Settings | None = None, *, preset: str | None = None, config: str | Path | None = None
+    frame: object,
+    settings: Settings | None = None,
+    *,
+    preset: str | None = None,
+    config: str | Path | None = None,
+    items: object = None,
+    users: object = None,
 ) -> Model:
     """Train a model on a pandas, Polars or Arrow frame of events, and measure it on events that it held out.
 
     ``settings``, ``preset`` and the file ``config`` are the command's. With no ``model`` key, a search finds the model.
+    ``items`` and ``users`` are frames of their attributes.
     """
     given, events = config_from(preset, config, settings), as_frame(frame)
-    _check_supported(given)
+    check_supported(given)
     read = read_events(events, given.input)
-    data = dataset_of(read, given)
+    data = replace(dataset_of(read, given), described=attributes_given(given, items, users))
     with own_torch_state(local_cores(given.ray)):
         data, search = _chosen(data) if given.automatic else (data, None)
         _check_trainable(data, read.timed)
         stages = _stages(data)
-        measured = _measured(data, stages)
+        measured = measures(data, stages[-1].stored, stages[0].curve)
         refit, sizes = data.config.train.refit, data.summary
         if sizes["train"] < sizes["events"] and (refit or (refit is None and sizes["split"] == "time")):
             data = replace(data, final=True)
@@ -77,12 +87,20 @@ def fit(
         library=events.implementation.value,
         dataset=data.summary,
         search=search,
+        verdict=[],
         **measured,
     )
     return fitted_model(stages[-1].stored, data, card)
 
 
-def _check_supported(config: Config) -> None:
+def attributes_given(config: Config, items: object, users: object) -> dict[Role, Attributes]:
+    """Read the frames of attributes, and check the rules against them."""
+    found = described(Attributes(), items, "item", config), described(Attributes(), users, "user", config)
+    check_rules(config, *found)
+    return {"item": found[0], "user": found[1]}
+
+
+def check_supported(config: Config) -> None:
     keys = [key for key, _ in flattened(ids.non_default(config, *Config.model_fields)) if key.startswith(_NEEDS_A_LAKE)]
     if config.split.kind not in ("auto", "time", "leave_one_out"):
         keys.append(f"split.kind={config.split.kind}")
@@ -109,6 +127,7 @@ def _chosen(data: MemoryData) -> tuple[MemoryData, Record | None]:
 
 def _check_trainable(data: MemoryData, timed: bool) -> None:
     check_model(data.config.model, max(shard.train.lengths.max(initial=0) for shard in data.shards), timed)
+    check_features(data)
     check_memory(data, psutil.virtual_memory().available)
     check_measurable(data, data.summary)
 
@@ -136,9 +155,9 @@ def _run_epochs(trainer: Trainer) -> None:
             advance(epoch.epoch, epoch_words(epoch))
 
 
-def _measured(data: MemoryData, stages: list[_Fitted]) -> Measures:
+def measures(data: MemoryData, stored: Stored, learned: list[Epoch]) -> Measures:
     """Evaluate on validation and test, and follow accuracy and bias along the knob on validation."""
-    stored, learned, shards = stages[-1].stored, stages[0].curve, data.open_shards()
+    shards = data.open_shards()
     ranker, tallies = stored.model.ranker(), {}
     for split, evaluator in evaluators(data).items():
         tallies[split] = Tally()

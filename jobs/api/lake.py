@@ -23,23 +23,27 @@ from tailwise.jobs.context import Context, opened
 from tailwise.jobs.evaluation.evaluate import EvaluateResult, evaluate
 from tailwise.jobs.lake import runs
 from tailwise.jobs.lake.catalogue import TABLES
-from tailwise.jobs.lake.releases import RollbackResult, current_model, live_run, rollback
+from tailwise.jobs.lake.releases import RollbackResult, current_model, live_run
 from tailwise.jobs.operations.clean import CleanResult, clean
 from tailwise.jobs.operations.doctor import DoctorResult, doctor
 from tailwise.jobs.operations.forget import ForgetResult, forget
-from tailwise.jobs.operations.publish import PublishResult, publish
+from tailwise.jobs.operations.publish import PublishResult, publish, roll_back
 from tailwise.jobs.operations.status import StatusResult, status
+from tailwise.jobs.preparation.attributes import AttributesResult
 from tailwise.jobs.preparation.dataset import Dataset, PopularityResult, PropensitiesResult, ShardsResult
 from tailwise.jobs.preparation.ingest import IngestResult, ingest
 from tailwise.jobs.preparation.inspection import InspectResult, LayoutResult, inspect
 from tailwise.jobs.preparation.prepare import prepare
 from tailwise.jobs.preparation.simulate import SimulateResult, simulate
 from tailwise.jobs.progress import Progress
+from tailwise.jobs.rerank import RerankResults, rerank
 from tailwise.jobs.run import RunResults
 from tailwise.jobs.run import run as run_all
 from tailwise.jobs.serving.candidates import ScoresResult, score_candidates
 from tailwise.jobs.serving.export import ExportResult, export
+from tailwise.jobs.serving.live import BlockResult, block, describe_live
 from tailwise.jobs.serving.recommend import RecommendResult, recommend
+from tailwise.jobs.serving.service import serve
 from tailwise.jobs.training.refit import RefitResult, refit
 from tailwise.jobs.training.train import TrainResult, train
 from tailwise.pipelines.errors import InputError
@@ -102,10 +106,49 @@ class Lake:
         publish: bool = False,
         impressions: Log = None,
         random: Log = None,
+        items: Log = None,
+        users: Log = None,
     ) -> RunResults:
         """Run every job in order, skipping what is done. Without a log, work on the events that the lake has."""
-        with self._job(log, shown=(impressions, random)) as (context, (events, *shown)):
-            return cast(RunResults, dict(run_all(context, events, with_base, publish, *shown)))
+        with self._job(log, shown=(impressions, random), tables=(items, users)) as (context, (events, *others)):
+            return cast(RunResults, dict(run_all(context, events, with_base, publish, *others)))
+
+    def rerank(
+        self,
+        log: Log,
+        scores: Log,
+        *,
+        later: Log = None,
+        publish: bool = False,
+        report: str | Path | None = None,
+        items: Log = None,
+        users: Log = None,
+    ) -> RerankResults:
+        """Debias another system's scores, and train nothing."""
+        with self._job(log, later, tables=(scores, items, users)) as (context, (events, afterwards, given, *others)):
+            return cast(
+                RerankResults, dict(rerank(context, events, given, afterwards, publish, _path(report), *others))
+            )
+
+    def ingest_items(self, table: Log) -> AttributesResult:
+        """Add a catalogue or changes to it, and bring the live lists in step."""
+        with self._job(tables=[table]) as (context, (path,)):
+            return cast(AttributesResult, dict(describe_live(context, path, "item"))["items"])
+
+    def ingest_users(self, table: Log) -> AttributesResult:
+        """Likewise for users' attributes."""
+        with self._job(tables=[table]) as (context, (path,)):
+            return cast(AttributesResult, dict(describe_live(context, path, "user"))["users"])
+
+    def block(self, items: Iterable[str | int] | str | int = (), *, lift: bool = False) -> BlockResult:
+        """Keep items out of every list until that is lifted."""
+        from tailwise.recmodels.recommender import id_texts
+
+        return self._do(lambda context: block(context, id_texts(items), lift))
+
+    def serve(self) -> None:
+        """Answer requests over HTTP from the current release, until interrupted."""
+        serve(self._lake.root, config_from(self._preset, self._file, self._settings).serve, Progress().say)
 
     def inspect(self, log: Log) -> Inspection:
         """Tell how a log would be read, and what it holds."""
@@ -161,7 +204,7 @@ class Lake:
 
     def rollback(self) -> RollbackResult:
         """Make the previous release current again."""
-        return self._do(lambda context: rollback(context.lake))
+        return self._do(roll_back)
 
     def export(self, out: str | Path, run: str | None = None) -> ExportResult:
         """Write a model as ONNX; by default, the current one."""

@@ -3,8 +3,9 @@
 import json
 import math
 import tempfile
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypedDict, Unpack, cast
@@ -16,17 +17,27 @@ import pyarrow.parquet as pq
 
 from tailwise.jobs.api import display
 from tailwise.jobs.api.card import Card
-from tailwise.jobs.config import RUN_SECTIONS, load_config
+from tailwise.jobs.config import RUN_SECTIONS, Config, load_config
 from tailwise.jobs.lake import ids
+from tailwise.jobs.lake.attributes import Role
 from tailwise.jobs.lake.catalogue import SCHEMAS
+from tailwise.jobs.preparation.attributes import merged
 from tailwise.jobs.preparation.frames import Ids, as_frame, id_column, read_events
-from tailwise.jobs.preparation.in_memory import MemoryData, in_order, positives
+from tailwise.jobs.preparation.in_memory import MemoryData, in_order, positives, worth_of
+from tailwise.jobs.serving.allocating import exposure_of
+from tailwise.jobs.serving.policies import write_policy
 from tailwise.pipelines.errors import InputError
+from tailwise.recmodels.catalogue.attributes import Attributes, places_of
+from tailwise.recmodels.catalogue.features import Features
 from tailwise.recmodels.data.ragged import Ints, Ragged, offsets_of
 from tailwise.recmodels.evaluation.ranker import USER_BLOCK, TopLists
 from tailwise.recmodels.knob import Knob
+from tailwise.recmodels.listing.exposure import OnePart
+from tailwise.recmodels.listing.lister import Ask, Lister
+from tailwise.recmodels.listing.lookalikes import lifts_of, taken_by_token
+from tailwise.recmodels.listing.policy import PRICES, Policy, load_policy
+from tailwise.recmodels.listing.scorer import Askers, listable_ids
 from tailwise.recmodels.recommender import Id, id_texts, list_length
-from tailwise.recmodels.serving import Serving
 from tailwise.recmodels.store import Stored, load_model, save_model
 
 Frame = Any
@@ -57,20 +68,35 @@ class _Users:
 class Model:
     """A recommender with the histories of its users. ``tailwise.fit`` and ``tailwise.load`` make one."""
 
-    def __init__(self, stored: Stored, items: Ids, users: _Users, card: Card) -> None:
-        self._stored, self._items, self._users, self._card = stored, items, users, card
+    def __init__(self, stored: Stored, items: Ids, users: _Users, card: Card, policy: Policy | None = None) -> None:
+        self._stored, self._users, self._card = stored, users, card
         self._config, self._knob = load_config(base=card["config"]), Knob.of(stored)
+        with _refusing():
+            self._lister = Lister(stored, self._knob.ranker, policy or Policy())
+        self._items = _with_new(items, self._lister.item_ids)
 
     def recommend_all(self, k: int | None = None, **options: Unpack[ListOptions]) -> Frame:
-        """List the ``k`` best items for every user, as ``user_id, rank, item_id, score``. By default ``k`` is 10."""
-        return self._lists(self._users.ids.given, self._users.rows, self._users.histories, k, options)
+        """List the ``k`` best items for every user, as ``user_id, rank, item_id, score``. By default ``k`` is 10.
+
+        Floors and caps hold exactly here, or a warning names those that cannot.
+        """
+        users = self._users
+        if not self._config.recommend.allocates:
+            return self._lists(users.ids, users.rows, users.histories, k, options)
+        lists, _ = self._allocated(k, options)
+        return self._frame(self._table("user_id", users.ids.given, lists, "item_id"))
 
     def recommend(self, users: Iterable[Id] | Id, k: int | None = None, **options: Unpack[ListOptions]) -> Frame:
-        """List items for these users. One whom the model does not know gets the bestsellers."""
+        """List items for these users. One whom the model does not know gets the bestsellers, or their look-alikes'."""
         asked = _distinct(users, self._users.ids)
         places = self._users.ids.numbers_of(asked.texts)
         histories = self._users.histories.take(np.maximum(places, 0))
-        return self._lists(asked.given, self._rows(asked), histories.keep(places[histories.rows] >= 0), k, options)
+        return self._lists(asked, self._rows(asked), histories.keep(places[histories.rows] >= 0), k, options)
+
+    def with_items(self, items: object) -> "Model":
+        """Give the same model with new items, or with changes to its catalogue. Nothing is trained."""
+        policy = self._lister.policy
+        return self._under(replace(policy, items=described(policy.items, items, "item", self._config)))
 
     def recommend_histories(self, histories: object, k: int | None = None, **options: Unpack[ListOptions]) -> Frame:
         """List items for histories that replace those that the model has, or are of users whom it has never met.
@@ -88,17 +114,17 @@ class Model:
                 self._items.numbers_of(read.items.texts)[rows["item"].to_numpy()],
                 offsets_of(np.bincount(rows["user"].to_numpy(), minlength=len(users.texts))),
                 rows["time"].to_numpy() // 10**6 if read.timed else None,
+                worth_of(rows, self._config.worth),
             )
-        return self._lists(users.given, self._rows(users), events.keep(events.values >= 0), k, options)
+        return self._lists(users, self._rows(users), events.keep(events.values >= 0), k, options)
 
     def similar(self, items: Iterable[Id] | Id, k: int = 10) -> Frame:
         """List the items most like each of these, as ``item_id, rank, similar_item_id, score``."""
         numbers = self._numbers(items)
-        serving = Serving(self._stored, self._knob.ranker)
         blocks = np.array_split(numbers, 1 + len(numbers) // USER_BLOCK)
         tables = [
             self._table(
-                "item_id", self._items.given.take(block), serving.similar(block, list_length(k)), "similar_item_id"
+                "item_id", self._items.given.take(block), self._lister.similar(block, list_length(k)), "similar_item_id"
             )
             for block in blocks
         ]
@@ -128,6 +154,11 @@ class Model:
         return own | {"model": {"backbone": model.backbone, "method": model.method} | own.get("model", {})}
 
     @property
+    def verdict(self) -> list[str]:
+        """From ``tailwise.rerank`` with later events, what was chosen and what test says of it."""
+        return list(self._card.get("verdict", ()))
+
+    @property
     def warnings(self) -> list[str]:
         """Any signs that the training collapsed, each with its likely cause."""
         return list(self._card["warnings"])
@@ -138,7 +169,7 @@ class Model:
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise InputError(f"{folder} must be a new or empty folder: save overwrites nothing")
         columns = {"user_id": users.ids.texts, "given": users.ids.given, "user_index": users.rows}
-        lists = {"items": users.histories.values, "times": users.histories.times}
+        lists = {"items": users.histories.values, "times": users.histories.times, "worth": users.histories.worth}
         offsets = users.histories.offsets
         columns |= {
             name: pa.LargeListArray.from_arrays(offsets, values) for name, values in lists.items() if values is not None
@@ -147,9 +178,10 @@ class Model:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             whole = Path(scratch) / "model"
-            save_model(whole, self._stored, [trained] if self._config.model.user_table_width else [], dict(self._card))
+            save_model(whole, self._stored, [trained] if self._config.model.knows_users else [], dict(self._card))
             pq.write_table(pa.table(columns), whole / _HISTORIES)
             pq.write_table(pa.table({"given": self._items.given}), whole / _GIVEN_ITEMS)
+            write_policy(whole, self._lister.policy)
             whole.replace(folder)
 
     def __repr__(self) -> str:
@@ -158,7 +190,34 @@ class Model:
     def _repr_html_(self) -> str:
         return display.as_html(self._config, self._card, self._knob.name, self.knob)
 
-    def _lists(self, owners: pa.Array, rows: Ints, histories: Ragged, k: int | None, options: ListOptions) -> Frame:
+    def _lists(self, owners: Ids, rows: Ints, histories: Ragged, k: int | None, options: ListOptions) -> Frame:
+        lister, ask = self._asked(k, options)
+        lists = lister.lists(Askers(rows, histories, lister.policy.users.of(owners.texts)), ask)
+        return self._frame(self._table("user_id", owners.given, lists, "item_id"))
+
+    def _allocated(self, k: int | None, options: ListOptions) -> tuple[TopLists, pa.Table]:
+        """Allocate all users' places, and give the lists and the items' prices."""
+        (lister, ask), users = self._asked(k, options), self._users
+        everyone = OnePart(lister, Askers(users.rows, users.histories, lister.policy.users.of(users.ids.texts)), ask)
+        with _refusing():
+            found, unmet = everyone.allocated(exposure_of(self._config))
+        if unmet:
+            warnings.warn(f"these floors and caps could not be met: {'; '.join(unmet)}", stacklevel=3)
+        return everyone.part.pools.lists(everyone.part.chosen), pa.table([lister.item_ids, found.prices], schema=PRICES)
+
+    def _under(self, policy: Policy) -> "Model":
+        """Give the model with this policy, and with the prices that its floors and caps then need."""
+        own = self._items.take(np.arange(len(self._stored.item_ids)))
+        model = Model(self._stored, own, self._users, self._card, policy)
+        if len(self._items.texts) > len(own.texts):
+            numbers, histories = model._items.numbers_of(self._items.texts), self._users.histories
+            model._users = replace(self._users, histories=replace(histories, values=numbers[histories.values]))
+        if self._config.recommend.allocates:
+            priced = replace(policy, prices=model._allocated(None, {})[1])
+            return Model(self._stored, own, model._users, self._card, priced)
+        return model
+
+    def _asked(self, k: int | None, options: ListOptions) -> tuple[Lister, Ask]:
         for name in options.keys() - ListOptions.__annotations__.keys():
             raise TypeError(f"there is no option {name!r}; choose among {', '.join(ListOptions.__annotations__)}")
         knob, (least, most) = options.get("knob"), self._knob.limits
@@ -167,13 +226,10 @@ class Model:
         barred = np.full(len(self._items.texts), options.get("allow") is not None)
         for listed, value in ((options.get("allow"), False), (options.get("block"), True)):
             barred[self._numbers(() if listed is None else listed)] = value
-        settings, serving = (
-            self._config.recommend,
-            Serving(self._stored if knob is None else replace(self._stored, knob=knob), self._knob.ranker),
-        )
+        settings = self._config.recommend
         asked = list_length(settings.k if k is None else k), options.get("exclude_seen", self._config.exclude_seen)
-        lists = serving.lists(rows, histories, *asked, barred if barred.any() else None, settings.fallback)
-        return self._frame(self._table("user_id", owners, lists, "item_id"))
+        lister = self._lister if knob is None else self._lister.at(knob)
+        return lister, Ask(*asked, barred if barred.any() else None, settings.fallback)
 
     def _table(self, owner: str, owners: pa.Array, lists: TopLists, listed: str) -> pa.Table:
         columns = owners.take(lists.items.rows), lists.items.places + 1, self._items.given.take(lists.items.values)
@@ -191,13 +247,34 @@ class Model:
         return nw.from_arrow(table, backend=cast(Any, self._card["library"])).to_native()
 
 
-def fitted_model(stored: Stored, data: MemoryData, card: Card) -> Model:
-    """Join a model with the whole histories of the data that it was fitted to."""
-    shards, known = data.open_shards(), len(stored.item_ids)
+def fitted_model(stored: Stored, data: MemoryData, card: Card, scored: pa.Table | None = None) -> Model:
+    """Join a model with the whole histories of the data that it was fitted to. ``scored`` are its own users' rows."""
+    shards, known, config = data.open_shards(), len(stored.item_ids), data.config
     numbers, events = np.concatenate([each.users for each in shards]), Ragged.concat([each.events for each in shards])
     order, rows = np.argsort(numbers), np.concatenate([shard.known_users for shard in shards])
-    users = _Users(data.user_ids.take(numbers[order]), rows[order], events.keep(events.values < known).take(order))
-    return Model(stored, data.item_ids.take(data.order()[:known]), users, card)
+    user_ids, rows, events = data.user_ids.take(numbers[order]), rows[order], events.take(order)
+    items = data.item_ids.take(data.order())
+    policy = Policy(config.rules, data.attributes("item"), data.attributes("user"))
+    if len(policy.users):
+        tokens = Features.of(policy.users.of(user_ids.texts)).tokens
+        policy = replace(policy, lifts=lifts_of(taken_by_token(tokens, events), items.texts))
+    newcomers = policy.users.ids.filter(data.user_ids.numbers_of(policy.users.ids) < 0)
+    if scored is not None:
+        newcomers = pa.concat_arrays([newcomers, scored["user_id"].combine_chunks()]).unique()
+    user_ids = _with_new(user_ids, pa.concat_arrays([user_ids.texts, newcomers]).unique())
+    rows = np.append(rows, np.full(len(user_ids.texts) - len(rows), -1))
+    if scored is not None:
+        rows = np.append(scored["user_index"].to_numpy(), -1)[places_of(user_ids.texts, scored["user_id"])]
+    own = items.take(np.arange(known))
+    listable = places_of(items.texts, listable_ids(stored, policy))[events.values]
+    events = replace(events, values=listable, offsets=np.pad(events.offsets, (0, len(rows) - len(events)), "edge"))
+    model = Model(stored, own, _Users(user_ids, rows, events.keep(listable >= 0)), card, policy)
+    return model._under(policy) if config.recommend.allocates else model
+
+
+def described(before: Attributes, frame: object, role: Role, config: Config) -> Attributes:
+    """Update attributes by a frame."""
+    return before if frame is None else merged(before, as_frame(frame).to_arrow(), role, config)
 
 
 def load(folder: str | Path) -> Model:
@@ -207,11 +284,12 @@ def load(folder: str | Path) -> Model:
         raise InputError(f"{folder} holds no model that Model.save wrote; tailwise.Recommender reads those of a lake")
     stored, rows = load_model(folder), pq.read_table(folder / _HISTORIES)
     users = {name: rows[name].combine_chunks() for name in rows.column_names}
-    times = np.array(users["times"].flatten()) if "times" in users else None
-    histories = Ragged(np.array(users["items"].flatten()), np.array(users["items"].offsets), times)
+    beside = [np.array(users[name].flatten()) if name in users else None for name in ("times", "worth")]
+    histories = Ragged(np.array(users["items"].flatten()), np.array(users["items"].offsets), *beside)
+    given = pq.read_table(folder / _GIVEN_ITEMS)["given"].combine_chunks()
     return Model(
         stored,
-        Ids(stored.item_ids, pq.read_table(folder / _GIVEN_ITEMS)["given"].combine_chunks()),
+        Ids(stored.item_ids, given[: len(stored.item_ids)]),
         _Users(Ids(users["user_id"], users["given"]), np.array(users["user_index"]), histories),
         cast(
             Card,
@@ -221,13 +299,33 @@ def load(folder: str | Path) -> Model:
                 if key in Card.__annotations__
             },
         ),
+        load_policy(folder),
     )
 
 
 def _distinct(users: Iterable[Id] | Id, known: Ids) -> Ids:
     """Give the users of a request, in the type of the model's own if that can hold them, and otherwise as text."""
     texts = pa.array(id_texts(users), pa.string())
+    return Ids.of(texts, _typed_like(texts, known))[0]
+
+
+def _with_new(known: Ids, texts: pa.Array) -> Ids:
+    """Give ids that start with the known ones, in the type of those if it can hold the rest."""
+    new = _typed_like(texts[len(known.texts) :], known)
+    return Ids(texts, pa.concat_arrays([known.given, new]) if new.type == known.given.type else texts)
+
+
+def _typed_like(texts: pa.Array, known: Ids) -> pa.Array:
     with suppress(pa.ArrowException):
-        if id_column("user", given := texts.cast(known.given.type)).equals(texts):
-            return Ids.of(texts, given)[0]
-    return Ids.of(texts, texts)[0]
+        if id_column("id", given := texts.cast(known.given.type)).equals(texts):
+            return given
+    return texts
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    """Rules and limits that cannot apply are bad input."""
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(str(error)) from error

@@ -31,7 +31,7 @@ __all__ = [
 ]
 
 GROUPS = {
-    "Start here": ("demo", "inspect", "run"),
+    "Start here": ("demo", "inspect", "run", "rerank"),
     "One job at a time": (
         "ingest",
         "popularity",
@@ -43,7 +43,7 @@ GROUPS = {
         "recommend",
     ),
     "Choose and explain": ("compare", "tune", "report", "diagnose", "audit", "simulate"),
-    "Release": ("refit", "publish", "rollback", "export"),
+    "Release": ("refit", "publish", "rollback", "block", "serve", "export"),
     "Look after a lake": ("status", "clean", "forget", "doctor"),
 }
 

@@ -39,9 +39,45 @@ def publish(
 @app.command()
 def rollback(lake: Lake, preset: Preset = None, file: File = None, sets: Set = None, json: Json = False) -> None:
     """Make the previous release current again."""
-    from tailwise.jobs.lake.releases import rollback
+    from tailwise.jobs.operations.publish import roll_back
 
-    launch(lambda context: [("rollback", rollback(context.lake))], lake, preset, file, sets, json)
+    launch(lambda context: [("rollback", roll_back(context))], lake, preset, file, sets, json)
+
+
+@app.command()
+def block(
+    lake: Lake,
+    items: Annotated[list[str] | None, typer.Argument(metavar="[ITEM]...", help="None lists the blocks.")] = None,
+    listed: Annotated[str | None, typer.Option("--file", metavar="FILE", help="An id on each line.")] = None,
+    lift: Annotated[bool, typer.Option("--lift", help="Lift their blocks.")] = False,
+    preset: Preset = None,
+    file: File = None,
+    sets: Set = None,
+    json: Json = False,
+) -> None:
+    """Keep items out of every list until that is lifted."""
+    from tailwise.jobs.serving.live import block
+    from tailwise.jobs.serving.recommend import read_ids
+
+    launch(
+        lambda c: [("block", block(c, [*(items or ()), *(read_ids("--file", listed) if listed else ())], lift))],
+        *(lake, preset, file, sets, json),
+    )
+
+
+@app.command()
+def serve(lake: Lake, file: File = None, sets: Set = None) -> None:
+    """Answer requests over HTTP from the current release."""
+    from tailwise.jobs.config import load_config
+    from tailwise.jobs.errors import JobError
+    from tailwise.jobs.serving.service import serve
+    from tailwise.pipelines.errors import InputError
+
+    try:
+        serve(lake, load_config(None, file, sets or ()).serve, lambda text: typer.echo(text, err=True))
+    except (InputError, JobError) as error:
+        typer.echo(f"tailwise: {error}", err=True)
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
 
 
 @app.command()

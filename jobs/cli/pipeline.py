@@ -1,10 +1,28 @@
 """The commands that lead from a log to lists."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tailwise.jobs.cli.options import AnyLog, Base, File, Full, Json, Lake, Log, Preset, Random, Run, Set, Shown, launch
+from tailwise.jobs.cli.options import (
+    AnyLog,
+    Base,
+    File,
+    Full,
+    Items,
+    Json,
+    Lake,
+    Log,
+    Preset,
+    Publish,
+    Random,
+    Run,
+    Set,
+    Shown,
+    Users,
+    launch,
+)
 
 app = typer.Typer()
 
@@ -18,19 +36,42 @@ def run(
     sets: Set = None,
     json: Json = False,
     with_base: Base = False,
-    publish: Annotated[bool, typer.Option("--publish", help="Then make it current, if the gate passes.")] = False,
+    publish: Publish = False,
     impressions: Shown = None,
     full: Full = False,
     random: Random = None,
+    items: Items = None,
+    users: Users = None,
 ) -> None:
     """Run every job in order, skipping what is done."""
     from tailwise.jobs.run import run
 
     launch(
-        lambda context: run(context, log, with_base, publish, impressions, random),
+        lambda context: run(context, log, with_base, publish, impressions, random, items, users),
         *(lake, preset, file, sets, json),
         full=full,
     )
+
+
+@app.command()
+def rerank(
+    log: Log,
+    scores: Annotated[str, typer.Argument(metavar="SCORES", help="Any system's rows of user, item and score.")],
+    lake: Lake,
+    later: Annotated[str | None, typer.Option(metavar="LOG", help="Later events, which choose the re-ranker.")] = None,
+    items: Items = None,
+    users: Users = None,
+    out: Annotated[Path | None, typer.Option("--report", metavar="FILE", help="Write the report's page.")] = None,
+    publish: Publish = False,
+    preset: Preset = None,
+    file: File = None,
+    sets: Set = None,
+    json: Json = False,
+) -> None:
+    """Debias another system's scores, and train nothing."""
+    from tailwise.jobs.rerank import rerank
+
+    launch(lambda c: rerank(c, log, scores, later, publish, out, items, users), lake, preset, file, sets, json)
 
 
 @app.command()
@@ -51,10 +92,18 @@ def ingest(
     json: Json = False,
     impressions: Annotated[bool, typer.Option("--impressions", help="The log is of what was shown.")] = False,
     random: Annotated[bool, typer.Option("--random", help="The log is of what was shown at random.")] = False,
+    items: Annotated[bool, typer.Option("--items", help="It is the catalogue, or changes to it.")] = False,
+    users: Annotated[bool, typer.Option("--users", help="It is a table of users' attributes.")] = False,
 ) -> None:
     """Add what is new in a log to the lake."""
     from tailwise.jobs.preparation.ingest import ingest
 
+    if impressions + random + items + users > 1 and (items or users):
+        raise typer.BadParameter("give only one of --impressions, --random, --items and --users")
+    if items or users:
+        from tailwise.jobs.serving.live import describe_live
+
+        launch(lambda context: describe_live(context, log, "item" if items else "user"), lake, preset, file, sets, json)
     job = "random" if random else "impressions" if impressions else "ingest"
     launch(lambda context: [(job, ingest(context, log, impressions, random))], lake, preset, file, sets, json)
 

@@ -9,11 +9,13 @@ from typing import Any
 from pydantic import Field, TypeAdapter, ValidationError, field_validator
 from pydantic_core import ErrorDetails
 
-from tailwise.jobs.config.analysis import CompareSettings, TuneSettings
+from tailwise.jobs.config.analysis import CompareSettings, RerankSettings, TuneSettings
+from tailwise.jobs.config.catalogue import AttributeSettings, ItemSettings
 from tailwise.jobs.config.engines import RaySettings as RaySettings
 from tailwise.jobs.config.engines import SparkSettings as SparkSettings
 from tailwise.jobs.config.operations import CleanSettings, GateSettings, LockSettings
 from tailwise.jobs.config.serving import RecommendSettings as RecommendSettings
+from tailwise.jobs.config.serving import ServeSettings
 from tailwise.jobs.config.sources import preset_names as preset_names
 from tailwise.jobs.config.sources import read_file, read_preset, read_setting
 from tailwise.jobs.config.training import AutoSettings, TrackSettings
@@ -33,12 +35,14 @@ from tailwise.pipelines.settings import (
     SplitSettings,
     TrafficSettings,
     WorldSettings,
+    WorthSettings,
 )
+from tailwise.recmodels.listing.settings import RuleSettings
 from tailwise.recmodels.registry import SIMPLE_BACKBONES, is_plugin, plugin
 from tailwise.recmodels.settings import SWITCHES, EvaluateSettings, ModelSettings, TrainSettings
 
 RUN_SECTIONS = {"seed", "exclude_seen", "input", "filter", "split", "shards", "popularity", "propensity"}
-RUN_SECTIONS |= {"traffic", "model", "train", "evaluate", "recommend"}
+RUN_SECTIONS |= {"traffic", "model", "train", "evaluate", "recommend", "rules", "worth"}
 EARLIER_DEFAULTS: Tree = {
     "model": {"windows": "last", "normalise_weights": False, "macr": {"alpha": 0.001}},
     "train": {"catalogue": "all", "guard": None, "refit": False},
@@ -58,7 +62,10 @@ class Config(Section):
     exclude_seen: bool = True
     """Leave a user's whole history out of their rankings, in validation, evaluation and recommendation alike."""
     input: InputSettings = InputSettings()
+    items: ItemSettings = ItemSettings()
+    users: AttributeSettings = AttributeSettings()
     filter: FilterSettings = FilterSettings()
+    worth: WorthSettings = WorthSettings()
     split: SplitSettings = SplitSettings()
     traffic: TrafficSettings = TrafficSettings()
     shards: ShardSettings = ShardSettings()
@@ -69,11 +76,14 @@ class Config(Section):
     train: TrainSettings = TrainSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
     recommend: RecommendSettings = RecommendSettings()
+    rules: RuleSettings = RuleSettings()
+    serve: ServeSettings = ServeSettings()
     gate: GateSettings = GateSettings()
     clean: CleanSettings = CleanSettings()
     lock: LockSettings = LockSettings()
     track: TrackSettings = TrackSettings()
     compare: CompareSettings = CompareSettings()
+    rerank: RerankSettings = RerankSettings()
     tune: TuneSettings = TuneSettings()
     audit: AuditSettings = AuditSettings()
     simulate: SimulateSettings = SimulateSettings()

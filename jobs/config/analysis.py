@@ -69,3 +69,12 @@ class TuneSettings(Section):
     """Of ``optuna``."""
     grace: int = Field(default=10, ge=1)
     """``optuna`` stops a trial that lags after this many epochs, and again at each doubling."""
+
+
+class RerankSettings(Section):
+    user: str | None = None
+    """A column of the table of scores, where its name is not a usual one. Likewise the two below."""
+    item: str | None = None
+    score: str | None = None
+    strength: float | None = Field(default=None, ge=0)
+    """Rank by −ln(rank) − strength × ln(n + 1), and sweep nothing. 0.3 is mild, and 1 strong."""

@@ -1,10 +1,12 @@
 """Settings of the lists that a model writes."""
 
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from tailwise.pipelines.settings import Section
+
+Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class RecommendSettings(Section):
@@ -24,3 +26,35 @@ class RecommendSettings(Section):
     """The share of slots that get an item at random."""
     explore_rare: float = Field(default=0.0, ge=0, le=2)
     """An item with n events is drawn in proportion to 1 / (n + 1) to this power."""
+    min_exposure: int = Field(default=0, ge=0)
+    """The fewest lists in which each item stands."""
+    max_exposure: int | None = Field(default=None, ge=1)
+    """The most."""
+    floors: dict[str, Share] = Field(default_factory=dict)
+    """A group's least share of all places: ``tail``, ``mid``, ``head``, ``new``, ``COLUMN=VALUE`` or ``COLUMN``."""
+    caps: dict[str, Share] = Field(default_factory=dict)
+    """Likewise the greatest. A bare column limits each of its values."""
+
+    @property
+    def allocates(self) -> bool:
+        return bool(self.min_exposure or self.max_exposure or self.floors or self.caps)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        crossed = [name for name, share in self.floors.items() if share > self.caps.get(name, 1)]
+        if crossed or self.min_exposure > (self.max_exposure or self.min_exposure):
+            raise ValueError(f"the floor of {crossed[0] if crossed else 'each item'} is above its cap")
+        return self
+
+
+class ServeSettings(Section):
+    host: str = "127.0.0.1"
+    """The address to listen on. ``0.0.0.0`` is every one that the machine has."""
+    port: int = Field(default=8000, ge=0, le=65535)
+    """0 takes any free port."""
+    max_bytes: int = Field(default=1 << 20, ge=1)
+    """A larger request is refused."""
+    max_k: int = Field(default=1000, ge=1)
+    """The longest list that can be asked for."""
+    poll_seconds: float = Field(default=2.0, gt=0)
+    """How often to look for a new release or new lists."""

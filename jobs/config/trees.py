@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 Tree = dict[str, Any]
-_DOTTED = ("spark.conf.", "tune.space.")
+_DOTTED = ("spark.conf.", "tune.space.", "recommend.floors.", "recommend.caps.", "items.kinds.", "users.kinds.")
 """Below these, a key holds dots of its own."""
 
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from tailwise.pipelines import schemas
 from tailwise.pipelines.schemas import Schema
+from tailwise.recmodels.catalogue.attributes import ROWS
 from tailwise.recmodels.settings import AccuracyMetric
 
 
@@ -85,6 +86,9 @@ CATALOGUE = {
     "items": Table(schemas.ITEMS, by_item=True),
     "daily_counts": Table(schemas.DAILY_COUNTS, by_item=True),
     "daily_impressions": Table(schemas.DAILY_COUNTS, by_item=True),
+    "item_attributes": Table(ROWS.set(0, pa.field("item_id", _TEXT)), by_item=True),
+    "user_attributes": Table(ROWS.set(0, pa.field("user_id", _TEXT)), by_user=True),
+    "given_scores": Table(schemas.GIVEN_SCORES, by_user=True, by_item=True),
     "steps": Table(_STEPS),
     "runs": Table(_RUNS, owner="run_id"),
     "metrics": Table(_METRICS, owner="run_id"),

@@ -34,7 +34,7 @@ def dataset_id(
 ) -> str:
     shown: list[Any] = [] if impressions_version is None else [impressions_version]
     shown += [] if random_version is None else [{"random": random_version}]
-    return digest(events_version, chosen(config, "filter", "split", "shards", "traffic"), *shown)
+    return digest(events_version, chosen(config, "filter", "split", "shards", "traffic", "worth"), *shown)
 
 
 def propensity_settings(config: Config) -> Tree:

@@ -13,12 +13,16 @@ import pyarrow.dataset as ds
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.lake import Lake, Record
+from tailwise.jobs.lake.attributes import Role, attributes
 from tailwise.jobs.lake.run_data import RunData
+from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.schemas import SEQUENCES
+from tailwise.recmodels.catalogue.attributes import Attributes
 from tailwise.recmodels.data.dataset import FINAL, Shard
 from tailwise.recmodels.data.ragged import Ints, Ragged, offsets_of
 from tailwise.recmodels.data.reactions import Reactions
 
-_COLUMNS = ("user_id", "user_index", "items", "parts", "times", "shown", "liked", "propensities", "folds", "skipped")
+_COLUMNS = tuple(name for name in SEQUENCES if name != "shard")
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,19 @@ class RunInputs(RunData):
 
     def open_shards(self) -> "LakeShards":
         return LakeShards(self)
+
+    def attributes(self, role: Role) -> Attributes:
+        return attributes(self.lake, role)
+
+    def user_numbers(self) -> pa.Table:
+        wanted = ds.field("dataset_id") == self.dataset_id
+        return self.lake.files("sequences", self.versions["sequences"]).to_table(["user_id", "user_index"], wanted)
+
+    def given_scores(self) -> pa.Table:
+        rows = self.lake.read("given_scores", scores_id=self.config.model.given.scores or "")
+        if not len(rows):
+            raise InputError("the lake holds newer scores than this run's; run `tailwise rerank` again")
+        return rows.drop_columns("scores_id").drop_null()
 
     def stored_items(self, table: str) -> pa.Table:
         return self.lake.read(table, self.versions[table], dataset_id=self.dataset_id).sort_by("item_index")
@@ -94,6 +111,8 @@ class LakeShards(Sequence[Shard]):
             shard = replace(shard, reactions=Reactions(_ragged(rows["shown"]), liked, propensities, folds))
         if _has(rows, "skipped"):
             shard = replace(shard, skipped=_ragged(rows["skipped"]))
+        if _has(rows, "worth"):
+            shard = replace(shard, worth=pc.list_flatten(rows["worth"]).to_numpy().astype(float))
         return self._run.numbered(shard, self._numbers), rows["user_id"]
 
 

@@ -10,6 +10,8 @@ import pyarrow.compute as pc
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.lake import Record
+from tailwise.jobs.lake.attributes import Role
+from tailwise.recmodels.catalogue.attributes import Attributes
 from tailwise.recmodels.data.dataset import Part, Popularity, Shard, Shards, cold_last
 from tailwise.recmodels.data.ragged import Floats, Ints
 from tailwise.recmodels.data.reactions import Traffic
@@ -36,6 +38,18 @@ class RunData(ABC):
     @abstractmethod
     def open_shards(self) -> Shards:
         """Give the users' events, with the run's item numbers."""
+
+    @abstractmethod
+    def attributes(self, role: Role) -> Attributes:
+        """Give the latest catalogue, or the users' attributes."""
+
+    @abstractmethod
+    def user_numbers(self) -> pa.Table:
+        """Give the dataset's ``user_id`` and ``user_index``."""
+
+    @abstractmethod
+    def given_scores(self) -> pa.Table:
+        """Give the ``user_id``, ``item_id`` and ``score`` of the system that is being re-ranked."""
 
     def items(self, table: str) -> pa.Table:
         """Give ``item_popularity`` or ``propensities``, in the order of the run's item numbers."""

@@ -13,9 +13,12 @@ from tailwise.jobs.lake import Lake, Step, ids
 from tailwise.jobs.lake.catalogue import CATALOGUE, SCHEMAS
 from tailwise.jobs.lake.deliveries import STREAMS
 from tailwise.jobs.operations.status import check_exists
+from tailwise.jobs.serving.policies import write_policy
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import remove_folder, write_whole
+from tailwise.recmodels.catalogue.attributes import places_of
 from tailwise.recmodels.data.dataset import FINAL
+from tailwise.recmodels.listing.policy import load_policy
 
 _BY_USER = [name for name, table in reversed(CATALOGUE.items()) if table.by_user]
 """What is made from a table goes before it."""
@@ -94,6 +97,9 @@ def _clear_models(lake: Lake, users: list[str]) -> int:
             remove_folder(folder / FINAL)
         fits = dict.fromkeys((folder, served_folder(folder)))
         files = {fit / name: data for fit in fits for name, data in without_users(fit, users).items()}
+        if len((described := load_policy(folder)).users):
+            staying = described.users.ids.filter(places_of(described.users.ids, pa.array(users)) < 0)
+            write_policy(folder, replace(described, users=described.users.of(staying)))
         for file, data in files.items():
             write_whole(file, data)
         changed += bool(files)

@@ -9,9 +9,10 @@ from tailwise.jobs.evaluation.evaluate import evaluate
 from tailwise.jobs.evaluation.list_figures import difference, list_figures
 from tailwise.jobs.lake import Record, ids, runs
 from tailwise.jobs.lake.inputs import RunInputs
-from tailwise.jobs.lake.releases import decide, newest, releases, yardstick
+from tailwise.jobs.lake.releases import RollbackResult, decide, newest, releases, rollback, yardstick
 from tailwise.jobs.operations import gate
 from tailwise.jobs.operations.nights import check_prometheus, record_night
+from tailwise.jobs.serving.live import refresh
 from tailwise.jobs.serving.recommend import recommend
 from tailwise.jobs.training import lookup
 from tailwise.jobs.training.refit import served
@@ -44,6 +45,7 @@ def publish(context: Context, run_id: str | None = None, force: bool = False) ->
     earlier = releases(lake)
     current = newest(earlier, "current")
     if current and current["run_id"] == run_id:
+        refresh(context, run_id)
         return _result(current, run_id)
 
     evaluated = lookup.trained(context, runs.refits(lake).get(run_id, run_id))
@@ -53,9 +55,27 @@ def publish(context: Context, run_id: str | None = None, force: bool = False) ->
     accepted = force or all(check["passed"] for check in checks)
     if accepted and run_id not in lake.steps("recommend"):
         recommend(context, run_id)
+    refresh(context, run_id if accepted else None)
     row = decide(lake, "current" if accepted else "refused", run_id, evaluated.run_id, checks)
     record_night(context, evaluated.run_id)
     return _result(row, run_id if accepted else current and current["run_id"])  # type: ignore[arg-type]
+
+
+def publish_unmeasured(context: Context, run_id: str) -> PublishResult:
+    """Make current a run that held nothing out, so that the gate has nothing to check."""
+    current = newest(releases(context.lake), "current")
+    if current is None or current["run_id"] != run_id:
+        checks = [gate.verdict("nothing was checked, as there were no later events to measure by", True)]
+        current = decide(context.lake, "current", run_id, run_id, checks)
+    return _result(current, run_id)
+
+
+def roll_back(context: Context) -> RollbackResult:
+    """Make the previous release current again, once its lists follow today's blocks and catalogue."""
+    previous = newest(releases(context.lake), "replaced")
+    if previous and context.lake.records("runs", run_id=previous["run_id"], status="done"):
+        refresh(context, previous["run_id"])
+    return rollback(context.lake)
 
 
 def _result(row: Record, current: str | None) -> PublishResult:

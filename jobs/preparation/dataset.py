@@ -37,6 +37,7 @@ class PopularityResult(TypedDict, total=False):
     dropped: dict[str, int]
     """How many events each filter took."""
     absent_types: list[str]
+    absent_worth: list[str]
     first_time: int | None
     """In Unix seconds, as the next four are."""
     held_out_from: int | None

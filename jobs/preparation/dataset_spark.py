@@ -16,8 +16,11 @@ from tailwise.pipelines.events import in_name_order, typed
 from tailwise.pipelines.materializing import materialize
 from tailwise.pipelines.popularity import item_popularity, propensities, recounted
 from tailwise.pipelines.sequences import sequences
-from tailwise.pipelines.splits import SPLITS, all_training
+from tailwise.pipelines.settings import FilterSettings
+from tailwise.pipelines.splits import SPLITS, all_training, later
 from tailwise.recmodels.evaluation.bias import gini
+
+_SPLIT_BY = {"files": ["source_name"], "later": ["ingest_id"]}
 
 
 class DatasetRows:
@@ -40,6 +43,10 @@ class DatasetRows:
         if wanted := self._config.filter.event_types:  # a misspelt one would lose its events in silence
             there = statistics.event_types(filters.of_types(self._log, self._config.filter))
             found["absent_types"] = [name for name in wanted if name.lower() not in there]
+        if by_type := self._config.worth.by_type:
+            there = statistics.event_types(filters.of_types(self._log, FilterSettings(event_types=tuple(by_type))))
+            if absent := [name for name in by_type if name.lower() not in there]:
+                found["absent_worth"] = absent
         if self._traffic:
             taken = statistics.taken_at_random(self._split)
             sizes = sizes | {"test": sizes["test"] - taken, "at_random": taken}
@@ -109,10 +116,14 @@ class DatasetRows:
 
     @cached_property
     def _positives(self) -> DataFrame:
-        backfilled = any(step.result.get("backfill") for step in EVENTS.deliveries(self._context.lake).values())
-        columns = ["user_id", "item_id", *filters.ORDER, *(["source_name"] if self._kind == "files" else [])]
-        events = in_name_order(self._log) if backfilled else self._log
-        return filters.positives(events, self._config.filter).select(columns)
+        deliveries = EVENTS.deliveries(self._context.lake).values()
+        backfilled = any(step.result.get("backfill") for step in deliveries)
+        columns = ["user_id", "item_id", *filters.ORDER, *_SPLIT_BY.get(self._kind, ())]
+        events = filters.positives(in_name_order(self._log) if backfilled else self._log, self._config.filter)
+        weighed = any(step.settings.get("input", {}).get("weight") for step in deliveries)
+        if weighed or self._config.worth.by_type:
+            events, columns = filters.with_worth(events, self._config.worth), [*columns, "worth"]
+        return events.select(columns)
 
     @cached_property
     def _bots(self) -> DataFrame | None:
@@ -134,7 +145,9 @@ class DatasetRows:
     @cached_property
     def _split(self) -> DataFrame:
         events, settings = filters.k_core(self._singles, self._config.filter), self._config.split
-        if settings.hold_out or self._kind == "files":  # whose order follows from the parts
+        if self._kind == "later":
+            events = later(events, settings, self._tables.read("given_scores"))
+        elif settings.hold_out or self._kind == "files":  # whose order follows from the parts
             events = SPLITS[self._kind](events, settings)
         if self._reactions is not None:
             return materialize(reactions.held_out(events, self._reactions))

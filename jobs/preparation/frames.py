@@ -97,7 +97,7 @@ def read_events(frame: "nw.DataFrame[Any]", settings: InputSettings) -> Events:
         raise InputError("the frame has no rows")
     columns = role_columns(frame, settings)
     typed = {role: _typed(role, name, values, settings) for role, (name, values) in columns.items()}
-    needed = [role for role in typed if role not in ("rating", "event_type")]
+    needed = [role for role in typed if role not in ("rating", "event_type", "weight")]
     good = np.logical_and.reduce([np.asarray(typed[role].is_valid()) for role in needed])
     if bad := len(frame) - int(good.sum()):
         lacking = ", ".join(f"{typed[r].null_count:,} in {columns[r][0]}" for r in needed if typed[r].null_count)

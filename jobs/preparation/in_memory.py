@@ -1,6 +1,7 @@
 """A dataset of events in memory. It has the filters, the two common splits and the shards of the Spark steps."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -9,12 +10,14 @@ from xxhash import xxh64_intdigest
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.lake import Record
+from tailwise.jobs.lake.attributes import Role
 from tailwise.jobs.lake.run_data import RunData
 from tailwise.jobs.preparation.frames import Events, Ids
 from tailwise.pipelines.errors import InputError
-from tailwise.pipelines.settings import FilterSettings, PropensitySettings, ShardSettings, SplitSettings
+from tailwise.pipelines.settings import FilterSettings, PropensitySettings, ShardSettings, SplitSettings, WorthSettings
+from tailwise.recmodels.catalogue.attributes import Attributes
 from tailwise.recmodels.data.dataset import Part, Shard
-from tailwise.recmodels.data.ragged import Ints, Ragged, offsets_of
+from tailwise.recmodels.data.ragged import Floats, Ints, Ragged, offsets_of
 
 _SPARK_SEED = 42
 """That of Spark's xxhash64, by which users are dealt to shards."""
@@ -35,6 +38,18 @@ class MemoryData(RunData):
     """The dataset's sizes, as in the result of the popularity job."""
     user_rows: int
     final: bool = False
+    described: Mapping[Role, Attributes] = field(default_factory=dict)
+    scores: pa.Table | None = None
+
+    def attributes(self, role: Role) -> Attributes:
+        return self.described.get(role, Attributes())
+
+    def user_numbers(self) -> pa.Table:
+        numbers = np.concatenate([shard.users for shard in self.shards])
+        return pa.table({"user_id": self.user_ids.texts.take(numbers), "user_index": numbers})
+
+    def given_scores(self) -> pa.Table:
+        return self.scores
 
     def stored_items(self, table: str) -> pa.Table:
         return self.tables[table]
@@ -52,7 +67,10 @@ def dataset_of(events: Events, config: Config) -> MemoryData:
         raise InputError(f"the filters leave none of the {len(events.rows):,} events; check the filter settings")
     users, times = rows["user"].to_numpy(), rows["time"].to_numpy() if events.timed else None
     parts = np.zeros(len(rows), dtype=np.int64)
-    if config.split.hold_out:
+    if kind == "later":
+        halves = _hashes(events.users.texts) % 2 == 0
+        parts = rows["later"].to_numpy() * np.where(halves[users], Part.TEST, Part.VALIDATION)
+    elif config.split.hold_out:
         parts = _by_time(times, config.split) if kind == "time" and times is not None else _leave_one_out(users)
     numbers, items = np.unique(rows["item"].to_numpy(), return_inverse=True)
     counts = [np.bincount(items[parts == part], minlength=len(numbers)) for part in Part]
@@ -65,6 +83,7 @@ def dataset_of(events: Events, config: Config) -> MemoryData:
         "propensities": _propensities(counts[Part.TRAIN], config.propensity, config.train.catalogue == "all"),
     }
     whole = Shard(distinct, Ragged(items, offsets_of(lengths)), parts, None if times is None else times // 10**6)
+    whole = replace(whole, worth=worth_of(rows, config.worth))
     summary = {"split": kind, "users": len(distinct), "items": len(numbers), "events": len(rows)}
     summary |= {part.name.lower(): int(counts[part].sum()) for part in Part}
     shards = _dealt(whole, events.users, config.shards)
@@ -76,20 +95,40 @@ def in_order(rows: pa.Table) -> pa.Table:
     order = [name for name in ("time", "sequence") if name in rows.column_names]
     placed = rows.append_column("position", pa.array(np.arange(len(rows))))
     if order:
-        placed = placed.take(placed.group_by(rows.column_names).aggregate([("position", "min")])["position_min"])
+        values = [name for name in rows.column_names if name not in ("weight", "later")]
+        placed = placed.take(placed.group_by(values).aggregate([("position", "min")])["position_min"])
     return placed.sort_by([(name, "ascending") for name in ("user", *order, "position")])
 
 
 def positives(rows: pa.Table, settings: FilterSettings) -> pa.Table:
     """Keep the events of the chosen types whose label is not 0, and whose rating is high enough."""
-    for key, role in (("event_types", "event_type"), ("min_rating", "rating")):
+    for key, role in (("event_types", "event_type"), ("min_rating", "rating"), ("min_weight", "weight")):
         if getattr(settings, key) is not None and role not in rows.column_names:
             raise InputError(f"filter.{key} needs a column that the frame seems to lack; name it with input.{role}")
     if settings.event_types is not None:
         rows = rows.filter(pc.utf8_lower(pc.field("event_type")).isin([name.lower() for name in settings.event_types]))
+    if "weight" in rows.column_names:
+        rows = rows.filter(pc.field("weight").is_null() | (pc.field("weight") > 0))
+        rows = rows if settings.min_weight is None else rows.filter(pc.field("weight") >= settings.min_weight)
     if "label" in rows.column_names:
         rows = rows.filter(pc.field("label") == 1)
     return rows if settings.min_rating is None else rows.filter(pc.field("rating") >= settings.min_rating)
+
+
+def worth_of(rows: pa.Table, settings: WorthSettings) -> Floats | None:
+    """Give how much each event counts, or None if all count the same."""
+    if settings.by_type and "event_type" not in rows.column_names:
+        raise InputError("worth.by_type needs a column that the frame seems to lack; name it with input.event_type")
+    if "weight" not in rows.column_names and not settings.by_type:
+        return None
+    worth = np.ones(len(rows))
+    if "weight" in rows.column_names:
+        worth = rows["weight"].cast(pa.float64()).fill_null(1).to_numpy()
+        worth = np.log2(1 + worth) if settings.scale == "log" else worth
+    for name, factor in settings.by_type.items():
+        of_type = pc.equal(pc.utf8_lower(rows["event_type"]), name.lower()).fill_null(False)
+        worth = worth * np.where(of_type.to_numpy(), factor, 1)
+    return worth
 
 
 def _filtered(rows: pa.Table, settings: FilterSettings) -> pa.Table:
@@ -150,10 +189,13 @@ def _propensities(counts: Ints, settings: PropensitySettings, with_cold: bool) -
     )
 
 
+def _hashes(texts: pa.Array) -> Ints:
+    hashes = [xxh64_intdigest(text, _SPARK_SEED) for text in texts.cast(pa.binary()).to_pylist()]
+    return np.array(hashes, dtype=np.uint64).view(np.int64)
+
+
 def _dealt(whole: Shard, users: Ids, settings: ShardSettings) -> list[Shard]:
     """Deal users to shards of about equal numbers of events, in the order of their ids' hashes."""
-    texts = users.texts.take(whole.users).cast(pa.binary()).to_pylist()
-    hashes = np.array([xxh64_intdigest(text, _SPARK_SEED) for text in texts], dtype=np.uint64).view(np.int64)
-    order = np.argsort(hashes, kind="stable")
+    order = np.argsort(_hashes(users.texts.take(whole.users)), kind="stable")
     shard = offsets_of(whole.items.lengths[order])[:-1] // settings.events_each(len(whole.parts))
     return [whole.take(np.sort(order[shard == number])) for number in range(shard[-1] + 1)]

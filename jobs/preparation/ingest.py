@@ -56,7 +56,7 @@ def ingest(context: Context, path: str, impressions: bool = False, random: bool 
     """Add what the lake has not read of a log. The counts cover the earlier deliveries of its files too."""
     stream, lake = RANDOM if random else IMPRESSIONS if impressions else EVENTS, context.lake
     log = find_log(path, context.config.input)
-    settings, stamps = ids.chosen(context.config, "input"), _stamps(log)
+    settings, stamps = ids.chosen(context.config, "input"), stamps_of(log)
     earlier = stream.deliveries(lake)
     known = [step for step in earlier.values() if step.settings["files"].items() & stamps.items()]
     if any(_reading(step.settings) != _reading(settings) for step in known):
@@ -142,7 +142,7 @@ def _reading(settings: Record) -> Record:
     return {key: value for key, value in settings.get("input", {}).items() if key not in _NOT_READING}
 
 
-def _stamps(log: Log) -> dict[str, str]:
+def stamps_of(log: Log) -> dict[str, str]:
     """Give for each file, or for the Delta table, what changes when it does."""
     if log.format == "delta":
         table = source_table(log)

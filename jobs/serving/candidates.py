@@ -11,6 +11,7 @@ from tailwise.jobs.context import Context
 from tailwise.jobs.lake import predicate
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.preparation.sources import Source
+from tailwise.jobs.serving.policies import policy_of, staged
 from tailwise.jobs.serving.recommend import histories, item_lists
 from tailwise.jobs.training.refit import served
 from tailwise.jobs.training.settling import settled
@@ -45,11 +46,12 @@ def score_candidates(context: Context, path: str, run_id: str | None = None) -> 
     lists, run = item_lists(context.config), final_fit(context, served(context, run_id))
     data, folder = histories(context, run), context.lake.scratch / f"candidates-{uuid.uuid4().hex}"
     counts = {"rows": 0, "unscored": 0}
-    with context.terminal.bar("scores", data.shards) as advance:
+    policy = policy_of(context.lake, context.config, lists)
+    with context.terminal.bar("scores", data.shards) as advance, staged(context.lake, policy) as rules:
         reasons = _deal(context, source, data, folder)
         from tailwise.jobs.serving.worker import scores_of_shard
 
-        shards = context.engines.map_shards(scores_of_shard, data, run.run_id, lists, folder)
+        shards = context.engines.map_shards(scores_of_shard, data, run.run_id, lists, folder, rules)
 
         def pieces() -> Iterator[pa.Table]:
             for done, piece in enumerate(shards, start=1):

@@ -1,6 +1,5 @@
 """The recommend job: top lists, a fallback list and similar items, in the log's own ids."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import NotRequired, TypedDict, cast
 
@@ -13,11 +12,14 @@ from tailwise.jobs.lake import ids
 from tailwise.jobs.lake.inputs import Lists, RunInputs
 from tailwise.jobs.preparation.dataset import Dataset
 from tailwise.jobs.preparation.prepare import everyone
+from tailwise.jobs.serving.policies import followed, policy_of
+from tailwise.jobs.serving.writing import write_lists
 from tailwise.jobs.training.refit import served
 from tailwise.jobs.training.settling import settled
 from tailwise.jobs.training.train import final_fit
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import place
+from tailwise.recmodels.listing.policy import Policy
 
 
 class KnownIds(TypedDict):
@@ -40,16 +42,30 @@ class RecommendResult(TypedDict):
     allow: NotRequired[KnownIds]
     block: NotRequired[KnownIds]
     final_fit: bool
+    exposure: NotRequired[dict[str, float]]
+    """The lists' ``coverage``, ``gini`` and ``position_gini``, and with a catalogue their ``diversity``."""
+    unmet: NotRequired[list[str]]
+    """The floors and caps that could not be met."""
+    short: NotRequired[int]
+    """How many lists have fewer items than were asked for."""
 
 
-def recommend(context: Context, run_id: str | None = None) -> RecommendResult:
-    """Write a run's lists, unless the same settings have done so."""
+def recommend(context: Context, run_id: str | None = None, lists: Lists | None = None) -> RecommendResult:
+    """Write a run's lists, unless the same settings have done so. ``lists`` stand in for the config's files of ids."""
     context = settled(context, run_id)
-    lists, run = item_lists(context.config), final_fit(context, served(context, run_id))
+    lists, run = lists or item_lists(context.config), final_fit(context, served(context, run_id))
     notes, data = _check_lists(run, lists), histories(context, run)
-    settings = ids.chosen(context.config, "recommend", "exclude_seen")
+    settings = ids.chosen(context.config, "recommend", "exclude_seen", "rules") | followed(context.lake)
     settings |= {"lists": ids.digest(lists), "users": data.dataset_id} | ({"final": True} if run.final else {})
-    counts = context.once("recommend", run.run_id, settings, lambda: _recommend(context, data, lists))
+    step = context.lake.steps("recommend").get(run.run_id)
+    # Making the policy checks the rules, which must come before the step is opened again.
+    policy = None if step and step.settings == settings else policy_of(context.lake, context.config, lists)
+    try:
+        counts = context.once("recommend", run.run_id, settings, lambda: write_lists(context, data, policy or Policy()))
+    except InputError:  # limits that cannot be met are refused before any table is replaced
+        if step:
+            context.lake.finish("recommend", run.run_id, step)
+        raise
     place = {"run_id": run.run_id, "table": context.lake.path("recommendations")}
     return cast(RecommendResult, {**place, **counts, **notes, "final_fit": run.final})
 
@@ -85,41 +101,16 @@ def histories(context: Context, run: RunInputs) -> RunInputs:
     return replace(run, dataset_id=dataset.id, versions=versions, shards=shards["shards"])
 
 
+def _listable(run: RunInputs) -> list[pa.Array]:
+    return [run.known_items()["item_id"].combine_chunks(), run.attributes("item").ids]
+
+
 def _check_lists(run: RunInputs, lists: Lists) -> dict[str, KnownIds]:
     found = {}
     for name, listed in lists._asdict().items():
         if listed is not None:
-            known = pc.is_in(run.known_items()["item_id"], pa.array(listed, pa.string()))
-            found[name] = KnownIds(known=pc.sum(known).as_py(), ids=len(listed))
+            known = pc.is_in(pa.array(listed, pa.string()), pa.concat_arrays(_listable(run)))
+            found[name] = KnownIds(known=pc.sum(known).as_py() or 0, ids=len(listed))
     if "allow" in found and not found["allow"]["known"]:
         raise InputError("recommend.allow names no item that the model knows; it must have an id on each line")
     return found
-
-
-def _recommend(context: Context, data: RunInputs, lists: Lists) -> dict[str, int]:
-    counts, lake, run_id = {"users": 0, "rows": 0, "similar": 0}, context.lake, data.run_id
-    with context.terminal.bar("recommend", data.shards) as advance:
-        from tailwise.jobs.serving.worker import fallback_list, lists_of_shard, similar_part
-
-        map_shards = context.engines.map_shards
-        fallback = list(map_shards(fallback_list, data, run_id, lists, count=1))
-
-        def top_lists() -> Iterator[pa.Table]:
-            for done, piece in enumerate(map_shards(lists_of_shard, data, run_id, lists), start=1):
-                counts["users"] += pc.count_distinct(piece["user_id"]).as_py()
-                counts["rows"] += len(piece)
-                if data.config.recommend.explore:
-                    counts["explored"] = counts.get("explored", 0) + (pc.sum(piece["explored"]).as_py() or 0)
-                yield piece
-                advance(done, "")
-
-        def neighbours() -> Iterator[pa.Table]:
-            for piece in map_shards(similar_part, data, run_id, lists) if data.config.recommend.similar else ():
-                counts["similar"] += len(piece)
-                yield piece
-
-        lake.replace("fallback", fallback, run_id=run_id)
-        if data.config.recommend.similar or lake.version("similar_items") is not None:
-            lake.replace("similar_items", neighbours(), run_id=run_id)
-        lake.replace("recommendations", top_lists(), run_id=run_id)
-    return counts

@@ -1,6 +1,10 @@
-"""Serving from a stored model, a shard at a time. The histories may be those of another dataset than its own."""
+"""Serving from a stored model, a part of the users at a time. Histories may be of another dataset than its own.
 
-from dataclasses import replace
+The parts are the dataset's shards, and after them the newcomers: users who are known, but have no events in it.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,86 +15,146 @@ import pyarrow.parquet as pq
 from tailwise.jobs.engines.worker_cache import cached
 from tailwise.jobs.lake.inputs import LakeShards, Lists, RunInputs
 from tailwise.pipelines.storage import listing
-from tailwise.recmodels.data.ragged import Ragged, offsets_of
+from tailwise.recmodels.catalogue.attributes import places_of
+from tailwise.recmodels.catalogue.features import Features
+from tailwise.recmodels.data.ragged import Floats, Ints, Ragged, offsets_of
 from tailwise.recmodels.devices import use_threads
 from tailwise.recmodels.evaluation.ranker import TopLists
 from tailwise.recmodels.exploration import explore
+from tailwise.recmodels.listing.diversity import diversities
+from tailwise.recmodels.listing.exposure import position_weights
+from tailwise.recmodels.listing.lister import Ask, Lister
+from tailwise.recmodels.listing.lookalikes import taken_by_token
+from tailwise.recmodels.listing.policy import Policy, load_policy
+from tailwise.recmodels.listing.scorer import Askers
 from tailwise.recmodels.recommender import Recommender
 from tailwise.recmodels.rerankers.xquad import XQuAD
 
 _ITEMS_AT_ONCE = 256
 
 
-class Served:
-    """What a worker process keeps from one shard to the next."""
+@dataclass(frozen=True)
+class Listed:
+    """A part's rows of ``recommendations``, and sums over them."""
 
-    def __init__(self, data: RunInputs, model_id: str, lists: Lists) -> None:
-        self.shards = LakeShards(data)
+    rows: pa.Table
+    exposure: Ints
+    weighted: Floats
+    """Each item's places, weighted by their positions."""
+    diversities: Floats
+
+
+class Served:
+    """What a worker process keeps from one part to the next. ``staged`` is the folder of a policy."""
+
+    def __init__(self, data: RunInputs, model_id: str, lists: Lists, staged: Path | None = None) -> None:
+        self.shards, self._data, self._staged = LakeShards(data), data, staged
         self.recommender = Recommender(data.lake.model(model_id), data.config.train.device, final=data.final)
         self.serving, self.stored = self.recommender.serving, self.recommender.stored
-        self.to_model = self.stored.indices_of(data.items("item_popularity")["item_id"])
-        self.barred = self.recommender.barred(*lists)
+        policy = Policy(allow=lists.allow, block=lists.block) if staged is None else load_policy(staged)
+        self.lister = Lister(self.stored, self.recommender.ranker, policy)
+        self.to_model = places_of(data.items("item_popularity")["item_id"], self.lister.item_ids)
+        self.barred = self.lister.barred(self.lister.marked(policy.blocked))
 
     def known(self, histories: Ragged) -> Ragged:
-        """Put histories into the model's indices, without the items that it does not know."""
+        """Put histories into the numbers of the items that can be listed, without any others."""
         items = self.to_model[histories.values]
         return replace(histories, values=items).keep(items >= 0)
 
-    def rows(self, owner: str, owners: pa.ChunkedArray, lists: TopLists, listed: str = "item_id") -> pa.Table:
-        ids = self.stored.item_ids.take(lists.items.values)
+    @cached_property
+    def ask(self) -> Ask:
+        config = self._data.config
+        return Ask(config.recommend.k, config.exclude_seen, self.barred, config.recommend.fallback)
+
+    def part(self, index: int) -> Askers:
+        """Give a part's users, each with their whole history, held-out events included."""
+        if index < len(self.shards):
+            shard, user_ids = self.shards.with_ids(index)
+            return self.askers(user_ids.combine_chunks(), self.known(shard.events))
+        assert self._staged is not None
+        file = newcomers_file(self._staged, index - len(self.shards))
+        return self.askers(pq.read_table(pa.BufferReader(file.read_bytes()))["user_id"].combine_chunks())
+
+    def askers(self, user_ids: pa.Array, histories: Ragged | None = None) -> Askers:
+        if histories is None:
+            histories = Ragged(np.arange(0), np.zeros(len(user_ids) + 1, dtype=np.int64))
+        rows = self.recommender.user_rows(user_ids.to_pylist())
+        return Askers(rows, histories, self.lister.policy.users.of(user_ids))
+
+    def rows(self, owner: str, owners: pa.Array, lists: TopLists, listed: str = "item_id") -> pa.Table:
+        ids = self.lister.item_ids.take(lists.items.values)
         columns = {owner: owners.take(lists.items.rows), "rank": lists.items.places + 1, listed: ids}
         return pa.table(columns | {"score": pa.array(lists.scores, from_pandas=True)})
 
+    def listed(self, index: int, model_id: str, top: TopLists | None = None) -> Listed:
+        """Finish a part's lists. ``top`` are those of an allocation."""
+        askers, settings, lister = self.part(index), self._data.config.recommend, self.lister
+        top = lister.lists(askers, self.ask) if top is None else top
+        explored, probabilities = np.zeros(len(top.scores), dtype=bool), np.ones(len(top.scores))
+        if settings.explore:
+            weights = (lister.scorer.counts + 1) ** -settings.explore_rare
+            weights = weights if self.barred is None else weights * ~self.barred
+            rng = np.random.default_rng([int(model_id, 16), int(self._data.dataset_id, 16), index])
+            hidden = lister.rules.hidden(askers.histories, self.ask.exclude_seen)
+            found = explore(top, hidden, weights, settings.explore, rng)
+            top, explored, probabilities = found.lists, found.explored, found.probabilities
+        rows = self.rows("user_id", askers.attributes.ids, top)
+        rows = rows.append_column("explored", pa.array(explored)).append_column("probability", pa.array(probabilities))
+        items, size, content = top.items, len(lister.item_ids), lister.scorer.content
+        return Listed(
+            rows,
+            np.bincount(items.values, minlength=size),
+            np.asarray(np.bincount(items.values, position_weights(items.places), size), dtype=float),
+            np.zeros(0) if content is None else diversities(items, content),
+        )
 
-def served_model(data: RunInputs, model_id: str, lists: Lists) -> Served:
+
+def newcomers_file(staged: Path, number: int) -> Path:
+    return staged / f"newcomers-{number}.parquet"
+
+
+def served_model(data: RunInputs, model_id: str, lists: Lists, staged: Path | None = None) -> Served:
     use_threads(1)
-    return cached(Served, data, model_id, lists)
+    return cached(Served, data, model_id, lists, staged)
+
+
+def listed_part(data: RunInputs, index: int, model_id: str, lists: Lists, staged: Path | None = None) -> Listed:
+    return served_model(data, model_id, lists, staged).listed(index, model_id)
 
 
 def lists_of_shard(data: RunInputs, index: int, model_id: str, lists: Lists) -> pa.Table:
-    """Give the rows of ``recommendations``, from each user's whole history, held-out events included."""
-    served, settings = served_model(data, model_id, lists), data.config.recommend
-    shard, user_ids = served.shards.with_ids(index)
-    users, histories = served.recommender.user_rows(user_ids.to_pylist()), served.known(shard.events)
-    top = served.serving.lists(users, histories, settings.k, data.config.exclude_seen, served.barred, settings.fallback)
-    explored, probabilities = np.zeros(len(top.scores), dtype=bool), np.ones(len(top.scores))
-    if settings.explore:
-        weights = (served.stored.model.popularity.count + 1) ** -settings.explore_rare
-        weights = weights if served.barred is None else weights * ~served.barred
-        hidden = histories if data.config.exclude_seen else histories.tail(0)
-        rng = np.random.default_rng([int(model_id, 16), int(data.dataset_id, 16), index])
-        found = explore(top, hidden, weights, settings.explore, rng)
-        top, explored, probabilities = found.lists, found.explored, found.probabilities
-    rows = served.rows("user_id", user_ids, top)
-    return rows.append_column("explored", pa.array(explored)).append_column("probability", pa.array(probabilities))
+    """Give a shard's rows of ``recommendations``, with no catalogue and no rules."""
+    return listed_part(data, index, model_id, lists).rows
 
 
-def fallback_list(data: RunInputs, _: int, model_id: str, lists: Lists) -> pa.Table:
-    served, settings = served_model(data, model_id, lists), data.config.recommend
-    nobody = np.array([-1]), Ragged.from_lists([[]])
-    top = served.serving.lists(*nobody, settings.k, True, served.barred, settings.fallback)
-    return served.rows("user_id", pa.chunked_array([[""]]), top)
+def takes_of_shard(data: RunInputs, index: int, staged: Path) -> pa.Table:
+    """Count what the users with each attribute took, by the dataset's items."""
+    shard, user_ids = LakeShards(data).with_ids(index)
+    return taken_by_token(Features.of(cached(load_policy, staged).users.of(user_ids)).tokens, shard.items)
 
 
-def similar_part(data: RunInputs, index: int, model_id: str, lists: Lists) -> pa.Table:
+def fallback_list(data: RunInputs, _: int, model_id: str, lists: Lists, staged: Path | None = None) -> pa.Table:
+    served, nobody = served_model(data, model_id, lists, staged), pa.array([""])
+    return served.rows("user_id", nobody, served.lister.lists(served.askers(nobody), served.ask))
+
+
+def similar_part(data: RunInputs, index: int, model_id: str, lists: Lists, staged: Path | None = None) -> pa.Table:
     """Give the rows of ``similar_items``, for as large a share of the items as a shard has of the users."""
-    served, k = served_model(data, model_id, lists), data.config.recommend.similar
-    own = np.array_split(np.arange(len(served.stored.item_ids)), data.shards)[index]
+    served, k = served_model(data, model_id, lists, staged), data.config.recommend.similar
+    lister = served.lister
+    own = np.array_split(np.arange(len(lister.item_ids)), data.shards)[index]
     pieces = [
-        served.rows(
-            "item_id",
-            pa.chunked_array([served.stored.item_ids.take(items)]),
-            served.serving.similar(items, k, served.barred),
-            "similar_item_id",
-        )
+        served.rows("item_id", lister.item_ids.take(items), lister.similar(items, k, served.barred), "similar_item_id")
         for items in np.array_split(own, 1 + len(own) // _ITEMS_AT_ONCE)
     ]
     return pa.concat_tables(pieces)
 
 
-def scores_of_shard(data: RunInputs, index: int, model_id: str, lists: Lists, folder: Path) -> pa.Table | None:
-    """Give the rows of ``scores``. An item that is unknown or barred has no score, and comes last."""
-    served = served_model(data, model_id, lists)
+def scores_of_shard(
+    data: RunInputs, index: int, model_id: str, lists: Lists, folder: Path, staged: Path | None = None
+) -> pa.Table | None:
+    """Give the rows of ``scores``. An item that is unknown, or closed to its user, has no score and comes last."""
+    served = served_model(data, model_id, lists, staged)
     files = [file for file in listing(folder / f"shard={index}") if file.suffix == ".parquet"]
     if not files:
         return None
@@ -98,16 +162,17 @@ def scores_of_shard(data: RunInputs, index: int, model_id: str, lists: Lists, fo
     user_ids, sizes = pc.value_counts(pairs["user_id"]).flatten()
     shard, shard_ids = served.shards.with_ids(index)
     histories = Ragged.concat([served.known(shard.events), Ragged.from_lists([[]])])  # the last is a stranger's
-    rows = np.asarray(pc.index_in(user_ids, shard_ids.combine_chunks()).fill_null(len(shard_ids)), dtype=np.int64)
+    askers = served.askers(user_ids, histories.take(places_of(user_ids, shard_ids) % len(histories)))
 
-    items, offsets = served.stored.indices_of(pairs["item_id"]), offsets_of(np.asarray(sizes))
-    items = items if served.barred is None else np.where(served.barred[items], -1, items)
-    users, scores = served.recommender.user_rows(user_ids.to_pylist()), np.full(len(items), np.nan)
-    fallback = data.config.recommend.fallback
-    given, places = (histories.take(rows), Ragged(items, offsets).keep(items >= 0)), np.zeros_like(items)
-    scores[items >= 0] = served.serving.scores(users, *given, fallback)
-    if isinstance(ranker := served.recommender.ranker, XQuAD):
-        places[items >= 0], scores[items >= 0] = ranker.reranked(*given, scores[items >= 0], served.stored.knob)
+    items, offsets = places_of(pairs["item_id"], served.lister.item_ids), offsets_of(np.asarray(sizes))
+    for rows, unseen in served.lister.rules.audiences(askers.attributes):
+        own = Ragged(np.arange(len(items)), offsets).take(rows).values
+        items[own[(unseen if served.barred is None else unseen | served.barred)[items[own]]]] = -1
+    candidates, scores, places = Ragged(items, offsets).keep(items >= 0), np.full(len(items), np.nan), 0 * items
+    scores[items >= 0] = served.lister.scores(askers, candidates, data.config.recommend.fallback)
+    if isinstance(ranker := served.recommender.ranker, XQuAD) and served.lister.scorer.plain:
+        found = ranker.reranked(askers.histories, candidates, scores[items >= 0], served.stored.knob)
+        places[items >= 0], scores[items >= 0] = found
     pairs = pairs.append_column("score", pa.array(scores, from_pandas=True)).append_column("place", pa.array(places))
     order = [("user_id", "ascending"), ("score", "descending"), ("place", "ascending"), ("item_id", "ascending")]
     pairs = pairs.sort_by(order).drop_columns("place")

@@ -4,8 +4,14 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import numpy as np
+import pyarrow as pa
+
 from tailwise.jobs.lake.run_data import RunData
+from tailwise.recmodels.catalogue.attributes import Attributes, places_of
+from tailwise.recmodels.catalogue.features import Features
 from tailwise.recmodels.data.dataset import Part, Shards
+from tailwise.recmodels.heads.given import Given
 from tailwise.recmodels.model import Model
 from tailwise.recmodels.store import Stored
 from tailwise.recmodels.training.progress import Epoch, best_epoch, learning_rate
@@ -51,4 +57,24 @@ def solve(data: RunData, model: Model, shards: Shards, first_stage: Stored | Non
 
 def untrained(data: RunData) -> Model:
     """Make the run's model, with the weights that its seed gives."""
-    return seeded_model(data.config.model, data.user_rows, data.popularity(), data.config.seed)
+    settings = data.config.model
+    model = seeded_model(settings, data.user_rows, data.popularity(), data.config.seed)
+    if settings.featured and settings.learns:
+        items, users = data.attributes("item").of(data.known_items()["item_id"]), Attributes()
+        if settings.user_encoder == "features":
+            numbers = data.user_numbers()
+            rows = places_of(pa.array(np.arange(data.user_rows)), numbers["user_index"])
+            users = data.attributes("user").of(numbers["user_id"].take(pa.array(rows, mask=rows < 0)))
+        model.describe(Features.of(items), Features.of(users))
+    return model
+
+
+def hold_scores(data: RunData, model: Given) -> tuple[pa.Table, pa.Array]:
+    """Give a head the scores that it stands for. Returns its users' rows, and the items that training lacks."""
+    scores, known, numbers = data.given_scores(), data.known_items()["item_id"], data.user_numbers()
+    users, items = (scores[name].unique().sort() for name in ("user_id", "item_id"))
+    further, at = items.filter(places_of(items, known) < 0), places_of(users, numbers["user_id"])
+    rows = np.where(at >= 0, numbers["user_index"].to_numpy()[at], data.user_rows + np.cumsum(at < 0) - 1)
+    item_numbers = places_of(scores["item_id"], pa.concat_arrays([known.combine_chunks(), further]))
+    model.hold(rows[places_of(scores["user_id"], users)], item_numbers, scores["score"].to_numpy())
+    return pa.table({"user_id": users, "user_index": rows}), further

@@ -8,12 +8,14 @@ from tailwise.jobs.config import Config
 from tailwise.jobs.lake.run_data import RunData
 from tailwise.jobs.training.census import causes
 from tailwise.pipelines.errors import InputError
+from tailwise.recmodels.catalogue.features import Features
 from tailwise.recmodels.data.dataset import Part
 from tailwise.recmodels.settings import ModelSettings
 
 _ADVICE = {
     "time": "move split.{part}_from or split.{part}_share",
     "leave_one_out": "split.kind=leave_one_out needs users with three events or more; check input.user",
+    "later": "the later events must be of users who have scores and earlier events",
     "files": "check split.{part}_files",
 }
 
@@ -22,10 +24,20 @@ def check_model(model: ModelSettings, longest: int, timed: bool) -> None:
     """Refuse a model that needs sequences or times which the log lacks. ``longest`` is of the training histories."""
     if model.learns and model.sequential and longest < 2:
         raise InputError("no user has two training events, so there is no sequence to learn; try model.backbone=mf")
-    by_time = [f"{name}.half_life_days" for name in model.solved if model.section(name).half_life_days]
+    by_time = [f"{name}.half_life_days" for name in model.solved if getattr(model.section(name), "half_life_days", 0)]
     by_time += [key for key, used in (("time_gaps", model.time_gaps), ("blend.trend", model.blend.trend)) if used]
     if by_time and not timed:
         raise InputError(f"model.{by_time[0]} needs a log with times")
+
+
+def check_features(data: RunData) -> None:
+    """Refuse an encoder that would have no features to read."""
+    model = data.config.model
+    for role in ("item", "user"):
+        if model.learns and getattr(model, f"{role}_encoder") == "features":
+            ids = (data.known_items() if role == "item" else data.user_numbers())[f"{role}_id"]
+            if Features.of(data.attributes(role).of(ids)).empty:
+                raise InputError(f"model.{role}_encoder=features needs attributes of the log's {role}s; give --{role}s")
 
 
 def check_traffic(config: Config, shards: Mapping[str, Any]) -> None:

@@ -18,7 +18,13 @@ from tailwise.jobs.preparation.dataset import check_trainable
 from tailwise.jobs.training import lookup
 from tailwise.jobs.training.auto import choose
 from tailwise.jobs.training.curves import following
-from tailwise.jobs.training.preconditions import check_measurable, check_memory, check_model, check_traffic
+from tailwise.jobs.training.preconditions import (
+    check_features,
+    check_measurable,
+    check_memory,
+    check_model,
+    check_traffic,
+)
 from tailwise.jobs.training.warm_start import start_of
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import remove_folder
@@ -117,6 +123,7 @@ def pin(context: Context) -> RunInputs:
     shards = context.result_of("shards", run.dataset_id, {})
     check_model(run.config.model, shards["longest_training_history"], EVENTS.timed(context.lake))
     check_traffic(run.config, shards)
+    check_features(run)
     _check_memory(context, run)
     if not run.config.model.takes_over:
         check_measurable(run, context.result_of("popularity", run.dataset_id, {}))

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -13,11 +13,12 @@ import torch
 
 from tailwise.jobs.lake import ids
 from tailwise.jobs.lake.inputs import LakeShards, RunInputs, checkpoints_of
-from tailwise.jobs.training.learning import learn, untrained
+from tailwise.jobs.training.learning import hold_scores, learn, untrained
 from tailwise.pipelines.storage import in_s3, make_folder, remove_folder, write_whole
 from tailwise.recmodels import group
 from tailwise.recmodels.devices import use_threads
 from tailwise.recmodels.evaluation.ranker import NotFiniteError
+from tailwise.recmodels.heads.given import Given
 from tailwise.recmodels.model import Model
 from tailwise.recmodels.store import Stored, load_model, load_users, save_model
 from tailwise.recmodels.training.checkpoint import DamagedCheckpointError, load_checkpoint, save_checkpoint
@@ -80,8 +81,15 @@ def new_model(run: RunInputs, device: torch.device) -> Model:
 def fit(run: RunInputs, device: torch.device, checkpoints: Checkpoints, progress: Path) -> dict[str, Any]:
     """Train a run and store its model. A loss that is not finite is returned as an ``error``: Ray would retry."""
     model, shards, first_stage = new_model(run, device), LakeShards(run), None
+    users: Iterable[pa.Table] = _trained_users(shards) if model.settings.user_table_width else []
+    further = None
     if run.config.model.takes_over:
-        first_stage = load_model(run.model_folder(ids.run_id(run.config.before_reranking(), run.dataset_id)))
+        first_stage = load_model(folder := run.model_folder(ids.run_id(run.config.before_reranking(), run.dataset_id)))
+        if isinstance(model.head, Given):
+            users, further = [load_users(folder)], first_stage.further_ids
+    elif isinstance(model.head, Given):
+        scored, further = hold_scores(run, model.head)
+        users = [scored]
     evaluated = stored_curve(run.lake.model(run.run_id)) if run.final else []
     if run.final and model.costs is not None:
         before = load_model(run.lake.model(run.run_id))
@@ -92,7 +100,8 @@ def fit(run: RunInputs, device: torch.device, checkpoints: Checkpoints, progress
     except NotFiniteError as error:
         return {"error": str(error)}
     if group.rank() == 0:
-        _publish(run, model, curve, shards)
+        item_ids = run.known_items()["item_id"].combine_chunks()
+        _publish(run, Stored(model, best_epoch(curve).knob, item_ids, further), curve, users)
     best = best_epoch(curve)
     return {"epochs": len(curve), "best_epoch": best.epoch, "knob": best.knob, "validation": best.validation}
 
@@ -108,9 +117,8 @@ def _run_epochs(checkpoints: Checkpoints, progress: Path, trainer: Trainer) -> N
             write_whole(progress, json.dumps([asdict(epoch) for epoch in trainer.curve[restored:]]).encode())
 
 
-def _publish(run: RunInputs, model: Model, curve: list[Epoch], shards: LakeShards) -> None:
+def _publish(run: RunInputs, stored: Stored, curve: list[Epoch], users: Iterable[pa.Table]) -> None:
     """Store the model. Its folder appears whole, by a rename, or in S3 counts once its ``model.json`` is there."""
-    stored = Stored(model, best_epoch(curve).knob, run.known_items()["item_id"].combine_chunks())
     about = {
         "run_id": run.run_id,
         "dataset_id": run.dataset_id,
@@ -122,7 +130,7 @@ def _publish(run: RunInputs, model: Model, curve: list[Epoch], shards: LakeShard
     unfinished = folder if in_s3(folder) else folder.with_name(f".{folder.name}")
     for leftover in (unfinished, folder):
         remove_folder(leftover)
-    save_model(unfinished, stored, _trained_users(shards) if model.settings.user_table_width else [], about)
+    save_model(unfinished, stored, users, about)
     if unfinished != folder:
         unfinished.rename(folder)
 

@@ -10,7 +10,7 @@ from tailwise.pipelines.logs.columns import Roles
 from tailwise.pipelines.settings import IMPRESSION_ROLES, InputSettings
 
 _PER_MICROSECOND = {"s": "0.000001", "ms": "0.001", "us": "1", "ns": "1000"}
-_OPTIONAL = ("rating", "event_type", *IMPRESSION_ROLES)
+_OPTIONAL = ("rating", "event_type", "weight", *IMPRESSION_ROLES)
 _DAYS_TO_1970 = 25_569
 _YEARS_1_TO_9999 = (-62_135_596_800 * 10**6, 253_402_300_799 * 10**6)
 
@@ -19,12 +19,14 @@ def parse(cells: DataFrame, roles: Roles, settings: InputSettings) -> DataFrame:
     """Replace the cells by the columns of an event and ``reason``, null for a good row. Bad rows keep ``raw``."""
     texts = [role for role in roles if dict(cells.dtypes)[role] == "string"]
     cells = cells.withColumns({role: trimmed(role) for role in texts})
-    cells = cells.withColumn("rating", F.when(~F.col("rating").isin(list(settings.missing_ids)), F.col("rating")))
+    given = {role: F.when(~F.col(role).isin(list(settings.missing_ids)), F.col(role)) for role in ("rating", "weight")}
+    cells = cells.withColumns(given)
     label = F.when(F.length("label") > 1, F.regexp_replace("label", r"\.0+$", "")).otherwise(F.col("label"))
     typed = cells.withColumns(
         {
             "event_time": _time(F.col("time"), settings) if "time" in texts else F.col("time").cast("timestamp"),
             "rating_value": number("rating"),
+            "weight_value": number("weight"),
             "label_value": F.when(F.lower(label).isin("0", "1", "true", "false"), label.try_cast("boolean")),
             "sequence_value": F.col("sequence").try_cast("decimal(38,9)"),
         }
@@ -35,14 +37,17 @@ def parse(cells: DataFrame, roles: Roles, settings: InputSettings) -> DataFrame:
     if "rank" in roles:  # which an impression can do without
         of_impression.append(F.when(number("rank").between(0, 1e6), number("rank")).cast("int").alias("rank"))
     if "propensity" in roles:
-        given, chance = ~F.col("propensity").isin(list(settings.missing_ids)), number("propensity")
-        checks.append((given & ~F.coalesce((chance > 0) & (chance <= 1), F.lit(False)), "propensity is no probability"))
+        stated, chance = ~F.col("propensity").isin(list(settings.missing_ids)), number("propensity")
+        checks.append(
+            (stated & ~F.coalesce((chance > 0) & (chance <= 1), F.lit(False)), "propensity is no probability")
+        )
         of_impression.append(chance.alias("propensity"))
     checks += [
         (F.col(role).isNotNull() & F.col(value).isNull(), reason)
         for role, value, reason in (
             ("time", "event_time", "unreadable time"),
             ("rating", "rating_value", "rating is not a number"),
+            ("weight", "weight_value", "weight is not a number"),
             ("label", "label_value", "label is not 0 or 1"),
             ("sequence", "sequence_value", "sequence is not a number"),
         )
@@ -52,7 +57,7 @@ def parse(cells: DataFrame, roles: Roles, settings: InputSettings) -> DataFrame:
         F.col("user").alias("user_id"),
         F.col("item").alias("item_id"),
         "event_time",
-        *(F.col(f"{role}_value").alias(role) for role in ("rating", "label", "sequence")),
+        *(F.col(f"{role}_value").alias(role) for role in ("rating", "label", "sequence", "weight")),
         "event_type",
         *of_impression,
         reason.alias("reason"),

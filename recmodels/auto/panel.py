@@ -127,4 +127,4 @@ class Panel:
 def _joined(shards: list[Shard]) -> Shard:
     events = Ragged.concat([shard.events for shard in shards])
     users, parts = (np.concatenate([getattr(shard, name) for shard in shards]) for name in ("users", "parts"))
-    return Shard(users, Ragged(events.values, events.offsets), parts, events.times)
+    return Shard(users, Ragged(events.values, events.offsets), parts, events.times, worth=events.worth)

@@ -29,7 +29,8 @@ class Batcher:
     def __init__(self, shards: Sequence[Shard], settings: ModelSettings, counts: Floats, epoch: int) -> None:
         self._train = Ragged.concat([shard.train for shard in shards])
         self._users = np.concatenate([shard.users for shard in shards])
-        self._times = self._train.times
+        self._times, worth = self._train.times, self._train.worth
+        self._worth = None if worth is None or not len(worth) else (worth / worth.mean()).astype(np.float32)
         self._kind, self._epoch = examples_of(settings), epoch
         self.examples = self._kind.of(self._train)
 
@@ -66,6 +67,7 @@ class Batcher:
             times=None if self._times is None else to_device(self._times[at.events], device),
             epoch=self._epoch,
             shares=None if shares is None else to_device(shares.astype(np.float32), device),
+            worth=None if self._worth is None else to_device(self._worth[at.events], device),
         )
 
     def _number(self, *touched: Ints | None) -> Ints:

@@ -35,6 +35,13 @@ class Batch:
     epoch: int = 1
     shares: Tensor | None = None
     """(positions, own negatives) how many of its user's pairs each stands for, where the sampler says."""
+    worth: Tensor | None = None
+    """(positions,) of the positives, over the mean of the training events, where events differ in that."""
+
+    @property
+    def counted(self) -> Tensor:
+        """(positions,) how much each position's loss counts."""
+        return self.live if self.worth is None else self.live * self.worth
 
     def scores(self, match: Match, users: Tensor, items: Tensor) -> Tensor:
         """(positions, columns) matches of (positions, d) users with (distinct, d) items."""

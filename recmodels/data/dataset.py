@@ -34,11 +34,13 @@ class Shard:
     """To random traffic, if the dataset has any. An event with an item of its user's reactions is past every part."""
     skipped: Ragged | None = None
     """The items that each user was shown in the training period and did not take, if the dataset keeps them."""
+    worth: Floats | None = None
+    """How much each event counts, if they differ."""
 
     @cached_property
     def events(self) -> Ragged:
-        """``items`` with their times."""
-        return replace(self.items, times=self.times)
+        """``items`` with their times and worth."""
+        return replace(self.items, times=self.times, worth=self.worth)
 
     @cached_property
     def train(self) -> Ragged:
@@ -67,7 +69,8 @@ class Shard:
         parts = Ragged(self.parts, self.items.offsets).take(rows).values
         reactions = None if self.reactions is None else self.reactions.take(rows)
         skipped = None if self.skipped is None else self.skipped.take(rows)
-        return Shard(self.users[rows], Ragged(events.values, events.offsets), parts, events.times, reactions, skipped)
+        items = Ragged(events.values, events.offsets)
+        return Shard(self.users[rows], items, parts, events.times, reactions, skipped, events.worth)
 
 
 def cold_last(counts: Floats | Ints) -> Ints:

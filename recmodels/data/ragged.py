@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +31,8 @@ class Ragged:
     offsets: Ints
     times: Ints | None = None
     """The Unix time of each value, where known. ``concat``, ``take``, ``tail`` and ``keep`` carry them along."""
+    worth: Floats | None = None
+    """Likewise how much each event counts, where events differ in that."""
 
     @classmethod
     def from_lists(cls, rows: Sequence[Sequence[int]]) -> "Ragged":
@@ -39,10 +42,13 @@ class Ragged:
     @classmethod
     def concat(cls, parts: Sequence["Ragged"]) -> "Ragged":
         lengths = np.concatenate([part.lengths for part in parts])
-        times = [part.times for part in parts if part.times is not None]
-        timed = times and sum(map(len, times)) == lengths.sum()
         values = np.concatenate([part.values for part in parts])
-        return cls(values, offsets_of(lengths), np.concatenate(times) if timed else None)
+
+        def beside(name: str) -> NDArray[Any] | None:
+            arrays = [own for part in parts if (own := getattr(part, name)) is not None]
+            return np.concatenate(arrays) if arrays and sum(map(len, arrays)) == len(values) else None
+
+        return cls(values, offsets_of(lengths), beside("times"), beside("worth"))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -79,8 +85,9 @@ class Ragged:
         return self.gather(mask, offsets_of(mask.astype(np.int64))[self.offsets])
 
     def gather(self, index: Ints | Bools, offsets: Ints) -> "Ragged":
-        """The values at ``index``, with their times, in new rows."""
-        return Ragged(self.values[index], offsets, None if self.times is None else self.times[index])
+        """The values at ``index``, with their times and worth, in new rows."""
+        times = None if self.times is None else self.times[index]
+        return Ragged(self.values[index], offsets, times, None if self.worth is None else self.worth[index])
 
     def count(self, mask: Bools) -> Ints:
         """How many values of each row the mask marks."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor, nn
 
+from tailwise.recmodels.backbones.featured import featured
 from tailwise.recmodels.backbones.tables import Rows, Tables
 from tailwise.recmodels.data.batches import Batch
 from tailwise.recmodels.data.dataset import Popularity, Shards
@@ -99,7 +100,8 @@ class Learner(Head):
         self.terms: dict[str, Tensor] = {}
         """What the last call of ``loss`` wants on the learning curve: (positions,) values by name."""
         self.rank_loss = RankLoss(settings, items)
-        self.tables: Tables = resolve(BACKBONES[settings.backbone].tables)(settings, users, items, self.views)
+        kind = resolve(BACKBONES[settings.backbone].tables)
+        self.tables: Tables = (featured(kind) if settings.featured else kind)(settings, users, items, self.views)
 
     def observe(self, shards: Shards) -> None:
         self.tables.observe(shards)

@@ -1,13 +1,15 @@
 """Centring: s − weight × the item's mean score over users. It takes off whatever the model gives to everyone."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from tailwise.recmodels.data.dataset import Shards
-from tailwise.recmodels.data.ragged import Ints
+from tailwise.recmodels.data.ragged import Ints, Ragged
 from tailwise.recmodels.evaluation.ranker import Ranker, user_blocks
 
 _USERS = 4096
@@ -19,6 +21,11 @@ class ItemCosts(nn.Module, ABC):
     costs: Tensor
     cross_fitted = False
     """Whether the costs depend on which fold of reactions is left out."""
+
+    @classmethod
+    def of(cls, counts: Tensor, settings: Any) -> Self:
+        """Make the costs of items with these counts, given the re-ranker's own settings."""
+        return cls(counts)
 
     @abstractmethod
     def observe(self, ranker: Ranker, knob: float, shards: Shards) -> None:
@@ -52,3 +59,14 @@ def mean_scores(ranker: Ranker, knob: float, shards: Shards) -> Tensor:
         if (users := users + len(rows)) >= _USERS // 2:
             break
     return total / max(users, 1)
+
+
+def sampled_scores(ranker: Ranker, knob: float, shards: Shards, users: int) -> Iterator[tuple[Ragged, Tensor]]:
+    """Give the histories and the scores of so many users, in blocks."""
+    for shard in shards:
+        rows = np.flatnonzero(shard.train.lengths)[:users]
+        for block in user_blocks(rows, shard.train, len(ranker.items.gates)):
+            histories = shard.train.take(block)
+            yield histories, ranker.all_scores(ranker.encode(shard.users[block], histories), knob)
+        if not (users := users - len(rows)):
+            return

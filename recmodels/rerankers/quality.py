@@ -16,7 +16,7 @@ from tailwise.recmodels.data.dataset import Shards
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged
 from tailwise.recmodels.data.reactions import TEST_FOLD, VALIDATION_FOLDS, Reactions
 from tailwise.recmodels.evaluation.ranker import Ranker, user_blocks
-from tailwise.recmodels.rerankers.centring import ItemCosts, mean_scores
+from tailwise.recmodels.rerankers.centring import ItemCosts, mean_scores, sampled_scores
 
 _RIDGE, _TASTE_RIDGE = 3.0, 200.0
 """On the standardised slopes. Tastes are many, and each says little."""
@@ -88,15 +88,8 @@ class Quality(ItemCosts):
 
 def _tastes(ranker: Ranker, knob: float, shards: Shards) -> Floats:
     """Place each item on the main axes along which users' scores of it vary. Items near each other share quality."""
-    size, blocks = len(ranker.items.gates), []
-    wanted = max(min(_TASTE_USERS, _TASTE_SCORES // size), _TASTES)
-    for shard in shards:
-        rows = np.flatnonzero(shard.train.lengths)[: wanted - sum(map(len, blocks))]
-        for block in user_blocks(rows, shard.train, size):
-            blocks.append(ranker.all_scores(ranker.encode(shard.users[block], shard.train.take(block)), knob).cpu())
-        if sum(map(len, blocks)) == wanted:
-            break
-    scores = torch.cat(blocks)
+    users = max(min(_TASTE_USERS, _TASTE_SCORES // len(ranker.items.gates)), _TASTES)
+    scores = torch.cat([block.cpu() for _, block in sampled_scores(ranker, knob, shards, users)])
     scores = scores - scores.mean(0)
     scores = F.normalize(scores - scores.mean(1, keepdim=True), dim=0)
     axes = torch.linalg.eigh(scores @ scores.T).eigenvectors[:, -_TASTES:]

@@ -39,7 +39,7 @@ class SimpleBackbone(DirectHead):
     def scores(self, users: Tensor, histories: Ragged) -> Tensor:
         """asinh of the raw scores over their root mean square. Among items that tie, the more popular comes first."""
         history = History.of(histories, users.device)
-        raw = self.raw_scores(history, history.newest(len(self.log_counts)) * history.ranks.pow(-self.recency))
+        raw = self.raw_scores(history, history.weights(len(self.log_counts)) * history.ranks.pow(-self.recency))
         scaled = raw.div_((raw.square().mean(1, keepdim=True) + 1e-30).sqrt())
         logs = scaled.square().add_(1).sqrt_().add_(scaled.abs()).log_()  # several times faster than torch's asinh
         return logs.mul_(scaled.sign_()).add_(self.tie_break)

@@ -18,6 +18,7 @@ class History:
     items: Tensor
     ranks: Tensor
     """1 for a user's newest event, 2 for the one before it, and so on, as floats."""
+    worth: Tensor | None = None
 
     @classmethod
     def of(cls, histories: Ragged | Tensor, device: torch.device) -> "History":
@@ -26,7 +27,16 @@ class History:
             ones = torch.ones_like(histories)
             return cls(1, torch.zeros_like(histories), histories, (ones.sum() + 1 - ones.cumsum(0)).float())
         rows, items, ages = (torch.tensor(a, device=device) for a in (histories.rows, histories.values, histories.ages))
-        return cls(len(histories), rows, items, ages.float() + 1)
+        worth = None if histories.worth is None else torch.tensor(histories.worth, device=device).float()
+        return cls(len(histories), rows, items, ages.float() + 1, worth)
+
+    def weights(self, size: int) -> Tensor:
+        """Do as ``newest``, with the greatest worth of the user's events with the item in place of 1."""
+        if self.worth is None:
+            return self.newest(size)
+        cells = self.rows * size + self.items
+        most = self.worth.new_zeros(self.users * size).scatter_reduce_(0, cells, self.worth, "amax")
+        return self.newest(size) * most[cells]
 
     def newest(self, size: int) -> Tensor:
         """1 for each user's newest event with an item and 0 for the others, in a catalogue of this size."""

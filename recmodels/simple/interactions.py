@@ -30,12 +30,19 @@ class Interactions:
         return 0.0 if times is None else float(np.ptp(np.quantile(times, [1 - _NOW, _NOW]))) / 86_400
 
     def matrix(self, half_life_days: float | None) -> "csr_matrix":
-        """A cell per user and item taken, with the weight of its newest event. The weights have a mean of 1."""
+        """A cell per user and item taken, with the weight of its newest event times its greatest worth.
+
+        The weights have a mean of 1.
+        """
         from scipy.sparse import csr_matrix
 
         events = self.events
         cells, from_the_end = np.unique((events.rows << 32 | events.values)[::-1], return_index=True)
         weights = np.maximum(self._weights(half_life_days)[::-1][from_the_end], _LEAST_WEIGHT)
+        if events.worth is not None:
+            most = np.zeros(len(cells))
+            np.maximum.at(most, np.searchsorted(cells, events.rows << 32 | events.values), events.worth)
+            weights *= most
         places = (cells >> 32).astype(np.int32), (cells & 0xFFFFFFFF).astype(np.int32)
         return csr_matrix((weights / weights.mean(), places), (len(events), self.items), dtype=np.float32)
 

@@ -68,6 +68,7 @@ def _default_methods(config: Config, dataset: Field) -> list[str]:
     if config.compare.rule == "least_bias":
         return methods
     rerankers = ["centring", *(["quality"] if dataset.traffic and not config.train.refit else [])]
+    methods.append("allocation")
     others = [
         name for name, most in _OTHER_BACKBONES.items() if dataset.items <= most and dataset.events <= _MOST_EVENTS
     ]

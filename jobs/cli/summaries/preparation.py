@@ -92,6 +92,8 @@ def dataset(r: Record, config: Config) -> Iterator[str]:
     )
     if absent := r.get("absent_types"):
         yield f"  no event has these of filter.event_types: {', '.join(absent)}"
+    if absent := r.get("absent_worth"):
+        yield f"  no event has these of worth.by_type: {', '.join(absent)}"
     if dropped.get("of_bots"):
         yield f"  left out: {dropped['of_bots']:,} of users past filter.max_user_events, who are taken for bots"
 
@@ -103,3 +105,15 @@ def _date(seconds: int) -> str:
 def _safe(text: str) -> str:
     """Escape a log's text, so that it cannot steer the terminal."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def attributes(r: Record, title: str) -> Iterator[str]:
+    yield f"{title}: {r['rows']:,} rows, of which {r['new']:,} are new ids; the lake has {r['total']:,}"
+    yield "  " + ", ".join(f"{name} ({kind})" for name, kind in r["kinds"].items())
+    yield from [f"  left out: {r['forgotten']:,} forgotten users"] if r["forgotten"] else []
+
+
+def given(r: Record) -> Iterator[str]:
+    yield f"Scores: {r['rows']:,} pairs of {r['users']:,} users, usually {r['per_user']:,} each"
+    yield from [f"  left out, with no score: {r['unscored']:,}"] if r["unscored"] else []
+    yield from (f"  rejected, {reason}: {count:,}" for reason, count in r["reasons"].items())

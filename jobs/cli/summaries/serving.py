@@ -13,6 +13,20 @@ def lists(r: Record) -> Iterator[str]:
         yield f"  recommend.{name}: the model knows {r[name]['known']:,} of its {r[name]['ids']:,} ids"
     yield from [f"  drawn at random: {r['explored']:,} of them"] if "explored" in r else []
     yield from [f"  similar items: {r['similar']:,} rows"] if r.get("similar") else []
+    if spread := r.get("exposure"):
+        said = "  they hold {coverage:.1%} of the items; Gini {gini:.3f}, or by position {position_gini:.3f}"
+        yield said.format(**spread) + (f"; diversity {spread['diversity']:.3f}" if "diversity" in spread else "")
+    yield from [f"  {r['short']:,} lists are short, as their users have too few candidates"] if r.get("short") else []
+    if "unmet" in r:
+        yield "  Warning: these floors and caps could not be met:" if r["unmet"] else "  every floor and cap holds"
+        yield from (f"    {limit}" for limit in r["unmet"])
+
+
+def blocks(r: Record) -> Iterator[str]:
+    yield f"Blocked: {len(r['blocked']):,} items" + (f", after {r['changed']:,} changes" if r["changed"] else "")
+    yield from () if r["changed"] else (f"  {item}, since {time}" for item, time in r["blocked"].items())
+    yield from [f"  the lake has never met {', '.join(r['unknown'][:10])}"] if r["unknown"] else []
+    yield from [f"  the lists of run {r['run_id']} were written again"] if r["run_id"] else []
 
 
 def scores(r: Record) -> Iterator[RenderableType]:

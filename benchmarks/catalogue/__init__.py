@@ -1,0 +1,1 @@
+"""Re-ranking, allocation, new items and the service, on real data."""

@@ -1,0 +1,29 @@
+"""Settings of the tables that describe items and users."""
+
+from pydantic import Field, field_validator
+
+from tailwise.pipelines.settings import InputSettings, Section
+from tailwise.recmodels.catalogue.attributes import Kind
+
+
+class AttributeSettings(Section):
+    id: str | None = None
+    """The column of ids, where its name is not a usual one."""
+    encoding: str = "utf-8"
+    """Of text and JSON, by any name that Python knows."""
+    separator: str | None = Field(default=None, min_length=1, max_length=1)
+    """Of delimited text. Default: the commonest of tab, semicolon, bar and comma in the first line."""
+    names: tuple[str, ...] | None = Field(default=None, min_length=2)
+    """The names of the first columns, for text with no header. Any others are left out."""
+    kinds: dict[str, Kind] = Field(default_factory=dict)
+    """For a column, what it means as a feature, where its name and values do not tell."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        return InputSettings.known_encoding(name)
+
+
+class ItemSettings(AttributeSettings):
+    text_model: str | None = None
+    """A sentence-transformers model, by its name on the hub or its folder, which turns text into vectors."""

@@ -1,0 +1,22 @@
+"""The lake's catalogue, its users' attributes and its blocked items."""
+
+import json
+from typing import Literal
+
+from tailwise.jobs.lake import Lake
+from tailwise.recmodels.catalogue.attributes import Attributes
+from tailwise.recmodels.listing.blocks import BLOCKS
+
+Role = Literal["item", "user"]
+
+
+def attributes(lake: Lake, role: Role) -> Attributes:
+    """Read the latest attributes. A lake with none has an empty table."""
+    table = f"{role}_attributes"
+    return Attributes() if lake.version(table) is None else Attributes.from_rows(lake.read(table))
+
+
+def blocks(lake: Lake) -> dict[str, str]:
+    """Map each blocked item to the time at which it was blocked."""
+    file = lake.root / BLOCKS
+    return dict(json.loads(file.read_bytes())) if file.exists() else {}

@@ -1,0 +1,112 @@
+"""The jobs that add a catalogue, or users' attributes, to a lake."""
+
+import hashlib
+import importlib.util
+from typing import TypedDict
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailwise.jobs.config import Config
+from tailwise.jobs.context import Context
+from tailwise.jobs.errors import JobError, first_line
+from tailwise.jobs.lake import Lake
+from tailwise.jobs.lake.attributes import Role, attributes
+from tailwise.jobs.preparation.attribute_files import attributes_of, read_table, uneven_vectors
+from tailwise.pipelines.errors import InputError
+from tailwise.recmodels.catalogue.attributes import FLOATS, Attributes, Column, places_of
+
+_EMBEDDED = "text by "
+"""With a model's name, the column that holds its vectors of the items' text."""
+
+
+class AttributesResult(TypedDict):
+    """What a table of attributes has added to the lake."""
+
+    rows: int
+    new: int
+    """Ids that the lake had no attributes of."""
+    total: int
+    kinds: dict[str, str]
+    """What each column means as a feature."""
+    version: int | None
+    forgotten: int
+
+
+def describe(context: Context, path: str, role: Role) -> AttributesResult:
+    """Add a table's values. They replace those of the same ids and columns, and all others stay."""
+    lake, table = context.lake, f"{role}_attributes"
+    before = attributes(lake, role)
+    rows = read_table(path, role, context.config.items if role == "item" else context.config.users)
+    after, forgotten = merged(before, rows, role, context.config), 0
+    if role == "user" and (kept := _remembered(lake, after.ids)) is not None:
+        after, forgotten = after.of(kept), len(after) - len(kept)
+    if not (stored := after.rows()).equals(before.rows()):
+        lake.create()
+        lake.replace(table, [stored.rename_columns({"id": f"{role}_id"})])
+    return AttributesResult(
+        rows=len(rows),
+        new=len(after) - len(before),
+        total=len(after),
+        kinds={name: column.kind for name, column in after.columns.items()},
+        version=lake.data_version(table),
+        forgotten=forgotten,
+    )
+
+
+def merged(before: Attributes, rows: pa.Table, role: Role, config: Config) -> Attributes:
+    """Update attributes by the rows of a table."""
+    settings = config.items if role == "item" else config.users
+    known = {name: column.kind for name, column in before.columns.items() if column.lengths.any()}
+    after = before.updated(attributes_of(rows, role, settings, known))
+    for problem in uneven_vectors(after):
+        raise InputError(problem)
+    earlier = next((name.removeprefix(_EMBEDDED) for name in before.columns if name.startswith(_EMBEDDED)), None)
+    model = config.items.text_model or earlier
+    return _embedded(after, before, model) if role == "item" and model else after
+
+
+def _remembered(lake: Lake, ids: pa.Array) -> pa.Array | None:
+    """Leave out the users who have been forgotten, if any have."""
+    gone = {row["user_hash"] for row in lake.records("forgotten")}
+    if not gone:
+        return None
+    return ids.filter([hashlib.sha256(user.encode()).hexdigest() not in gone for user in ids.to_pylist()])
+
+
+def _embedded(items: Attributes, before: Attributes, model: str) -> Attributes:
+    """Give each item the model's vector of its text. Only text that has changed is read again."""
+    name, texts, old = _EMBEDDED + model, _texts(items), before.of(items.ids)
+    if not any(texts):
+        raise InputError("items.text_model needs a column of text; name one with --set 'items.kinds={COLUMN: text}'")
+    fresh = [row for row, (text, was) in enumerate(zip(texts, _texts(old), strict=True)) if text != was]
+    fresh = fresh if name in old.columns else list(range(len(texts)))
+    filled = [row for row in fresh if texts[row]]
+    vectors = Column("vector", pa.array(list(_encode(model, [texts[row] for row in filled])), FLOATS))
+    changed = vectors.take(places_of(pa.array(fresh, pa.int64()), pa.array(filled, pa.int64())))
+    others = {key: column for key, column in items.columns.items() if key == name or not key.startswith(_EMBEDDED)}
+    return Attributes(items.ids, others).updated(Attributes(items.ids.take(np.array(fresh, int)), {name: changed}))
+
+
+def _texts(items: Attributes) -> list[str]:
+    """Join each item's text, and after it its tags."""
+    columns = [each for kind in ("text", "tags") for each in items.columns.values() if each.kind == kind]
+    if not any(column.kind == "text" for column in columns):
+        return [""] * len(items)
+    parts = [pc.binary_join(column.lists, ", ").to_pylist() for column in columns]
+    return [". ".join(filter(None, own)) for own in zip(*parts, strict=True)]
+
+
+def _encode(model: str, texts: list[str]) -> np.ndarray:
+    if not texts:
+        return np.zeros((0, 0), np.float32)
+    if not importlib.util.find_spec("sentence_transformers"):
+        raise JobError("items.text_model needs sentence-transformers: install Tailwise with its extra `text`")
+    from sentence_transformers import SentenceTransformer
+
+    try:
+        encoder = SentenceTransformer(model)
+    except (OSError, ValueError) as error:
+        raise InputError(f"items.text_model: cannot load {model}: {first_line(error)}") from error
+    return np.asarray(encoder.encode(texts, show_progress_bar=False), dtype=np.float32)

@@ -1,0 +1,78 @@
+"""The job that stores another system's scores in a lake."""
+
+from typing import TypedDict, cast
+
+from tailwise.jobs.context import Context
+from tailwise.jobs.lake import Record, ids
+from tailwise.jobs.preparation.ingest import stamps_of
+from tailwise.jobs.preparation.sources import Source
+from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.logs.columns import plain_name
+from tailwise.pipelines.settings import SHARED_INPUT, ColumnName, InputSettings
+
+SCORE_NAMES = ("score", "prediction", "pred", "relevance", "probability", "rating")
+RANK_NAMES = ("rank", "position", "pos")
+
+
+class GivenResult(TypedDict):
+    """The scores that the lake holds."""
+
+    scores_id: str
+    rows: int
+    unscored: int
+    """Rows whose score is missing."""
+    users: int
+    per_user: int
+    """The median number of a user's pairs."""
+    reasons: dict[str, int]
+    """How many rows were rejected, by cause."""
+
+
+class _Scored(InputSettings):
+    """A score is read as a weight is, and a rank as a sequence number."""
+
+    @property
+    def columns(self) -> dict[str, ColumnName | None]:
+        own = {role: getattr(self, role) for role in ("weight", "sequence") if getattr(self, role)}
+        return {"user": self.user, "item": self.item} | own
+
+    def key(self, role: str) -> str:
+        return "rerank.score" if role == "weight" else f"rerank.{role}"
+
+
+def score_column(names: list[str], given: str | None) -> tuple[str, bool]:
+    """Find the column that orders a user's items, and whether it is a rank, of which less is better."""
+    for wanted in [plain_name(given)] if given else (*SCORE_NAMES, *RANK_NAMES):
+        for name in names:
+            if plain_name(name) == wanted:
+                return name, wanted in RANK_NAMES
+    raise InputError(f"no column among {', '.join(names)} looks like the score; name it with --set rerank.score=NAME")
+
+
+def scores_source(context: Context, path: str) -> Source:
+    """Look at a table of scores. Its header is checked before Spark starts."""
+    config, asked = context.config, context.config.rerank
+    shared = config.input.model_dump(include={*SHARED_INPUT, "encoding"})
+    settings = _Scored(**shared, user=asked.user, item=asked.item, header=True)
+    name, ranked = score_column(Source.at(path, settings).layout.names, asked.score)
+    return Source.at(path, settings.model_copy(update={"sequence" if ranked else "weight": name}))
+
+
+def store_scores(context: Context, source: Source) -> GivenResult:
+    """Replace the lake's given scores, unless it holds these."""
+    key = ids.digest(stamps_of(source.log), source.layout.columns)
+
+    def work() -> Record:
+        from tailwise.jobs.preparation.reading import read_source
+        from tailwise.pipelines.scores import given_scores, sizes
+
+        with context.terminal.bar("scores"):
+            tables = context.tables(source.log.files)
+            read = read_source(tables.spark, context.engines.scratch, source)
+            rows = given_scores(read.rows.where("reason IS NULL"), key, "sequence" in source.layout.roles)
+            if not (found := sizes(rows))["rows"]:
+                raise InputError(f"no row of {source.path} has a score")
+            tables.overwrite("given_scores", rows.where("score IS NOT NULL"), key)
+        return found | {"scores_id": key, "reasons": read.reasons}
+
+    return cast(GivenResult, context.once("given", "scores", {"scores_id": key}, work))

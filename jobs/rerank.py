@@ -1,0 +1,87 @@
+"""The rerank command: debiased lists from another system's scores, with nothing trained."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TypedDict
+
+from tailwise.jobs.analysis.compare import CompareResult, check_out, compare
+from tailwise.jobs.analysis.report import ReportResult, report
+from tailwise.jobs.analysis.reranking import at_strength, base_config, check_request
+from tailwise.jobs.context import Context, Results
+from tailwise.jobs.evaluation.evaluate import EvaluateResult, evaluate
+from tailwise.jobs.lake import runs
+from tailwise.jobs.lake.deliveries import EVENTS
+from tailwise.jobs.operations.publish import PublishResult, publish, publish_unmeasured
+from tailwise.jobs.preparation.attributes import AttributesResult
+from tailwise.jobs.preparation.ingest import IngestResult, ingest, stamps_of
+from tailwise.jobs.preparation.prepare import prepare
+from tailwise.jobs.preparation.scores import GivenResult, scores_source, store_scores
+from tailwise.jobs.run import described
+from tailwise.jobs.serving.recommend import RecommendResult, item_lists, recommend
+from tailwise.jobs.training.train import train
+from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.logs.files import find_log
+
+
+class RerankResults(TypedDict, total=False):
+    """The result of each job that ran, by the job's name."""
+
+    items: AttributesResult
+    users: AttributesResult
+    ingest: IngestResult
+    later: IngestResult
+    given: GivenResult
+    compare: CompareResult
+    evaluate: EvaluateResult
+    report: ReportResult
+    recommend: RecommendResult
+    publish: PublishResult
+
+
+def rerank(
+    context: Context,
+    log: str,
+    scores: str,
+    later: str | None = None,
+    publishes: bool = False,
+    out: Path | None = None,
+    items: str | None = None,
+    users: str | None = None,
+) -> Results:
+    """Write lists from the scores. ``later`` events, which the system has not seen, choose the re-ranker."""
+    check_request(context.config, later is not None)
+    check_out(out)
+    if out and later is None:
+        raise InputError("a report needs later events to measure the lists by")
+    item_lists(context.config)
+    source, afterwards = scores_source(context, scores), later and stamps_of(find_log(later, context.config.input))
+    yield from described(context, items, users)
+    yield "ingest", ingest(context, log)
+    held: list[str] = []
+    if later and afterwards:
+        yield "later", ingest(context, later)
+        deliveries = EVENTS.deliveries(context.lake).items()
+        held = sorted(key for key, step in deliveries if step.settings["files"].items() <= afterwards.items())
+        if not any(step.result["events"] for key, step in deliveries if key in held):
+            raise InputError(f"the log already holds the events of {later}, so they cannot judge what it led to")
+    yield "given", (given := store_scores(context, source))
+
+    context = replace(context, config=base_config(context.config, given["scores_id"], given["per_user"], held))
+    comparison = None
+    if held and context.config.rerank.strength is None:
+        yield "compare", (comparison := dict(compare(context))["compare"])
+        run_id = next(each for each in comparison["entries"] if each["name"] == (comparison["winner"] or "base"))[
+            "run_ids"
+        ][0]
+        chosen = runs.stored_config(context.lake, run_id) or {}
+        context = context.updated({"model": chosen["model"]})
+    else:
+        list(prepare(context, None))
+        context = replace(context, config=at_strength(context.config))
+        run_id = train(context)["run_id"]
+        yield from [("evaluate", evaluate(context))] if held else []
+    yield "recommend", recommend(context, run_id)
+    if out:
+        yield "report", report(context, out, None if comparison else run_id, comparison and comparison["comparison_id"])
+    if publishes:
+        yield "publish", publish(context, run_id) if held else publish_unmeasured(context, run_id)

@@ -1,0 +1,38 @@
+"""The HTTP service. It reads a lake, and needs neither Spark, Ray nor Java."""
+
+import importlib.util
+import os
+import socket
+from collections.abc import Callable
+from pathlib import Path
+
+from tailwise.jobs.config.serving import ServeSettings
+from tailwise.jobs.errors import JobError
+from tailwise.jobs.lake import Lake
+from tailwise.pipelines.errors import InputError
+
+TOKEN = "TAILWISE_TOKEN"
+"""The variable that holds the token. It is no setting, so that it stays out of configs and process lists."""
+
+
+def serve(lake: str | Path, settings: ServeSettings, say: Callable[[str], None]) -> None:
+    """Answer requests until interrupted."""
+    if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn", "prometheus_client"))):
+        raise JobError("serve needs FastAPI: install Tailwise with its extra `serve`")
+    import uvicorn
+
+    from tailwise.jobs.serving.service.app import make_app
+    from tailwise.jobs.serving.service.following import Following
+
+    if os.environ.get(TOKEN) == "":
+        raise InputError(f"{TOKEN} is empty; give it a value, or unset it to ask for no token")
+    try:
+        family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+        listener = socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+    except OSError as error:
+        raise InputError(f"cannot listen on {settings.host}, port {settings.port}: {error.strerror}") from error
+    with listener, Following(Lake.at(lake), settings.poll_seconds, say) as following:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        app = make_app(following, settings, os.environ.get(TOKEN))
+        say(f"Serving run {following.live.run_id} at http://{settings.host}:{listener.getsockname()[1]}/docs")
+        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])

@@ -1,0 +1,65 @@
+"""What the service takes and gives."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr
+
+Id = StrictStr | StrictInt
+Value = StrictStr | StrictInt | float
+
+
+class _Request(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class _OfUser(_Request):
+    user_id: Id | None = None
+    history: list[Id] | None = None
+    """Oldest first. By default, the user's as of the release."""
+    times: list[Annotated[int, Field(ge=0, lt=2**40)]] | None = None
+    """The history's Unix times, for a model with `time_gaps`."""
+
+
+class _OfList(_Request):
+    k: int | None = Field(default=None, ge=1)
+    """By default, the length of the release's lists."""
+    allow: list[Id] | None = None
+    """Only these items are listed."""
+    block: list[Id] | None = None
+    """These items are not."""
+
+
+class RecommendRequest(_OfUser, _OfList):
+    """A user id alone is answered from the table `recommendations`, and anything else by the model."""
+
+    worth: list[Annotated[float, Field(gt=0, lt=1e12)]] | None = None
+    """How much each event of the history counts."""
+    attributes: dict[str, Value | list[Value]] | None = None
+    """The user's, such as a country, in place of any that are stored."""
+    exclude_seen: bool | None = None
+
+
+class ScoreRequest(_OfUser):
+    items: list[Id]
+
+
+class SimilarRequest(_OfList):
+    item_id: Id
+
+
+class Item(BaseModel):
+    item_id: str
+    score: float | None
+    """Null for an item that was drawn at random, or that has no score."""
+    title: str | None = None
+
+
+class Items(BaseModel):
+    run_id: str
+    items: list[Item]
+
+
+class Health(BaseModel):
+    run_id: str
+    problem: str | None
+    """Why a newer run could not be loaded. The one that is named still answers."""

@@ -1,0 +1,29 @@
+"""Following a lake's blocked items."""
+
+import json
+import time
+from pathlib import Path
+
+BLOCKS = "blocks.json"
+"""The file, in a lake's own folder, that maps each blocked item to the time at which it was blocked."""
+_REMOTE_SECONDS = 5
+
+
+class Blocks:
+    """Reads the file again when it has changed, or in an object store every few seconds."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self._read: tuple[object, frozenset[str] | None] = None, None
+
+    def now(self) -> frozenset[str] | None:
+        """Give the blocked ids, or None if there is no such file."""
+        stamp: object = time.monotonic() // _REMOTE_SECONDS
+        try:
+            if isinstance(self._file, Path):
+                stamp = (found := self._file.stat()).st_ino, found.st_mtime_ns, found.st_size
+            if stamp != self._read[0]:
+                self._read = stamp, frozenset(json.loads(self._file.read_bytes()))
+        except FileNotFoundError:
+            self._read = stamp, None
+        return self._read[1]

@@ -1,0 +1,71 @@
+"""Each user's best candidates, and the choice of a list among them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, offsets_of
+from tailwise.recmodels.evaluation.ranker import TopLists
+from tailwise.recmodels.evaluation.selection import largest
+from tailwise.recmodels.listing.rules import Quotas
+
+
+@dataclass(frozen=True)
+class Pools:
+    items: Ragged
+    """In each row, by falling score."""
+    scores: Floats
+
+    @classmethod
+    def of(cls, users: int, rows: Ints, items: Ints, scores: Floats) -> "Pools":
+        """Gather pairs that come in any order, and perhaps twice."""
+        once = np.unique(rows << 32 | items, return_index=True)[1]
+        order = once[np.lexsort((-scores[once], rows[once]))]
+        return cls(Ragged(items[order], offsets_of(np.bincount(rows[order], minlength=users))), scores[order])
+
+    @classmethod
+    def best(cls, scores: Tensor, size: int, prices: Tensor | None = None) -> "Pools":
+        """Take the items whose (users, items) scores less their prices are greatest. One of -inf is never taken."""
+        columns = largest(scores if prices is None else scores - prices, size)[1]
+        values = scores.gather(1, columns)
+        real = torch.isfinite(values).cpu().numpy()
+        return cls.of(len(scores), real.nonzero()[0], columns.cpu().numpy()[real], values.double().cpu().numpy()[real])
+
+    @classmethod
+    def union(cls, users: int, parts: list[tuple[Ints, "Pools"]]) -> "Pools":
+        """Join pools, each of which comes with the rows of its users."""
+        rows = [np.arange(0), *(own[pools.items.rows] for own, pools in parts)]
+        items = [np.arange(0), *(pools.items.values for _, pools in parts)]
+        scores = [np.zeros(0), *(pools.scores for _, pools in parts)]
+        return cls.of(users, np.concatenate(rows), np.concatenate(items), np.concatenate(scores))
+
+    def choose(self, k: int, prices: Floats | None = None, quotas: Quotas | None = None) -> Bools:
+        """Mark each user's list: the best by score less price, passing over an item whose group is full."""
+        rows, chosen = self.items.rows, np.zeros(len(self.scores), dtype=bool)
+        order = np.arange(len(rows))
+        if prices is not None and len(rows):
+            values = self.scores - prices[self.items.values]
+            order = np.argsort(rows * (np.ptp(values) + 1) - values, kind="stable")
+        if quotas is None:
+            chosen[order[self._places < k]] = True
+            return chosen
+        groups = quotas.groups.take(self.items.values[order])
+        keys, cells = np.unique(rows[groups.rows] << 32 | groups.values, return_inverse=True)
+        room, free = quotas.most[keys & 0xFFFFFFFF], np.ones(len(rows), dtype=bool)
+        for _ in range(k):
+            left = np.flatnonzero(free)
+            picks = left[np.diff(rows[left], prepend=-1) > 0]
+            chosen[order[picks]], free[picks] = True, False
+            room[Ragged(cells, groups.offsets).take(picks).values] -= 1
+            free[groups.rows[room[cells] <= 0]] = False
+        return chosen
+
+    def lists(self, chosen: Bools) -> TopLists:
+        return TopLists(self.items.keep(chosen), self.scores[chosen].astype(np.float32))
+
+    @cached_property
+    def _places(self) -> Ints:
+        return self.items.places

@@ -1,0 +1,60 @@
+"""Allocation as a re-ranker: s − weight × the price at which the item keeps to a floor and a cap on its places."""
+
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tailwise.recmodels.data.dataset import Shards
+from tailwise.recmodels.evaluation.ranker import Ranker
+from tailwise.recmodels.evaluation.selection import largest
+from tailwise.recmodels.heads.given import UNSCORED
+from tailwise.recmodels.listing.allocation import ROUNDS
+from tailwise.recmodels.listing.limits import Limits, Prices
+from tailwise.recmodels.method_settings import AllocationSettings
+from tailwise.recmodels.rerankers.centring import ItemCosts, sampled_scores
+
+_K = 10
+_SCORES = 1 << 25
+"""The most users × items from which prices are found."""
+_FEWEST_USERS = 256
+_SOFTNESS = 0.1
+"""In units of the score. An item this near a user's last place counts in part, so a sample stands for all users."""
+_LARGEST_PRICE = 10.0
+
+
+class Allocation(ItemCosts):
+    def __init__(self, counts: Tensor, settings: AllocationSettings) -> None:
+        super().__init__()
+        self._settings = settings
+        self.register_buffer("costs", torch.zeros_like(counts))
+
+    @classmethod
+    def of(cls, counts: Tensor, settings: AllocationSettings) -> Self:
+        return cls(counts, settings)
+
+    def observe(self, ranker: Ranker, knob: float, shards: Shards) -> None:
+        blocks = []
+        for seen, scores in sampled_scores(ranker, knob, shards, max(_SCORES // len(self.costs), _FEWEST_USERS)):
+            scores[seen.rows, seen.values] = UNSCORED
+            blocks.append(scores)
+        self.costs.copy_(exposure_prices(blocks, self._settings))
+
+
+def exposure_prices(blocks: list[Tensor], settings: AllocationSettings) -> Tensor:
+    """Find the prices at which top tens from these (users, items) scores keep to the floor and the cap."""
+    size, k = blocks[0].shape[1], min(_K, blocks[0].shape[1])
+    even = k * sum(map(len, blocks)) / size
+    prices = Prices(Limits.per_item(np.full(size, settings.floor * even), np.full(size, settings.cap * even)))
+    costs = blocks[0].new_zeros(size)
+    for _ in range(ROUNDS):
+        exposure = torch.zeros_like(costs)
+        for block in blocks:
+            values = block - costs
+            edge = largest(values, k + 1)[0][:, -2:].mean(1, keepdim=True).clamp(min=UNSCORED / 2)
+            shares = values.sub_(edge).div_(_SOFTNESS).clamp_(min=-30).sigmoid_()
+            exposure += (k / shares.sum(1).clamp(min=k)) @ shares
+        prices.adjust(exposure.cpu().numpy())
+        costs = costs.new_tensor(prices.of_items).clamp(-_LARGEST_PRICE, _LARGEST_PRICE)
+    return costs

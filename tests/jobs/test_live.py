@@ -1,0 +1,203 @@
+"""A lake with a catalogue: its tables, Python and HTTP give the same lists, through blocks, releases and rollbacks."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import polars as pl
+import pytest
+
+import tailwise
+from tailwise.jobs.operations.forget import forget
+from tailwise.jobs.operations.publish import publish, roll_back
+from tailwise.jobs.run import run
+from tailwise.jobs.serving.candidates import score_candidates
+from tailwise.jobs.serving.live import block, describe_live
+from tailwise.jobs.serving.recommend import recommend
+from tests.jobs.store import RULES, SOLD, as_lists, catalogue, check_rules, events, number, people
+
+LOG = events().with_columns(event=pl.lit("view"), spent=pl.col("time") % 3 + 1)
+SETTINGS = RULES | {"model.backbone": "itemknn", "shards.at_least": 3, "input.weight": "spent"}
+SETTINGS |= {"worth.by_type": {"view": 2}, "recommend.similar": 2}
+TOKEN = {"Authorization": "Bearer sesame"}
+ALONE = """
+import sys
+sys.modules.update(dict.fromkeys(["pyspark", "delta", "py4j", "ray", "implicit", "sklearn", "matplotlib", "narwhals"]))
+from tailwise.jobs.cli import main
+main()
+"""
+
+
+@pytest.fixture(scope="module")
+def context(context_of, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("store")
+    for name, frame in {"log": LOG, "items": catalogue(), "users": people()}.items():
+        frame.write_csv(folder / f"{name}.csv")
+    context = context_of(folder / "lake").updated(SETTINGS)
+    tables = {name: str(folder / f"{name}.csv") for name in ("items", "users")}
+    assert dict(run(context, str(folder / "log.csv"), publishes=True, **tables))["publish"]["status"] == "current"
+    return context
+
+
+@pytest.fixture(scope="module")
+def client(context):
+    """The service runs where Spark and Ray cannot be imported."""
+    settings = (f"--set=serve.{each}" for each in ("port=0", "poll_seconds=0.1", "max_bytes=5000"))
+    command = [sys.executable, "-c", ALONE, "serve", "--lake", str(context.lake.root), *settings]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | {"TAILWISE_TOKEN": "sesame"}) as server:
+        try:
+            address = re.search(r"http://127\.0\.0\.1:\d+", line := server.stderr.readline())
+            assert address, line + server.stderr.read()
+            with httpx.Client(base_url=address[0], headers=TOKEN, timeout=60, trust_env=False) as client:
+                yield client
+        finally:
+            server.terminate()
+
+
+def table(context):
+    return as_lists(tailwise.open(context.lake.root).recommendations())
+
+
+def asked(client, route="/recommend", **body):
+    return [item["item_id"] for item in client.post(route, json=body).raise_for_status().json()["items"]]
+
+
+def until_serving(client, run_id):
+    deadline = time.monotonic() + 60
+    while client.get("/health").json()["run_id"] != run_id:
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_tables_frames_python_and_http_give_the_same_lists(context, client):
+    lists = table(context)
+    check_rules(lists, LOG)
+    assert lists == as_lists(tailwise.fit(LOG, SETTINGS, items=catalogue(), users=people()).recommend_all())
+    model = tailwise.open(context.lake.root).recommender()
+    for user in ("u1", "u2", "u7", "u241"):
+        own = LOG.filter(user=user).sort("time")
+        history, worth = own["item"].to_list(), (own["spent"] + 1).log(2).to_list()
+        assert [item for item, _ in model.recommend(history, user, worth=worth)] == lists[user]
+        assert asked(client, user_id=user) == asked(client, user_id=user, block=[]) == lists[user]
+        country = people().filter(user=user)["country"].item()
+        assert asked(client, history=history, worth=worth, attributes={"country": country}) == lists[user]
+    new = f"i{SOLD}"
+    similar = [row["similar_item_id"] for row in context.lake.records("similar_items", item_id=new)]
+    assert sorted(asked(client, "/similar", item_id=new, k=2)) == sorted(similar) != []
+    scored = client.post("/score", json={"history": ["i0"], "items": [new, "other"]}).json()["items"]
+    assert [item["score"] for item in scored] == [model.score(["i0"], [new])[0], None]
+    assert scored[0]["title"] == "A red thing, no. 80"
+
+
+def test_candidates_that_a_user_may_not_see_have_no_score(context, tmp_path):
+    (tmp_path / "pairs.csv").write_text("user,item\nu1,i5\nu2,i5\nu2,i1\nu2,i83\n")
+    score_candidates(context, str(tmp_path / "pairs.csv"))
+    scored = {(row["user_id"], row["item_id"]) for row in context.lake.records("scores") if row["score"] is not None}
+    assert scored == {("u2", "i5"), ("u2", "i83")}
+
+
+def test_the_service_refuses_bad_requests_with_their_causes(client):
+    for route in ("/recommend", "/score", "/similar"):
+        assert client.post(route, json={}, headers={"Authorization": "Bearer other"}).status_code == 401
+    assert client.get("/metrics", headers={"Authorization": ""}).status_code == 401
+    assert client.get("/health", headers={"Authorization": ""}).json()["problem"] is None
+    large = json.dumps({"history": ["i1"] * 1000}).encode()
+    assert client.post("/recommend", content=large).status_code == 413
+    assert client.post("/recommend", content=iter([large[:4000], large[4000:]])).status_code == 413
+    for body, cause in {
+        '{"k": 0}': "k:",
+        '{"k": 5000}': "serve.max_k",
+        '{"user": 1}': "user: Extra",
+        '{"history": ["i1"], "worth": [NaN]}': "worth.0",
+        '{"history": ["i1"], "times": [1, 2]}': "1 items but 2 times",
+        '{"attributes": {"age": 3}}': "they have country",
+        "{": "JSON",
+    }.items():
+        answer = client.post("/recommend", content=body, headers={"Content-Type": "application/json"})
+        assert (answer.status_code, cause in answer.json()["detail"]) == (422, True), answer.text
+    assert 'route="/recommend",status="413"} 2.0' in client.get("/metrics").text
+    assert {"/recommend", "/score", "/similar", "/health"} <= client.get("/openapi.json").json()["paths"].keys()
+
+
+def test_a_block_holds_through_runs_releases_and_rollbacks_and_no_request_fails(context, client):
+    before, lake = table(context), tailwise.open(context.lake.root)
+    first, item, model, done = lake.default_run(), before["u2"][0], lake.recommender(), threading.Event()
+
+    def is_listed():
+        lists = table(context)
+        check_rules(lists, LOG)
+        places = [*lists.values(), asked(client, user_id="u2"), dict(model.recommend([], "u2", 80, allow=[item]))]
+        return [any(item in own for own in places[:-2]), *(item in own for own in places[-2:])]
+
+    def keep_asking():
+        answered = set()
+        while not done.wait(0.02):
+            answered.add(client.post("/recommend", json={"user_id": "u2", "k": 12}).raise_for_status().json()["run_id"])
+        return answered
+
+    with ThreadPoolExecutor(1) as pool:
+        answered = pool.submit(keep_asking)
+        try:
+            other = context.changed("model.itemknn.neighbours=30")
+            second = dict(run(other, None))["recommend"]["run_id"]
+            assert block(context, [item, "typo"])["unknown"] == ["typo"]
+            assert is_listed() == [False] * 3
+            dict(run(context, None, publishes=True))
+            assert is_listed() == [False] * 3
+            publish(other, second, force=True)
+            until_serving(client, second)
+            assert is_listed() == [False] * 3
+            roll_back(context)
+            until_serving(client, first)
+            assert is_listed() == [False] * 3
+        finally:
+            done.set()
+        assert answered.result() == {first, second}
+    block(context, [item, "typo"], lift=True)
+    assert table(context) == before
+    assert model.recommend([], "u2", allow=[item])
+    with pytest.raises(tailwise.InputError, match="is not blocked"):
+        block(context, [item], lift=True)
+
+
+def test_a_stock_feed_changes_the_live_lists_under_their_own_rules(context, context_of, tmp_path):
+    item = table(context)["u2"][0]
+    for stock, listed in (("0", False), ("12", True)):
+        (tmp_path / "stock.csv").write_text(f"sku;in_stock\n{item};{stock}\n")
+        found = dict(describe_live(context_of(context.lake.root), str(tmp_path / "stock.csv"), "item"))
+        assert (found["items"]["new"], item in table(context)["u2"]) == (0, listed)
+        check_rules(table(context), LOG)
+    again = dict(describe_live(context, str(tmp_path / "stock.csv"), "item"))
+    assert again == {"items": found["items"]}
+
+
+def test_floors_and_caps_hold_over_all_shards_and_a_refusal_leaves_the_lists(context):
+    limits = context.changed("recommend.min_exposure=8", "recommend.max_exposure=60", "recommend.floors.new=0.08")
+    found = recommend(limits)
+    check_rules(lists := table(context), LOG)
+    places = Counter(number(item) for items in lists.values() for item in items)
+    assert (found["unmet"], len(places), min(places.values()) >= 8, max(places.values())) == ([], 80, True, 60)
+    assert sum(count for n, count in places.items() if n >= SOLD) >= 0.08 * 2440
+    assert found["exposure"]["position_gini"] > found["exposure"]["gini"] > 0
+    with pytest.raises(tailwise.InputError, match="needs 3,200 places"):
+        recommend(context.changed("recommend.min_exposure=40"))
+    assert table(context) == lists
+    block(context, ["i0"])
+    assert max(Counter(item for items in table(context).values() for item in items).values()) == 60
+
+
+def test_a_forgotten_users_attributes_are_gone_and_stay_out(context):
+    forget(context, ["u241"])
+    assert dict(describe_live(context, str(context.lake.root.parent / "users.csv"), "user"))["users"]["forgotten"] == 1
+    files = list(context.lake.root.glob("models/*/listing/users.parquet"))
+    assert len(files) == 2
+    for ids in (*(pl.read_parquet(file)["id"] for file in files), context.lake.read("user_attributes")["user_id"].to_pylist()):
+        assert "u240" in ids
+        assert "u241" not in ids
