@@ -1,8 +1,9 @@
-"""Floors and caps against the penalty at the same Gini, on the last fifth of a log."""
+"""Floors and caps against the penalty at the same Gini, with a fifth of a log held out."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 import tailwise
@@ -12,16 +13,28 @@ from benchmarks.chooser.bench import heading, row
 _EASE = {"model.backbone": "ease", "model.ease.ridge": 500, "split.hold_out": False}
 _LIMITS = {
     "Every item in 1 list": {"recommend.min_exposure": 1},
-    "Every item in 3": {"recommend.min_exposure": 3},
     "None in over 200": {"recommend.max_exposure": 200},
     "The tail has 20%": {"recommend.floors.tail": 0.2},
 }
 
 
 def table(data: Path, develop: bool) -> Iterator[str]:
-    yield heading("Log", "Lists", "NDCG@10", "Change", "Coverage", "Gini", "By position", "The penalty at that Gini")
-    for name, events, recency in (("ML-1M", ml_1m(data), 1.0), ("Online Retail", retail(data)[0], 0.0)):
-        train, test = last_share(last_share(events, 0.2)[0] if develop else events, 0.2)
+    yield heading(
+        "Log, and the fifth",
+        "Lists",
+        "NDCG@10",
+        "Change",
+        "Coverage",
+        "Gini",
+        "By position",
+        "The penalty at that Gini",
+    )
+    for name, events, cut, recency in (
+        ("ML-1M, at random", ml_1m(data), _random_share, 0.0),
+        ("ML-1M, the last", ml_1m(data), last_share, 1.0),
+        ("Online Retail, the last", retail(data)[0], last_share, 0.0),
+    ):
+        train, test = cut(cut(events, 0.2)[0] if develop else events, 0.2)
         settings, wanted, items = (
             _EASE | {"model.ease.recency": recency},
             targets(train, test),
@@ -42,9 +55,14 @@ def table(data: Path, develop: bool) -> Iterator[str]:
             yield row(name, words, f"{ndcg.mean():.4f}", changes[0], *cells, changes[1])
 
 
+def _random_share(events: pl.DataFrame, share: float) -> tuple[pl.DataFrame, pl.DataFrame]:
+    held = np.random.default_rng(len(events)).random(len(events)) < share
+    return events.filter(~held), events.filter(held)
+
+
 def _penalised_to(model: tailwise.Model, wanted: float, items: int) -> pl.DataFrame:
     """Find the penalty whose lists have this Gini, by bisection. It reads no held-out event."""
-    low, high = 0.0, 0.8
+    low, high = 0.0, 0.6
     for _ in range(8):
         lists = model.recommend_all(knob=(low + high) / 2)
         low, high = ((low + high) / 2, high) if gini(lists, items) > wanted else (low, (low + high) / 2)

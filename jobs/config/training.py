@@ -1,6 +1,7 @@
 """Settings of the search for a model, and of where learning curves go."""
 
 from pathlib import Path
+from typing import Literal
 
 from pydantic import Field
 
@@ -14,6 +15,8 @@ class AutoSettings(Section):
     """A larger log is searched on a random sample of its users, with about this many events."""
     search_again: bool = False
     """Search on the latest events, although the lake holds a choice."""
+    reranker: Literal["penalty", "allocation"] = "penalty"
+    """What spreads the chosen model's lists, as far as ``train.guard`` allows."""
 
 
 class TrackSettings(Section):

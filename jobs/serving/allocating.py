@@ -45,11 +45,11 @@ class _Files:
             for name in ("drawn", "pools")
         )
         chosen = np.frombuffer((self.folder / f"chosen-{index}").read_bytes(), dtype=bool)
-        return Part(drawn, pools, chosen)
+        return Part(drawn, pools, found["stakes"], chosen)
 
     def write(self, index: int, part: Part, pools: bool = False) -> None:
         if pools:
-            arrays: dict[str, Any] = {"offsets": part.pools.items.offsets}
+            arrays: dict[str, Any] = {"offsets": part.pools.items.offsets, "stakes": part.stakes}
             for name, own in (("drawn", part.drawn), ("pools", part.pools)):
                 arrays |= {f"{name}_items": own.items.values.astype(np.int32), f"{name}_scores": own.scores}
             np.savez(file := io.BytesIO(), **arrays)

@@ -27,7 +27,7 @@ def _search(result: Mapping[str, Any]) -> Iterator[str]:
     if skipped := [f"{trial['name']} ({trial['note']})" for trial in account["trials"] if trial["ndcg"] is None]:
         yield f"  not tried: {', '.join(skipped)}"
     backbones, _, method = result["model"].partition("/")
-    trained = method.removesuffix("penalty").removesuffix("quality").removesuffix(" + ")
+    trained = method.removesuffix("penalty").removesuffix("allocation").removesuffix("quality").removesuffix(" + ")
     members = backbones.split("+")
     members[0] += f" with {trained}" if trained else ""
     signals = "recent and all-time popularity" if settings["model"]["blend"].get("trend") else "popularity"

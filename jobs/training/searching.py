@@ -47,7 +47,7 @@ def find_settings(data: RunData, seconds: float, exclude_seen: bool | None, say:
 
     config = data.config
     sample = Sample.of(data.open_shards(), data.popularity(), data.protocol(Part.VALIDATION), config.auto.sample_events)
-    choice = search(sample, config.train, seconds, config.seed, exclude_seen, say)
+    choice = search(sample, config.train, seconds, config.seed, exclude_seen, say, config.auto.reranker)
     if choice is None:
         return None
     own = asdict(config.train)

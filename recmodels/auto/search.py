@@ -73,6 +73,7 @@ def search(
     seed: int = 0,
     exclude_seen: bool | None = None,
     say: Callable[[str], None] = lambda _: None,
+    reranker: str = "penalty",
 ) -> Choice | None:
     """Find a model, or None if no validation user can judge. Without ``exclude_seen``, decide that too."""
     started, deadline, device = time.monotonic(), Deadline.after(seconds), torch.device(train.device)
@@ -97,11 +98,11 @@ def search(
     fits += [_fit(blending, first, each) for each in candidates[len(fits) :]]
 
     members, fit = _best_blend(blending, candidates, fits)
-    debiased = debias(blending, fit, 1.0 if train.guard is None else train.guard)
+    debiased = debias(blending, fit, 1.0 if train.guard is None else train.guard, reranker)
     own, weights = members[0], fit.weights | {"trend": debiased.trend, "trend_days": trend_days}
     weights["own"] = weights.pop(own.model.backbone)
     sections = {each.model.backbone: getattr(each.model, each.model.backbone) for each in members[1:]}
-    model = replace(own.model, blend=BlendSettings(**weights), reranker="penalty", fixed_knob=debiased.tau, **sections)
+    model = replace(own.model, blend=BlendSettings(**weights), reranker=reranker, fixed_knob=debiased.tau, **sections)
 
     bestsellers = Bestsellers(sample.popularity.count)
     hidden = (cases.histories.tail(0) if blending.repeats else cases.histories for cases in panel.blocks)

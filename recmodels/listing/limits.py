@@ -7,7 +7,7 @@ import numpy as np
 
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, offsets_of
 
-_FIRST_STEP, _LARGEST_STEP, _GROWTH, _SHRINKAGE = 0.1, 2.0, 1.4, 0.5
+_FIRST_STEP, _LEAST_STEP, _LARGEST_STEP, _GROWTH, _SHRINKAGE = 0.1, 0.002, 1.0, 1.4, 0.5
 
 
 @dataclass(frozen=True)
@@ -50,10 +50,25 @@ class Prices:
 
     def __init__(self, limits: Limits) -> None:
         self._limits, self._prices = limits, np.zeros(len(limits.floors))
-        self.restart()
+        self.restart(np.inf)
 
-    def restart(self) -> None:
+    def restart(self, reach: float) -> None:
+        """Begin again with small steps. No price may grow by more than ``reach`` from here."""
         self._steps, self._last = np.full(len(self._prices), _FIRST_STEP), np.zeros(len(self._prices))
+        self._most = np.abs(self._prices) + reach
+
+    @property
+    def strained(self) -> bool:
+        """Whether a price has grown as far as it may."""
+        return bool((np.abs(self._prices) >= self._most).any())
+
+    def relax(self, exposure: Ints) -> bool:
+        """Shrink each price that does more than its limit needs, as one can tip many like lists. False if none did."""
+        counts, sizes = self._limits.counts(exposure), np.abs(self._prices)
+        too_much = np.where(self._prices < 0, counts > self._limits.floors, counts < self._limits.caps) & (sizes > 0)
+        self._steps = np.where(too_much, np.maximum(2 * self._steps, _LEAST_STEP), self._steps)
+        self._prices = np.sign(self._prices) * np.maximum(sizes - too_much * self._steps, 0)
+        return bool(too_much.any())
 
     @property
     def of_items(self) -> Floats:
@@ -70,6 +85,6 @@ class Prices:
         direction = (counts > high).astype(float) - (counts < low)
         turn = direction * self._last
         self._steps = np.minimum(self._steps * np.select([turn > 0, turn < 0], [_GROWTH, _SHRINKAGE], 1), _LARGEST_STEP)
-        moved = prices + direction * self._steps
+        moved = np.clip(prices + direction * self._steps, -self._most, self._most)
         self._prices, self._last = np.where(moved * prices < 0, 0, moved), np.where(turn < 0, 0, direction)
         return bool(direction.any())

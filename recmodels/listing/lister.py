@@ -12,7 +12,7 @@ from torch import Tensor
 from tailwise.recmodels.catalogue.attributes import places_of
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, spans
 from tailwise.recmodels.evaluation.ranker import Ranker, TopLists, user_blocks
-from tailwise.recmodels.listing.allocation import Part, floor_candidates
+from tailwise.recmodels.listing.allocation import Part, floor_candidates, stakes_of
 from tailwise.recmodels.listing.diversity import diversified
 from tailwise.recmodels.listing.policy import Policy
 from tailwise.recmodels.listing.pools import Pools
@@ -73,22 +73,26 @@ class Lister:
         if self.scorer.plain and not self.policy.rules.by_list and self._prices is None:
             asked = ask.k, ask.exclude_seen, self.barred(ask.barred), ask.fallback
             return self._serving.lists(askers.rows, askers.histories, *asked)
-        parts = [(rows, self._pools(scores, ask.k, self._prices)) for rows, scores in self._blocks(askers, ask)]
+        prices, stakes = self._prices, stakes_of(askers.histories)
+        parts = [(rows, self._pools(own, ask.k, prices, stakes[rows])) for rows, own in self._blocks(askers, ask)]
         pools = self._diversified(Pools.union(len(askers), parts), ask.k)
-        return pools.lists(pools.choose(ask.k, self._prices, self.rules.quotas))
+        return pools.lists(
+            pools.choose(ask.k, None if prices is None else pools.priced(prices, stakes), self.rules.quotas)
+        )
 
     def drawn(self, askers: Askers, ask: Ask, prices: Floats, floors: Floats, before: Part | None) -> Part:
         """Draw candidates for an allocation, and add them to those of the part ``before``."""
         parts = [] if before is None else [(np.arange(len(askers)), before.drawn)]
+        stakes = stakes_of(askers.histories)
 
         def blocks() -> Iterator[tuple[Ints, Tensor]]:
             for rows, scores in self._blocks(askers, ask):
-                parts.append((rows, self._pools(scores, ask.k, prices, wide=True)))
+                parts.append((rows, self._pools(scores, ask.k, prices, stakes[rows], wide=True)))
                 yield rows, scores
 
-        parts.append(floor_candidates(blocks(), floors, ask.k))
+        parts.append(floor_candidates(blocks(), stakes, prices, floors, ask.k))
         drawn = Pools.union(len(askers), parts)
-        return Part(drawn, self._diversified(drawn, ask.k), np.zeros(len(drawn.scores), dtype=bool))
+        return Part(drawn, self._diversified(drawn, ask.k), stakes, np.zeros(len(drawn.scores), dtype=bool))
 
     def scores(self, askers: Askers, candidates: Ragged, fallback: Fallback) -> Floats:
         """Score ``candidates.values``, before prices and rules. NaN is for a pair that nothing gives a score."""
@@ -131,15 +135,18 @@ class Lister:
                 scores = self.scorer.scores(own, self.rules.hidden(own.histories, ask.exclude_seen), ask.fallback)
                 yield rows, scores.index_fill_(1, torch.tensor(closed, device=scores.device), -torch.inf)
 
-    def _pools(self, scores: Tensor, k: int, prices: Floats | None, wide: bool = False) -> Pools:
+    def _pools(self, scores: Tensor, k: int, prices: Floats | None, stakes: Floats, wide: bool = False) -> Pools:
         """Take enough candidates for full lists, if there are any such."""
-        quotas, charged = self.rules.quotas, None if prices is None else scores.new_tensor(prices)
+        quotas = self.rules.quotas
+        values = scores if prices is None else scores * scores.new_tensor(stakes[:, None]) - scores.new_tensor(prices)
         size = k * _POOL if wide or quotas or self.policy.rules.diversity else k
         rows = np.arange(len(scores))
         parts: list[tuple[Ints, Pools]] = []
         while len(rows):
-            parts.append((rows, pools := Pools.best(scores if not parts else scores[rows], size, charged)))
-            short = pools.items.count(pools.choose(k, prices, quotas)) < k
+            some = rows if parts else slice(None)
+            parts.append((rows, pools := Pools.best(scores[some], size, values[some])))
+            priced = None if prices is None else pools.priced(prices, stakes[rows])
+            short = pools.items.count(pools.choose(k, priced, quotas)) < k
             rows, size = rows[short & (pools.items.lengths == size)], size * _WIDER
         return parts[0][1] if len(parts) == 1 else Pools.union(len(scores), parts)
 

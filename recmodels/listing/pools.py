@@ -27,12 +27,12 @@ class Pools:
         return cls(Ragged(items[order], offsets_of(np.bincount(rows[order], minlength=users))), scores[order])
 
     @classmethod
-    def best(cls, scores: Tensor, size: int, prices: Tensor | None = None) -> "Pools":
-        """Take the items whose (users, items) scores less their prices are greatest. One of -inf is never taken."""
-        columns = largest(scores if prices is None else scores - prices, size)[1]
-        values = scores.gather(1, columns)
-        real = torch.isfinite(values).cpu().numpy()
-        return cls.of(len(scores), real.nonzero()[0], columns.cpu().numpy()[real], values.double().cpu().numpy()[real])
+    def best(cls, scores: Tensor, size: int, values: Tensor | None = None) -> "Pools":
+        """Take the items whose (users, items) scores are greatest, or whose ``values`` are. -inf is never taken."""
+        columns = largest(scores if values is None else values, size)[1]
+        found = scores.gather(1, columns)
+        real = torch.isfinite(found).cpu().numpy()
+        return cls.of(len(scores), real.nonzero()[0], columns.cpu().numpy()[real], found.double().cpu().numpy()[real])
 
     @classmethod
     def union(cls, users: int, parts: list[tuple[Ints, "Pools"]]) -> "Pools":
@@ -42,12 +42,15 @@ class Pools:
         scores = [np.zeros(0), *(pools.scores for _, pools in parts)]
         return cls.of(users, np.concatenate(rows), np.concatenate(items), np.concatenate(scores))
 
-    def choose(self, k: int, prices: Floats | None = None, quotas: Quotas | None = None) -> Bools:
-        """Mark each user's list: the best by score less price, passing over an item whose group is full."""
+    def priced(self, prices: Floats, stakes: Floats) -> Floats:
+        """Give each pair's value: its score times its user's stake, less its item's price."""
+        return self.scores * stakes[self.items.rows] - prices[self.items.values]
+
+    def choose(self, k: int, values: Floats | None = None, quotas: Quotas | None = None) -> Bools:
+        """Mark each user's list: the best by score or by ``values``, passing over an item whose group is full."""
         rows, chosen = self.items.rows, np.zeros(len(self.scores), dtype=bool)
         order = np.arange(len(rows))
-        if prices is not None and len(rows):
-            values = self.scores - prices[self.items.values]
+        if values is not None and len(rows):
             order = np.argsort(rows * (np.ptp(values) + 1) - values, kind="stable")
         if quotas is None:
             chosen[order[self._places < k]] = True

@@ -6,7 +6,6 @@ import numpy as np
 
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged
 from tailwise.recmodels.listing.limits import Limits
-from tailwise.recmodels.listing.pools import Pools
 from tailwise.recmodels.listing.rules import Quotas
 
 
@@ -14,11 +13,11 @@ class Swaps:
     """Changes some users' lists, given all users' ``exposure``. No swap takes any limit further from its bounds."""
 
     def __init__(
-        self, pools: Pools, chosen: Bools, exposure: Ints, limits: Limits, prices: Floats, quotas: Quotas | None
+        self, items: Ragged, values: Floats, chosen: Bools, exposure: Ints, limits: Limits, quotas: Quotas | None
     ) -> None:
         self.chosen, self.exposure = chosen.copy(), exposure.copy()
-        self._items, self._limits, self._quotas = pools.items, limits, quotas
-        self._values, self._counts = pools.scores - prices[pools.items.values], limits.counts(exposure)
+        self._items, self._limits, self._quotas = items, limits, quotas
+        self._values, self._counts = values, limits.counts(exposure)
 
     def mend(self, most_cost: float) -> None:
         """Make the swaps that bring a limit nearer to its bounds and lose at most this much of score less price."""

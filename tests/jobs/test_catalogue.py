@@ -43,7 +43,9 @@ def test_a_catalogue_is_the_same_however_it_was_saved(tmp_path):
     assert kinds == {"title": "text", "genres": "tags", "price": "number", "vector": "vector"}
     frame = pl.read_csv(tmp_path / "a.csv")
     typed = frame.with_columns(
-        pl.col("sku").cast(pl.Float64), pl.col("genres").str.split("|"), pl.col("vector").str.json_decode(pl.List(pl.Float64))
+        pl.col("sku").cast(pl.Float64),
+        pl.col("genres").str.split("|"),
+        pl.col("vector").str.json_decode(pl.List(pl.Float64)),
     )
     typed.reverse().write_parquet(tmp_path / "b.parquet")
     typed.write_ndjson(tmp_path / "c.jsonl")
@@ -62,7 +64,10 @@ def test_an_update_replaces_only_its_own_ids_and_columns(tmp_path):
     (tmp_path / "a.csv").write_text(CSV)
     (tmp_path / "b.csv").write_text("sku,price,stock\n3,1,0\n3,7,0\n4,,2\n99,5,1\n")
     found = read(tmp_path / "b.csv", read(tmp_path / "a.csv"))
-    values = {name: dict(zip(found.ids.to_pylist(), own.lists.to_pylist(), strict=True)) for name, own in found.columns.items()}
+    values = {
+        name: dict(zip(found.ids.to_pylist(), own.lists.to_pylist(), strict=True))
+        for name, own in found.columns.items()
+    }
     assert [values["price"][key] for key in ("2", "3", "4", "99")] == [["2.5"], ["7"], [], ["5"]]
     assert (values["title"]["3"], values["title"]["99"], values["stock"]["2"]) == (["Café, no. 3"], [], [])
     assert found.columns["price"].kind == "number"
@@ -127,11 +132,26 @@ def test_attributes_tell_what_a_user_with_one_event_or_none_likes():
     lists = as_lists(tailwise.fit(events(), KNN, users=people()).recommend_all(3))
     assert own_colour({f"u{n}": lists[f"u{n}"] for n in range(240, 244)}) == 1
     # The one event is the same for all, so only the country can tell.
-    log = pl.concat([events(), events(280).filter(pl.col("user").str.slice(1).cast(int) >= 240).unique("user").with_columns(item=pl.lit("i0"))])
-    settings = NEURAL | {"model.backbone": "mf", "model.method": "none", "model.item_encoder": "ids", "split.hold_out": False}
+    log = pl.concat(
+        [
+            events(),
+            events(280)
+            .filter(pl.col("user").str.slice(1).cast(int) >= 240)
+            .unique("user")
+            .with_columns(item=pl.lit("i0")),
+        ]
+    )
+    settings = NEURAL | {
+        "model.backbone": "mf",
+        "model.method": "none",
+        "model.item_encoder": "ids",
+        "split.hold_out": False,
+    }
     late = [f"u{n}" for n in range(240, 280)]
     plain, told = (
-        own_colour(as_lists(tailwise.fit(log, settings | {"model.user_encoder": kind}, users=people(280)).recommend(late, 3)))
+        own_colour(
+            as_lists(tailwise.fit(log, settings | {"model.user_encoder": kind}, users=people(280)).recommend(late, 3))
+        )
         for kind in ("ids", "features")
     )
     assert told > 0.6 > plain
@@ -140,7 +160,9 @@ def test_attributes_tell_what_a_user_with_one_event_or_none_likes():
 @pytest.mark.filterwarnings("ignore")
 def test_a_text_model_knows_that_other_words_mean_the_same(tmp_path):
     words = ["puppy food", "dog biscuits", "laptop charger", "notebook power cable"]
-    (tmp_path / "a.jsonl").write_text("\n".join(json.dumps({"id": n, "title": text}) for n, text in enumerate(words[:3])))
+    (tmp_path / "a.jsonl").write_text(
+        "\n".join(json.dumps({"id": n, "title": text}) for n, text in enumerate(words[:3]))
+    )
     (tmp_path / "b.jsonl").write_text(json.dumps({"id": 3, "title": words[3]}))
     first = read(tmp_path / "a.jsonl", text_model="sentence-transformers/all-MiniLM-L6-v2")
     alike = Content(Features.of(read(tmp_path / "b.jsonl", first)), np.ones(4), 4).alike(np.arange(4))
@@ -177,7 +199,9 @@ def test_diversity_is_measured_by_content_and_its_reranker_raises_it():
     described = merged(Attributes(), items.to_arrow(), "item", load_config()).of(items["sku"].to_arrow().cast("string"))
     content = Content(Features.of(described), np.ones(len(items)), len(items))
     assert diversities(Ragged.from_lists([[0, 4, 8], [0, 1, 5], [3]]), content) == pytest.approx([0, 2 / 3], abs=1e-6)
-    plain, mixed = (as_lists(tailwise.fit(events(), KNN | {"rules.diversity": w}, items=items).recommend_all(4)) for w in (0, 9))
+    plain, mixed = (
+        as_lists(tailwise.fit(events(), KNN | {"rules.diversity": w}, items=items).recommend_all(4)) for w in (0, 9)
+    )
     colours = [np.mean([len({number(item) % 4 for item in own}) for own in lists.values()]) for lists in (plain, mixed)]
     assert colours[0] + 1 < colours[1]
     assert all(plain[user][0] == mixed[user][0] for user in plain)
@@ -208,7 +232,11 @@ def test_a_floor_that_the_rules_rule_out_is_named_and_lists_stay_full():
 
 
 @pytest.mark.parametrize(
-    "model", [{"model.backbone": "ease"}, {"model.backbone": "mf", "model.method": "none", "model.width": 4, "train.epochs": 10}]
+    "model",
+    [
+        {"model.backbone": "ease"},
+        {"model.backbone": "mf", "model.method": "none", "model.width": 4, "train.epochs": 10},
+    ],
 )
 @pytest.mark.parametrize("worth", [{"worth.by_type": {"BUY": 20}}, {"input.weight": "spent", "worth.scale": "linear"}])
 def test_lists_follow_the_events_that_are_worth_more(model, worth):
@@ -216,14 +244,24 @@ def test_lists_follow_the_events_that_are_worth_more(model, worth):
     views = events(seed=1).with_columns(item="v" + pl.col("item").str.slice(1), event=pl.lit("view"), spent=1)
     log = pl.concat([events().with_columns(event=pl.lit("buy"), spent=20), views])
     settings = model | {"split.hold_out": False, "train.learning_rate": 0.02}
-    plain, weighed = (tailwise.fit(log, settings | own).recommend_all(3)["item_id"].str.starts_with("i").mean() for own in ({}, worth))
+    plain, weighed = (
+        tailwise.fit(log, settings | own).recommend_all(3)["item_id"].str.starts_with("i").mean() for own in ({}, worth)
+    )
     assert weighed > plain + 0.2
 
 
 def test_a_return_and_a_weight_under_the_threshold_are_no_events():
     log = events().with_columns(seconds=pl.col("item").replace_strict({"i0": -1, "i1": 3}, default=60))
     listed = [
-        set(tailwise.fit(log, KNN | {"input.weight": "seconds"} | own).recommend_all(80)["item_id"]) & {"i0", "i1", "i2"}
+        set(tailwise.fit(log, KNN | {"input.weight": "seconds"} | own).recommend_all(80)["item_id"])
+        & {"i0", "i1", "i2"}
         for own in ({}, {"filter.min_weight": 10})
     ]
     assert listed == [{"i1", "i2"}, {"i2"}]
+
+
+def test_a_search_can_spread_its_lists_by_allocation():
+    model = tailwise.fit(events(), {"auto.minutes": 0.02, "auto.reranker": "allocation", "train.guard": 0.5})
+    assert model.settings["model"]["reranker"] == "allocation"
+    chosen, plain = (model.recommend_all(**own)["item_id"].value_counts()["count"].std() for own in ({}, {"knob": 0}))
+    assert chosen < plain

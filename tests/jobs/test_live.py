@@ -51,7 +51,9 @@ def client(context):
     """The service runs where Spark and Ray cannot be imported."""
     settings = (f"--set=serve.{each}" for each in ("port=0", "poll_seconds=0.1", "max_bytes=5000"))
     command = [sys.executable, "-c", ALONE, "serve", "--lake", str(context.lake.root), *settings]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | {"TAILWISE_TOKEN": "sesame"}) as server:
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, env=os.environ | {"TAILWISE_TOKEN": "sesame"}
+    ) as server:
         try:
             address = re.search(r"http://127\.0\.0\.1:\d+", line := server.stderr.readline())
             assert address, line + server.stderr.read()
@@ -198,6 +200,9 @@ def test_a_forgotten_users_attributes_are_gone_and_stay_out(context):
     assert dict(describe_live(context, str(context.lake.root.parent / "users.csv"), "user"))["users"]["forgotten"] == 1
     files = list(context.lake.root.glob("models/*/listing/users.parquet"))
     assert len(files) == 2
-    for ids in (*(pl.read_parquet(file)["id"] for file in files), context.lake.read("user_attributes")["user_id"].to_pylist()):
+    for ids in (
+        *(pl.read_parquet(file)["id"] for file in files),
+        context.lake.read("user_attributes")["user_id"].to_pylist(),
+    ):
         assert "u240" in ids
         assert "u241" not in ids
