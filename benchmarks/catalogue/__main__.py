@@ -3,11 +3,13 @@
 import argparse
 from pathlib import Path
 
-from benchmarks.catalogue import allocation, new_items, reranking
+from benchmarks.catalogue import allocation, lakes, new_items, reranking
 
 PARTS = {
     "rerank": reranking.table,
     "allocation": allocation.table,
+    "workers": lakes.workers,
+    "shop": lakes.shop,
     "december": new_items.december,
     "text": new_items.text,
 }

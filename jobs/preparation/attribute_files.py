@@ -88,7 +88,8 @@ def attributes_of(table: pa.Table, role: str, settings: AttributeSettings, known
         raise InputError(f"the table of {role}s has two columns named {twice[0]}")
     key = _id_name(names, role, settings)
     columns = {name: values.combine_chunks() for name, values in zip(names, table.columns, strict=True) if name}
-    ids = _tidy(id_column(key, _decoded(columns.pop(key))))
+    ids = pc.utf8_trim(id_column(key, _decoded(columns.pop(key))), " \t\xa0")  # as a log's are
+    ids = pc.if_else(pc.is_in(ids, pa.array(["", *InputSettings().missing_ids])), None, ids)
     if not len(ids) or ids.null_count:
         problem = f"{ids.null_count:,} rows with no {key}" if len(ids) else "no rows"
         raise InputError(f"the table of {role}s has {problem}")
@@ -142,12 +143,12 @@ def _column(name: str, values: pa.Array, kind: Kind | None) -> Column:
         if kind not in (None, "unused"):
             raise InputError(f"column {name} cannot be read as {kind}: {error}") from error
         return Column("unused", pa.array([[]] * len(values), TEXTS))
-    kind = kind or _usual_kind(plain_name(name), values.drop_null())
+    kind, listed = kind or _usual_kind(plain_name(name), values.drop_null()), _are_tags(plain_name(name), values)
     if kind == "vector":
         if values.null_count < len(values):
             raise InputError(f"column {name} must hold vectors, as lists of numbers such as [0.1, 0.5]")
         return Column(kind, pa.array([[]] * len(values), FLOATS))
-    if kind == "tags":
+    if kind == "tags" or (kind == "unused" and listed):
         barred = pc.any(pc.match_substring(values, "|")).as_py()
         return Column(kind, _present(pc.split_pattern_regex(values, r"\|" if barred else "[,;]")))
     return Column(kind, _present(pa.ListArray.from_arrays(np.arange(len(values) + 1), values)))
@@ -161,13 +162,17 @@ def _lists_in_text(texts: pa.Array) -> pa.Array:
     return texts
 
 
+def _are_tags(name: str, texts: pa.Array) -> bool:
+    return name in _TAG_NAMES or (pc.mean(pc.match_substring(texts, "|")).as_py() or 0) > 0.05
+
+
 def _usual_kind(name: str, texts: pa.Array) -> Kind:
     distinct = pc.count_distinct(texts).as_py()
     if name in _TEXT_NAMES:
         return "text"
     if _UNUSED_NAMES.search(name):
         return "unused"
-    if name in _TAG_NAMES or (len(texts) and pc.mean(pc.match_substring(texts, "|")).as_py() > 0.05):
+    if _are_tags(name, texts):
         return "tags"
     if distinct > _FEW_VALUES and np.isnan(as_numbers(texts)).mean() < 0.05:
         return "category" if _CATEGORY_NAMES.search(name) else "number"

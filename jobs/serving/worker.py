@@ -42,6 +42,8 @@ class Listed:
     weighted: Floats
     """Each item's places, weighted by their positions."""
     diversities: Floats
+    short: int
+    """How many users have fewer items than were asked for, or none."""
 
 
 class Served:
@@ -106,6 +108,7 @@ class Served:
             np.bincount(items.values, minlength=size),
             np.asarray(np.bincount(items.values, position_weights(items.places), size), dtype=float),
             np.zeros(0) if content is None else diversities(items, content),
+            int(np.count_nonzero(items.lengths < settings.k)),
         )
 
 

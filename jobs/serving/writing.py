@@ -74,11 +74,10 @@ def _counted(parts: Iterator["Listed"], data: RunInputs, counts: Record) -> Iter
     exposure, weighted, diversity, diverse = np.zeros(1, dtype=np.int64), np.zeros(1), 0.0, 0
     for part in parts:
         rows, settings = part.rows, data.config.recommend
-        users = pc.count_distinct(rows["user_id"]).as_py()
-        counts["users"] += users
+        counts["users"] += pc.count_distinct(rows["user_id"]).as_py()
         counts["rows"] += len(rows)
-        if short := users - np.count_nonzero(rows["rank"].to_numpy() == settings.k):
-            counts["short"] = counts.get("short", 0) + int(short)
+        if part.short:
+            counts["short"] = counts.get("short", 0) + part.short
         if settings.explore:
             counts["explored"] = counts.get("explored", 0) + (pc.sum(rows["explored"]).as_py() or 0)
         exposure, weighted = exposure + part.exposure, weighted + part.weighted

@@ -38,6 +38,7 @@ def people(count=244):
 
 
 RULES = {
+    "items.kinds": {"countries": "unused"},
     "rules.available": "in_stock",
     "rules.most_per": {"brand": 2},
     "rules.visible": {"countries": "country"},

@@ -152,7 +152,7 @@ def test_other_backbones_join_by_default_unless_a_key_of_the_first_rule_is_given
             1:-3
         ]
 
-    assert names(Field(20_000, 1)) == ["xquad", "centring", "itemknn/centring"]
+    assert names(Field(20_000, 1)) == ["xquad", "allocation", "centring", "itemknn/centring"]
     assert names(Field(100, 1, traffic=True))[-2:] == ["ease/centring", "ease/quality"]
     assert names(Field(100, 1, traffic=True), "compare.budget=0.01") == ["xquad"]
     assert names(Field(), "compare.methods=[gru4rec/dcr, ease/none]") == ["gru4rec/dcr", "ease/none"]

@@ -16,7 +16,9 @@ def lists(r: Record) -> Iterator[str]:
     if spread := r.get("exposure"):
         said = "  they hold {coverage:.1%} of the items; Gini {gini:.3f}, or by position {position_gini:.3f}"
         yield said.format(**spread) + (f"; diversity {spread['diversity']:.3f}" if "diversity" in spread else "")
-    yield from [f"  {r['short']:,} lists are short, as their users have too few candidates"] if r.get("short") else []
+    yield from (
+        [f"  {r['short']:,} lists are short or empty, as their users have too few candidates"] if r.get("short") else []
+    )
     if "unmet" in r:
         yield "  Warning: these floors and caps could not be met:" if r["unmet"] else "  every floor and cap holds"
         yield from (f"    {limit}" for limit in r["unmet"])

@@ -1,0 +1,72 @@
+"""The parts that run the command on a lake: the manual's worked example, and floors and caps on two workers."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import polars as pl
+
+import tailwise
+from benchmarks.chooser.bench import heading, row
+
+TAILWISE = str(Path(sys.executable).with_name("tailwise"))
+_PAGE = Path(__file__).parents[2] / "docs" / "shop.md"
+_LIMITS = (
+    "recommend.min_exposure=2",
+    "recommend.max_exposure=300",
+    "recommend.floors.tail=0.15",
+    "recommend.caps.head=0.6",
+)
+
+
+def shop(data: Path, _: bool) -> Iterator[str]:
+    """Run each block of docs/shop.md, and give what it prints."""
+    path = os.environ | {"PATH": f"{Path(TAILWISE).parent}{os.pathsep}{os.environ['PATH']}"}
+    with tempfile.TemporaryDirectory() as folder:
+        (Path(folder) / "online_retail.csv.gz").symlink_to(data.resolve() / "online-retail/online_retail.csv.gz")
+        for language, code in re.findall(r"```(\w+)\n(.*?)```", _PAGE.read_text(), re.DOTALL):
+            if language == "yaml":
+                (Path(folder) / "shop.yaml").write_text(code)
+            else:
+                command = [sys.executable, "-c", code] if language == "python" else ["sh", "-ec", code]
+                yield subprocess.check_output(command, cwd=folder, env=path, text=True)
+
+
+def workers(data: Path, _: bool) -> Iterator[str]:
+    """Count the places in the table itself. With more than eight shards and two cores, Ray's workers make the lists."""
+    yield heading(
+        "Workers", "Fewest and most lists of an item", "The tail's places", "The head's", "Same rows", "Seconds"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        tables = []
+        for cores in (1, 2):
+            lake, settings = (
+                Path(folder) / str(cores),
+                ["model.backbone=ease", "split.hold_out=false", "shards.at_least=12"],
+            )
+            options = ["--lake", str(lake), *(f"--set={each}" for each in (*settings, *_LIMITS, f"ray.cpus={cores}"))]
+            for command in (["prepare", str(data / "ml-1m/ml-1m.txt")], ["train"], ["recommend"]):
+                started = time.monotonic()
+                subprocess.run([TAILWISE, *command, *options], check=True, stdout=subprocess.DEVNULL)
+            seconds, opened = time.monotonic() - started, tailwise.open(lake)
+            tables.append(lists := pl.DataFrame(opened.recommendations()).drop("score"))
+            items = pl.DataFrame(opened.table("item_popularity")).join(
+                lists.group_by("item_id").len(), on="item_id", how="left"
+            )
+            by_count = (
+                items.fill_null(0)
+                .group_by("count")
+                .agg(pl.col("len").sum(), events=pl.col("count").sum())
+                .sort("count")
+            )
+            up_to = pl.col("events").cum_sum() / pl.col("events").sum()
+            shares = (
+                f"{by_count.filter(group)['len'].sum() / len(lists):.2%}" for group in (up_to <= 0.2, up_to > 0.5)
+            )
+            places = items["len"].fill_null(0)
+            yield row(cores, f"{places.min()}, {places.max()}", *shares, lists.equals(tables[0]), f"{seconds:.0f}")
