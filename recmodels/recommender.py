@@ -67,12 +67,33 @@ class Recommender:
         By default seen items are left out as in the run's lists. ``attributes`` are the user's, in place of any that
         are stored, and ``worth`` says how much each event of the history counts.
         """
+        asker = self.asker(history, user_id, times, attributes, worth)
+        return self.recommend_together([asker], k, exclude_seen, allow, block)[0]
+
+    def recommend_together(
+        self,
+        askers: Sequence[Askers],
+        k: int = 10,
+        exclude_seen: bool | None = None,
+        allow: Iterable[Id] | None = None,
+        block: Iterable[Id] | None = None,
+    ) -> list[list[tuple[str, float]]]:
+        """Do as ``recommend`` for several users, from ``asker``. That costs little more than one does."""
         if exclude_seen is None:
             exclude_seen = self.lister.policy.exclude_seen
         if exclude_seen is None:
             exclude_seen = not self.stored.model.settings.blend.weighs_repeats
         ask = Ask(list_length(k), exclude_seen, self._barred(allow, block), self._fallback)
-        return self._pairs(self.lister.lists(self._asker(history, user_id, times, attributes, worth), ask))
+        alike: dict[object, list[int]] = {}
+        for place, own in enumerate(askers):
+            shape = own.histories.times is None, own.histories.worth is None, *own.attributes.columns
+            alike.setdefault(shape, []).append(place)
+        found: dict[int, list[tuple[str, float]]] = {}
+        for places in alike.values():
+            lists = self.lister.lists(Askers.concat([askers[place] for place in places]), ask)
+            pairs, offsets = self._pairs(lists), lists.items.offsets
+            found |= {place: pairs[offsets[row] : offsets[row + 1]] for row, place in enumerate(places)}
+        return [found[place] for place in range(len(askers))]
 
     def score(
         self,
@@ -83,7 +104,7 @@ class Recommender:
     ) -> list[float | None]:
         """A score for each item, as in a top list. None for an item that the model does not know."""
         asked = id_texts(items)
-        found = self.lister.scores(self._asker(history, user_id, times), self._known(asked), self._fallback)
+        found = self.lister.scores(self.asker(history, user_id, times), self._known(asked), self._fallback)
         scores = dict(zip((item for item in asked if item in self._items), found.tolist(), strict=True))
         return [None if math.isnan(scores.get(item, math.nan)) else scores[item] for item in asked]
 
@@ -134,14 +155,15 @@ class Recommender:
     def _known(self, items: Iterable[Id]) -> Ragged:
         return Ragged.from_lists([[self._items[item] for item in id_texts(items) if item in self._items]])
 
-    def _asker(
+    def asker(
         self,
         history: Sequence[Id],
-        user_id: Id | None,
-        times: Sequence[int] | None,
+        user_id: Id | None = None,
+        times: Sequence[int] | None = None,
         attributes: Mapping[str, object] | None = None,
         worth: Sequence[float] | None = None,
     ) -> Askers:
+        """Check one user's side of a request, and put it in the model's terms."""
         items = id_texts(history)
         beside: dict[str, Any] = {}
         for name, values, kind in (("times", times, np.int64), ("worth", worth, float)):

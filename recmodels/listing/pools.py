@@ -60,9 +60,12 @@ class Pools:
         room, free = quotas.most[keys & 0xFFFFFFFF], np.ones(len(rows), dtype=bool)
         for _ in range(k):
             left = np.flatnonzero(free)
-            picks = left[np.diff(rows[left], prepend=-1) > 0]
-            chosen[order[picks]], free[picks] = True, False
-            room[Ragged(cells, groups.offsets).take(picks).values] -= 1
+            first = np.ones(len(left), dtype=bool)
+            first[1:] = rows[left[1:]] != rows[left[:-1]]
+            picked = np.zeros(len(rows), dtype=bool)
+            picked[left[first]] = True
+            chosen[order[picked]], free[picked] = True, False
+            room[cells[picked[groups.rows]]] -= 1
             free[groups.rows[room[cells] <= 0]] = False
         return chosen
 

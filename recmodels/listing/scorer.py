@@ -1,6 +1,7 @@
 """A score for every item that can be listed, whatever is known of the item or of the user."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,7 +10,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from tailwise.recmodels.catalogue.attributes import Attributes, places_of
+from tailwise.recmodels.catalogue.attributes import Attributes, Column, places_of
 from tailwise.recmodels.catalogue.features import Features
 from tailwise.recmodels.catalogue.growing import can_grow, grown
 from tailwise.recmodels.catalogue.matching import Content
@@ -34,6 +35,17 @@ class Askers:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @classmethod
+    def concat(cls, parts: Sequence["Askers"]) -> "Askers":
+        """Join users who have attributes of the same names."""
+        columns = {
+            name: Column(column.kind, pa.concat_arrays([part.attributes.columns[name].lists for part in parts]))
+            for name, column in parts[0].attributes.columns.items()
+        }
+        attributes = Attributes(pa.concat_arrays([part.attributes.ids for part in parts]), columns)
+        rows = np.concatenate([part.rows for part in parts])
+        return cls(rows, Ragged.concat([part.histories for part in parts]), attributes)
 
     def take(self, some: Ints) -> "Askers":
         columns = {name: column.take(some) for name, column in self.attributes.columns.items()}
@@ -84,12 +96,14 @@ class Scorer:
         """Give the (users, items) scores. They are -inf for the ``hidden`` items, and where nothing gives a score."""
         histories = askers.histories.keep(askers.histories.values < self._scored)
         modelled = np.flatnonzero(askers.rows >= 0 if self._given else histories.lengths)
-        scores = self._log_counts.new_empty((len(askers), len(self.item_ids)))
-        if len(modelled):
-            found = self._modelled(askers.rows[modelled], histories.take(modelled), hidden.take(modelled))
-            scores[modelled] = self._with_new_items(found, askers.histories.take(modelled))
-        if len(others := np.setdiff1d(np.arange(len(askers)), modelled)):
+        if len(modelled) == len(askers):
+            scores = self._with_new_items(self._modelled(askers.rows, histories, hidden), askers.histories)
+        else:
+            scores = self._log_counts.new_empty((len(askers), len(self.item_ids)))
+            others = np.setdiff1d(np.arange(len(askers)), modelled)
             scores[others] = self._guessed(askers.take(others), fallback)
+            if len(modelled):
+                scores[modelled] = self.scores(askers.take(modelled), hidden.take(modelled), fallback)
         scores[hidden.rows, hidden.values] = -torch.inf
         return scores
 

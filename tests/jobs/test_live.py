@@ -90,6 +90,9 @@ def test_tables_frames_python_and_http_give_the_same_lists(context, client):
         assert asked(client, user_id=user) == asked(client, user_id=user, block=[]) == lists[user]
         country = people().filter(user=user)["country"].item()
         assert asked(client, history=history, worth=worth, attributes={"country": country}) == lists[user]
+    bodies = [{"user_id": f"u{n}", "block": []} for n in range(200, 244)]
+    with ThreadPoolExecutor(8) as pool:  # which the service answers in batches
+        assert list(pool.map(lambda body: asked(client, **body), bodies)) == [lists[body["user_id"]] for body in bodies]
     new = f"i{SOLD}"
     similar = [row["similar_item_id"] for row in context.lake.records("similar_items", item_id=new)]
     assert sorted(asked(client, "/similar", item_id=new, k=2)) == sorted(similar) != []

@@ -14,6 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tailwise import __version__
 from tailwise.jobs.config.serving import ServeSettings
+from tailwise.jobs.serving.service.batching import Batches
 from tailwise.jobs.serving.service.following import Following, Live
 from tailwise.jobs.serving.service.messages import Health, Item, Items, RecommendRequest, ScoreRequest, SimilarRequest
 
@@ -65,7 +66,7 @@ def make_app(following: Following, settings: ServeSettings, token: str | None) -
         if given is None or not secrets.compare_digest(given.credentials.encode(), (token or "").encode()):
             raise HTTPException(401, "send the token as `Authorization: Bearer TOKEN`", {"WWW-Authenticate": "Bearer"})
 
-    guards = [Depends(check)] if token else []
+    guards, batches = [Depends(check)] if token else [], Batches()
 
     def length(asked: int | None, live: Live) -> int:
         if asked and asked > settings.max_k:
@@ -92,8 +93,11 @@ def make_app(following: Following, settings: ServeSettings, token: str | None) -
         history, times, worth = asked.history, asked.times, asked.worth
         if history is None:
             history, times, worth = live.history(str(asked.user_id)) if asked.user_id is not None else ([], None, None)  # type: ignore[assignment]
-        options = asked.exclude_seen, asked.allow, asked.block, times, asked.attributes, worth
-        return _items(live, live.recommender.recommend(history or [], asked.user_id, k, *options))
+        model = live.recommender
+        asker = model.asker(history or [], asked.user_id, times, asked.attributes, worth)
+        if asked.allow is None and not asked.block:
+            return _items(live, await batches.recommend(model, asker, k, asked.exclude_seen))
+        return _items(live, model.recommend_together([asker], k, asked.exclude_seen, asked.allow, asked.block)[0])
 
     @app.post("/score", dependencies=guards)
     async def score(asked: ScoreRequest) -> Items:

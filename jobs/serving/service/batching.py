@@ -1,0 +1,38 @@
+"""Requests that arrive while the model is busy are answered together, so it keeps up by itself under load."""
+
+import asyncio
+
+from tailwise.recmodels.listing.scorer import Askers
+from tailwise.recmodels.recommender import Recommender
+
+Pairs = list[tuple[str, float]]
+_Key = tuple[Recommender, int, bool | None]
+_TURNS = 4
+"""Of the event loop, in which the requests that have already arrived get this far."""
+
+
+class Batches:
+    def __init__(self) -> None:
+        self._waiting: dict[_Key, list[tuple[Askers, asyncio.Future[Pairs]]]] = {}
+
+    async def recommend(self, model: Recommender, asker: Askers, k: int, exclude_seen: bool | None) -> Pairs:
+        loop, key = asyncio.get_running_loop(), (model, k, exclude_seen)
+        if key not in self._waiting:
+            loop.call_soon(self._answer, key, _TURNS)
+        answer: asyncio.Future[Pairs] = loop.create_future()
+        self._waiting.setdefault(key, []).append((asker, answer))
+        return await answer
+
+    def _answer(self, key: _Key, turns: int) -> None:
+        if turns:
+            asyncio.get_running_loop().call_soon(self._answer, key, turns - 1)
+            return
+        (model, k, exclude_seen), waiting = key, [each for each in self._waiting.pop(key) if not each[1].cancelled()]
+        try:
+            lists = model.recommend_together([asker for asker, _ in waiting], k, exclude_seen)
+        except Exception as error:
+            for _, answer in waiting:
+                answer.set_exception(error)
+        else:
+            for (_, answer), pairs in zip(waiting, lists, strict=True):
+                answer.set_result(pairs)
