@@ -65,7 +65,12 @@ SEQUENCES: Schema = {
     "skipped": "array<int>",
     "worth": "array<float>",
 }
-GIVEN_SCORES: Schema = {"scores_id": "string", "user_id": "string", "item_id": "string", "score": "double"}
+GIVEN_SCORES: Schema = {
+    "scores_id": "string",
+    "user_id": "string",
+    "item_ids": "array<string>",
+    "scores": "array<double>",
+}
 
 
 def conform(rows: "DataFrame", schema: Schema) -> "DataFrame":

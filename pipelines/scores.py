@@ -7,18 +7,16 @@ from tailwise.pipelines import schemas
 
 
 def given_scores(rows: DataFrame, scores_id: str, ranked: bool) -> DataFrame:
-    """Make rows of ``given_scores`` from parsed ones, whose ``sequence`` holds a rank and ``weight`` a score."""
-    score = -F.col("sequence") if ranked else F.col("weight")
-    return schemas.conform(rows.withColumns({"scores_id": F.lit(scores_id), "score": score}), schemas.GIVEN_SCORES)
+    """Make ``given_scores`` of parsed rows, whose ``sequence`` holds a rank or whose ``weight`` holds a score."""
+    scored = rows.withColumn("score", -F.col("sequence") if ranked else F.col("weight")).dropna(subset="score")
+    pairs = F.collect_list(F.struct("item_id", "score")).alias("pairs")
+    by_user = scored.repartition("user_id").groupBy("user_id").agg(pairs)
+    lists = {"scores_id": F.lit(scores_id), "item_ids": F.col("pairs.item_id"), "scores": F.col("pairs.score")}
+    return schemas.conform(by_user.withColumns(lists), schemas.GIVEN_SCORES)
 
 
 def sizes(scores: DataFrame) -> dict[str, int]:
-    """Count the pairs, those with no score, the users, and the pairs of the median user."""
-    by_user = scores.groupBy("user_id").agg(F.count("*").alias("pairs"), F.count("score").alias("scored"))
-    found = by_user.agg(
-        F.sum("scored").alias("rows"),
-        (F.sum("pairs") - F.sum("scored")).alias("unscored"),
-        F.count_if(F.col("scored") > 0).alias("users"),
-        F.percentile_approx("scored", 0.5).alias("per_user"),
-    )
-    return {name: int(value) for name, value in found.collect()[0].asDict().items()}
+    """Count the pairs, the users, and the pairs of the median user."""
+    pairs = F.size("scores")
+    counts = F.sum(pairs).alias("rows"), F.count("*").alias("users"), F.percentile_approx(pairs, 0.5).alias("per_user")
+    return {name: int(value or 0) for name, value in scores.agg(*counts).collect()[0].asDict().items()}

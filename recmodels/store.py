@@ -72,7 +72,8 @@ def load_model(folder: Path) -> Stored:
     items = _table(folder / "items.parquet")
     popularity = Popularity(**{field.name: items[field.name].to_numpy() for field in fields(Popularity)})
     model = Model(_rebuilt(ModelSettings(), _EARLIER_DEFAULTS | card["model"]), card["users"], popularity)
-    if model.settings.dense and isinstance(folder, Path):  # mapped, so that all workers share one copy
+    large = model.settings.dense or isinstance(model.head, Given)
+    if large and isinstance(folder, Path):  # mapped, so that all workers share one copy
         model.load_state_dict(load_file(folder / "weights.safetensors"), assign=True)
     else:
         model.load_state_dict(load((folder / "weights.safetensors").read_bytes()))

@@ -3,10 +3,11 @@
 import argparse
 from pathlib import Path
 
-from benchmarks.catalogue import allocation, lakes, new_items, reranking
+from benchmarks.catalogue import allocation, lakes, new_items, reranking, scale
 
 PARTS = {
     "rerank": reranking.table,
+    "many-scores": scale.table,
     "allocation": allocation.table,
     "workers": lakes.workers,
     "shop": lakes.shop,

@@ -12,6 +12,8 @@ def check_request(config: Config, later: bool) -> None:
     """Refuse a request that names a model, or that leaves nothing to decide how much to change."""
     if config.model.backbone != "sasrec" or config.model.method != "dcr":
         raise InputError("rerank trains nothing, so it takes no model.backbone or model.method; see rerank.strength")
+    if config.recommend.similar:
+        raise InputError("recommend.similar needs item vectors, and scores have none")
     asked = config.rerank.strength is not None or config.recommend.allocates or config.rules.columns
     if not later and not asked and not config.rules.diversity:
         raise InputError(

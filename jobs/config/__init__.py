@@ -42,7 +42,7 @@ from tailwise.recmodels.registry import SIMPLE_BACKBONES, is_plugin, plugin
 from tailwise.recmodels.settings import SWITCHES, EvaluateSettings, ModelSettings, TrainSettings
 
 RUN_SECTIONS = {"seed", "exclude_seen", "input", "filter", "split", "shards", "popularity", "propensity"}
-RUN_SECTIONS |= {"traffic", "model", "train", "evaluate", "recommend", "rules", "worth"}
+RUN_SECTIONS |= {"traffic", "model", "train", "evaluate", "recommend", "rules", "worth", "items", "users"}
 EARLIER_DEFAULTS: Tree = {
     "model": {"windows": "last", "normalise_weights": False, "macr": {"alpha": 0.001}},
     "train": {"catalogue": "all", "guard": None, "refit": False},

@@ -88,7 +88,7 @@ CATALOGUE = {
     "daily_impressions": Table(schemas.DAILY_COUNTS, by_item=True),
     "item_attributes": Table(ROWS.set(0, pa.field("item_id", _TEXT)), by_item=True),
     "user_attributes": Table(ROWS.set(0, pa.field("user_id", _TEXT)), by_user=True),
-    "given_scores": Table(schemas.GIVEN_SCORES, by_user=True, by_item=True),
+    "given_scores": Table(schemas.GIVEN_SCORES, by_user=True),
     "steps": Table(_STEPS),
     "runs": Table(_RUNS, owner="run_id"),
     "metrics": Table(_METRICS, owner="run_id"),

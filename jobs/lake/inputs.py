@@ -1,6 +1,6 @@
 """A run's pinned inputs, as any process reads them from the lake."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
@@ -22,6 +22,7 @@ from tailwise.recmodels.data.dataset import FINAL, Shard
 from tailwise.recmodels.data.ragged import Ints, Ragged, offsets_of
 from tailwise.recmodels.data.reactions import Reactions
 
+_SCORED_USERS = 1 << 15
 _COLUMNS = tuple(name for name in SEQUENCES if name != "shard")
 
 
@@ -61,11 +62,12 @@ class RunInputs(RunData):
         wanted = ds.field("dataset_id") == self.dataset_id
         return self.lake.files("sequences", self.versions["sequences"]).to_table(["user_id", "user_index"], wanted)
 
-    def given_scores(self) -> pa.Table:
-        rows = self.lake.read("given_scores", scores_id=self.config.model.given.scores or "")
-        if not len(rows):
+    def given_scores(self) -> Iterable[pa.RecordBatch]:
+        files = self.lake.files("given_scores")
+        if files.head(1, columns=["scores_id"])["scores_id"].to_pylist() != [self.config.model.given.scores]:
             raise InputError("the lake holds newer scores than this run's; run `tailwise rerank` again")
-        return rows.drop_columns("scores_id").drop_null()
+        for file in sorted(files.get_fragments(), key=lambda file: file.path):
+            yield from file.to_batches(files.schema, batch_size=_SCORED_USERS, batch_readahead=1)
 
     def stored_items(self, table: str) -> pa.Table:
         return self.lake.read(table, self.versions[table], dataset_id=self.dataset_id).sort_by("item_index")

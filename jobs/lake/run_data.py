@@ -1,6 +1,7 @@
 """What a run reads of its dataset, whether that lies in a lake or in memory."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING
 
@@ -48,8 +49,8 @@ class RunData(ABC):
         """Give the dataset's ``user_id`` and ``user_index``."""
 
     @abstractmethod
-    def given_scores(self) -> pa.Table:
-        """Give the ``user_id``, ``item_id`` and ``score`` of the system that is being re-ranked."""
+    def given_scores(self) -> Iterable[pa.RecordBatch]:
+        """Give another system's ``item_ids`` and ``scores`` for each ``user_id``, in pieces and always in one order."""
 
     def items(self, table: str) -> pa.Table:
         """Give ``item_popularity`` or ``propensities``, in the order of the run's item numbers."""

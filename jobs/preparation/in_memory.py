@@ -1,6 +1,6 @@
 """A dataset of events in memory. It has the filters, the two common splits and the shards of the Spark steps."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -48,8 +48,10 @@ class MemoryData(RunData):
         numbers = np.concatenate([shard.users for shard in self.shards])
         return pa.table({"user_id": self.user_ids.texts.take(numbers), "user_index": numbers})
 
-    def given_scores(self) -> pa.Table:
-        return self.scores
+    def given_scores(self) -> Iterable[pa.RecordBatch]:
+        assert self.scores is not None
+        lists = self.scores.group_by("user_id", use_threads=False).aggregate([("item_id", "list"), ("score", "list")])
+        return list(lists.rename_columns({"item_id_list": "item_ids", "score_list": "scores"}).to_batches())
 
     def stored_items(self, table: str) -> pa.Table:
         return self.tables[table]

@@ -64,15 +64,16 @@ def store_scores(context: Context, source: Source) -> GivenResult:
 
     def work() -> Record:
         from tailwise.jobs.preparation.reading import read_source
+        from tailwise.pipelines.materializing import materialize
         from tailwise.pipelines.scores import given_scores, sizes
 
         with context.terminal.bar("scores"):
             tables = context.tables(source.log.files)
             read = read_source(tables.spark, context.engines.scratch, source)
             rows = given_scores(read.rows.where("reason IS NULL"), key, "sequence" in source.layout.roles)
-            if not (found := sizes(rows))["rows"]:
+            if not (found := sizes(rows := materialize(rows)))["rows"]:
                 raise InputError(f"no row of {source.path} has a score")
-            tables.overwrite("given_scores", rows.where("score IS NOT NULL"), key)
-        return found | {"scores_id": key, "reasons": read.reasons}
+            tables.overwrite("given_scores", rows, key)
+        return found | {"scores_id": key, "unscored": read.good - found["rows"], "reasons": read.reasons}
 
     return cast(GivenResult, context.once("given", "scores", {"scores_id": key}, work))

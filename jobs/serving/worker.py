@@ -55,12 +55,18 @@ class Served:
         self.serving, self.stored = self.recommender.serving, self.recommender.stored
         policy = Policy(allow=lists.allow, block=lists.block) if staged is None else load_policy(staged)
         self.lister = Lister(self.stored, self.recommender.ranker, policy)
-        self.to_model = places_of(data.items("item_popularity")["item_id"], self.lister.item_ids)
+        self._to_listable = places_of(data.items("item_popularity")["item_id"], self.lister.item_ids)
+        self.to_model = np.where(self._to_listable < len(self.stored.item_ids), self._to_listable, -1)
         self.barred = self.lister.barred(self.lister.marked(policy.blocked))
 
     def known(self, histories: Ragged) -> Ragged:
-        """Put histories into the numbers of the items that can be listed, without any others."""
+        """Put histories into the model's indices, without the items that it does not know."""
         items = self.to_model[histories.values]
+        return replace(histories, values=items).keep(items >= 0)
+
+    def listable(self, histories: Ragged) -> Ragged:
+        """Likewise, but keep the new items."""
+        items = self._to_listable[histories.values]
         return replace(histories, values=items).keep(items >= 0)
 
     @cached_property
@@ -72,7 +78,7 @@ class Served:
         """Give a part's users, each with their whole history, held-out events included."""
         if index < len(self.shards):
             shard, user_ids = self.shards.with_ids(index)
-            return self.askers(user_ids.combine_chunks(), self.known(shard.events))
+            return self.askers(user_ids.combine_chunks(), self.listable(shard.events))
         assert self._staged is not None
         file = newcomers_file(self._staged, index - len(self.shards))
         return self.askers(pq.read_table(pa.BufferReader(file.read_bytes()))["user_id"].combine_chunks())
@@ -164,7 +170,7 @@ def scores_of_shard(
     pairs = pa.concat_tables(pq.read_table(pa.BufferReader(file.read_bytes())) for file in files).sort_by("user_id")
     user_ids, sizes = pc.value_counts(pairs["user_id"]).flatten()
     shard, shard_ids = served.shards.with_ids(index)
-    histories = Ragged.concat([served.known(shard.events), Ragged.from_lists([[]])])  # the last is a stranger's
+    histories = Ragged.concat([served.listable(shard.events), Ragged.from_lists([[]])])  # the last is a stranger's
     askers = served.askers(user_ids, histories.take(places_of(user_ids, shard_ids) % len(histories)))
 
     items, offsets = places_of(pairs["item_id"], served.lister.item_ids), offsets_of(np.asarray(sizes))

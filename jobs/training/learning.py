@@ -11,6 +11,7 @@ from tailwise.jobs.lake.run_data import RunData
 from tailwise.recmodels.catalogue.attributes import Attributes, places_of
 from tailwise.recmodels.catalogue.features import Features
 from tailwise.recmodels.data.dataset import Part, Shards
+from tailwise.recmodels.data.ragged import Floats, Ragged, offsets_of
 from tailwise.recmodels.heads.given import Given
 from tailwise.recmodels.model import Model
 from tailwise.recmodels.store import Stored
@@ -71,10 +72,18 @@ def untrained(data: RunData) -> Model:
 
 def hold_scores(data: RunData, model: Given) -> tuple[pa.Table, pa.Array]:
     """Give a head the scores that it stands for. Returns its users' rows, and the items that training lacks."""
-    scores, known, numbers = data.given_scores(), data.known_items()["item_id"], data.user_numbers()
-    users, items = (scores[name].unique().sort() for name in ("user_id", "item_id"))
-    further, at = items.filter(places_of(items, known) < 0), places_of(users, numbers["user_id"])
+    known, numbers = data.known_items()["item_id"].combine_chunks(), data.user_numbers()
+    scored, items = [], pa.array([], pa.string())
+    for piece in data.given_scores():
+        scored.append(piece["user_id"])
+        items = pa.concat_arrays([items, piece["item_ids"].flatten()]).unique()
+    users, further = pa.concat_arrays(scored), items.filter(places_of(items, known) < 0).sort()
+    at, item_ids = places_of(users, numbers["user_id"]), pa.concat_arrays([known, further])
     rows = np.where(at >= 0, numbers["user_index"].to_numpy()[at], data.user_rows + np.cumsum(at < 0) - 1)
-    item_numbers = places_of(scores["item_id"], pa.concat_arrays([known.combine_chunks(), further]))
-    model.hold(rows[places_of(scores["user_id"], users)], item_numbers, scores["score"].to_numpy())
+
+    def numbered(piece: pa.RecordBatch) -> tuple[Ragged, Floats]:
+        offsets = offsets_of(np.asarray(piece["item_ids"].value_lengths()))
+        return Ragged(places_of(piece["item_ids"].flatten(), item_ids), offsets), np.asarray(piece["scores"].flatten())
+
+    model.hold(rows, map(numbered, data.given_scores()))
     return pa.table({"user_id": users, "user_index": rows}), further

@@ -1,9 +1,11 @@
 """Another system's scores as a finished model, so that every re-ranker, metric and rule applies to them."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from tailwise.recmodels.data.dataset import Popularity
@@ -21,46 +23,52 @@ class Given(DirectHead):
     A user or an item that the log lacks is numbered after those that it has.
     """
 
-    offsets: Tensor
+    starts: Tensor
+    lengths: Tensor
+    """For each row of users, where its pairs are. The last is that of a user who has none."""
     items: Tensor
     values: Tensor
 
     def __init__(self, settings: ModelSettings, users: int, popularity: Popularity) -> None:
         super().__init__(popularity)
-        self.register_buffer("offsets", torch.zeros(1, dtype=torch.int64))
+        for name in ("starts", "lengths"):
+            self.register_buffer(name, torch.zeros(1, dtype=torch.int64))
         self.register_buffer("items", torch.zeros(0, dtype=torch.int32))
         self.register_buffer("values", torch.zeros(0))
 
-    def hold(self, users: Ints, items: Ints, scores: Floats) -> None:
-        """Take the pairs. One that comes twice has its best score, and equal scores share their best rank."""
-        order = np.lexsort((-scores, users))
-        order = order[np.sort(np.unique((users << 32 | items)[order], return_index=True)[1])]
-        lists, scores = Ragged(items[order], offsets_of(np.bincount(users[order]))), scores[order]
-        steps = (lists.places == 0) | (np.diff(scores, prepend=np.inf) != 0)
-        places = lists.places[np.maximum.accumulate(np.where(steps, np.arange(len(steps)), 0))]
-        self.offsets, self.items = self.offsets.new_tensor(lists.offsets), self.items.new_tensor(lists.values)
-        self.values = self.values.new_tensor(-np.log1p(places))
+    def hold(self, users: Ints, pieces: Iterable[tuple[Ragged, Floats]]) -> None:
+        """Take the users' items and scores, a piece of the users at a time."""
+        lengths, items, values = map(np.concatenate, zip(*(_ranked(*piece) for piece in pieces), strict=True))
+        places = np.zeros((2, users.max() + 2), dtype=np.int64)
+        places[:, users] = offsets_of(lengths)[:-1], lengths
+        self.starts, self.lengths = (self.starts.new_tensor(each) for each in places)
+        self.items, self.values = (torch.from_numpy(each).to(self.starts.device) for each in (items, values))
 
     def scores(self, users: Tensor, histories: Ragged) -> Tensor:
-        offsets, rows, size = self.offsets.cpu().numpy(), users.cpu().numpy(), len(self.log_counts)
-        rows = np.where((rows >= 0) & (rows < len(offsets) - 1), rows, len(offsets) - 1)
-        lengths = offsets.take(rows + 1, mode="clip") - offsets[rows]
-        at, owners = (
-            users.new_tensor(each) for each in (spans(offsets[rows], lengths), np.arange(len(rows)).repeat(lengths))
-        )
-        scores, known = self.values.new_full((len(rows), size), UNSCORED), self.items[at] < size
+        rows, size = torch.where(users < len(self.starts), users, -1), len(self.log_counts)
+        at = users.new_tensor(spans(self.starts[rows].cpu().numpy(), self.lengths[rows].cpu().numpy()))
+        owners, known = torch.repeat_interleave(self.lengths[rows]), self.items[at] < size
+        scores = self.values.new_full((len(rows), size), UNSCORED)
         scores[owners[known], self.items[at[known]].long()] = self.values[at[known]]
         return scores
 
     def erase(self, rows: list[int]) -> None:
         """Drop these users' pairs."""
-        lists = Ragged(np.arange(len(self.items)), self.offsets.cpu().numpy())
-        kept = lists.keep(~np.isin(lists.rows, rows))
-        self.offsets = self.offsets.new_tensor(kept.offsets)
-        self.items, self.values = self.items[kept.values], self.values[kept.values]
+        at = spans(self.starts[rows].cpu().numpy(), self.lengths[rows].cpu().numpy())
+        self.items[at], self.values[at], self.lengths[rows] = 0, 0, 0
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
         """Only the stored buffers know their sizes."""
-        for name in ("offsets", "items", "values"):
+        for name in ("starts", "lengths", "items", "values"):
             setattr(self, name, getattr(self, name).new_empty(state[prefix + name].shape))
         super()._load_from_state_dict(state, prefix, *rest)
+
+
+def _ranked(items: Ragged, scores: Floats) -> tuple[Ints, NDArray[np.int32], NDArray[np.float32]]:
+    """Give the rows' lengths, items and values. An item that comes twice has its best score, and ties share a rank."""
+    order = np.lexsort((-scores, items.rows))
+    order = order[np.sort(np.unique((items.rows << 32 | items.values)[order], return_index=True)[1])]
+    lists = Ragged(items.values[order], offsets_of(np.bincount(items.rows[order], minlength=len(items))))
+    steps = (lists.places == 0) | (np.diff(scores[order], prepend=np.inf) != 0)
+    places = lists.places[np.maximum.accumulate(np.where(steps, np.arange(len(steps)), 0))]
+    return lists.lengths, lists.values.astype(np.int32), -np.log1p(places).astype(np.float32)

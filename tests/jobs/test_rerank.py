@@ -9,7 +9,7 @@ from tailwise.jobs.operations.forget import forget
 from tailwise.jobs.rerank import rerank
 from tests.jobs.store import as_lists, events, number
 
-LOG, LATER = events(), events(seed=1)
+LOG, LATER = events(), events(seed=1).with_columns(pl.col("item").replace("i79", "i500"))
 COUNTS = dict(LOG["item"].value_counts().iter_rows())
 
 
