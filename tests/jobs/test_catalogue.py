@@ -6,6 +6,7 @@ from collections import Counter
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import pytest
 
 import tailwise
@@ -13,7 +14,7 @@ from tailwise.jobs.config import load_config
 from tailwise.jobs.preparation.attribute_files import read_table
 from tailwise.jobs.preparation.attributes import merged
 from tailwise.recmodels.catalogue.attributes import Attributes
-from tailwise.recmodels.catalogue.features import Features
+from tailwise.recmodels.catalogue.features import Features, as_numbers
 from tailwise.recmodels.catalogue.matching import Content
 from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.listing.diversity import diversities
@@ -34,6 +35,11 @@ def read(file, before=None, **settings):
 
 def own_colour(lists):
     return np.mean([number(item) % 4 == number(user) % 4 for user, items in lists.items() for item in items])
+
+
+def test_a_price_is_read_as_a_shop_writes_it():
+    prices = ["1234.5", "1234,5", "$1,234.50", "1.234,50 €", "1\xa0234,5", "1,234,500", "0.125", "ask", "1,2,3"]
+    np.testing.assert_array_equal(as_numbers(pa.array(prices)), [1234.5] * 5 + [1234500, 0.125, np.nan, np.nan])
 
 
 def test_a_catalogue_is_the_same_however_it_was_saved(tmp_path):
