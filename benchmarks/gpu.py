@@ -1,10 +1,13 @@
-"""Events per second of our SASRec and of a plain padded one: ``python -m benchmarks.gpu [DEVICE [USERS]]``.
+"""All that a GPU has to show, in one command: ``python -m benchmarks.gpu [DEVICE [USERS]]``.
 
-This needs only torch, NumPy and PyArrow. Both sides use bfloat16, fused attention and fused Adam.
+It needs only torch, NumPy and PyArrow. It runs the GPU tests, trains three models against the CPU's metrics, and times
+training and top lists. The exit code is 1 if a check failed.
 """
 
 import sys
+import traceback
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,14 +16,21 @@ from torch.nn import functional as F
 
 from benchmarks.ours import epochs, random_shard, trainer_of
 from benchmarks.workloads import seconds, spread
+from tailwise.recmodels.data.dataset import Part, Shard
 from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.settings import ModelSettings, TrainSettings
+from tailwise.recmodels.evaluation.ranker import user_blocks
+from tailwise.recmodels.method_settings import DCRSettings
+from tailwise.recmodels.settings import ModelSettings, Selection, TrainSettings
+from tests.recmodels.gpu_checks import CHECKS, name_of
 
 _WIDTH, _HEADS, _WINDOW, _BATCH, _ITEMS, _MEAN_LENGTH = 256, 4, 200, 1024, 50_000, 40
 
 
 def padded(histories: Ragged, device: str) -> Callable[[], float]:
-    """An epoch of it. The padded histories wait on the device, and its negatives may be a user's own items."""
+    """Give an epoch of a plain SASRec, with bfloat16, fused attention and fused Adam.
+
+    The padded histories wait on the device, and its negatives may be a user's own items.
+    """
     rows = np.zeros((len(histories), _WINDOW + 1), dtype=np.int64)
     rows[histories.rows, histories.places] = histories.values + 1
     sequences = torch.tensor(rows, device=device)
@@ -45,11 +55,57 @@ def padded(histories: Ragged, device: str) -> Callable[[], float]:
     return epoch
 
 
-def main(device: str = "cuda", users: str = "100000") -> None:
+def like_the_cpu(device: str, method: str) -> None:
+    """Train on users who each keep to one of twenty tastes. A seed alone moves the figure by a few percent."""
+    shard, items = random_shard(4000, 100, 12), 2000
+    histories = Ragged(20 * shard.items.values + shard.items.rows % 20, shard.items.offsets)
+    last = histories.places == histories.lengths[histories.rows] - 1
+    shards, found = [Shard(shard.users, histories, last * Part.VALIDATION.value)], []
+    for each in ("cpu", device):
+        train = TrainSettings(learning_rate=0.005, device=each, select=Selection(weighting="none"))
+        trainer = trainer_of(
+            shards, items, ModelSettings(method=method, width=32, max_len=20, dcr=DCRSettings(gamma=0.05)), train
+        )
+        found.append([trainer.run_epoch().validation for _ in range(8)][-1])
+    print(f"{method}: NDCG@10 {found[0]:.4f} on the CPU, {found[1]:.4f} on {device}")
+    assert found[0] > 0.05
+    assert abs(found[1] / found[0] - 1) < 0.1
+
+
+def top_lists(device: str, users: int) -> None:
+    """Time exact top tens of matrix factorisation, less the seen items. The cost does not depend on the weights."""
+    shard, items = random_shard(users, 10 * users, 20), 10 * users
+    model = ModelSettings(backbone="mf", method="none", width=64)
+    ranker = trainer_of([shard], items, model, TrainSettings(device=device)).model.ranker()
+
+    def work() -> None:
+        for rows in user_blocks(shard.users, shard.items, items, ranker.room):
+            seen = shard.items.take(rows)
+            ranker.top(ranker.encode(rows, seen), seen, 10, 0.0)
+
+    print(f"top lists: {spread([users * items / seconds(work) / 1e9 for _ in range(4)][1:])} billion scores a second")
+
+
+def main(device: str = "cuda", users: str = "100000") -> int:
     if device == "cuda" and not torch.cuda.is_available():
         print("Skipped: there is no GPU")
-        return
-    shard = random_shard(int(users), _ITEMS, _MEAN_LENGTH)
+        return 0
+    print(torch.cuda.get_device_name() if device == "cuda" else device, "with torch", torch.__version__)
+    checks, failed = [*CHECKS, *(partial(like_the_cpu, method=method) for method in ("none", "dcr", "iid"))], []
+    for check in checks:
+        try:
+            check(device)
+        except Exception:
+            traceback.print_exc()
+            failed.append(name_of(check))
+    print(f"{len(checks) - len(failed)} of {len(checks)} checks passed", *failed, sep="\nfailed: ", flush=True)
+    training(device, int(users))
+    top_lists(device, int(users))
+    return int(bool(failed))
+
+
+def training(device: str, users: int) -> None:
+    shard = random_shard(users, _ITEMS, _MEAN_LENGTH)
     histories = shard.items.tail(_WINDOW + 1)
     model = ModelSettings(method="none", width=_WIDTH, heads=_HEADS, max_len=_WINDOW, windows="last")
     train = TrainSettings(batch_size=_BATCH, device="cuda" if device == "cuda" else "cpu", precision="bfloat16")
@@ -62,4 +118,4 @@ def main(device: str = "cuda", users: str = "100000") -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    sys.exit(main(*sys.argv[1:]))

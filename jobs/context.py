@@ -75,6 +75,7 @@ class Context:
             started = time.monotonic()
             step = Step(settings, dict(work()), time.monotonic() - started)
             self.lake.finish(job, key, step)
+            self.engines.free_gpus()
         return cast(R, step.result)
 
     def result_of(self, job: str, key: str, settings: Record) -> Record:

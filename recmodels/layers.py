@@ -23,7 +23,12 @@ def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
 
 
 def lookup(rows: Tensor, index: Tensor) -> Tensor:
-    """Give ``rows[index]``, whose gradient is summed in a fixed order on the CPU."""
+    """Give ``rows[index]``, whose gradient is summed in float32, and on the CPU in a fixed order.
+
+    A sum in bfloat16 stops growing after a few hundred terms, and a bestseller has thousands in a batch.
+    """
+    if rows.dtype == torch.bfloat16 and rows.requires_grad:
+        return lookup(rows.float(), index).bfloat16()
     if index.ndim == 1:
         return rows.index_select(0, index)
     return rows.index_select(0, index.flatten()).view(*index.shape, *rows.shape[1:])

@@ -1,5 +1,7 @@
 """A model is a head on a backbone, with whatever weighting, regulariser, blend and re-ranker its settings name."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -97,7 +99,8 @@ class Model(nn.Module):
         their joined batch.
         """
         assert isinstance(self.head, Learner)
-        weights = self.weights(batch) if self.weights else None
+        full = self.settings.parts.loss == "softmax"  # which needs no weight for each position and item
+        weights = self.weights(replace(batch, shared=None) if full else batch) if self.weights else None
         tables = self.head.tables
         if self.regulariser is None:
             return (self.head.loss(batch, tables(batch.items, batch.users), weights) * batch.counted).sum() / positions

@@ -34,7 +34,7 @@ class Serving:
         fallback: Fallback = "most_popular",
     ) -> TopLists:
         ranker, rows, pieces = self._ranker.without(barred), [], []
-        for block in user_blocks(np.flatnonzero(histories.lengths), histories, len(self._counts)):
+        for block in user_blocks(np.flatnonzero(histories.lengths), histories, len(self._counts), ranker.room):
             own = histories.take(block)
             hidden = own if exclude_seen else own.tail(0)
             pieces.append(ranker.top(ranker.encode(users[block], own), hidden, k, self._stored.knob))

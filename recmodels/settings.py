@@ -325,9 +325,9 @@ class TrainSettings(Section):
     device: Literal["cpu", "cuda"] = "cpu"
     """``cuda`` gives each worker one GPU and uses NCCL; ``cpu`` uses gloo."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of a step's matrix products; weights and ranking stay float32. ``auto`` is bfloat16 on a GPU only."""
+    """Of a step's matrix products; weights and ranking stay float32. ``auto`` is bfloat16 on a GPU with it."""
     updates: Literal["auto", "dense", "rows"] = "auto"
-    """``rows`` updates and exchanges only the table rows that a step touches. ``auto``: for large tables on a CPU."""
+    """``rows`` updates and exchanges only the table rows that a step touches. ``auto``: for large tables."""
     validation_share: float = bounded(1.0, gt=0, le=1)
     """After each epoch, validate on a fixed sample of this share of the evaluated users."""
     warm_start: bool | str = False
@@ -341,6 +341,8 @@ class TrainSettings(Section):
     """The share of the best undebiased plain accuracy that a weighted ``select`` may give up. None is no limit."""
     evidence: Literal["auto", "log", "random"] = "auto"
     """What chooses. ``auto`` is the like rate under random traffic where there is enough, and otherwise ``select``."""
+    deterministic: bool = False
+    """Have a GPU give the same weights each time, as a CPU does. It is slower."""
 
     def __post_init__(self) -> None:
         if not all(0 <= beta < 1 for beta in self.betas):

@@ -39,6 +39,7 @@ class Engines:
         self._spark_stack, self._ray_stack = ExitStack(), ExitStack()
         self._spark: SparkSession | None = None
         self._will_train = False
+        self._on_ray: OnRay | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -46,6 +47,7 @@ class Engines:
     def __exit__(self, *failure: Any) -> None:
         self._spark = None
         with self._ray_stack:
+            self.free_gpus()
             self._spark_stack.__exit__(*failure)
 
     def expect_training(self) -> None:
@@ -83,7 +85,7 @@ class Engines:
     def executor(self, run: RunInputs, processes: bool = False) -> Executor:
         """Choose this process, unless there is a cluster, the run has a GPU, or ``processes`` would use more cores."""
         settings = self._config.ray
-        if has_cluster(settings) or run.config.train.device == "cuda" or (processes and local_cores(settings) > 1):
+        if has_cluster(settings) or _has_gpu(run.config) or (processes and local_cores(settings) > 1):
             return self.on_ray()
         return InProcess(local_cores(settings))
 
@@ -98,9 +100,23 @@ class Engines:
         self.start_ray()
         from tailwise.jobs.engines.ray_executor import OnRay
 
-        return OnRay(embedded=not has_cluster(self._config.ray))
+        self._on_ray = self._on_ray or OnRay(embedded=not has_cluster(self._config.ray))
+        return self._on_ray
+
+    def free_gpus(self) -> None:
+        if self._on_ray is not None:
+            self._on_ray.free_gpus()
 
     def start_ray(self) -> None:
         if not ray_running():
             address = ray_address(self._config.ray)
             self._ray_stack.enter_context(ray_cluster(address) if address else embedded_ray(self._config.ray))
+
+
+def _has_gpu(config: Config) -> bool:
+    """Whether the config asks for a GPU, and this machine has one."""
+    if config.train.device == "cpu":
+        return False
+    from tailwise.recmodels.devices import available
+
+    return available(config.train.device) != "cpu"

@@ -2,10 +2,11 @@
 
 import tempfile
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 import ray
+from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tailwise.jobs.engines import capacity
@@ -23,24 +24,47 @@ class OnRay(Executor):
 
     def __init__(self, embedded: bool) -> None:
         self._embedded = embedded
+        self._scorers: list[Any] = []
+
+    def free_gpus(self) -> None:
+        """End the actors that have scored on GPUs. An idle process would keep its model on the card."""
+        while self._scorers:
+            ray.kill(self._scorers.pop())
 
     def each(
         self, function: Callable[..., T], calls: Sequence[tuple[Any, ...]], at_once: int
     ) -> Iterator[tuple[int, T]]:
-        pending = {_submit(function, at_once, *call): place for place, call in enumerate(calls)}
+        self.free_gpus()
+        pending, failures = {_submit(function, at_once, *call): place for place, call in enumerate(calls)}, []
         while pending:
             (ready,), _ = ray.wait(list(pending))
-            yield pending.pop(ready), ray.get(ready)
+            place = pending.pop(ready)
+            try:
+                result = ray.get(ready)
+            except RayError as failure:  # raised once the other calls are done
+                failures.append(failure)
+            else:
+                yield place, result
+        if failures:
+            raise failures[0]
 
     def map(self, function: Callable[..., T], run: RunInputs, *shared: Any, count: int | None = None) -> Iterator[T]:
-        return map_shards(function, run, *shared, count=count)
+        gpus = int(ray.cluster_resources().get("GPU", 0)) if run.config.train.device == "cuda" else 0
+        if not gpus:
+            return map_shards(function, run, *shared, count=count)
+        scorer: Any = ray.remote(num_cpus=0, num_gpus=1, max_restarts=3, max_task_retries=3)(_Scorer)
+        self._scorers = self._scorers or [scorer.remote() for _ in range(gpus)]
+        scorers, stored = list(self._scorers), [ray.put(each) for each in shared]
+        indices = range(run.shards if count is None else count)
+        return _in_order((scorers[index % gpus].call.remote(function, run, index, *stored) for index in indices), gpus)
 
     def most_memory(self) -> int:
         return capacity.most_memory()
 
     def on_each_node(self, function: Callable[..., T], *arguments: Any, seconds: float) -> list[tuple[Record, T]]:
         """Run a function, with all the GPUs, on each node that has cores. Gives each node and its result."""
-        task: Any = ray.remote(num_cpus=0)(function)
+        self.free_gpus()
+        task: Any = ray.remote(num_cpus=0, max_calls=1)(function)
         working = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
         asked = [
             task.options(
@@ -61,6 +85,7 @@ class OnRay(Executor):
 
         from tailwise.jobs.engines.torch_group import ClusterTorchConfig, OneMachineTorchConfig
 
+        self.free_gpus()
         workers, gpu = run.config.train.workers, run.config.train.device == "cuda"
         backend = "nccl" if gpu else "gloo"
         if not self._embedded:
@@ -84,16 +109,26 @@ class OnRay(Executor):
                 return cast(T, trainer.fit().return_value)  # type: ignore[attr-defined]
 
 
+class _Scorer:
+    """A process with a GPU of its own, which keeps its model from one shard to the next."""
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        return function(*arguments)
+
+
 def map_shards(function: Callable[..., T], run: RunInputs, *shared: Any, count: int | None = None) -> Iterator[T]:
-    """Do as ``Executor.map`` says, with a Ray task for each shard."""
-    resources = ray.cluster_resources()
-    gpus = int(run.config.train.device == "cuda" and "GPU" in resources)
-    task: Any = ray.remote(num_cpus=1, num_gpus=gpus, max_calls=0)(function)
-    stored = [ray.put(each) for each in shared]
+    """Do as ``Executor.map`` says, with a Ray task on a core for each shard."""
+    task: Any = ray.remote(num_cpus=1, max_calls=0)(function)
+    stored, indices = [ray.put(each) for each in shared], range(run.shards if count is None else count)
+    return _in_order((task.remote(run, index, *stored) for index in indices), ray.cluster_resources()["CPU"])
+
+
+def _in_order(calls: Iterable[Any], workers: float) -> Iterator[Any]:
+    """Give the results of calls that start as they are drawn, with two for each worker under way."""
     pending: deque[Any] = deque()
-    for index in range(run.shards if count is None else count):
-        pending.append(task.remote(run, index, *stored))
-        if len(pending) > 2 * resources["GPU" if gpus else "CPU"]:
+    for call in calls:
+        pending.append(call)
+        if len(pending) > 2 * workers:
             yield ray.get(pending.popleft())
     while pending:
         yield ray.get(pending.popleft())
@@ -103,5 +138,5 @@ def _submit(function: Callable[..., Any], at_once: int, run: RunInputs, *argumen
     gpu = run.config.train.device == "cuda"
     check_cluster(1, gpu)
     threads = max(1, cores_each(at_once, gpu, nodes()))
-    task: Any = ray.remote(num_cpus=threads, num_gpus=int(gpu), max_calls=0)(function)
+    task: Any = ray.remote(num_cpus=threads, num_gpus=int(gpu), max_calls=int(gpu))(function)  # frees the card
     return task.remote(run, threads, *arguments)

@@ -1,15 +1,14 @@
 """The evaluate job: every metric of a stored model, on validation and on test."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, TypedDict
-
-import pyarrow as pa
 
 from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.collapse import warnings
 from tailwise.jobs.evaluation.like_figures import like_overview, like_rows, without_influence
 from tailwise.jobs.lake import Lake, Record, ids, runs
 from tailwise.jobs.lake.inputs import RunInputs
+from tailwise.jobs.lake.parts import commit_parts
 from tailwise.jobs.training import lookup
 
 
@@ -78,20 +77,17 @@ def figure(
 def _evaluate(context: Context, run: RunInputs) -> Record:
     with context.terminal.bar("evaluate", run.shards) as advance:
         from tailwise.jobs.evaluation.measuring import metric_rows, overview
-        from tailwise.jobs.evaluation.worker import evaluate_shard, likes_of_shard
+        from tailwise.jobs.evaluation.worker import evaluate_and_write, likes_of_shard
         from tailwise.recmodels.evaluation.likes import LikeTally
         from tailwise.recmodels.evaluation.tally import Tally, headline_k
 
-        tallies, shards = {"validation": Tally(), "test": Tally()}, context.engines.map_shards(evaluate_shard, run)
-
-        def per_user() -> Iterator[pa.Table]:
-            for done, (shard_tallies, rows) in enumerate(shards, start=1):
-                for split, tally in shard_tallies.items():
-                    tallies[split].add(tally)
-                yield from rows
-                advance(done, "")
-
-        context.lake.replace("user_metrics", per_user(), run_id=run.run_id)
+        tallies, files = {"validation": Tally(), "test": Tally()}, []
+        for done, (own, written) in enumerate(context.engines.map_shards(evaluate_and_write, run), start=1):
+            for split, tally in own.items():
+                tallies[split].add(tally)
+            files += written
+            advance(done, "")
+        commit_parts(context.lake, "user_metrics", run.run_id, files)
         likes = {"model": LikeTally(), "most_popular": LikeTally()}
         for more in context.engines.map_shards(likes_of_shard, run) if run.traffic else ():
             likes = {name: tally + more[name] for name, tally in likes.items()}

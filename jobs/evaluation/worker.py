@@ -7,9 +7,10 @@ import pyarrow as pa
 from tailwise.jobs.engines.worker_cache import cached
 from tailwise.jobs.evaluation.measuring import evaluators as evaluators
 from tailwise.jobs.lake.inputs import LakeShards, RunInputs
+from tailwise.jobs.lake.parts import Written, write_part
 from tailwise.recmodels.data.dataset import Part
 from tailwise.recmodels.data.ragged import Floats, Ints
-from tailwise.recmodels.devices import use_threads
+from tailwise.recmodels.devices import available, use_threads
 from tailwise.recmodels.evaluation.likes import Judged, LikeTally
 from tailwise.recmodels.evaluation.ranker import Ranker
 from tailwise.recmodels.evaluation.sweep import Sweep, SweepTally
@@ -23,7 +24,7 @@ class _Loaded:
 
     def __init__(self, run: RunInputs) -> None:
         self.run, self.shards = run, LakeShards(run)
-        self.recommender = Recommender(run.lake.model(run.run_id), run.config.train.device, final=False)
+        self.recommender = Recommender(run.lake.model(run.run_id), available(run.config.train.device), final=False)
 
     @cached_property
     def evaluators(self) -> dict[str, Evaluator]:
@@ -58,6 +59,11 @@ def evaluate_shard(run: RunInputs, index: int) -> tuple[dict[str, Tally], list[p
             table = table.append_column("user_id", user_ids.take(table["row"]))
             rows.append(table.append_column("split", pa.repeat(split, len(table))))
     return tallies, rows
+
+
+def evaluate_and_write(run: RunInputs, index: int) -> tuple[dict[str, Tally], list[Written]]:
+    tallies, rows = evaluate_shard(run, index)
+    return tallies, write_part(run.lake, "user_metrics", run.run_id, pa.concat_tables(rows)) if rows else []
 
 
 def likes_of_shard(run: RunInputs, index: int) -> dict[str, LikeTally]:

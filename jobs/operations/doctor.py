@@ -5,7 +5,7 @@ import threading
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from tailwise import __version__
 from tailwise.jobs.context import Context
@@ -15,6 +15,7 @@ from tailwise.jobs.engines.ray import has_cluster
 from tailwise.jobs.errors import JobError, first_line
 from tailwise.jobs.lake import Lake
 from tailwise.jobs.lake.catalogue import TABLES
+from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.training.train import check_resources
 from tailwise.pipelines.storage import for_spark, in_s3, remove_folder, write_whole
 
@@ -123,6 +124,10 @@ class _Doctor:
             check_cluster(settings.workers, settings.device == "cuda")
         if settings.device == "cuda" and len(self._gpus) < settings.workers:
             raise JobError(f"train.workers is {settings.workers}, but PyTorch can use {len(self._gpus)} GPUs")
+        if settings.workers > 1 or settings.device == "cuda":
+            run = RunInputs(self._lake, self._config, "doctor", "", {}, 0, 0)
+            if (met := self._engines.on_ray().in_group(_summed, run)) != settings.workers:
+                raise JobError(f"{settings.workers} workers added up to {met}")
         return f"{', '.join(self._gpus) or 'none'}; enough for train.workers={settings.workers} on {settings.device}"
 
 
@@ -131,5 +136,23 @@ def _on_a_node(probe: Path) -> tuple[str, bool, list[str]]:
 
     import tailwise
 
-    gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+    gpus = [_tried(index) for index in range(torch.cuda.device_count())]
     return tailwise.__version__, probe.exists(), gpus
+
+
+def _tried(index: int) -> str:
+    """Run a kernel on a GPU, and give its name. A driver or a card that is too old for torch fails only here."""
+    import torch
+
+    ones = torch.ones(8, 8, device=torch.device("cuda", index))
+    (ones @ ones).sum().item()
+    return torch.cuda.get_device_name(index)
+
+
+def _summed(_: dict[str, Any]) -> int:
+    import ray.train.torch
+    import torch
+
+    from tailwise.recmodels import group
+
+    return int(group.summed(torch.ones(1, device=ray.train.torch.get_device())))

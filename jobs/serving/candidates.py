@@ -1,15 +1,13 @@
 """Scoring a given table of (user, item) pairs, as the last stage of somebody's own retrieval."""
 
 import uuid
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TypedDict
-
-import pyarrow as pa
 
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import predicate
 from tailwise.jobs.lake.inputs import RunInputs
+from tailwise.jobs.lake.parts import Written, commit_parts
 from tailwise.jobs.preparation.sources import Source
 from tailwise.jobs.serving.policies import policy_of, staged
 from tailwise.jobs.serving.recommend import histories, item_lists
@@ -45,30 +43,25 @@ def score_candidates(context: Context, path: str, run_id: str | None = None) -> 
     context = settled(context, run_id)
     lists, run = item_lists(context.config), final_fit(context, served(context, run_id))
     data, folder = histories(context, run), context.lake.scratch / f"candidates-{uuid.uuid4().hex}"
-    counts = {"rows": 0, "unscored": 0}
+    files: list[Written] = []
+    unscored = 0
     policy = policy_of(context.lake, context.config, lists)
     with context.terminal.bar("scores", data.shards) as advance, staged(context.lake, policy) as rules:
         reasons = _deal(context, source, data, folder)
-        from tailwise.jobs.serving.worker import scores_of_shard
+        from tailwise.jobs.serving.worker import write_scores
 
-        shards = context.engines.map_shards(scores_of_shard, data, run.run_id, lists, folder, rules)
-
-        def pieces() -> Iterator[pa.Table]:
-            for done, piece in enumerate(shards, start=1):
-                if piece is not None:
-                    counts["rows"] += len(piece)
-                    counts["unscored"] += piece["score"].null_count
-                    yield piece
-                advance(done, "")
-
-        context.lake.replace("scores", pieces(), run_id=run.run_id)
+        shards = context.engines.map_shards(write_scores, data, run.run_id, lists, folder, rules)
+        for done, (written, without_score) in enumerate(shards, start=1):
+            files, unscored = files + written, unscored + without_score
+            advance(done, "")
+        commit_parts(context.lake, "scores", run.run_id, files)
     remove_folder(folder)
     return ScoresResult(
         run_id=run.run_id,
         table=context.lake.path("scores"),
         reasons=reasons,
-        rows=counts["rows"],
-        unscored=counts["unscored"],
+        rows=sum(file.rows for file in files),
+        unscored=unscored,
     )
 
 

@@ -6,6 +6,7 @@ The parts are the dataset's shards, and after them the newcomers: users who are 
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,11 +15,12 @@ import pyarrow.parquet as pq
 
 from tailwise.jobs.engines.worker_cache import cached
 from tailwise.jobs.lake.inputs import LakeShards, Lists, RunInputs
+from tailwise.jobs.lake.parts import Written, write_part
 from tailwise.pipelines.storage import listing
 from tailwise.recmodels.catalogue.attributes import places_of
 from tailwise.recmodels.catalogue.features import Features
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged, offsets_of
-from tailwise.recmodels.devices import use_threads
+from tailwise.recmodels.devices import available, use_threads
 from tailwise.recmodels.evaluation.ranker import TopLists
 from tailwise.recmodels.exploration import explore
 from tailwise.recmodels.listing.diversity import diversities
@@ -35,15 +37,18 @@ _ITEMS_AT_ONCE = 256
 
 @dataclass(frozen=True)
 class Listed:
-    """A part's rows of ``recommendations``, and sums over them."""
+    """A part's file of ``recommendations``, and sums over its rows."""
 
-    rows: pa.Table
+    files: list[Written]
+    items: Ints
+    """Those that are listed."""
     exposure: Ints
     weighted: Floats
-    """Each item's places, weighted by their positions."""
+    """Each one's places, weighted by their positions."""
+    listable: int
     diversities: Floats
-    short: int
-    """How many users have fewer items than were asked for, or none."""
+    counts: dict[str, int]
+    """Of ``users``, ``rows``, ``explored`` rows, and users whose list is ``short`` or empty."""
 
 
 class Served:
@@ -51,7 +56,7 @@ class Served:
 
     def __init__(self, data: RunInputs, model_id: str, lists: Lists, staged: Path | None = None) -> None:
         self.shards, self._data, self._staged = LakeShards(data), data, staged
-        self.recommender = Recommender(data.lake.model(model_id), data.config.train.device, final=data.final)
+        self.recommender = Recommender(data.lake.model(model_id), available(data.config.train.device), final=data.final)
         self.serving, self.stored = self.recommender.serving, self.recommender.stored
         policy = Policy(allow=lists.allow, block=lists.block) if staged is None else load_policy(staged)
         self.lister = Lister(self.stored, self.recommender.ranker, policy)
@@ -94,8 +99,8 @@ class Served:
         columns = {owner: owners.take(lists.items.rows), "rank": lists.items.places + 1, listed: ids}
         return pa.table(columns | {"score": pa.array(lists.scores, from_pandas=True)})
 
-    def listed(self, index: int, model_id: str, top: TopLists | None = None) -> Listed:
-        """Finish a part's lists. ``top`` are those of an allocation."""
+    def finished(self, index: int, model_id: str, top: TopLists | None = None) -> tuple[pa.Table, Ragged]:
+        """Give a part's rows of ``recommendations``, and their items. ``top`` are the lists of an allocation."""
         askers, settings, lister = self.part(index), self._data.config.recommend, self.lister
         top = lister.lists(askers, self.ask) if top is None else top
         explored, probabilities = np.zeros(len(top.scores), dtype=bool), np.ones(len(top.scores))
@@ -108,13 +113,25 @@ class Served:
             top, explored, probabilities = found.lists, found.explored, found.probabilities
         rows = self.rows("user_id", askers.attributes.ids, top)
         rows = rows.append_column("explored", pa.array(explored)).append_column("probability", pa.array(probabilities))
-        items, size, content = top.items, len(lister.item_ids), lister.scorer.content
+        return rows, top.items
+
+    def listed(self, index: int, model_id: str, top: TopLists | None = None) -> Listed:
+        """Finish a part's lists, and write them."""
+        (rows, items), content = self.finished(index, model_id, top), self.lister.scorer.content
+        listed, at, exposure = np.unique(items.values, return_inverse=True, return_counts=True)
+        counts: dict[str, Any] = {
+            "users": np.count_nonzero(items.lengths),
+            "short": np.count_nonzero(items.lengths < self.ask.k),
+        }
+        counts |= {"rows": len(rows), "explored": pc.sum(rows["explored"]).as_py() or 0}
         return Listed(
-            rows,
-            np.bincount(items.values, minlength=size),
-            np.asarray(np.bincount(items.values, position_weights(items.places), size), dtype=float),
+            write_part(self._data.lake, "recommendations", model_id, rows),
+            listed,
+            exposure,
+            np.asarray(np.bincount(at, position_weights(items.places)), dtype=float),
+            len(self.lister.item_ids),
             np.zeros(0) if content is None else diversities(items, content),
-            int(np.count_nonzero(items.lengths < settings.k)),
+            {name: int(count) for name, count in counts.items()},
         )
 
 
@@ -133,7 +150,7 @@ def listed_part(data: RunInputs, index: int, model_id: str, lists: Lists, staged
 
 def lists_of_shard(data: RunInputs, index: int, model_id: str, lists: Lists) -> pa.Table:
     """Give a shard's rows of ``recommendations``, with no catalogue and no rules."""
-    return listed_part(data, index, model_id, lists).rows
+    return served_model(data, model_id, lists).finished(index, model_id)[0]
 
 
 def takes_of_shard(data: RunInputs, index: int, staged: Path) -> pa.Table:
@@ -186,6 +203,16 @@ def scores_of_shard(
     order = [("user_id", "ascending"), ("score", "descending"), ("place", "ascending"), ("item_id", "ascending")]
     pairs = pairs.sort_by(order).drop_columns("place")
     return pairs.append_column("rank", pa.array(Ragged(items, offsets).places + 1))
+
+
+def write_scores(data: RunInputs, index: int, model_id: str, *rest: Any) -> tuple[list[Written], int]:
+    """Write what ``scores_of_shard`` gives, and count the pairs that have no score."""
+    rows = scores_of_shard(data, index, model_id, *rest)
+    return ([], 0) if rows is None else (write_part(data.lake, "scores", model_id, rows), rows["score"].null_count)
+
+
+def write_similar(data: RunInputs, index: int, model_id: str, lists: Lists, staged: Path) -> list[Written]:
+    return write_part(data.lake, "similar_items", model_id, similar_part(data, index, model_id, lists, staged))
 
 
 def recommend_shard(run: RunInputs, index: int) -> list[pa.Table]:

@@ -1,18 +1,19 @@
 """Writing a run's lists, its fallback list, its similar items and its policy."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import Record
 from tailwise.jobs.lake.inputs import Lists, RunInputs
+from tailwise.jobs.lake.parts import Written, commit_parts
 from tailwise.jobs.serving.policies import staged, write_policy
 from tailwise.pipelines.storage import write_whole
 from tailwise.recmodels.catalogue.attributes import places_of
@@ -27,12 +28,12 @@ _NEWCOMERS = 20_000
 
 
 def write_lists(context: Context, data: RunInputs, policy: Policy) -> Record:
-    """Write all that a run serves, and give its counts. Nothing is replaced before the allocation has been made."""
+    """Write all that a run serves, and give its counts. Nothing is replaced before all of it has been made."""
     lake, run_id, lists, map_shards = context.lake, data.run_id, Lists(None, None), context.engines.map_shards
-    counts: Record = {"users": 0, "rows": 0, "similar": 0}
+    counts: Record = {}
     with context.terminal.bar("recommend", data.shards) as advance:
         from tailwise.jobs.serving.allocating import LakeParts
-        from tailwise.jobs.serving.worker import fallback_list, listed_part, similar_part
+        from tailwise.jobs.serving.worker import fallback_list, listed_part, write_similar
 
         policy = _with_lifts(context, data, policy)
         with staged(lake, policy) as folder:
@@ -44,46 +45,40 @@ def write_lists(context: Context, data: RunInputs, policy: Policy) -> Record:
             else:
                 listed = map_shards(listed_part, data, run_id, lists, folder, count=parts)
 
-            def top_lists() -> Iterator[pa.Table]:
-                for done, rows in enumerate(_counted(listed, data, counts), start=1):
-                    yield rows
-                    advance(min(done, data.shards), "")
-
-            def neighbours() -> Iterator[pa.Table]:
-                for piece in (
-                    map_shards(similar_part, data, run_id, lists, folder) if data.config.recommend.similar else ()
-                ):
-                    counts["similar"] += len(piece)
-                    yield piece
-
+            files, found = _added_up(listed, data, advance)
             with staged(lake, policy) as priced:
-                lake.replace(
-                    "fallback", list(map_shards(fallback_list, data, run_id, lists, priced, count=1)), run_id=run_id
-                )
-            if data.config.recommend.similar or lake.version("similar_items") is not None:
-                lake.replace("similar_items", neighbours(), run_id=run_id)
-            lake.replace("recommendations", top_lists(), run_id=run_id)
+                fallback = list(map_shards(fallback_list, data, run_id, lists, priced, count=1))
+            neighbours = map_shards(write_similar, data, run_id, lists, folder) if data.config.recommend.similar else ()
+            similar = [file for own in neighbours for file in own]
+        lake.replace("fallback", fallback, run_id=run_id)
+        if data.config.recommend.similar or lake.version("similar_items") is not None:
+            commit_parts(lake, "similar_items", run_id, similar)
+        commit_parts(lake, "recommendations", run_id, files)
         write_policy(lake.model(run_id), policy)
-    return counts
+    return counts | found | {"similar": sum(file.rows for file in similar)}
 
 
-def _counted(parts: Iterator["Listed"], data: RunInputs, counts: Record) -> Iterator[pa.Table]:
-    """Pass each part's rows on, and add up what is said of them."""
+def _added_up(
+    parts: Iterator["Listed"], data: RunInputs, advance: Callable[[int, str], None]
+) -> tuple[list[Written], Record]:
+    """Give the parts' files, and what is said of their rows."""
     from tailwise.recmodels.listing.exposure import spread
 
-    exposure, weighted, diversity, diverse = np.zeros(1, dtype=np.int64), np.zeros(1), 0.0, 0
-    for part in parts:
-        rows, settings = part.rows, data.config.recommend
-        counts["users"] += pc.count_distinct(rows["user_id"]).as_py()
-        counts["rows"] += len(rows)
-        if part.short:
-            counts["short"] = counts.get("short", 0) + part.short
-        if settings.explore:
-            counts["explored"] = counts.get("explored", 0) + (pc.sum(rows["explored"]).as_py() or 0)
-        exposure, weighted = exposure + part.exposure, weighted + part.weighted
+    files: list[Written] = []
+    counts, diversity, diverse = Counter[str](), 0.0, 0
+    for done, part in enumerate(parts, start=1):
+        if done == 1:
+            exposure, weighted = np.zeros(part.listable, dtype=np.int64), np.zeros(part.listable)
+        files += part.files
+        counts.update(part.counts)
+        exposure[part.items] += part.exposure
+        weighted[part.items] += part.weighted
         diversity, diverse = diversity + float(part.diversities.sum()), diverse + len(part.diversities)
-        yield rows
-    counts["exposure"] = spread(exposure, weighted) | ({"diversity": diversity / diverse} if diverse else {})
+        advance(min(done, data.shards), "")
+    unsaid = {"short": not counts["short"], "explored": not data.config.recommend.explore}
+    found: Record = {name: count for name, count in counts.items() if not unsaid.get(name)}
+    found["exposure"] = spread(exposure, weighted) | ({"diversity": diversity / diverse} if diverse else {})
+    return files, found
 
 
 def _with_lifts(context: Context, data: RunInputs, policy: Policy) -> Policy:

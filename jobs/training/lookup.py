@@ -32,9 +32,18 @@ def latest_inputs(context: Context) -> RunInputs:
 def trained(context: Context, run_id: str | None = None) -> RunInputs:
     """Give the inputs of a finished run: the one named, or else the one that the config describes."""
     context = settled(context, run_id)
-    run_id = run_id or ids.run_id(context.config, context.dataset_id())
+    run_id = run_id or _on_either_device(context)
     row = finished_run(context.lake, run_id, "no model has been trained with these settings on the latest events")
     return pinned(context, run_id, row["dataset_id"], {table: row[f"{table}_version"] for table in INPUTS})
+
+
+def _on_either_device(context: Context) -> str:
+    """Give the id of the config's run, or if only that is done, of the same run on the other device."""
+    dataset_id, config = context.dataset_id(), context.config
+    other = config.updated({"train.device": "cuda" if config.train.device == "cpu" else "cpu"})
+    done = {row["run_id"] for row in context.lake.records("runs", dataset_id=dataset_id, status="done")}
+    own, others = (ids.run_id(each, dataset_id) for each in (config, other))
+    return others if others in done and own not in done else own
 
 
 def finished_base(base: Context, dataset_id: str) -> Context | None:

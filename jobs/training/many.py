@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.context import Context
+from tailwise.jobs.errors import first_line
 from tailwise.jobs.lake import Record, ids
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.training.curves import following
@@ -60,12 +61,28 @@ def _outcomes(
     context: Context, runs: list[RunInputs], workers: int, progress: dict[str, Path]
 ) -> Iterator[tuple[int, Record]]:
     if workers > 1:
-        return enumerate(train_in_group(context, runs, progress))
+        return _in_groups(context, runs, progress)
     learners = sum(run.config.model.learns for run in runs)
     dense = any(run.config.model.dense for run in runs)  # each may need most of a node's memory
     executor = context.engines.executor(runs[0], processes=learners > 1 and not dense)
     calls = [(run, progress[run.run_id]) for run in runs]
     return executor.each(train_in_task, calls, 1 if dense else learners or len(runs))
+
+
+def _in_groups(context: Context, runs: list[RunInputs], progress: dict[str, Path]) -> Iterator[tuple[int, Record]]:
+    """Train in one group. If that fails, as when a run has too little memory, each run gets a group of its own."""
+    context.engines.start_ray()
+    from ray.train import TrainingFailedError
+
+    try:
+        outcomes = train_in_group(context, runs, progress)
+    except TrainingFailedError as error:
+        if len(runs) == 1:
+            yield 0, {"error": f"its workers failed: {first_line(error)}", "advice": "see whether memory ran out"}
+        for place, run in enumerate(runs if len(runs) > 1 else ()):
+            yield from ((place, outcome) for _, outcome in _in_groups(context, [run], progress))
+    else:
+        yield from enumerate(outcomes)
 
 
 def _words(config: Config, outcome: Record) -> str:

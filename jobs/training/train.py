@@ -164,7 +164,7 @@ def _conclude(run: RunInputs, outcome: Record, record: Callable[[], None] = lamb
     """Raise the training's error, or else record it and remove its checkpoints."""
     model = run.config.model
     if "error" in outcome:
-        advice = "; try a lower train.learning_rate" if model.learns else ""
+        advice = f"; {outcome.get('advice', 'try a lower train.learning_rate')}" if model.learns else ""
         raise JobError(f"{outcome['error']}, so no model of {model.name} was stored{advice}")
     record()
     for alone in (False, True):

@@ -3,7 +3,8 @@
 import json
 import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -16,12 +17,12 @@ from tailwise.jobs.lake.inputs import LakeShards, RunInputs, checkpoints_of
 from tailwise.jobs.training.learning import hold_scores, learn, untrained
 from tailwise.pipelines.storage import in_s3, make_folder, remove_folder, write_whole
 from tailwise.recmodels import group
-from tailwise.recmodels.devices import use_threads
+from tailwise.recmodels.devices import out_of_memory, use_threads
 from tailwise.recmodels.evaluation.ranker import NotFiniteError
 from tailwise.recmodels.heads.given import Given
 from tailwise.recmodels.model import Model
 from tailwise.recmodels.store import Stored, load_model, load_users, save_model
-from tailwise.recmodels.training.checkpoint import DamagedCheckpointError, load_checkpoint, save_checkpoint
+from tailwise.recmodels.training.checkpoint import DamagedCheckpointError, checkpoint_files, load_checkpoint
 from tailwise.recmodels.training.progress import Epoch, best_epoch, stored_curve
 from tailwise.recmodels.training.trainer import Trainer
 from tailwise.recmodels.training.warm_start import carry_over
@@ -39,9 +40,10 @@ class FolderCheckpoints:
     """A folder for each of the last two epochs. The first worker of a group writes them, and all read them."""
 
     folder: Path
+    _writing: list[Future[None]] = field(default_factory=list, init=False, compare=False)
 
     def restore(self, trainer: Trainer) -> None:
-        """Restore the latest that is whole. Training repeats itself exactly, so any leads to the same weights."""
+        """Restore the latest that is whole. Random draws follow from the epoch, so any leads to the same training."""
         for saved in reversed(self._saved()):
             try:
                 return load_checkpoint(trainer, saved)
@@ -49,14 +51,25 @@ class FolderCheckpoints:
                 logging.getLogger(__name__).warning("passing over a damaged checkpoint: %s", error)
         return None
 
-    def save(self, trainer: Trainer) -> None:
-        if group.rank() == 0:
-            kept = [f"epoch-{len(trainer.curve) - back:06}" for back in (0, 1)]
-            make_folder(self.folder / kept[0])
-            save_checkpoint(trainer, self.folder / kept[0])
-            for folder in self._saved():
-                if folder.name not in kept:
-                    remove_folder(folder)
+    def save(self, trainer: Trainer, behind: bool = False) -> None:
+        """With ``behind``, copy the state and leave the writing to a thread. The next call waits for that."""
+        while self._writing:
+            self._writing.pop().result()
+        if group.rank() == 0 and behind:
+            thread = ThreadPoolExecutor(1)
+            self._writing.append(thread.submit(self._write, len(trainer.curve), list(checkpoint_files(trainer))))
+            thread.shutdown(wait=False)
+        elif group.rank() == 0:
+            self._write(len(trainer.curve), checkpoint_files(trainer))
+
+    def _write(self, epoch: int, files: Iterable[tuple[str, bytes]]) -> None:
+        kept = [f"epoch-{epoch - back:06}" for back in (0, 1)]
+        make_folder(self.folder / kept[0])
+        for name, content in files:
+            (self.folder / kept[0] / name).write_bytes(content)
+        for folder in self._saved():
+            if folder.name not in kept:
+                remove_folder(folder)
 
     def _saved(self) -> list[Path]:
         """List the checkpoints, oldest first. Those that Ray Train named, ``checkpoint_TIME``, sort before ours."""
@@ -67,7 +80,12 @@ def train_alone(run: RunInputs, threads: int, progress: Path) -> dict[str, Any]:
     """Train in one process. That spares the start of a worker group, which can take as long as a small training."""
     use_threads(threads)
     checkpoints = FolderCheckpoints(checkpoints_of(run, alone=True))
-    return fit(run, torch.device(run.config.train.device), checkpoints, progress)
+    try:
+        return fit(run, torch.device(run.config.train.device), checkpoints, progress)
+    except (MemoryError, RuntimeError) as error:
+        if not out_of_memory(error):
+            raise
+        return {"error": "the training ran out of memory", "advice": "lower train.batch_size or model.width"}
 
 
 def new_model(run: RunInputs, device: torch.device) -> Model:
@@ -112,7 +130,10 @@ def _run_epochs(checkpoints: Checkpoints, progress: Path, trainer: Trainer) -> N
     restored = len(trainer.curve)
     while not trainer.finished:
         trainer.run_epoch()
-        checkpoints.save(trainer)
+        if isinstance(checkpoints, FolderCheckpoints) and trainer.device.type == "cuda":
+            checkpoints.save(trainer, behind=not trainer.finished)
+        else:
+            checkpoints.save(trainer)
         if group.rank() == 0:
             write_whole(progress, json.dumps([asdict(epoch) for epoch in trainer.curve[restored:]]).encode())
 

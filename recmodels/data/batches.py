@@ -1,13 +1,20 @@
 """A training step's input."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from tailwise.recmodels.data.layout import Layout
 from tailwise.recmodels.layers import lookup
 from tailwise.recmodels.matching import Match, match_listed
+
+BLOCK_SCORES = 1 << 25
+"""The most positions × shared negatives that are scored at once."""
+_BY_POSITION = ("users", "candidates", "live", "times", "shares", "worth")
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,26 @@ class Batch:
     def counted(self) -> Tensor:
         """(positions,) how much each position's loss counts."""
         return self.live if self.worth is None else self.live * self.worth
+
+    def in_blocks(self, losses: Callable[..., Tensor], *by_position: Tensor | None) -> Tensor:
+        """Give ``losses(batch, *by_position)``, which has a row for each position and reads no other position's.
+
+        Where the scores would be too many, as in a full softmax, they are made for a block of positions at a time, and
+        made again for the gradient.
+        """
+        size = len(self.users) if self.shared is None else max(1, BLOCK_SCORES // len(self.shared))
+        if size >= len(self.users):
+            return losses(self, *by_position)
+
+        def block(start: int) -> Tensor:
+            def cut(values: Tensor | None) -> Any:
+                return None if values is None else values[start : start + size]
+
+            own = replace(self, **{name: cut(getattr(self, name)) for name in _BY_POSITION})
+            found: Tensor = checkpoint(losses, own, *map(cut, by_position), use_reentrant=False)
+            return found
+
+        return torch.cat([block(start) for start in range(0, len(self.users), size)])
 
     def scores(self, match: Match, users: Tensor, items: Tensor) -> Tensor:
         """(positions, columns) matches of (positions, d) users with (distinct, d) items."""

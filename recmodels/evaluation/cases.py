@@ -90,7 +90,7 @@ class Protocol:
     def in_sample(self, shard: Shard) -> Ints:
         return np.flatnonzero(fixed_uniform(shard.users, 0, 1)[:, 0] < self.settings.user_share)
 
-    def cases(self, shard: Shard) -> Iterator[Cases]:
+    def cases(self, shard: Shard, room: int = 1) -> Iterator[Cases]:
         """Find a shard's histories and targets. A user's earlier targets never enter the history of later ones."""
         shown, asked = self._roles(shard)
         histories, targets = self._known(shard.events.keep(shown)), self._targets(shard, shown, asked)
@@ -98,7 +98,7 @@ class Protocol:
         outside = UnseenItems(self._known(shard.items.keep(shard.parts <= self.part)), self.known_items)
         known, sample = shard.known_users, self.in_sample(shard)
         evaluated = sample[(histories.lengths[sample] > 0) & (targets.lengths[sample] > 0)]
-        for rows in user_blocks(evaluated, histories, self.known_items):
+        for rows in user_blocks(evaluated, histories, self.known_items, room):
             negatives = outside.draw(rows, fixed_uniform(shard.users[rows], self.part.value, self.settings.negatives))
             yield Cases(
                 rows,

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from tailwise.recmodels import devices
 from tailwise.recmodels.data.ragged import Bools, Ints, Ragged
 from tailwise.recmodels.evaluation.selection import largest
 from tailwise.recmodels.heads.base import Encoded, Head, UpperBound
@@ -32,10 +33,10 @@ class NotFiniteError(ArithmeticError):
     """A loss or a score is NaN or infinite."""
 
 
-def user_blocks(rows: Ints, histories: Ragged, items: int = 1) -> Iterator[Ints]:
-    """Users with histories of like length go together, so that an encoder pads little."""
+def user_blocks(rows: Ints, histories: Ragged, items: int = 1, room: int = 1) -> Iterator[Ints]:
+    """Users with histories of like length go together, so that an encoder pads little. ``room`` is a ranker's."""
     rows = rows[np.argsort(histories.lengths[rows], kind="stable")]
-    size = max(1, min(USER_BLOCK, _DIRECT_SCORES // items))
+    size = room * max(1, min(USER_BLOCK, _DIRECT_SCORES // items))
     for start in range(0, len(rows), size):
         yield rows[start : start + size]
 
@@ -56,6 +57,8 @@ class Ranker:
         self._head = head.eval()
         self.items = _finite(head.encode_items())
         self._device = self.items.vectors.device
+        self.room = devices.room(self._device)
+        devices.need_no_compiler(self._device)
         self._ceilings: dict[int, UpperBound | None] = {}
         self._barred: Tensor | None = None
 
@@ -111,7 +114,7 @@ class Ranker:
         own = self._target_scores(users, targets, knobs)
         bars, values = _bar(own), own.new_tensor(knobs)
         ahead = torch.zeros_like(own, dtype=torch.int64)
-        rows, masked = self._tensor(targets.rows), hidden.joined(targets)
+        rows, masked, compared = self._tensor(targets.rows), hidden.joined(targets), _CACHED * self.room**2
         for block in self._blocks(first=FIRST_ITEM_BLOCK if limit else ITEM_BLOCK):
             at_knob, at_target = (ahead < (limit or torch.inf)).nonzero(as_tuple=True)
             if not len(at_knob):
@@ -119,7 +122,7 @@ class Ranker:
             counted, places = rows[at_target].unique(return_inverse=True)
             matches = self._matches(users, block, counted)
             self._mask(matches, masked.take(counted.cpu().numpy()), block)
-            for some in torch.arange(len(places), device=self._device).split(max(1, _CACHED // matches.shape[1])):
+            for some in torch.arange(len(places), device=self._device).split(max(1, compared // matches.shape[1])):
                 pairs = at_knob[some], at_target[some]
                 rivals = lookup(matches, places[some]).addcmul_(
                     values[pairs[0], None], self.items.gates[block], value=-1

@@ -53,7 +53,7 @@ class Sweep:
         """Measure a shard at each knob, and by its reactions if there are rankers for them."""
         figure, rates = self.figure, {weighting: Rates.empty(len(self.knobs)) for weighting in _WEIGHTINGS}
         exposure = np.zeros((len(self.knobs), self.protocol.known_items), dtype=np.int64)
-        for cases in self.protocol.cases(shard):
+        for cases in self.protocol.cases(shard, ranker.room):
             users = ranker.encode(cases.users, cases.histories)
             ranks = cases.ranks(ranker, users, figure.candidates, self.knobs, figure.k)
             for weighting in _WEIGHTINGS:

@@ -75,7 +75,7 @@ class Evaluator:
         tally.headline = {name: ListTally.empty(self._protocol) for name in ("model", "most_popular")}
         tally.exposure = {k: np.zeros(len(self._counts), dtype=np.int64) for k in self._settings.ks}
         per_user: list[pa.Table] = []
-        for cases in self._protocol.cases(shard):
+        for cases in self._protocol.cases(shard, ranker.room):
             tally.evaluated += len(cases.rows)
             users = ranker.encode(cases.users, cases.histories)
             limit = max(self._settings.ks) if cases.targets.lengths.max() == 1 else None  # only PRU looks further

@@ -20,6 +20,8 @@ class CausE(Plain):
     chances: Tensor
     """Of each item's events to be in the sample."""
 
+    separable = False
+
     def __init__(self, settings: ModelSettings, users: int, popularity: Popularity) -> None:
         super().__init__(settings, users, popularity)
         self.settings = settings.cause

@@ -47,25 +47,33 @@ class DCR(Learner):
         e_int, e_con = self._users(rows.users)
         r_con = self.conformity_tower(p, e_con, batch.layout)  # Eq. 14
         r_int = self.interest_tower(v, e_int, batch.layout)  # Eq. 15
-        s_con = batch.scores(self.match_conformity, r_con, p)  # Eq. 16
-        s_int = batch.scores(self.match_interest, r_int, v)  # Eq. 17
-        logit = None
-        if self.attention:  # Eq. 18
-            user_part = self.attention.user_part(torch.cat((r_int, r_con), dim=1))
-            logit = batch.scores(self.attention.join, user_part, self.attention.item_part(torch.cat((v, p), dim=1)))
         y_item = self.item_effect(p)[:, 0]
-        y = self.mix(s_int, s_con, logit) * self.user_effect(r_con).sigmoid() * batch.spread(y_item.sigmoid())  # Eq. 22
+        item_part = self.attention.item_part(torch.cat((v, p), dim=1)) if self.attention else None
 
-        main = self.rank_loss(y, batch, weights)  # Eq. 23
+        def ranking(batch: Batch, r_int: Tensor, r_con: Tensor, weights: Tensor | None) -> Tensor:
+            s_con = batch.scores(self.match_conformity, r_con, p)  # Eq. 16
+            s_int = batch.scores(self.match_interest, r_int, v)  # Eq. 17
+            logit = None
+            if self.attention and item_part is not None:  # Eq. 18
+                user_part = self.attention.user_part(torch.cat((r_int, r_con), dim=1))
+                logit = batch.scores(self.attention.join, user_part, item_part)
+            mixed = self.mix(s_int, s_con, logit)
+            y = mixed * self.user_effect(r_con).sigmoid() * batch.spread(y_item.sigmoid())  # Eq. 22
+            losses = [
+                self.rank_loss(y, batch, weights),  # Eq. 23
+                self.rank_loss(s_int, batch, self.inverse_propensity(batch)),  # Eq. 26
+                self.rank_loss(s_con, batch, None),  # Eq. 27
+            ]
+            return torch.stack(losses if logit is None else [*losses, logit.detach().float().sigmoid().mean(1)], dim=1)
+
+        main, interest, conformity, *attention = batch.in_blocks(ranking, r_int, r_con, weights).unbind(1)
         item = bce(lookup(y_item, batch.candidates[:, :2]))  # Eq. 24; one uniform negative, whatever the main loss
-        interest = self.rank_loss(s_int, batch, self.inverse_propensity(batch))  # Eq. 26
-        conformity = self.rank_loss(s_con, batch, None)  # Eq. 27
         overlap = lookup(F.cosine_similarity(p, v).abs(), batch.candidates).mean(1)  # Eq. 29
         if e_int is not None and e_con is not None:
             overlap = overlap + F.cosine_similarity(e_con, e_int).abs()  # Eq. 28
         terms = {"main": main, "item": item, "interest": interest, "conformity": conformity, "overlap": overlap}
-        if logit is not None:
-            terms["attention"] = logit.detach().sigmoid().mean(1)
+        if attention:
+            terms["attention"] = attention[0]
         self.terms = {name: term.detach() for name, term in terms.items()}
         dcr = self.settings
         return main + dcr.alpha * (interest + conformity) + dcr.beta * item + dcr.gamma * overlap  # Eq. 30

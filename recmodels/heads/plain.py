@@ -13,6 +13,9 @@ from tailwise.recmodels.settings import ModelSettings
 
 
 class Plain(Learner):
+    separable = True
+    """Whether a position's ``objective`` reads no other position, so that a batch may be cut into blocks."""
+
     def __init__(self, settings: ModelSettings, users: int, popularity: Popularity) -> None:
         super().__init__(settings, users, popularity)
         self.width = settings.width
@@ -20,7 +23,15 @@ class Plain(Learner):
         self.matcher = matcher(settings)
 
     def loss(self, batch: Batch, rows: Rows, weights: Tensor | None) -> Tensor:
-        return self.objective(batch, self.tower(rows.items, rows.users, batch.layout), rows.items, weights)
+        def objective(batch: Batch, preferences: Tensor, weights: Tensor | None) -> Tensor:
+            return self.objective(batch, preferences, rows.items, weights)
+
+        preferences = self.tower(rows.items, rows.users, batch.layout)
+        return (
+            batch.in_blocks(objective, preferences, weights)
+            if self.separable
+            else objective(batch, preferences, weights)
+        )
 
     def objective(self, batch: Batch, preferences: Tensor, items: Tensor, weights: Tensor | None) -> Tensor:
         """The loss, from (positions, width) preferences and (distinct, width) items."""

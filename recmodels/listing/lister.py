@@ -24,6 +24,8 @@ from tailwise.recmodels.store import Stored
 _POOL = 5
 """Candidates for each place, where a list is chosen from a pool."""
 _WIDER = 8
+_PAST_PRICES = 1e4
+"""The stake of a visitor with no history. All visitors are alike, so prices would give each the same few rare items."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class Lister:
         if self.scorer.plain and not self.policy.rules.by_list and self._prices is None:
             asked = ask.k, ask.exclude_seen, self.barred(ask.barred), ask.fallback
             return self._serving.lists(askers.rows, askers.histories, *asked)
-        prices, stakes = self._prices, stakes_of(askers.histories)
+        prices, stakes = self._prices, np.where(askers.histories.lengths, stakes_of(askers.histories), _PAST_PRICES)
         parts = [(rows, self._pools(own, ask.k, prices, stakes[rows])) for rows, own in self._blocks(askers, ask)]
         pools = self._diversified(Pools.union(len(askers), parts), ask.k)
         return pools.lists(
@@ -130,7 +132,7 @@ class Lister:
         barred = self.barred(ask.barred)
         for audience, unseen in self.rules.audiences(askers.attributes):
             closed = np.flatnonzero(unseen if barred is None else unseen | barred)
-            for rows in user_blocks(audience, askers.histories, len(self.item_ids)):
+            for rows in user_blocks(audience, askers.histories, len(self.item_ids), self.scorer.ranker.room):
                 own = askers if len(askers) == 1 else askers.take(rows)
                 scores = self.scorer.scores(own, self.rules.hidden(own.histories, ask.exclude_seen), ask.fallback)
                 yield rows, scores.index_fill_(1, torch.tensor(closed, device=scores.device), -torch.inf)

@@ -1,6 +1,7 @@
 """A trainer's whole state in a folder, with nothing pickled. The folder may lie in an object store."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
@@ -18,11 +19,17 @@ class DamagedCheckpointError(ValueError):
     """A file is missing or cut short, or does not fit the trainer."""
 
 
-def save_checkpoint(trainer: Trainer, folder: Path) -> None:
+def checkpoint_files(trainer: Trainer) -> Iterator[tuple[str, bytes]]:
+    """Give each file's name and content, in the order in which to write them."""
     states = trainer.optimiser.state(), trainer.model.state_dict(), trainer.best_weights
     for name, state in zip(_PARTS, states, strict=True):
-        (folder / f"{name}.safetensors").write_bytes(save(state))
-    (folder / "curve.json").write_text(json.dumps([asdict(epoch) for epoch in trainer.curve]))
+        yield f"{name}.safetensors", save(state)
+    yield "curve.json", json.dumps([asdict(epoch) for epoch in trainer.curve]).encode()
+
+
+def save_checkpoint(trainer: Trainer, folder: Path) -> None:
+    for name, content in checkpoint_files(trainer):
+        (folder / name).write_bytes(content)
 
 
 def load_checkpoint(trainer: Trainer, folder: Path) -> None:

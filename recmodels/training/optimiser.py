@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.optim.adam import adam
 
 from tailwise.recmodels import group
 from tailwise.recmodels.heads.base import Learner
@@ -14,13 +15,15 @@ from tailwise.recmodels.settings import TrainSettings
 
 LARGE_TABLE = 50_000
 """Rows from which ``updates: auto`` stops updating a table whole."""
+_LARGER_ON_A_GPU = 5
+"""There a pass over a table costs little beside the start of the twenty kernels that update rows."""
 _EPS = 1e-8
 _SLOWEST_FADE = 0.99
 """Without a gradient, dense Adam's steps fade by β₁/√β₂ each. Odd betas could make their sum endless."""
 
 
 class Adam:
-    """Calls torch's fused kernel itself. A row that a step leaves out is not read or written."""
+    """Dense parameters go through torch's fused kernel. A row that a step leaves out is not read or written."""
 
     def __init__(self, model: Model, settings: TrainSettings) -> None:
         assert isinstance(model.head, Learner)
@@ -28,7 +31,7 @@ class Adam:
         self._parameters = dict(model.named_parameters())
         tables = {f"{name}.weight": table for name, table in model.named_modules() if isinstance(table, Table)}
         for table in tables.values():
-            large = len(table.weight) >= LARGE_TABLE and not table.weight.is_cuda
+            large = len(table.weight) >= LARGE_TABLE * (_LARGER_ON_A_GPU if table.weight.is_cuda else 1)
             wanted = settings.updates == "rows" or (settings.updates == "auto" and large)
             table.sparse = wanted and model.head.tables.by_rows
         self.by_rows = [name for name, table in tables.items() if table.sparse]
@@ -60,24 +63,27 @@ class Adam:
             parameter.grad = None
 
     def exchange_rows(self) -> None:
-        """Make each sparse gradient the workers' mean, with distinct rows. NCCL cannot reduce a sparse tensor."""
+        """Make each sparse gradient the workers' mean. NCCL cannot reduce a sparse tensor."""
         for name in self.by_rows:
             table = self._parameters[name]
-            rows, values = _summed_by_row(_gradient(table)._indices()[0], _gradient(table)._values())
+            rows, values = _gradient(table)._indices()[0], _gradient(table)._values()
             if group.size() > 1:
+                rows, values = _summed_by_row(rows, values)
                 sizes = torch.cat(group.gathered(rows.new_tensor([len(rows)]))).tolist()
-                rows, values = _summed_by_row(_concatenated(rows, sizes), _concatenated(values / len(sizes), sizes))
+                rows, values = _concatenated(rows, sizes), _concatenated(values / len(sizes), sizes)
+            distinct = not table.is_cuda
+            rows, values = _summed_by_row(rows, values) if distinct else (rows, values)
             table.grad = torch.sparse_coo_tensor(
-                rows[None], values, table.shape, check_invariants=False, is_coalesced=True
+                rows[None], values, table.shape, check_invariants=False, is_coalesced=distinct
             )
 
     @torch.no_grad()
     def step(self) -> None:
-        self._steps += 1
         stores: tuple[Mapping[str, Tensor], ...] = (self._parameters, self._first, self._second)
         for decay, names in self._by_decay.items():
             gradients = [_gradient(self._parameters[name]) for name in names]
             self._update(gradients, decay, *([store[name] for name in names] for store in stores))
+        self._steps += 1
         for name in self.by_rows:
             self._update_rows(name)
 
@@ -88,7 +94,8 @@ class Adam:
         and so moves a rare item about a tenth as far as a frequent one's settings suggest.
         """
         table, second, (beta1, beta2) = self._parameters[name], self._second[name], self._settings.betas
-        rows, gradient = _gradient(table).indices()[0], _gradient(table).values()
+        rows, gradient = _gradient(table)._indices()[0], _gradient(table)._values()
+        rows, gradient = repeated_sums(rows, gradient) if table.is_cuda else (rows, gradient)
         weights, gaps = table.index_select(0, rows), (self._steps - self._touched[name][rows])[:, None]
         if decay := self._settings.weight_decay:
             gradient = gradient.addcmul(weights, gaps, value=decay)
@@ -101,8 +108,10 @@ class Adam:
 
     def _update(self, gradients: list[Tensor], decay: float, *state: list[Tensor]) -> None:
         (weights, first, second), (beta1, beta2) = state, self._settings.betas
-        torch._fused_adam_(
-            *(weights, gradients, first, second, [], [self._steps] * len(weights)),
+        steps = list(self._steps.repeat(len(weights)))  # copies, as torch counts each up
+        adam(
+            *(weights, gradients, first, second, [], steps),
+            fused=True,
             lr=self.learning_rate,
             beta1=beta1,
             beta2=beta2,
@@ -123,6 +132,13 @@ def _summed_by_row(rows: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         return rows, values.contiguous()
     distinct, places = rows.unique(return_inverse=True)
     return distinct, values.new_zeros(len(distinct), values.shape[1]).index_add_(0, places, values)
+
+
+def repeated_sums(rows: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+    """Give each entry the sum of its row's. The host would have to wait for a GPU to learn how many rows there are."""
+    rows, order = rows.sort(stable=True)
+    firsts = torch.searchsorted(rows, rows)
+    return rows, torch.zeros_like(values).index_add_(0, firsts, values[order])[firsts]
 
 
 def _concatenated(tensor: Tensor, sizes: list[int]) -> Tensor:

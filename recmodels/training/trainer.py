@@ -32,6 +32,15 @@ def seeded_model(settings: ModelSettings, users: int, popularity: Popularity, se
     return Model(settings, users, popularity)
 
 
+def in_parallel(model: Model, by_rows: list[str]) -> nn.Module:
+    """Wrap a model in DDP, which leaves alone what needs no gradient at that time. All workers start out equal."""
+    tables = [model.get_parameter(name).requires_grad_(False) for name in by_rows]
+    wrapped = DistributedDataParallel(model, init_sync=False, forward_sync_buffers=False, gradient_as_bucket_view=True)
+    for table in tables:
+        table.requires_grad_()
+    return wrapped
+
+
 class Trainer:
     """Every random draw follows from the seed, the epoch and the rank, so a checkpoint needs no generator state."""
 
@@ -44,16 +53,14 @@ class Trainer:
         self.optimiser = Adam(model, settings)
         self.validation = Validation(validation.sampled(settings.validation_share), settings.select, settings.guard)
         self.device = model.counts.device
+        devices.need_no_compiler(self.device)
         self._shards, self._seed = shards, seed
         self._terms: dict[str, Tensor] = {}
         model.head.observe(shards)
 
         self._forward: nn.Module = model
         if group.size() > 1 and self.optimiser.has_dense:
-            # Buffers are equal on all workers already, and DDP would send them at every step.
-            ignored = [*self.optimiser.by_rows, *dict(model.named_buffers())]
-            DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(model, ignored)
-            self._forward = DistributedDataParallel(model, gradient_as_bucket_view=True)
+            self._forward = in_parallel(model, self.optimiser.by_rows)
 
         sizes = np.zeros(len(shards), dtype=np.int64)
         kind = examples_of(model.settings)
@@ -97,11 +104,13 @@ class Trainer:
                     raise NotFiniteError(f"the loss is not finite at step {len(losses)} of epoch {len(self.curve) + 1}")
             unseen.clear()
 
-        for batch in batches:
-            unseen.append(self.backward(batch))
-            self.optimiser.step()
-            if len(unseen) == _CHECK_EVERY:
-                look()
+        on_gpu = self.device.type == "cuda"
+        with devices.deterministic(on_gpu and self.settings.deterministic):
+            for batch in devices.prefetched(batches, self.device) if on_gpu else batches:
+                unseen.append(self.backward(batch))
+                self.optimiser.step()
+                if len(unseen) == _CHECK_EVERY:
+                    look()
         look()
         return float(np.mean(losses)) if losses else 0.0
 
@@ -109,7 +118,7 @@ class Trainer:
         """Leave in the model the gradient of all workers' batches joined, and return this worker's loss."""
         self.optimiser.zero_grad()
         positions = group.summed(batch.live.sum()).clamp(min=1) / group.size()
-        with devices.autocast(self.device, self.settings.precision):
+        with devices.autocast(self.device, self.settings.precision), devices.attention_kernels(self.device):
             loss: Tensor = self._forward(batch, positions)
         loss.backward()
         self.optimiser.exchange_rows()

@@ -28,6 +28,7 @@ from tailwise.jobs.training.train import pin
 from tests.recmodels import toys
 
 MARKUP = "<script>document.title='run'</script><img src=x>&amp;{{7*7}}"
+TOO_WIDE = 1 << 40
 SETTINGS = ["model.backbone=mf", "model.width=8", "train.epochs=8", "train.learning_rate=0.03", "shards.at_least=2"]
 SETTINGS += ["compare.methods=[dcr]", "compare.seeds=2", "compare.accuracy.k=7", "compare.budget=0.3"]
 
@@ -104,12 +105,28 @@ def test_another_rule_trains_and_sweeps_nothing_again_and_nothing_may_qualify(co
     assert last(compare, context) == compared
 
 
-def test_one_run_that_diverges_does_not_cost_the_others(context):
-    configs = [context.config.changed("model.method=none", f"train.learning_rate={rate}") for rate in (1e30, 0.02)]
-    with pytest.raises(JobError, match="not finite"):
+@pytest.mark.parametrize(
+    ("settings", "workers", "cause"),
+    [
+        ("train.learning_rate=1.0e+30", 1, "not finite"),
+        (f"model.width={TOO_WIDE}", 1, "ran out of memory"),
+        pytest.param(f"model.width={TOO_WIDE}", 2, "its workers failed", marks=pytest.mark.slow),
+    ],
+)
+def test_one_run_that_fails_does_not_cost_the_others(context, settings, workers, cause):
+    base = context.config.changed("model.method=none", f"train.workers={workers}", f"seed={len(cause)}")
+    configs = [base.changed(settings), base]
+    with pytest.raises(JobError, match=cause):
         train_many(context, configs)
     rows = [runs.find_run(context.lake, ids.run_id(config, context.dataset_id())) for config in configs]
     assert [row["status"] for row in rows] == ["failed", "done"]
+
+
+def test_a_run_is_scored_on_the_device_that_is_there(context, compared):
+    base = changed(context, "model.method=none")
+    on_gpu = evaluate(changed(base, "train.device=cuda", "evaluate.ks=[3]"))
+    assert on_gpu["run_id"] == compared["entries"][0]["run_ids"][0]
+    assert figure(on_gpu, "test", "full", "none", "ndcg", 3) > 0
 
 
 def test_curves_reach_tensorboard_and_mlflow(context, tmp_path):
@@ -141,6 +158,12 @@ def test_a_grid_gives_a_sensitivity_table_and_a_config_that_trains_to_its_figure
     assert "not finite" in failed["error"]
     (run_id,) = train_many(context, [load_config(file=Path(result["config"]))])
     assert runs.find_run(context.lake, run_id)["validation"] == pytest.approx(best["validation"], rel=1e-3)
+
+
+def test_a_trial_that_runs_out_of_memory_does_not_end_the_search(context):
+    space = f"tune.space.model.width=[{TOO_WIDE}, 8]"
+    best, failed = last(tune, changed(context, "model.method=none", "tune.search=grid", space))["trials"]
+    assert (best["settings"], failed["error"]) == ({"model.width": 8}, "it ran out of memory")
 
 
 def test_optuna_stops_poor_trials_and_a_longer_search_keeps_those_that_it_has(context):

@@ -1,34 +1,29 @@
-"""These need only torch, NumPy and PyArrow beside pytest, and are skipped without a GPU."""
+"""The checks of a GPU, which are skipped without one, and of the code for GPUs that a CPU can run."""
 
 import pytest
 import torch
 
-from tailwise.recmodels.registry import BACKBONES, METHODS
-from tailwise.recmodels.settings import ModelSettings
-from tests.recmodels import toys
-
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-MODELS = [(backbone, "dcr") for backbone in BACKBONES]
-MODELS += [("sasrec", method) for method in METHODS if ModelSettings(method=method).learns]
+from tailwise.recmodels.devices import prefetched
+from tailwise.recmodels.training.optimiser import repeated_sums
+from tests.recmodels import gpu_checks, toys
 
 
-@pytest.mark.parametrize(("backbone", "method"), MODELS)
-def test_a_gpu_follows_the_cpu(backbone, method):
-    models = (toys.model(backbone=backbone, method=method, dropout=0).to(device) for device in ("cpu", "cuda"))
-    cpu, gpu = (toys.trainer(model).run_epoch() for model in models)
-    assert gpu.loss == pytest.approx(cpu.loss, rel=0.03)
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("check", gpu_checks.CHECKS, ids=gpu_checks.name_of)
+def test_on_a_gpu(check):
+    check("cuda")
 
 
-@pytest.mark.parametrize("method", ["none", "dcr", "iid"])
-def test_a_step_never_waits_for_the_gpu(method):
-    trainer = toys.trainer(toys.model(method=method).cuda())
-    trainer.run_epoch()
-    before = trainer.model.head.tables.items.weight.clone()
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        for batch in trainer.stream.epoch(2, trainer.device):
-            trainer.backward(batch)
-            trainer.optimiser.step()
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert not torch.equal(before, trainer.model.head.tables.items.weight)
+def test_a_gradient_in_bfloat16_is_summed_in_float32():
+    gpu_checks.a_bestsellers_gradient_is_whole("cpu")
+
+
+def test_every_entry_of_a_row_gets_its_whole_gradient():
+    rows, sums = repeated_sums(torch.tensor([5, 2, 5, 9, 5]), torch.tensor([[1.0], [2], [4], [8], [16]]))
+    assert (rows.tolist(), sums[:, 0].tolist()) == ([2, 5, 5, 5, 9], [2, 21, 21, 21, 8])
+
+
+def test_prefetching_keeps_the_order_and_passes_on_a_failure():
+    assert list(prefetched(range(5), toys.CPU)) == list(range(5))
+    with pytest.raises(ZeroDivisionError):
+        list(prefetched((1 / n for n in (1, 0)), toys.CPU))

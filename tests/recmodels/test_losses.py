@@ -5,6 +5,7 @@ from math import exp, log
 import pytest
 import torch
 
+from tailwise.recmodels.data import batches
 from tailwise.recmodels.losses import RankLoss, bce, bpr, gbce, softmax
 from tailwise.recmodels.matching import cosine, dot, match_listed
 from tailwise.recmodels.settings import ModelSettings
@@ -110,3 +111,19 @@ def test_the_corrected_softmax_has_the_gradient_of_its_papers_scaled_term(log_q)
     gap = (scores[0, 1:].exp() / chances).mean().log() - scores[0, 0]
     (ours,), (theirs,) = (torch.autograd.grad(each, scores) for each in (loss, gap.detach().sigmoid() * gap))
     assert torch.allclose(ours, theirs)
+
+
+@pytest.mark.parametrize("method", ["none", "ipw_bce", "macr", "dcr", "biastower"])
+def test_a_softmax_in_blocks_has_the_same_gradient_and_keeps_no_scores(method, monkeypatch):
+    found = []
+    for most in (1 << 25, 7 * toys.ITEMS):
+        monkeypatch.setattr(batches, "BLOCK_SCORES", most)
+        settings = {"method": "none", "weighting": "ipw"} if method == "ipw_bce" else {"method": method}
+        trainer = toys.trainer(toys.model(loss="softmax", dropout=0, **settings))
+        batch, kept = next(trainer.stream.epoch(1, toys.CPU)), []
+        with torch.autograd.graph.saved_tensors_hooks(lambda x, kept=kept: kept.append(x.shape) or x, lambda x: x):
+            trainer.backward(batch)
+        gradient = torch.cat([parameter.grad.flatten() for parameter in trainer.model.parameters()])
+        found.append((gradient, (len(batch.users), toys.ITEMS + 1) in kept))
+    torch.testing.assert_close(found[0][0], found[1][0])
+    assert [holds_scores for _, holds_scores in found] == [True, False]

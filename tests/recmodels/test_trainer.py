@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from tailwise.jobs.training.worker import FolderCheckpoints
 from tailwise.recmodels.evaluation.ranker import NotFiniteError
 from tailwise.recmodels.registry import BACKBONES
 from tailwise.recmodels.regularisers.iid import IID
@@ -132,3 +133,14 @@ def test_bfloat16_follows_float32(backbone):
     )
     assert half != full
     assert half == pytest.approx(full, rel=0.02)
+
+
+def test_a_checkpoint_that_a_thread_writes_holds_the_state_of_its_own_epoch(tmp_path):
+    trainer, checkpoints = toys.trainer(toys.model()), FolderCheckpoints(tmp_path)
+    trainer.run_epoch()
+    checkpoints.save(trainer, behind=True)
+    second = trainer.run_epoch()
+    checkpoints.save(trainer)
+    resumed = toys.trainer(toys.model())
+    load_checkpoint(resumed, tmp_path / "epoch-000001")
+    assert resumed.run_epoch().loss == second.loss

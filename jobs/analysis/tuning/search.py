@@ -7,6 +7,7 @@ from typing import Any
 
 import ray
 from ray import tune
+from ray.exceptions import ActorDiedError, OutOfMemoryError
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
@@ -72,9 +73,20 @@ def search(run: RunInputs, space: Space, points: list[Tree], watch: Watch) -> li
                 failure_config=tune.FailureConfig(max_failures=2),
             ),
         ).fit()
-        if results.errors:
-            raise results.errors[0]
-        return [(_point(results[n].config or {}), results[n].metrics or {}) for n in range(len(results))]
+        return [(_point(results[n].config or {}), _last_report(results[n])) for n in range(len(results))]
+
+
+def _last_report(result: Any) -> Record:
+    """A trial whose process was killed each time, as for its memory, has failed. Any other error ends the search."""
+    if isinstance(result.error, ActorDiedError | OutOfMemoryError):
+        return _failed("its process was killed, perhaps for its memory")
+    if result.error:
+        raise result.error
+    return dict(result.metrics or {})
+
+
+def _failed(cause: str) -> Record:
+    return {"epoch": 0, "best": -1.0, "error": cause}
 
 
 def _point(tried: Tree) -> Tree:
@@ -92,10 +104,15 @@ def _domain(values: tuple[Any, ...] | Range) -> Any:
 def _trial(run: RunInputs, point: Tree, threads: int) -> None:
     """A point that cannot be trained scores below any other, and the search goes on."""
     from tailwise.jobs.analysis.tuning.worker import reports
+    from tailwise.recmodels.devices import out_of_memory
     from tailwise.recmodels.evaluation.ranker import NotFiniteError
 
     try:
         for report in reports(trial_run(run, point), threads):
             tune.report(report)
     except (InputError, NotFiniteError) as error:
-        tune.report({"epoch": 0, "best": -1.0, "error": str(error)})
+        tune.report(_failed(str(error)))
+    except (MemoryError, RuntimeError) as error:
+        if not out_of_memory(error):
+            raise
+        tune.report(_failed("it ran out of memory"))
