@@ -34,6 +34,10 @@ class RecommendSettings(Section):
     """A group's least share of all places: ``tail``, ``mid``, ``head``, ``new``, ``COLUMN=VALUE`` or ``COLUMN``."""
     caps: dict[str, Share] = Field(default_factory=dict)
     """Likewise the greatest. A bare column limits each of its values."""
+    exact_up_to: float = Field(default=1e11, ge=0)
+    """Past so many users × items, lists come from an index."""
+    recall: float = Field(default=0.95, gt=0, le=1)
+    """The share of the exact lists that an index must find, in the head, the middle and the tail. 1 is no index."""
 
     @property
     def allocates(self) -> bool:

@@ -5,7 +5,7 @@ import threading
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from tailwise import __version__
 from tailwise.jobs.context import Context
@@ -125,8 +125,10 @@ class _Doctor:
         if settings.device == "cuda" and len(self._gpus) < settings.workers:
             raise JobError(f"train.workers is {settings.workers}, but PyTorch can use {len(self._gpus)} GPUs")
         if settings.workers > 1 or settings.device == "cuda":
+            from tailwise.jobs.training.group_worker import count_workers
+
             run = RunInputs(self._lake, self._config, "doctor", "", {}, 0, 0)
-            if (met := self._engines.on_ray().in_group(_summed, run)) != settings.workers:
+            if (met := self._engines.on_ray().in_group(count_workers, run)) != settings.workers:
                 raise JobError(f"{settings.workers} workers added up to {met}")
         return f"{', '.join(self._gpus) or 'none'}; enough for train.workers={settings.workers} on {settings.device}"
 
@@ -147,12 +149,3 @@ def _tried(index: int) -> str:
     ones = torch.ones(8, 8, device=torch.device("cuda", index))
     (ones @ ones).sum().item()
     return torch.cuda.get_device_name(index)
-
-
-def _summed(_: dict[str, Any]) -> int:
-    import ray.train.torch
-    import torch
-
-    from tailwise.recmodels import group
-
-    return int(group.summed(torch.ones(1, device=ray.train.torch.get_device())))

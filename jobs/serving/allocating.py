@@ -130,5 +130,5 @@ def _mend(
 
 
 def _listed(data: RunInputs, index: int, files: _Files) -> Listed:
-    part = files.read(index)
-    return files.served(data).listed(index, data.run_id, part.pools.lists(part.chosen))
+    part, served = files.read(index), files.served(data)
+    return served.listed(index, data.run_id, served.part(index), part.pools.lists(part.chosen))

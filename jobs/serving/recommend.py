@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.context import Context
-from tailwise.jobs.lake import ids
+from tailwise.jobs.lake import Record, ids
 from tailwise.jobs.lake.inputs import Lists, RunInputs
 from tailwise.jobs.preparation.dataset import Dataset
 from tailwise.jobs.preparation.prepare import everyone
@@ -48,6 +48,8 @@ class RecommendResult(TypedDict):
     """The floors and caps that could not be met."""
     short: NotRequired[int]
     """How many lists have fewer items than were asked for."""
+    search: NotRequired[Record]
+    """In a large catalogue: an index's ``probes``, ``cells`` and ``recall`` by group, or why lists stayed ``exact``."""
 
 
 def recommend(context: Context, run_id: str | None = None, lists: Lists | None = None) -> RecommendResult:

@@ -31,6 +31,7 @@ from tailwise.recmodels.listing.policy import Policy, load_policy
 from tailwise.recmodels.listing.scorer import Askers
 from tailwise.recmodels.recommender import Recommender
 from tailwise.recmodels.rerankers.xquad import XQuAD
+from tailwise.recmodels.retrieval.index import Index, Search
 
 _ITEMS_AT_ONCE = 256
 
@@ -99,10 +100,9 @@ class Served:
         columns = {owner: owners.take(lists.items.rows), "rank": lists.items.places + 1, listed: ids}
         return pa.table(columns | {"score": pa.array(lists.scores, from_pandas=True)})
 
-    def finished(self, index: int, model_id: str, top: TopLists | None = None) -> tuple[pa.Table, Ragged]:
-        """Give a part's rows of ``recommendations``, and their items. ``top`` are the lists of an allocation."""
-        askers, settings, lister = self.part(index), self._data.config.recommend, self.lister
-        top = lister.lists(askers, self.ask) if top is None else top
+    def finished(self, index: int, model_id: str, askers: Askers, top: TopLists) -> tuple[pa.Table, Ragged]:
+        """Explore in a part's lists. Give its rows of ``recommendations``, and their items."""
+        settings, lister = self._data.config.recommend, self.lister
         explored, probabilities = np.zeros(len(top.scores), dtype=bool), np.ones(len(top.scores))
         if settings.explore:
             weights = (lister.scorer.counts + 1) ** -settings.explore_rare
@@ -115,9 +115,9 @@ class Served:
         rows = rows.append_column("explored", pa.array(explored)).append_column("probability", pa.array(probabilities))
         return rows, top.items
 
-    def listed(self, index: int, model_id: str, top: TopLists | None = None) -> Listed:
+    def listed(self, index: int, model_id: str, askers: Askers, top: TopLists) -> Listed:
         """Finish a part's lists, and write them."""
-        (rows, items), content = self.finished(index, model_id, top), self.lister.scorer.content
+        (rows, items), content = self.finished(index, model_id, askers, top), self.lister.scorer.content
         listed, at, exposure = np.unique(items.values, return_inverse=True, return_counts=True)
         counts: dict[str, Any] = {
             "users": np.count_nonzero(items.lengths),
@@ -144,13 +144,27 @@ def served_model(data: RunInputs, model_id: str, lists: Lists, staged: Path | No
     return cached(Served, data, model_id, lists, staged)
 
 
-def listed_part(data: RunInputs, index: int, model_id: str, lists: Lists, staged: Path | None = None) -> Listed:
-    return served_model(data, model_id, lists, staged).listed(index, model_id)
+def index_file(staged: Path) -> Path:
+    return staged / "index.safetensors"
+
+
+def _search(staged: Path, probes: int) -> Search:
+    return Search(Index.from_bytes(index_file(staged).read_bytes()), probes)
+
+
+def listed_part(data: RunInputs, index: int, model_id: str, lists: Lists, staged: Path, probes: int = 0) -> Listed:
+    """With ``probes``, search so many cells of the staged index."""
+    served = served_model(data, model_id, lists, staged)
+    lister = served.lister.within(cached(_search, staged, probes)) if probes else served.lister
+    askers = served.part(index)
+    return served.listed(index, model_id, askers, lister.lists(askers, served.ask))
 
 
 def lists_of_shard(data: RunInputs, index: int, model_id: str, lists: Lists) -> pa.Table:
     """Give a shard's rows of ``recommendations``, with no catalogue and no rules."""
-    return served_model(data, model_id, lists).finished(index, model_id)[0]
+    served = served_model(data, model_id, lists)
+    askers = served.part(index)
+    return served.finished(index, model_id, askers, served.lister.lists(askers, served.ask))[0]
 
 
 def takes_of_shard(data: RunInputs, index: int, staged: Path) -> pa.Table:

@@ -33,17 +33,21 @@ def write_lists(context: Context, data: RunInputs, policy: Policy) -> Record:
     counts: Record = {}
     with context.terminal.bar("recommend", data.shards) as advance:
         from tailwise.jobs.serving.allocating import LakeParts
+        from tailwise.jobs.serving.indexing import build_index
         from tailwise.jobs.serving.worker import fallback_list, listed_part, write_similar
 
         policy = _with_lifts(context, data, policy)
         with staged(lake, policy) as folder:
             parts = data.shards + _stage_newcomers(data, policy, folder)
+            if _worth_an_index(context, data):
+                (counts["search"],) = map_shards(build_index, data, lists, folder, count=1)
             if data.config.recommend.allocates:
                 allocation = LakeParts(context.engines, data, lists, folder, parts)
                 prices, counts["unmet"] = allocation.allocated()
                 policy, listed = replace(policy, prices=prices), allocation.listed()
             else:
-                listed = map_shards(listed_part, data, run_id, lists, folder, count=parts)
+                probes = counts.get("search", {}).get("probes", 0)
+                listed = map_shards(listed_part, data, run_id, lists, folder, probes, count=parts)
 
             files, found = _added_up(listed, data, advance)
             with staged(lake, policy) as priced:
@@ -56,6 +60,11 @@ def write_lists(context: Context, data: RunInputs, policy: Policy) -> Record:
         commit_parts(lake, "recommendations", run_id, files)
         write_policy(lake.model(run_id), policy)
     return counts | found | {"similar": sum(file.rows for file in similar)}
+
+
+def _worth_an_index(context: Context, data: RunInputs) -> bool:
+    settings, sizes = data.config.recommend, context.result_of("popularity", data.dataset_id, {})
+    return settings.recall < 1 and sizes["users"] * sizes["items"] > settings.exact_up_to
 
 
 def _added_up(

@@ -3,9 +3,12 @@
 from typing import Any
 
 import ray.train.torch
+import torch
+from ray.train import TrainingFailedError as TrainingFailedError
 
 from tailwise.jobs.lake.inputs import checkpoints_of
 from tailwise.jobs.training.worker import FolderCheckpoints, fit
+from tailwise.recmodels import group
 from tailwise.recmodels.devices import use_threads
 
 
@@ -23,3 +26,8 @@ def train_worker(arguments: dict[str, Any]) -> dict[str, Any]:
 def train_in_turn(arguments: dict[str, Any]) -> list[dict[str, Any]]:
     """Train several ``runs``, each with its file of progress, so that the group has to start only once."""
     return [train_worker(arguments | {"run": run, "progress": progress}) for run, progress in arguments["runs"]]
+
+
+def count_workers(_: dict[str, Any]) -> int:
+    """Add up a 1 from each worker's device, which shows that the group can exchange tensors."""
+    return int(group.summed(torch.ones(1, device=ray.train.torch.get_device())))

@@ -72,7 +72,7 @@ def _outcomes(
 def _in_groups(context: Context, runs: list[RunInputs], progress: dict[str, Path]) -> Iterator[tuple[int, Record]]:
     """Train in one group. If that fails, as when a run has too little memory, each run gets a group of its own."""
     context.engines.start_ray()
-    from ray.train import TrainingFailedError
+    from tailwise.jobs.training.group_worker import TrainingFailedError
 
     try:
         outcomes = train_in_group(context, runs, progress)

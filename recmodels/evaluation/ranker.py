@@ -1,14 +1,16 @@
 """Scores, ranks and top lists from a trained head, in blocks of items so that memory stays bounded."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional as F
 
 from tailwise.recmodels import devices
 from tailwise.recmodels.data.ragged import Bools, Ints, Ragged
@@ -27,6 +29,11 @@ _PRUNED_SHARE = 8
 """Pairs are matched one by one for at most this fraction of a block, being dearer than a whole block's."""
 _TIE = 1e-6
 """Scores this close, relative to their size, are tied: a block and a pair of the same vectors can round apart."""
+_SEARCHED_AT_ONCE = 32
+"""Blocks of users. An index meets each of its cells once for all of them."""
+
+Finder = Callable[[Callable[[Tensor], Tensor], Ragged, int], Tensor]
+"""Gives (users, n) candidates or -1, from the users' scores of any items it asks for, their hidden items, and k."""
 
 
 class NotFiniteError(ArithmeticError):
@@ -61,6 +68,7 @@ class Ranker:
         devices.need_no_compiler(self._device)
         self._ceilings: dict[int, UpperBound | None] = {}
         self._barred: Tensor | None = None
+        self._finder: Finder | None = None
 
     @property
     def head(self) -> Head:
@@ -72,9 +80,31 @@ class Ranker:
         other._barred = None if barred is None else torch.tensor(barred, device=self._device)
         return other
 
+    def within(self, finder: Finder) -> Self:
+        """A ranker whose top lists at one knob are the best of a finder's candidates, where those fill them."""
+        other = copy.copy(self)
+        other._finder, other.room = finder, _SEARCHED_AT_ONCE
+        return other
+
+    def head_knob(self, knob: float) -> float:
+        """Give the value that the head's knob has at this value of the ranker's."""
+        return knob
+
     @torch.no_grad()
     def encode(self, users: Ints, histories: Ragged) -> Encoded:
-        return _finite(self._head.encode_users(self._tensor(users), histories, self.items))
+        if self._finder is None:
+            return _finite(self._head.encode_users(self._tensor(users), histories, self.items))
+        blocks = np.array_split(np.arange(len(users)), -(-len(users) // USER_BLOCK))
+        found = [
+            self._head.encode_users(self._tensor(users[rows]), histories.take(rows), self.items) for rows in blocks
+        ]
+        return _finite(Encoded(torch.cat([own.vectors for own in found]), torch.cat([own.gates for own in found])))
+
+    @torch.no_grad()
+    def shared_scores(self, users: Encoded, items: Tensor, knob: float) -> Tensor:
+        """(users, items) scores of the same items for all, by the head's knob and before the users' gates."""
+        vectors, costs = self.items.vectors[items], knob * self.items.gates[items]
+        return torch.cat([self._head.match(some, vectors).sub_(costs) for some in users.vectors.split(USER_BLOCK)])
 
     @torch.no_grad()
     def scores(self, users: Encoded, items: Ints, knob: float) -> Tensor:
@@ -137,6 +167,27 @@ class Ranker:
     @torch.no_grad()
     def tops(self, users: Encoded, hidden: Ragged, k: int, knobs: Sequence[float]) -> list[TopLists]:
         """Likewise at each knob, from one pass of matches."""
+        if self._finder is not None and len(knobs) == 1:
+            return [_lists(*self._found(self._finder, users, hidden, k, knobs[0]), users.gates)]
+        items, scores = self._exact(users, hidden, k, knobs)
+        at_knobs = zip(items.chunk(len(knobs)), scores.chunk(len(knobs)), strict=True)
+        return [_lists(own, values, users.gates) for own, values in at_knobs]
+
+    def _found(self, finder: Finder, users: Encoded, hidden: Ragged, k: int, knob: float) -> tuple[Tensor, Tensor]:
+        k = min(k, len(self.items.gates))
+        candidates = finder(partial(self.shared_scores, users, knob=knob), hidden, k)
+        candidates = F.pad(candidates, (0, max(0, k - candidates.shape[1])), value=-1)
+        blocks = torch.arange(len(hidden)).split(USER_BLOCK)
+        exact = torch.cat([self._pairs(users, candidates[rows].clamp(min=0), [knob], rows)[0] for rows in blocks])
+        scores, order = exact.masked_fill_(candidates < 0, -torch.inf).topk(k)
+        items, short = candidates.gather(1, order), scores[:, -1].isinf().nonzero()[:, 0]
+        for rows in short.split(USER_BLOCK) if len(short) else ():
+            some = Encoded(users.vectors[rows], users.gates[rows])
+            items[rows], scores[rows] = self._exact(some, hidden.take(rows.numpy()), k, [knob])
+        return items, scores
+
+    def _exact(self, users: Encoded, hidden: Ragged, k: int, knobs: Sequence[float]) -> tuple[Tensor, Tensor]:
+        """Give the (knobs × users, k) best items, and their scores before the users' gates."""
         scores = users.vectors.new_empty((len(knobs) * len(hidden), 0))
         items = torch.empty_like(scores, dtype=torch.int64)
         for block in self._blocks(first=ITEM_BLOCK):
@@ -148,8 +199,7 @@ class Ranker:
                 best, columns = (torch.cat(parts) for parts in zip(*found, strict=True))
             scores, order = largest(torch.cat((scores, best), 1), k)
             items = torch.cat((items, columns + block.start), 1).gather(1, order)
-        at_knobs = zip(items.chunk(len(knobs)), scores.chunk(len(knobs)), strict=True)
-        return [_lists(own, values, users.gates) for own, values in at_knobs]
+        return items, scores
 
     def _top_of(self, block: slice, encoded: Encoded, hidden: Ragged, k: int, knob: float) -> tuple[Tensor, Tensor]:
         """A head with a ceiling is matched only with the items of highest ceiling, until no other could come in."""

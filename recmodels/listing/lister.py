@@ -11,7 +11,7 @@ from torch import Tensor
 
 from tailwise.recmodels.catalogue.attributes import places_of
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, spans
-from tailwise.recmodels.evaluation.ranker import Ranker, TopLists, user_blocks
+from tailwise.recmodels.evaluation.ranker import Finder, Ranker, TopLists, user_blocks
 from tailwise.recmodels.listing.allocation import Part, floor_candidates, stakes_of
 from tailwise.recmodels.listing.diversity import diversified
 from tailwise.recmodels.listing.policy import Policy
@@ -63,6 +63,17 @@ class Lister:
         other._serving = Serving(other.scorer.stored, other.scorer.ranker)
         return other
 
+    @property
+    def plain(self) -> bool:
+        """Whether lists are the ranker's own top lists, so that no score of any other item is needed."""
+        return self.scorer.plain and not self.policy.rules.by_list and self._prices is None
+
+    def within(self, finder: Finder) -> "Lister":
+        """Give the same with its plain lists taken from a finder's candidates."""
+        other = copy.copy(self)
+        other._serving = Serving(self.scorer.stored, self.scorer.ranker.within(finder))
+        return other
+
     def barred(self, barred: Bools | None) -> Bools | None:
         """Add the items that are not available, or that the policy's own lists of ids rule out."""
         barred = self._closed if barred is None else barred | self._closed
@@ -72,7 +83,7 @@ class Lister:
         return places_of(self.item_ids, pa.array(item_ids, pa.string())) >= 0
 
     def lists(self, askers: Askers, ask: Ask) -> TopLists:
-        if self.scorer.plain and not self.policy.rules.by_list and self._prices is None:
+        if self.plain:
             asked = ask.k, ask.exclude_seen, self.barred(ask.barred), ask.fallback
             return self._serving.lists(askers.rows, askers.histories, *asked)
         prices, stakes = self._prices, np.where(askers.histories.lengths, stakes_of(askers.histories), _PAST_PRICES)

@@ -32,6 +32,9 @@ class XQuAD(Ranker):
         encoded = super().encode(users, histories)
         return _Users(encoded.vectors, encoded.gates, self._tail_shares(histories), direct=encoded.direct)
 
+    def head_knob(self, knob: float) -> float:
+        return self._head_knob
+
     def reranked(self, histories: Ragged, candidates: Ragged, scores: Floats, knob: float) -> tuple[Ints, Floats]:
         """Give each candidate's place and score as in a top list. Those of a user with no history keep theirs."""
         order = np.lexsort((-scores, candidates.rows))

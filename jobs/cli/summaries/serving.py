@@ -19,9 +19,16 @@ def lists(r: Record) -> Iterator[str]:
     yield from (
         [f"  {r['short']:,} lists are short or empty, as their users have too few candidates"] if r.get("short") else []
     )
+    if search := r.get("search"):
+        yield f"  every item was scored, as {search['exact']}" if "exact" in search else _index(search)
     if "unmet" in r:
         yield "  Warning: these floors and caps could not be met:" if r["unmet"] else "  every floor and cap holds"
         yield from (f"    {limit}" for limit in r["unmet"])
+
+
+def _index(search: Record) -> str:
+    recalls = ", ".join(f"{name} {own['value']:.1%}" for name, own in search["recall"].items())
+    return f"  from an index, in {search['probes']:,} of its {search['cells']:,} cells; of the exact lists: {recalls}"
 
 
 def blocks(r: Record) -> Iterator[str]:

@@ -1,0 +1,108 @@
+"""Lists from the index against exact ones, on trained vectors: ``python -m benchmarks.retrieval DATA WORK``.
+
+The models are kept in WORK. Times are of one thread, and include encoding the users but not building the index.
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from benchmarks.chooser.bench import heading, row
+from benchmarks.ours import epochs, trainer_of
+from tailwise.recmodels.data.dataset import Shard
+from tailwise.recmodels.data.ragged import Ragged, offsets_of
+from tailwise.recmodels.devices import use_threads
+from tailwise.recmodels.evaluation.bias import GROUPS, popularity_groups
+from tailwise.recmodels.evaluation.ranker import Ranker
+from tailwise.recmodels.method_settings import DCRSettings
+from tailwise.recmodels.model import Model
+from tailwise.recmodels.rerankers.penalty import penalised
+from tailwise.recmodels.retrieval.recall import Wanted, widened
+from tailwise.recmodels.serving import Serving
+from tailwise.recmodels.settings import ModelSettings, TrainSettings
+from tailwise.recmodels.store import Stored
+
+_SIZES = {"width": 64, "blocks": 1, "max_len": 30}
+MODELS = {
+    "SASRec": (ModelSettings(method="none", loss="sampled_softmax", negatives=128, **_SIZES), (0, 1, 3)),
+    "DCR": (ModelSettings(method="dcr", dcr=DCRSettings(gamma=0.05), **_SIZES), (10,)),
+}
+"""Each with the values of its knob: the penalty's τ, or DCR's c."""
+_EPOCHS = {("Epinions", "SASRec"): 4, ("Epinions", "DCR"): 2}
+
+
+def epinions(data: Path) -> Ragged:
+    pairs = np.loadtxt(data / "epinions/epinions.txt", dtype=np.int64)
+    return Ragged(pairs[np.argsort(pairs[:, 0], kind="stable"), 1], offsets_of(np.bincount(pairs[:, 0])))
+
+
+def generated(_: Path) -> Ragged:
+    """Make 5 million events of a million items in 1,000 topics. A user has three, and both follow a power law."""
+    rng, users, topics = np.random.default_rng(0), 250_000, 1000
+    offsets = offsets_of(1 + rng.geometric(1 / 19, users))
+    owners = np.repeat(np.arange(users), np.diff(offsets))
+    topic = (topics * rng.random((users, 3)) ** 2).astype(int)[owners, rng.integers(3, size=len(owners))]
+    return Ragged((1000 * rng.random(len(owners)) ** 3).astype(int) * topics + topic, offsets)
+
+
+def trained(histories: Ragged, settings: ModelSettings, passes: int, file: Path) -> Model:
+    shard = Shard(np.arange(len(histories)), histories, np.zeros_like(histories.values))
+    trainer = trainer_of(
+        [shard], histories.values.max() + 1, settings, TrainSettings(learning_rate=0.003, batch_size=256)
+    )
+    if not file.exists():
+        epoch = epochs(trainer)
+        for _ in range(passes):
+            epoch()
+        torch.save(trainer.model.state_dict(), file)
+    trainer.model.load_state_dict(torch.load(file))
+    return trainer.model.eval()
+
+
+def micros(stored: Stored, ranker: Ranker, histories: Ragged, users: int) -> float:
+    rows, started = np.random.default_rng(1).permutation(len(histories))[:users], time.process_time()
+    Serving(stored, ranker).lists(rows, histories.take(rows), 10)
+    return 1e6 * (time.process_time() - started) / users
+
+
+def main(data: Path, work: Path, only: list[str]) -> None:
+    use_threads(1)
+    work.mkdir(parents=True, exist_ok=True)
+    groups = (f"Recall: {name}" for name in GROUPS)
+    print(heading("Log", "Model, knob", "Cells searched", *groups, "Exact, µs a user", "Index", "Ratio", "Building, s"))
+    for log, histories in {"Epinions": epinions(data), "Generated": generated(data)}.items():
+        for name, (settings, knobs) in MODELS.items():
+            if only and f"{log}/{name}" not in only:
+                continue
+            model = trained(histories, settings, _EPOCHS.get((log, name), 1), work / f"{log}-{name}.pt")
+            ranker = model.ranker() if name == "DCR" else penalised(model.head, 0, settings, model.popularity)
+            for knob in knobs:
+                print(
+                    row(log, f"{name}, {knob}", *measured(Stored(model, knob, pa.array([])), ranker, histories)),
+                    flush=True,
+                )
+
+
+def measured(stored: Stored, ranker: Ranker, histories: Ragged) -> list[str]:
+    wanted = Wanted(10, stored.knob, True, None, popularity_groups(stored.model.popularity.count, 0.5, 0.2))
+    started = time.process_time()
+    found = widened(ranker, np.arange(len(histories)), histories, wanted, 0.95)
+    if isinstance(found, str):
+        return [found]
+    (search, recalls), seconds = found, time.process_time() - started
+    exact, indexed = micros(stored, ranker, histories, 1000), micros(stored, ranker.within(search), histories, 25_000)
+    cells = ["{:.3f} of {:,}".format(*recalls[name]) if name in recalls else "" for name in GROUPS]
+    times = f"{exact:,.0f}", f"{indexed:,.0f}", f"{exact / indexed:.1f}×", f"{seconds:.0f}"
+    return [f"{search.probes} of {len(search.index.cells):,}", *cells, *times]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder of data sets")
+    parser.add_argument("work", type=Path, help="a folder for the models")
+    parser.add_argument("--only", nargs="+", default=[], metavar="LOG/MODEL")
+    main(**vars(parser.parse_args()))

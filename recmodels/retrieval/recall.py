@@ -1,0 +1,87 @@
+"""Widening a search until its lists hold enough of the exact ones, for popular and rare items alike."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tailwise.recmodels.data.ragged import Bools, Ints, Ragged
+from tailwise.recmodels.evaluation.bias import GROUPS
+from tailwise.recmodels.evaluation.ranker import Ranker, user_blocks
+from tailwise.recmodels.retrieval.cells import CELL
+from tailwise.recmodels.retrieval.index import Index, Search
+
+_BUILDERS, _JUDGES = 512, 1000
+"""Users whose scores build the index, and those who choose its width. As many again measure it."""
+_FEWEST_USERS = 50
+_FEWEST_PLACES = 20
+"""A group with fewer in the exact lists does not widen the search."""
+_FIRST_PROBES, _WIDER = 8, 1.4
+_MOST_PROBED = 0.25
+"""Past this share of the cells, an index saves too little."""
+
+Recalls = dict[str, tuple[float, int]]
+"""For each popularity group in the exact lists: the share of its places that were found, and their number."""
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The lists that are to be made."""
+
+    k: int
+    knob: float
+    exclude_seen: bool
+    barred: Bools | None
+    groups: Ints
+    """Each item's popularity group."""
+
+
+def widened(
+    ranker: Ranker, users: Ints, histories: Ragged, wanted: Wanted, recall: float
+) -> tuple[Search, Recalls] | str:
+    """Give the narrowest search that has this recall, and what it has on other users; or else why there is none."""
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(histories.lengths))
+    builders, choosers, judges = np.array_split(rows, 3)
+    if len(judges) < _FEWEST_USERS:
+        return "a shard has too few users to measure an index on"
+    if ranker.encode(users[rows[:1]], histories.take(rows[:1])).direct is not None:
+        return "this model scores the whole catalogue at once"
+    if wanted.barred is not None and np.count_nonzero(~wanted.barred) < _FIRST_PROBES * CELL:
+        return "few items may be listed"
+    ranker, builders = ranker.without(wanted.barred), builders[:_BUILDERS]
+    index = Index.of(ranker, wanted.knob, ranker.encode(users[builders], histories.take(builders)), wanted.barred)
+    choosing, judging = (
+        _Sample(ranker, users[own[:_JUDGES]], histories.take(own[:_JUDGES]), wanted) for own in (choosers, judges)
+    )
+    probes = _FIRST_PROBES
+    while probes <= _MOST_PROBED * len(index.cells):
+        if _holds(choosing.recalls(search := Search(index, probes)), recall):
+            return search, judging.recalls(search)
+        probes = round(_WIDER * probes)
+    return f"an index would not save enough at a recall of {recall:g}"
+
+
+def _holds(recalls: Recalls, least: float) -> bool:
+    """By two standard errors, so that it holds for other users too."""
+    return all(p - 2 * (p * (1 - p) / n) ** 0.5 >= least for p, n in recalls.values() if n >= _FEWEST_PLACES)
+
+
+class _Sample:
+    def __init__(self, ranker: Ranker, users: Ints, histories: Ragged, wanted: Wanted) -> None:
+        self._ranker, self._users, self._histories, self._wanted = ranker, users, histories, wanted
+        self._exact = self._listed(ranker)
+
+    def recalls(self, search: Search) -> Recalls:
+        found = np.isin(self._exact, self._listed(self._ranker.within(search)))
+        groups = self._wanted.groups[self._exact & (1 << 32) - 1]
+        by_group = {name: found[groups == number] for number, name in enumerate(GROUPS)}
+        return {name: (float(own.mean()), len(own)) for name, own in by_group.items() if len(own)}
+
+    def _listed(self, ranker: Ranker) -> Ints:
+        """Give each place of the lists as one number, of its user and its item."""
+        wanted, places = self._wanted, []
+        for rows in user_blocks(np.arange(len(self._users)), self._histories, room=ranker.room):
+            own = self._histories.take(rows)
+            hidden = own if wanted.exclude_seen else own.tail(0)
+            items = ranker.top(ranker.encode(self._users[rows], own), hidden, wanted.k, wanted.knob).items
+            places.append(rows[items.rows] << 32 | items.values)
+        return np.concatenate(places)

@@ -1,0 +1,38 @@
+"""A lake's lists from an index."""
+
+import numpy as np
+import polars as pl
+
+import tailwise
+from tailwise.jobs.cli.summaries.serving import lists as said
+from tailwise.jobs.run import run
+from tailwise.jobs.serving.live import block
+from tailwise.jobs.serving.recommend import recommend
+
+SETTINGS = {"model.backbone": "mf", "model.method": "none", "model.width": 4, "train.epochs": 1, "shards.at_least": 2}
+SETTINGS |= {"filter": {"min_user_events": 1, "min_item_events": 1}, "train.refit": False, "recommend.exact_up_to": 0}
+
+
+def test_a_large_catalogues_lists_come_from_an_index_whose_recall_is_reported(context_of, tmp_path):
+    users, items = np.repeat(np.arange(800), 40), np.random.default_rng(0).integers(15_000, size=32_000)
+    log = pl.DataFrame({"user": users, "item": items, "time": 1_700_000_000 + np.arange(32_000)})
+    log.write_csv(tmp_path / "a.csv")
+    context = context_of(tmp_path / "lake").updated(SETTINGS)
+    result = dict(run(context, str(tmp_path / "a.csv"), publishes=True))["recommend"]
+    assert 0 < result["search"]["probes"] <= result["search"]["cells"] / 4
+    assert min(group["value"] for group in result["search"]["recall"].values()) >= 0.95
+    assert any("from an index" in line for line in said(result))
+
+    def table():
+        return pl.DataFrame(context.lake.read("recommendations"))
+
+    block(context, [blocked := table()["item_id"].mode()[0]])
+    indexed = table()
+    assert (len(indexed), blocked in indexed["item_id"]) == (8000, False)
+    assert "search" not in recommend(context.updated({"recommend.recall": 1}))
+    both = table().join(indexed, on=["user_id", "item_id"])
+    assert len(both) >= 0.95 * 8000
+    np.testing.assert_allclose(both["score"], both["score_right"], atol=1e-6)
+
+    result = recommend(context.updated({"recommend.max_exposure": 400}))
+    assert any("every item was scored, as" in line for line in said(result))
