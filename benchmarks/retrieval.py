@@ -32,7 +32,7 @@ MODELS = {
     "DCR": (ModelSettings(method="dcr", dcr=DCRSettings(gamma=0.05), **_SIZES), (10,)),
 }
 """Each with the values of its knob: the penalty's τ, or DCR's c."""
-_EPOCHS = {("Epinions", "SASRec"): 4, ("Epinions", "DCR"): 2}
+_EPOCHS = {"SASRec": 4, "DCR": 2}
 
 
 def epinions(data: Path) -> Ragged:
@@ -52,7 +52,7 @@ def generated(_: Path) -> Ragged:
 def trained(histories: Ragged, settings: ModelSettings, passes: int, file: Path) -> Model:
     shard = Shard(np.arange(len(histories)), histories, np.zeros_like(histories.values))
     trainer = trainer_of(
-        [shard], histories.values.max() + 1, settings, TrainSettings(learning_rate=0.003, batch_size=256)
+        [shard], histories.values.max() + 1, settings, TrainSettings(learning_rate=0.01, batch_size=256)
     )
     if not file.exists():
         epoch = epochs(trainer)
@@ -73,12 +73,13 @@ def main(data: Path, work: Path, only: list[str]) -> None:
     use_threads(1)
     work.mkdir(parents=True, exist_ok=True)
     groups = (f"Recall: {name}" for name in GROUPS)
-    print(heading("Log", "Model, knob", "Cells searched", *groups, "Exact, µs a user", "Index", "Ratio", "Building, s"))
+    times = "Exact, µs a user", "Index", "Ratio", "Building, s"
+    print(heading("Log", "Model, knob", "Items in 1,000 lists", "Cells searched", *groups, *times))
     for log, histories in {"Epinions": epinions(data), "Generated": generated(data)}.items():
         for name, (settings, knobs) in MODELS.items():
             if only and f"{log}/{name}" not in only:
                 continue
-            model = trained(histories, settings, _EPOCHS.get((log, name), 1), work / f"{log}-{name}.pt")
+            model = trained(histories, settings, _EPOCHS[name], work / f"{log}-{name}.pt")
             ranker = model.ranker() if name == "DCR" else penalised(model.head, 0, settings, model.popularity)
             for knob in knobs:
                 print(
@@ -89,6 +90,8 @@ def main(data: Path, work: Path, only: list[str]) -> None:
 
 def measured(stored: Stored, ranker: Ranker, histories: Ragged) -> list[str]:
     wanted = Wanted(10, stored.knob, True, None, popularity_groups(stored.model.popularity.count, 0.5, 0.2))
+    rows = np.random.default_rng(1).permutation(len(histories))[:1000]
+    distinct = len(np.unique(Serving(stored, ranker).lists(rows, histories.take(rows), 10).items.values))
     started = time.process_time()
     found = widened(ranker, np.arange(len(histories)), histories, wanted, 0.95)
     if isinstance(found, str):
@@ -97,7 +100,7 @@ def measured(stored: Stored, ranker: Ranker, histories: Ragged) -> list[str]:
     exact, indexed = micros(stored, ranker, histories, 1000), micros(stored, ranker.within(search), histories, 25_000)
     cells = ["{:.3f} of {:,}".format(*recalls[name]) if name in recalls else "" for name in GROUPS]
     times = f"{exact:,.0f}", f"{indexed:,.0f}", f"{exact / indexed:.1f}×", f"{seconds:.0f}"
-    return [f"{search.probes} of {len(search.index.cells):,}", *cells, *times]
+    return [f"{distinct:,}", f"{search.probes} of {len(search.index.cells):,}", *cells, *times]
 
 
 if __name__ == "__main__":

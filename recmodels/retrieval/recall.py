@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
+from torch import Tensor
 
 from tailwise.recmodels.data.ragged import Bools, Ints, Ragged
 from tailwise.recmodels.evaluation.bias import GROUPS
 from tailwise.recmodels.evaluation.ranker import Ranker, user_blocks
 from tailwise.recmodels.retrieval.cells import CELL
 from tailwise.recmodels.retrieval.index import Index, Search
+from tailwise.recmodels.retrieval.surrogate import Scores
 
 _BUILDERS, _JUDGES = 512, 1000
 """Users whose scores build the index, and those who choose its width. As many again measure it."""
@@ -16,6 +18,7 @@ _FEWEST_USERS = 50
 _FEWEST_PLACES = 20
 """A group with fewer in the exact lists does not widen the search."""
 _FIRST_PROBES, _WIDER = 8, 1.4
+_FILLED = 0.995
 _MOST_PROBED = 0.25
 """Past this share of the cells, an index saves too little."""
 
@@ -54,7 +57,8 @@ def widened(
     )
     probes = _FIRST_PROBES
     while probes <= _MOST_PROBED * len(index.cells):
-        if _holds(choosing.recalls(search := Search(index, probes)), recall):
+        search = Search(index, probes)
+        if choosing.fills(search) and _holds(choosing.recalls(search), recall):
             return search, judging.recalls(search)
         probes = round(_WIDER * probes)
     return f"an index would not save enough at a recall of {recall:g}"
@@ -69,6 +73,18 @@ class _Sample:
     def __init__(self, ranker: Ranker, users: Ints, histories: Ragged, wanted: Wanted) -> None:
         self._ranker, self._users, self._histories, self._wanted = ranker, users, histories, wanted
         self._exact = self._listed(ranker)
+
+    def fills(self, search: Search) -> bool:
+        """Whether nearly all users get enough candidates. The others are ranked exactly, at the full cost."""
+        filled = []
+
+        def finder(scores: Scores, hidden: Ragged, k: int) -> Tensor:
+            candidates = search(scores, hidden, k)
+            filled.extend(((candidates >= 0).sum(1) >= k).tolist())
+            return candidates
+
+        self._listed(self._ranker.within(finder))
+        return bool(np.mean(filled) >= _FILLED)
 
     def recalls(self, search: Search) -> Recalls:
         found = np.isin(self._exact, self._listed(self._ranker.within(search)))

@@ -3,7 +3,6 @@
 import numpy as np
 import polars as pl
 
-import tailwise
 from tailwise.jobs.cli.summaries.serving import lists as said
 from tailwise.jobs.run import run
 from tailwise.jobs.serving.live import block

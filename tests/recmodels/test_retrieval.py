@@ -59,6 +59,15 @@ def test_the_search_is_widened_until_head_and_tail_are_found_and_scores_stay_exa
     np.testing.assert_allclose(indexed.scores, scores.flatten(), atol=1e-4)
 
 
+def test_a_search_is_widened_until_it_fills_the_lists_itself(monkeypatch):
+    model = vectors(4, 3, 0.5)
+    search, _ = widened(model.ranker(), EVERYONE, HISTORIES, Wanted(700, 0, True, None, GROUPS), 0.1)
+    ranker = model.ranker().within(search)
+    monkeypatch.setattr(ranker, "_exact", None)
+    assert set(listed(model, ranker, 0, k=700).items.lengths) == {700}
+    assert search.probes > 8
+
+
 def test_vectors_with_no_clusters_stay_exact():
     ranker = vectors(48, 1, 100).ranker()
     said = widened(ranker, EVERYONE, HISTORIES, Wanted(K, 0, True, None, GROUPS), 0.99)
