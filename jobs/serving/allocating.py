@@ -1,6 +1,5 @@
 """An allocation over a lake's users. Each part's candidates lie in a file, and only numbers per item travel."""
 
-import io
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from safetensors.numpy import load, save
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.engines.pool import Engines
@@ -39,7 +39,7 @@ class _Files:
         return served_model(data, data.run_id, self.lists, self.folder)
 
     def read(self, index: int) -> Part:
-        found = np.load(io.BytesIO((self.folder / f"pools-{index}").read_bytes()))
+        found = load((self.folder / f"pools-{index}").read_bytes())
         drawn, pools = (
             Pools(Ragged(found[f"{name}_items"].astype(np.int64), found["offsets"]), found[f"{name}_scores"])
             for name in ("drawn", "pools")
@@ -52,8 +52,7 @@ class _Files:
             arrays: dict[str, Any] = {"offsets": part.pools.items.offsets, "stakes": part.stakes}
             for name, own in (("drawn", part.drawn), ("pools", part.pools)):
                 arrays |= {f"{name}_items": own.items.values.astype(np.int32), f"{name}_scores": own.scores}
-            np.savez(file := io.BytesIO(), **arrays)
-            write_whole(self.folder / f"pools-{index}", file.getvalue())
+            write_whole(self.folder / f"pools-{index}", save({n: np.ascontiguousarray(a) for n, a in arrays.items()}))
         write_whole(self.folder / f"chosen-{index}", part.chosen.tobytes())
 
 

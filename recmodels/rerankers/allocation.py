@@ -20,7 +20,10 @@ _SCORES = 1 << 25
 """The most users × items from which prices are found."""
 _FEWEST_USERS = 256
 _SOFTNESS = 0.1
-"""In units of the score. An item this near a user's last place counts in part, so a sample stands for all users."""
+"""An item near a user's last place counts in part, so that a sample stands for all users. Near is within this share of
+the fall in their scores over the next ten places, and wider where the floor is under one place of the sample."""
+_SOFTNESS_BOUNDS = 1e-4, 0.1
+"""In units of the score."""
 _LARGEST_PRICE = 10.0
 
 
@@ -48,12 +51,15 @@ def exposure_prices(blocks: list[Tensor], settings: AllocationSettings) -> Tenso
     even = k * sum(map(len, blocks)) / size
     prices = Prices(Limits.per_item(np.full(size, settings.floor * even), np.full(size, settings.cap * even)))
     costs = blocks[0].new_zeros(size)
+    share = _SOFTNESS / float(np.clip(settings.floor * even, 1e-6, 1))
+    tops = (largest(block, 2 * k)[0] for block in blocks)
+    softnesses = [(share * (top[:, k - 1 : k] - top[:, -1:])).clamp(*_SOFTNESS_BOUNDS) for top in tops]
     for _ in range(ROUNDS):
         exposure = torch.zeros_like(costs)
-        for block in blocks:
+        for block, softness in zip(blocks, softnesses, strict=True):
             values = block - costs
             edge = largest(values, k + 1)[0][:, -2:].mean(1, keepdim=True).clamp(min=UNSCORED / 2)
-            shares = values.sub_(edge).div_(_SOFTNESS).clamp_(min=-30).sigmoid_()
+            shares = values.sub_(edge).div_(softness).clamp_(min=-30).sigmoid_()
             exposure += (k / shares.sum(1).clamp(min=k)) @ shares
         prices.adjust(exposure.cpu().numpy())
         costs = costs.new_tensor(prices.of_items).clamp(-_LARGEST_PRICE, _LARGEST_PRICE)

@@ -52,7 +52,7 @@ def test_what_the_images_copy_builds_the_package(tmp_path):
             if line.startswith("COPY") and "--from" not in line:
                 *sources, target = line.split()[1:]
                 (into := tmp_path / side / target.strip("/")).mkdir(parents=True, exist_ok=True)
-                for source in (ROOT / name for name in sources):
+                for source in (path for name in sources for path in list(ROOT.glob(name)) or [ROOT / name]):
                     shutil.copytree(source, into, dirs_exist_ok=True) if source.is_dir() else shutil.copy(source, into)
         subprocess.run(
             [sys.executable, "-m", "hatchling", "build", "-t", "wheel"], cwd=tmp_path / side / "src", check=True

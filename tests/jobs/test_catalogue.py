@@ -267,7 +267,12 @@ def test_a_return_and_a_weight_under_the_threshold_are_no_events():
 
 
 def test_a_search_can_spread_its_lists_by_allocation():
-    model = tailwise.fit(events(), {"auto.minutes": 0.02, "auto.reranker": "allocation", "train.guard": 0.5})
+    rng = np.random.default_rng(0)
+    liking = rng.normal(size=(300, 6)) @ rng.normal(size=(6, 200)) - np.arange(200) / 40 + rng.gumbel(size=(300, 200))
+    log = pl.DataFrame(
+        {"user": np.arange(300).repeat(12), "item": rng.permuted(liking.argsort()[:, -12:], axis=1).ravel()}
+    )
+    model = tailwise.fit(log, {"auto.minutes": 0.02, "auto.reranker": "allocation", "train.guard": 0.5})
     assert model.settings["model"]["reranker"] == "allocation"
-    chosen, plain = (model.recommend_all(**own)["item_id"].value_counts()["count"].std() for own in ({}, {"knob": 0}))
-    assert chosen < plain
+    priced, plain = (model.recommend_all(knob=knob)["item_id"].n_unique() for knob in (1, 0))
+    assert priced > 1.1 * plain

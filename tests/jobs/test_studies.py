@@ -123,9 +123,9 @@ def test_one_run_that_fails_does_not_cost_the_others(context, settings, workers,
 
 
 def test_a_run_is_scored_on_the_device_that_is_there(context, compared):
-    base = changed(context, "model.method=none")
+    base = changed(context, "model.method=none", "seed=1")  # the report needs the first seed's figures
     on_gpu = evaluate(changed(base, "train.device=cuda", "evaluate.ks=[3]"))
-    assert on_gpu["run_id"] == compared["entries"][0]["run_ids"][0]
+    assert on_gpu["run_id"] == compared["entries"][0]["run_ids"][1]
     assert figure(on_gpu, "test", "full", "none", "ndcg", 3) > 0
 
 

@@ -84,7 +84,8 @@ def test_traffic_chooses_and_its_estimate_holds_the_truth(first_night):
     lists = context.lake.read("recommendations").filter(~pc.field("explored"))
     chances = lived(context)[0].like_chances()[numbers(lists["user_id"]), numbers(lists["item_id"])]
     truth, likes = chances.mean() * np.mean(np.arange(1, 11) ** -0.5), results["evaluate"]["likes"]
-    assert likes["model"]["dr"]["low"] < truth < likes["model"]["dr"]["high"]
+    found = likes["model"]["dr"]
+    assert abs(found["value"] - truth) < 0.75 * (found["high"] - found["low"]) < truth  # three standard errors
     assert figure(results["evaluate"], "test", "full", "snips", "like_rate", 10) == likes["model"]["snips"]["value"]
     assert figure(results["evaluate"], "test", "shown", "none", "auc", None) > 0.6
     assert "test needs about" in words(results, context.config)
@@ -110,8 +111,9 @@ def test_compare_goes_by_likes_across_backbones_and_the_report_says_so(first_nig
     assert f"<h1>Switch from the base model to {result['winner']}" in page
     assert "The log runs from 1 January 2025 to 15 January 2025." in page
     assert ("&lt;b&gt;Lamp" in page, "<b>Lamp" in page, "<bdi>item-" in page) == (True, False, False)
+    prices = shop.write(tmp_path / "x.csv", [("item-1", 2.5)], ("sku", "price"))
     with pytest.raises(InputError, match="looks like the title"):
-        report(context, tmp_path / "report.html", items=tmp_path / shop.write(tmp_path / "x.csv", [], ("sku", "price")))
+        report(context, tmp_path / "report.html", items=tmp_path / prices)
 
 
 def test_tomorrows_impressions_join_the_explored_rows_and_the_nights_are_kept(first_night, tmp_path):

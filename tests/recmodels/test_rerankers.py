@@ -2,9 +2,11 @@ from math import log
 
 import numpy as np
 import pytest
+import torch
 
 from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.method_settings import XQuADSettings
+from tailwise.recmodels.method_settings import AllocationSettings, XQuADSettings
+from tailwise.recmodels.rerankers.allocation import exposure_prices
 from tests.recmodels import toys
 
 
@@ -56,3 +58,13 @@ def test_xquad(weight, settings, expected):
     targets, ranks = Ragged.from_lists([[1, 3]]), [[expected.index(1) + 1, expected.index(3) + 1]]
     assert ranker.full_ranks(user, targets, seen, [weight]).tolist() == ranks
     assert ranker.sampled_ranks(user, targets, np.array([[4, 0, 2]]), np.array([1]), [weight]).tolist() == ranks
+
+
+@pytest.mark.parametrize("scale", [0.2, 1])
+def test_prices_bring_items_near_their_floor_on_close_scores_as_on_wide_ones(scale):
+    noise = torch.randn(1000, 200, generator=torch.Generator().manual_seed(0))
+    scores = scale * (noise + torch.linspace(3, 0, 200))
+    costs = exposure_prices([scores], AllocationSettings(floor=0.4))
+    plain, priced = (own.topk(10).indices.flatten().bincount(minlength=200) for own in (scores, scores - costs))
+    assert plain.min() == 0
+    assert 12 <= priced[-50:].float().mean() <= 28  # the floor is 20
