@@ -19,7 +19,7 @@ _K = 10
 _SCORES = 1 << 25
 """The most users × items from which prices are found."""
 _FEWEST_USERS = 256
-_SOFTNESS = 0.1
+_SOFTNESS = 0.25
 """An item near a user's last place counts in part, so that a sample stands for all users. Near is within this share of
 the fall in their scores over the next ten places, and wider where the floor is under one place of the sample."""
 _SOFTNESS_BOUNDS = 1e-4, 0.1
