@@ -62,7 +62,7 @@ def like_the_cpu(device: str, method: str) -> None:
     last = histories.places == histories.lengths[histories.rows] - 1
     shards, found = [Shard(shard.users, histories, last * Part.VALIDATION.value)], []
     for each in ("cpu", device):
-        train = TrainSettings(learning_rate=0.005, device=each, select=Selection(weighting="none"))
+        train = TrainSettings(learning_rate=0.005, device=each, compiled=False, select=Selection(weighting="none"))
         trainer = trainer_of(
             shards, items, ModelSettings(method=method, width=32, max_len=20, dcr=DCRSettings(gamma=0.05)), train
         )

@@ -35,7 +35,7 @@ def lookup(rows: Tensor, index: Tensor) -> Tensor:
 
 
 class Table(nn.Module):
-    """A vector per id. The optimiser makes a large table ``sparse``: its gradient then holds only the rows read."""
+    """A vector per id. The optimiser may make a table ``sparse``: its gradient then holds only the rows read."""
 
     def __init__(self, rows: int, width: int) -> None:
         super().__init__()
@@ -44,6 +44,11 @@ class Table(nn.Module):
 
     def forward(self, index: Tensor) -> Tensor:
         return F.embedding(index, self.weight, sparse=True) if self.sparse else lookup(self.weight, index)
+
+
+def by_rows(table: Tensor, rows: Tensor, values: Tensor, distinct: bool = False) -> Tensor:
+    """Make a table's sparse gradient."""
+    return torch.sparse_coo_tensor(rows[None], values, table.shape, check_invariants=False, is_coalesced=distinct)
 
 
 class Dropout(nn.Module):
@@ -65,8 +70,13 @@ class Dropout(nn.Module):
         if not self.rate or x.is_cuda:
             return F.dropout(x, self.rate)
         start = int(torch.randint(_MASK_STARTS, ()))
-        draws = _draws(self.rate, (x.numel() + _MASK_STARTS).bit_length(), x.dtype)
+        draws = dropout_draws(self.rate, x.numel() + _MASK_STARTS, x.dtype)
         return x * draws[start : start + x.numel()].view(x.shape)
+
+
+def dropout_draws(rate: float, least: int, dtype: torch.dtype = torch.float32) -> Tensor:
+    """Give a fixed run of at least so many independent factors of dropout."""
+    return _draws(rate, least.bit_length(), dtype)
 
 
 @cache

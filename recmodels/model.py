@@ -22,6 +22,7 @@ from tailwise.recmodels.rerankers.centring import ItemCosts
 from tailwise.recmodels.rerankers.penalty import with_costs
 from tailwise.recmodels.settings import ModelSettings
 
+USER_TABLE = "head.tables.users.weight"
 _WATCHED_ROWS = 4096
 """Where only touched rows are updated, a fresh sample of this many stands for the table in a regulariser."""
 
@@ -46,6 +47,11 @@ class Model(nn.Module):
         self.costs: ItemCosts | None = None
         if reranker and reranker.learns_costs:
             self.costs = resolve(reranker).of(self.counts, settings.section(parts.reranker))
+
+    @property
+    def own_parameters(self) -> tuple[str, ...]:
+        """The parameters of which this worker holds a part, and no other worker a copy."""
+        return (USER_TABLE,) if isinstance(self.head, Learner) and self.head.tables.owned is not None else ()
 
     def describe(self, items: Features, users: Features) -> None:
         """Give the encoders the features of every item and of every row of the user table, before training."""

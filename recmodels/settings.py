@@ -287,6 +287,12 @@ class ModelSettings(Section):
         return bool(self.user_table_width) or self.backbone == "given"
 
     @property
+    def rows_alone(self) -> bool:
+        """Whether it learns a user table in which each row is read only for its own user. A plug-in may read all."""
+        plain = self.learns and BACKBONES[self.backbone].tables == Backbone().tables and self.user_encoder == "ids"
+        return plain and bool(self.user_table_width) and not any(map(is_plugin, self.entries))
+
+    @property
     def user_table_width(self) -> int | None:
         """None for a model with no user table."""
         return self.user_width if self.sequential or self.simple else self.width
@@ -343,10 +349,16 @@ class TrainSettings(Section):
     """What chooses. ``auto`` is the like rate under random traffic where there is enough, and otherwise ``select``."""
     deterministic: bool = False
     """Have a GPU give the same weights each time, as a CPU does. It is slower."""
+    compiled: bool | None = None
+    """Take a CPU's steps with compiled kernels. Default: from 200,000 training events, which repay the compiling."""
+    replay: float | None = bounded(None, ge=0, le=1)
+    """After a warm start, an epoch takes the examples with new events and this share of the others. Default: all."""
 
     def __post_init__(self) -> None:
         if not all(0 <= beta < 1 for beta in self.betas):
             raise ValueError("betas must be at least 0 and below 1")
+        if self.replay is not None and not self.warm_start:
+            raise ValueError("replay is for a training that goes on from an earlier model: set warm_start too")
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """The model folder: safetensors weights, JSON settings and Parquet id maps. Loading one never unpickles."""
 
 import json
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any
@@ -11,16 +12,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from safetensors.torch import load, load_file, save
+from torch import Tensor
 
 from tailwise.recmodels.data.dataset import FINAL, Popularity
 from tailwise.recmodels.data.ragged import Ints
 from tailwise.recmodels.heads.given import Given
-from tailwise.recmodels.model import Model
+from tailwise.recmodels.model import USER_TABLE, Model
 from tailwise.recmodels.settings import ModelSettings
 
 FORMAT = 1
 _EARLIER_DEFAULTS = {"windows": "last", "normalise_weights": False}
 """What a folder that lacks these settings was trained with."""
+_MAPPED_USERS = 50_000
 _FURTHER = "further_items.parquet"
 USERS = pa.schema([("user_id", pa.string()), ("user_index", pa.int64())])
 
@@ -39,15 +42,23 @@ class Stored:
         return np.asarray(pc.index_in(item_ids, self.item_ids).fill_null(-1), dtype=np.int64)
 
 
-def save_model(folder: Path, stored: Stored, users: Iterable[pa.Table], about: dict[str, Any]) -> None:
+def save_model(
+    folder: Path,
+    stored: Stored,
+    users: Iterable[pa.Table],
+    about: dict[str, Any],
+    user_rows: Iterable[Tensor] | None = None,
+) -> None:
     """Write a model's folder. ``users`` are pieces of the map to the user table's rows, and ``about`` is for people.
 
     Files are opened through ``folder``, so it may lie in an object store. ``model.json`` comes last.
+    ``user_rows`` are the blocks of a user table that the model holds only in part.
     """
     model = stored.model
     if isinstance(folder, Path):
         folder.mkdir(parents=True)
-    (folder / "weights.safetensors").write_bytes(save(model.state_dict()))
+    with (folder / "weights.safetensors").open("wb") as file:
+        file.writelines([save(model.state_dict())] if user_rows is None else _with_user_rows(model, user_rows))
     with (folder / "items.parquet").open("wb") as file:
         pq.write_table(pa.table({"item_id": stored.item_ids} | asdict(model.popularity)), file)
     if stored.further_ids is not None:
@@ -58,6 +69,21 @@ def save_model(folder: Path, stored: Stored, users: Iterable[pa.Table], about: d
             writer.write_table(piece.cast(USERS))
     card = {"format": FORMAT, "model": asdict(model.settings), "users": model.users, "knob": stored.knob}
     (folder / "model.json").write_text(json.dumps(card | about, indent=1))
+
+
+def _with_user_rows(model: Model, blocks: Iterable[Tensor]) -> Iterator[bytes]:
+    """Give the pieces of a safetensors file that ends with the user table. The library would need that whole."""
+    weights = model.state_dict()
+    shape = model.users, weights.pop(USER_TABLE).shape[1]
+    others = save(weights)
+    start = 8 + int.from_bytes(others[:8], "little")
+    offsets = [len(others) - start, len(others) - start + 4 * math.prod(shape)]
+    header = json.dumps(
+        json.loads(others[8:start]) | {USER_TABLE: {"dtype": "F32", "shape": shape, "data_offsets": offsets}}
+    )
+    header += " " * (-len(header) % 8)
+    yield len(header).to_bytes(8, "little") + header.encode() + others[start:]
+    yield from (block.numpy().tobytes() for block in blocks)
 
 
 def served_folder(folder: Path) -> Path:
@@ -71,10 +97,15 @@ def load_model(folder: Path) -> Stored:
         raise ValueError(f"{folder} has model format {card['format']}; this Tailwise reads up to {FORMAT}")
     items = _table(folder / "items.parquet")
     popularity = Popularity(**{field.name: items[field.name].to_numpy() for field in fields(Popularity)})
-    model = Model(_rebuilt(ModelSettings(), _EARLIER_DEFAULTS | card["model"]), card["users"], popularity)
-    large = model.settings.dense or isinstance(model.head, Given)
+    settings = _rebuilt(ModelSettings(), _EARLIER_DEFAULTS | card["model"])
+    many_users = settings.rows_alone and card["users"] >= _MAPPED_USERS and isinstance(folder, Path)
+    model = Model(settings, 1 if many_users else card["users"], popularity)
+    large = many_users or settings.dense or isinstance(model.head, Given)
     if large and isinstance(folder, Path):  # mapped, so that all workers share one copy
-        model.load_state_dict(load_file(folder / "weights.safetensors"), assign=True)
+        weights = load_file(folder / "weights.safetensors")
+        if many_users:
+            model.users, model.get_parameter(USER_TABLE).data = card["users"], weights[USER_TABLE]
+        model.load_state_dict(weights, assign=True)
     else:
         model.load_state_dict(load((folder / "weights.safetensors").read_bytes()))
     further = _table(folder / _FURTHER)["item_id"].combine_chunks() if (folder / _FURTHER).exists() else None

@@ -1,5 +1,6 @@
 """A run's pinned inputs, as any process reads them from the lake."""
 
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -51,6 +52,22 @@ class RunInputs(RunData):
     def model_folder(self, run_id: str) -> Path:
         """Give the folder of a run's model at the same stage: as evaluated, or as finally fitted."""
         return self.lake.model(run_id) / FINAL if self.final else self.lake.model(run_id)
+
+    @property
+    def start_folder(self) -> Path | None:
+        """The model whose weights a warm start takes. Under a replay, a final fit goes on from the last final fit."""
+        if not self.starts_from:
+            return None
+        folder = self.lake.model(self.starts_from)
+        goes_on = self.final and self.config.train.replay is not None and (folder / FINAL / "model.json").exists()
+        return folder / FINAL if goes_on else folder
+
+    def recent_from(self) -> int | None:
+        if self.config.train.replay is None or (folder := self.start_folder) is None:
+            return None
+        dataset = self.lake.steps("popularity")[json.loads((folder / "model.json").read_text())["dataset_id"]].result
+        held_out = None if folder.name == FINAL else dataset["held_out_from"]
+        return int(dataset["last_time"] if held_out is None else held_out)
 
     def open_shards(self) -> "LakeShards":
         return LakeShards(self)

@@ -52,6 +52,10 @@ class RunData(ABC):
     def given_scores(self) -> Iterable[pa.RecordBatch]:
         """Give another system's ``item_ids`` and ``scores`` for each ``user_id``, in pieces and always in one order."""
 
+    def recent_from(self) -> int | None:
+        """Give the Unix time from which on events are new to a warm start's model, if older ones are only replayed."""
+        return None
+
     def items(self, table: str) -> pa.Table:
         """Give ``item_popularity`` or ``propensities``, in the order of the run's item numbers."""
         return self.stored_items(table).take(self.order())

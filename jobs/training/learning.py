@@ -16,6 +16,7 @@ from tailwise.recmodels.heads.given import Given
 from tailwise.recmodels.model import Model
 from tailwise.recmodels.store import Stored
 from tailwise.recmodels.training.progress import Epoch, best_epoch, learning_rate
+from tailwise.recmodels.training.sharding import model_with_own_users
 from tailwise.recmodels.training.trainer import Trainer, seeded_model
 from tailwise.recmodels.training.validation import Validation
 
@@ -36,7 +37,7 @@ def learn(
     config, chosen = data.config, list(evaluated[: best_epoch(list(evaluated)).epoch] if evaluated else ())
     if config.model.learns:
         settings = replace(config.train, epochs=len(chosen)) if chosen else config.train
-        trainer = Trainer(model, shards, data.protocol(Part.VALIDATION), settings, config.seed)
+        trainer = Trainer(model, shards, data.protocol(Part.VALIDATION), settings, config.seed, data.recent_from())
         trainer.rates = [learning_rate(chosen[:before], settings) for before in range(len(chosen))]
         run_epochs(trainer)
         model.load_state_dict(trainer.best_weights)
@@ -56,10 +57,11 @@ def solve(data: RunData, model: Model, shards: Shards, first_stage: Stored | Non
     return validation.epoch(model, shards, 1, None, started)
 
 
-def untrained(data: RunData) -> Model:
-    """Make the run's model, with the weights that its seed gives."""
+def untrained(data: RunData, own_users: bool = False) -> Model:
+    """Make the run's model, with the weights that its seed gives, and perhaps only this worker's users."""
     settings = data.config.model
-    model = seeded_model(settings, data.user_rows, data.popularity(), data.config.seed)
+    arguments = settings, data.user_rows, data.popularity(), data.config.seed
+    model = model_with_own_users(*arguments, data.open_shards()) if own_users else seeded_model(*arguments)
     if settings.featured and settings.learns:
         items, users = data.attributes("item").of(data.known_items()["item_id"]), Attributes()
         if settings.user_encoder == "features":

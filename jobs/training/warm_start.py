@@ -2,6 +2,7 @@
 
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import Record, runs
+from tailwise.jobs.lake.deliveries import EVENTS
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.pipelines.errors import InputError
 
@@ -13,6 +14,8 @@ def start_of(context: Context, run: RunInputs) -> str | None:
     """Chosen once, so that a resumed training has the same start."""
     if not run.config.train.warm_start or not run.config.model.learns:
         return None
+    if run.config.train.replay is not None and run.config.split.kind_for(EVENTS.timed(context.lake)) != "time":
+        raise InputError("train.replay tells new events by their times, so it needs the time split")
     found: str | None = context.once("start", run.run_id, {}, lambda: {"from": _choose(context, run)})["from"]
     return found
 
@@ -44,6 +47,8 @@ def _unfit(row: Record, run: RunInputs, datasets: dict[str, Record]) -> str | No
             return f"its model.{key} is another"
     if theirs.model.takes_over or _layers(theirs.model.dcr) != _layers(ours.model.dcr):
         return "its model has other parts"
+    if ours.train.replay is not None and datasets[row["dataset_id"]].get("last_time") is None:
+        return "its dataset does not say when it ends, which train.replay needs"
     if not ours.split.hold_out:
         return None
     before, now = datasets[row["dataset_id"]], datasets[run.dataset_id]

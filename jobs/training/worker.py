@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
@@ -24,6 +25,7 @@ from tailwise.recmodels.model import Model
 from tailwise.recmodels.store import Stored, load_model, load_users, save_model
 from tailwise.recmodels.training.checkpoint import DamagedCheckpointError, checkpoint_files, load_checkpoint
 from tailwise.recmodels.training.progress import Epoch, best_epoch, stored_curve
+from tailwise.recmodels.training.sharding import shares_users, whole_user_table
 from tailwise.recmodels.training.trainer import Trainer
 from tailwise.recmodels.training.warm_start import carry_over
 
@@ -37,7 +39,7 @@ class Checkpoints(Protocol):
 
 @dataclass(frozen=True)
 class FolderCheckpoints:
-    """A folder for each of the last two epochs. The first worker of a group writes them, and all read them."""
+    """A folder for each of the last two epochs. All workers of a group read what the first writes."""
 
     folder: Path
     _writing: list[Future[None]] = field(default_factory=list, init=False, compare=False)
@@ -55,11 +57,13 @@ class FolderCheckpoints:
         """With ``behind``, copy the state and leave the writing to a thread. The next call waits for that."""
         while self._writing:
             self._writing.pop().result()
-        if group.rank() == 0 and behind:
+        if group.rank() and not trainer.model.own_parameters:
+            return
+        if behind:
             thread = ThreadPoolExecutor(1)
             self._writing.append(thread.submit(self._write, len(trainer.curve), list(checkpoint_files(trainer))))
             thread.shutdown(wait=False)
-        elif group.rank() == 0:
+        else:
             self._write(len(trainer.curve), checkpoint_files(trainer))
 
     def _write(self, epoch: int, files: Iterable[tuple[str, bytes]]) -> None:
@@ -67,7 +71,7 @@ class FolderCheckpoints:
         make_folder(self.folder / kept[0])
         for name, content in files:
             (self.folder / kept[0] / name).write_bytes(content)
-        for folder in self._saved():
+        for folder in self._saved() if group.rank() == 0 else ():
             if folder.name not in kept:
                 remove_folder(folder)
 
@@ -89,9 +93,8 @@ def train_alone(run: RunInputs, threads: int, progress: Path) -> dict[str, Any]:
 
 
 def new_model(run: RunInputs, device: torch.device) -> Model:
-    model = untrained(run)
-    if run.starts_from and run.config.model.learns:
-        folder = run.lake.model(run.starts_from)
+    model = untrained(run, shares_users(run.config.model, run.config.train, run.user_rows, run.shards))
+    if (folder := run.start_folder) and run.config.model.learns:
         carry_over(load_model(folder), load_users(folder), model, run.known_items()["item_id"])
     return model.to(device)
 
@@ -117,9 +120,12 @@ def fit(run: RunInputs, device: torch.device, checkpoints: Checkpoints, progress
         curve = learn(run, model, shards, partial(_run_epochs, checkpoints, progress), first_stage, evaluated)
     except NotFiniteError as error:
         return {"error": str(error)}
+    user_rows = whole_user_table(model) if model.own_parameters else None
     if group.rank() == 0:
         item_ids = run.known_items()["item_id"].combine_chunks()
-        _publish(run, Stored(model, best_epoch(curve).knob, item_ids, further), curve, users)
+        _publish(run, Stored(model, best_epoch(curve).knob, item_ids, further), curve, users, user_rows)
+    else:
+        deque(user_rows or (), maxlen=0)
     best = best_epoch(curve)
     return {"epochs": len(curve), "best_epoch": best.epoch, "knob": best.knob, "validation": best.validation}
 
@@ -138,7 +144,13 @@ def _run_epochs(checkpoints: Checkpoints, progress: Path, trainer: Trainer) -> N
             write_whole(progress, json.dumps([asdict(epoch) for epoch in trainer.curve[restored:]]).encode())
 
 
-def _publish(run: RunInputs, stored: Stored, curve: list[Epoch], users: Iterable[pa.Table]) -> None:
+def _publish(
+    run: RunInputs,
+    stored: Stored,
+    curve: list[Epoch],
+    users: Iterable[pa.Table],
+    user_rows: Iterable[torch.Tensor] | None,
+) -> None:
     """Store the model. Its folder appears whole, by a rename, or in S3 counts once its ``model.json`` is there."""
     about = {
         "run_id": run.run_id,
@@ -151,7 +163,7 @@ def _publish(run: RunInputs, stored: Stored, curve: list[Epoch], users: Iterable
     unfinished = folder if in_s3(folder) else folder.with_name(f".{folder.name}")
     for leftover in (unfinished, folder):
         remove_folder(leftover)
-    save_model(unfinished, stored, users, about)
+    save_model(unfinished, stored, users, about, user_rows)
     if unfinished != folder:
         unfinished.rename(folder)
 

@@ -11,6 +11,9 @@ from tailwise.recmodels.layers import lookup
 
 
 class Encoder(nn.Module, ABC):
+    compiled = False
+    """Whether ``states`` may use a compiled kernel. A trainer sets this."""
+
     def question(self, histories: Ragged, max_len: int, device: torch.device) -> Layout:
         """The layout whose last slots give the users' states after these histories."""
         return Layout.of(histories.tail(max_len), device)
@@ -18,6 +21,12 @@ class Encoder(nn.Module, ABC):
     @abstractmethod
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
         """Turn the item vectors in a layout's slots into the state after each: (slots, width) to (slots, width)."""
+
+    def states(self, items: Tensor, layout: Layout) -> Tensor:
+        """Give the state at each position of a training step, from the vectors of the step's items."""
+        return lookup(
+            self(lookup(items, layout.items), layout), layout.real if layout.masked is None else layout.masked
+        )
 
     def last(self, x: Tensor, layout: Layout) -> Tensor:
         """Give only the state after each whole history, (histories, width), for ranking."""

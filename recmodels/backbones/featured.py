@@ -83,7 +83,7 @@ class Featured(Tables):
         """Only these users' rows are added up."""
         if (table := super().whole().users) is None:
             return None
-        rows = lookup(table, users.clamp(min=0))
+        rows = lookup(table, self.user_rows(users.clamp(min=0)))
         if self.user_features is not None:
             rows = rows + lookup(self.user_features.vectors, users.clamp(min=0))
         return torch.where(users[:, None] >= 0, rows, 0)

@@ -1,5 +1,8 @@
 """SASRec (Kang and McAuley 2018), with the block of its authors' code."""
 
+from typing import cast
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -8,6 +11,9 @@ from tailwise.recmodels.backbones.encoder import Encoder
 from tailwise.recmodels.data.layout import Layout
 from tailwise.recmodels.layers import Dropout, Table, linear, lookup
 from tailwise.recmodels.settings import ModelSettings
+
+_NARROWEST = 8
+"""The least width that the compiled kernel takes."""
 
 
 class Block(nn.Module):
@@ -41,6 +47,17 @@ class Block(nn.Module):
         attended = torch.einsum("nhw,hdw->nhd", torch.cat(pooled), to_value).flatten(1) + self.value.bias
         return lookup(self._feed(q + attended), order.argsort())
 
+    def for_kernel(self) -> tuple[list[Tensor], list[Tensor]]:
+        """Give the matrices and the vectors, with the key map moved to the queries' side.
+
+        The keys' bias shifts all of a query's logits alike. It counts for nothing, but must have a gradient.
+        """
+        to_key, others = self.key.weight * len(self.key.weight) ** -0.5, (self.value, self.feed_in, self.feed_out)
+        matrices = [to_key.T @ self.query.weight, *(layer.weight for layer in others)]
+        vectors = [torch.addmv(self.key.bias, to_key.T, self.query.bias, beta=0), *(layer.bias for layer in others)]
+        norms = self.attention_norm, self.feed_norm
+        return matrices, [*vectors, *(vector for norm in norms for vector in (norm.weight, norm.bias))]
+
     def _feed(self, x: Tensor) -> Tensor:
         f = self.feed_norm(x)
         out: Tensor = f + self.dropout(self.feed_out(self.dropout(self.feed_in(f).relu_())))
@@ -64,6 +81,18 @@ class SASRec(Encoder):
     def last(self, x: Tensor, layout: Layout) -> Tensor:
         out: Tensor = self.norm(self.top.last(self._below_top(x, layout), layout))
         return out
+
+    def states(self, items: Tensor, layout: Layout) -> Tensor:
+        if not self.compiled or self.top.heads > 1 or items.shape[1] < _NARROWEST:
+            return super().states(items, layout)
+        from tailwise.recmodels.kernels.sasrec import encoded
+
+        ages, blocks = lookup(layout.ages, layout.real), cast(list[Block], [*self.blocks, self.top])
+        x = lookup(self.positions, ages).add_(lookup(items, lookup(layout.items, layout.real)), alpha=self.scale)
+        own = [block.for_kernel() for block in blocks]
+        matrices = torch.stack([matrix for each, _ in own for matrix in each]).unflatten(0, (len(blocks), -1))
+        vectors = torch.stack([*(vector for _, each in own for vector in each), self.norm.weight, self.norm.bias])
+        return encoded(x, np.append(0, np.flatnonzero(ages.numpy() == 0) + 1), matrices, vectors, self.dropout.rate)
 
     def _below_top(self, x: Tensor, layout: Layout) -> Tensor:
         states: Tensor = self.dropout(lookup(self.positions, layout.ages).add_(x, alpha=self.scale))

@@ -30,8 +30,7 @@ class Tower(nn.Module):
         if self.encoder is None or layout is None:
             assert users is not None
             return users
-        positions = layout.real if layout.masked is None else layout.masked
-        return self.merged(lookup(self.encoder(lookup(items, layout.items), layout), positions), users)
+        return self.merged(self.encoder.states(items, layout), users)
 
     def latest(self, items: Tensor, users: Tensor | None, known: Tensor, histories: Ragged) -> Tensor:
         """(histories, width) preferences after each whole history, none of which is empty.

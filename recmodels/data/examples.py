@@ -26,6 +26,10 @@ class Examples(ABC):
     @abstractmethod
     def positions(self, train: Ragged, examples: Ints, rng: np.random.Generator | None = None) -> Positions: ...
 
+    def newest(self, train: Ragged, examples: Ints) -> Ints:
+        """Find each example's newest event among the training values."""
+        return examples
+
 
 class Events(Examples):
     """Each event is an example."""
@@ -56,6 +60,11 @@ class NextItems(Examples):
     def positions(self, train: Ragged, examples: Ints, rng: np.random.Generator | None = None) -> Positions:
         rows, lengths, events = self._windows(train, examples, unused=1)
         return Positions(np.repeat(rows, lengths), events, train.gather(events - 1, offsets_of(lengths)))
+
+    def newest(self, train: Ragged, examples: Ints) -> Ints:
+        newer, rows = np.divmod(examples, max(len(train), 1))
+        found: Ints = train.offsets[rows + 1] - 1 - newer * self.max_len
+        return found
 
     def _windows(self, train: Ragged, examples: Ints, unused: int) -> tuple[Ints, Ints, Ints]:
         """Give each window's row and length, and their events. A history's ``unused`` oldest events are in none."""

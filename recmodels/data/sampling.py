@@ -7,6 +7,9 @@ from numpy.typing import NDArray
 
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
 
+_WORTH_A_TRY = 64
+"""From so many draws of a row's own items, a second try is faster than a search for each."""
+
 
 class UnseenItems:
     """For each row, the catalogue less that row's items. Methods take (rows,) and arrays shaped (rows, n)."""
@@ -36,26 +39,37 @@ class UnseenItems:
     def sample(self, rows: Ints, n: int, rng: np.random.Generator) -> Ints:
         """Do as ``draw`` with fresh numbers, but faster: a first try stands unless it is one of the row's own."""
         drawn = rng.integers(self._items, size=(len(rows), n))
-        keys = (rows[:, None] << 32 | drawn).ravel()
-        places = self._place(keys)
-        suspect = np.flatnonzero(self._bits[places >> 3] >> (places & 7) & 1)
-        owned = suspect[self._keys.take(np.searchsorted(self._keys, keys[suspect]), mode="clip") == keys[suspect]]
+        owned = self._owns(np.repeat(rows, n), drawn.ravel())
+        if len(owned) > _WORTH_A_TRY:
+            drawn.ravel()[owned] = again = rng.integers(self._items, size=len(owned))
+            owned = owned[self._owns(rows[owned // n], again)]
         drawn.ravel()[owned] = self.draw(rows[owned // n], rng.random((len(owned), 1)))[:, 0]
         return drawn
+
+    def _owns(self, rows: Ints, items: Ints) -> Ints:
+        """Find the places at which a row has its item."""
+        places = self._place(rows, items)
+        suspect = np.flatnonzero(self._bits[places >> 3] >> (places & 7).astype(np.uint8) & 1)
+        if len(self._owned) * (self._items | 1) <= self._bit_mask:  # then each pair has a bit of its own
+            return suspect
+        keys = rows[suspect] << 32 | items[suspect]
+        found: Ints = suspect[self._keys.take(np.searchsorted(self._keys, keys), mode="clip") == keys]
+        return found
 
     @cached_property
     def _bits(self) -> NDArray[np.uint8]:
         """Set for every owned pair, and so by chance for a few others."""
         bits = np.zeros(self._bit_mask + 1, dtype=bool)
-        bits[self._place(self._keys)] = True
+        bits[self._place(self._owned.rows, self._owned.values)] = True
         return np.packbits(bits, bitorder="little")
 
-    @property
+    @cached_property
     def _bit_mask(self) -> int:
-        return (16 << len(self._keys).bit_length()) - 1
+        pairs, least = len(self._owned) * (self._items | 1), 16 << len(self._keys).bit_length()
+        return (1 << pairs.bit_length() if pairs < 2 * least else least) - 1
 
-    def _place(self, keys: Ints) -> Ints:
-        places: Ints = ((keys >> 32) * (self._items | 1) + (keys & 0xFFFFFFFF)) & self._bit_mask
+    def _place(self, rows: Ints, items: Ints) -> Ints:
+        places: Ints = (rows * (self._items | 1) + items) & self._bit_mask
         return places
 
 

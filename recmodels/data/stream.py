@@ -15,6 +15,7 @@ from tailwise.recmodels.data.batcher import Batcher
 from tailwise.recmodels.data.batches import Batch
 from tailwise.recmodels.data.dataset import Shards
 from tailwise.recmodels.data.ragged import Floats, Ints, offsets_of
+from tailwise.recmodels.data.replay import Replay
 from tailwise.recmodels.settings import ModelSettings, TrainSettings
 
 
@@ -29,6 +30,9 @@ class Stream:
     seed: int
     rank: int = 0
     workers: int = 1
+    own_shards: bool = False
+    """Whether each worker keeps to the same shards in every epoch, as it holds their users' rows."""
+    replay: Replay | None = None
 
     @property
     def steps(self) -> int:
@@ -38,17 +42,24 @@ class Stream:
         """Exactly ``steps`` batches."""
         rng = np.random.default_rng([self.seed, epoch, 1 + self.rank])
         for shards, share, steps in self._windows(epoch):
-            batcher = Batcher([self.shards[int(shard)] for shard in shards], self.model, self.counts, epoch)
-            for examples in np.array_split(rng.permutation(batcher.examples[share]), steps):
+            held = [self.shards[int(shard)] for shard in shards]
+            batcher = Batcher(held, self.model, self.counts, epoch)
+            chosen = batcher.examples
+            if self.replay:  # two workers that divide a shard must draw alike from it
+                draws = (np.random.default_rng([self.seed, epoch, 0, 1 + shard]) for shard in shards)
+                chosen = chosen[np.concatenate([*map(self.replay.chosen, (shard.train for shard in held), draws)])]
+            for examples in np.array_split(rng.permutation(chosen[share]), steps):
                 yield batcher.batch(np.sort(examples), rng, device)
 
     def _windows(self, epoch: int) -> Iterator[tuple[Ints, slice, int]]:
         """Shards to hold together, this worker's slice of their examples, and the steps to cut it into."""
         order = np.random.default_rng([self.seed, epoch, 0]).permutation(np.flatnonzero(self.sizes))
+        any_shard, order = order[:1], order[order % self.workers == self.rank] if self.own_shards else order
         edges = offsets_of(self.sizes[order])
         start, stop = (int(edges[-1]) * rank // self.workers for rank in (self.rank, self.rank + 1))
+        start, stop = (0, int(edges[-1])) if self.own_shards else (start, stop)
         if start == stop:
-            yield order[:1], slice(0), self.steps
+            yield any_shard, slice(0), self.steps
             return
         first = int(np.searchsorted(edges, start, side="right")) - 1
         end = int(np.searchsorted(edges, stop, side="left"))

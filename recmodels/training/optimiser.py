@@ -1,7 +1,9 @@
 """Adam, in which a large table pays only for the rows that a step touches."""
 
 from collections.abc import Mapping
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -9,7 +11,7 @@ from torch.optim.adam import adam
 
 from tailwise.recmodels import group
 from tailwise.recmodels.heads.base import Learner
-from tailwise.recmodels.layers import Table
+from tailwise.recmodels.layers import Table, by_rows
 from tailwise.recmodels.model import Model
 from tailwise.recmodels.settings import TrainSettings
 
@@ -22,29 +24,43 @@ _SLOWEST_FADE = 0.99
 """Without a gradient, dense Adam's steps fade by β₁/√β₂ each. Odd betas could make their sum endless."""
 
 
+def updated_by_rows(rows: int, device: torch.device, settings: TrainSettings) -> bool:
+    """Whether a step updates only the touched rows of a table that has so many."""
+    large = rows >= LARGE_TABLE * (_LARGER_ON_A_GPU if device.type == "cuda" else 1)
+    return settings.updates == "rows" or (settings.updates == "auto" and large)
+
+
 class Adam:
     """Dense parameters go through torch's fused kernel. A row that a step leaves out is not read or written."""
 
-    def __init__(self, model: Model, settings: TrainSettings) -> None:
+    def __init__(self, model: Model, settings: TrainSettings, compiled: bool = False) -> None:
         assert isinstance(model.head, Learner)
         self.learning_rate, self._settings = settings.learning_rate, settings
         self._parameters = dict(model.named_parameters())
         tables = {f"{name}.weight": table for name, table in model.named_modules() if isinstance(table, Table)}
-        for table in tables.values():
-            large = len(table.weight) >= LARGE_TABLE * (_LARGER_ON_A_GPU if table.weight.is_cuda else 1)
-            wanted = settings.updates == "rows" or (settings.updates == "auto" and large)
-            table.sparse = wanted and model.head.tables.by_rows
-        self.by_rows = [name for name, table in tables.items() if table.sparse]
+        self._compiled = compiled
+        self._lazy: list[str] = []
+        self._whole: list[str] = []
+        for name, table in tables.items() if model.head.tables.by_rows else ():
+            if name in model.own_parameters or updated_by_rows(len(table.weight), table.weight.device, settings):
+                self._lazy.append(name)
+            elif compiled and group.size() == 1 and model.regulariser is None:  # which spares the dense gradient
+                self._whole.append(name)
+        self.by_rows = [*self._lazy, *self._whole]
         """The parameters whose gradients this class exchanges between workers, and DDP must not."""
+        for name, table in tables.items():
+            table.sparse = name in self.by_rows
+        self._own = model.own_parameters
         undecayed = set(model.head.undecayed())
+        self._decays = {n: 0.0 if p in undecayed else settings.weight_decay for n, p in self._parameters.items()}
         self._by_decay: dict[float, list[str]] = {}
-        for name, parameter in self._parameters.items():
+        for name, decay in self._decays.items():
             if name not in self.by_rows:
-                self._by_decay.setdefault(0.0 if parameter in undecayed else settings.weight_decay, []).append(name)
-        self._first = {n: torch.zeros_like(p) for n, p in self._parameters.items() if n not in self.by_rows}
+                self._by_decay.setdefault(decay, []).append(name)
+        self._first = {n: torch.zeros_like(p) for n, p in self._parameters.items() if n not in self._lazy}
         self._second = {n: torch.zeros_like(p) for n, p in self._parameters.items()}
         self._steps = torch.zeros((), device=model.counts.device)
-        self._touched = {name: self._steps.new_zeros(len(self._parameters[name])) for name in self.by_rows}
+        self._touched = {name: self._steps.new_zeros(len(self._parameters[name])) for name in self._lazy}
         """The step at which each row was last updated."""
 
     @property
@@ -64,18 +80,18 @@ class Adam:
 
     def exchange_rows(self) -> None:
         """Make each sparse gradient the workers' mean. NCCL cannot reduce a sparse tensor."""
-        for name in self.by_rows:
+        for name in self._lazy:
             table = self._parameters[name]
             rows, values = _gradient(table)._indices()[0], _gradient(table)._values()
-            if group.size() > 1:
+            if name in self._own:  # no other worker has these rows
+                values = values / group.size()
+            elif group.size() > 1:
                 rows, values = _summed_by_row(rows, values)
                 sizes = torch.cat(group.gathered(rows.new_tensor([len(rows)]))).tolist()
                 rows, values = _concatenated(rows, sizes), _concatenated(values / len(sizes), sizes)
             distinct = not table.is_cuda
             rows, values = _summed_by_row(rows, values) if distinct else (rows, values)
-            table.grad = torch.sparse_coo_tensor(
-                rows[None], values, table.shape, check_invariants=False, is_coalesced=distinct
-            )
+            table.grad = by_rows(table, rows, values, distinct)
 
     @torch.no_grad()
     def step(self) -> None:
@@ -84,8 +100,23 @@ class Adam:
             gradients = [_gradient(self._parameters[name]) for name in names]
             self._update(gradients, decay, *([store[name] for name in names] for store in stores))
         self._steps += 1
-        for name in self.by_rows:
+        for name in self._lazy:
             self._update_rows(name)
+        for name in self._whole:
+            self._update_whole(name)
+
+    def _update_whole(self, name: str) -> None:
+        from tailwise.recmodels.kernels.adam import update_all
+
+        table, rate = self._parameters[name], self.learning_rate / (1 - self._settings.betas[0] ** float(self._steps))
+        gradient = _gradient(table)._indices()[0], _gradient(table)._values()
+        update_all(
+            self._constants(rate, self._decays[name]), *_arrays(table, self._first[name], self._second[name], *gradient)
+        )
+
+    def _constants(self, rate: float, decay: float) -> Any:
+        betas = self._settings.betas
+        return np.array([rate, *betas, 1 / (1 - betas[1] ** float(self._steps)), decay, _EPS], np.float32)
 
     def _update_rows(self, name: str) -> None:
         """Move each touched row at once as far as dense Adam's momentum would carry it over the steps to come.
@@ -96,15 +127,21 @@ class Adam:
         table, second, (beta1, beta2) = self._parameters[name], self._second[name], self._settings.betas
         rows, gradient = _gradient(table)._indices()[0], _gradient(table)._values()
         rows, gradient = repeated_sums(rows, gradient) if table.is_cuda else (rows, gradient)
-        weights, gaps = table.index_select(0, rows), (self._steps - self._touched[name][rows])[:, None]
-        if decay := self._settings.weight_decay:
+        gaps, decay = self._steps - self._touched[name][rows], self._settings.weight_decay
+        self._touched[name][rows] = self._steps
+        rate = self.learning_rate * (1 - beta1) / (1 - min(beta1 / max(beta2, 1e-12) ** 0.5, _SLOWEST_FADE))
+        if self._compiled:
+            from tailwise.recmodels.kernels.adam import update_rows
+
+            update_rows(self._constants(rate, decay), *_arrays(table, second, rows, gradient, gaps))
+            return
+        weights, gaps = table.index_select(0, rows), gaps[:, None]
+        if decay:
             gradient = gradient.addcmul(weights, gaps, value=decay)
         moments = second.index_select(0, rows).mul_(beta2**gaps).addcmul_(gradient, gradient, value=1 - beta2)
         second.index_put_((rows,), moments)
-        carried = (1 - beta1) / (1 - min(beta1 / max(beta2, 1e-12) ** 0.5, _SLOWEST_FADE))
         scales = moments.div_(1 - beta2**self._steps).sqrt_().add_(_EPS)
-        table.index_put_((rows,), weights.addcdiv_(gradient, scales, value=-self.learning_rate * carried))
-        self._touched[name][rows] = self._steps
+        table.index_put_((rows,), weights.addcdiv_(gradient, scales, value=-rate))
 
     def _update(self, gradients: list[Tensor], decay: float, *state: list[Tensor]) -> None:
         (weights, first, second), (beta1, beta2) = state, self._settings.betas
@@ -120,6 +157,10 @@ class Adam:
             amsgrad=False,
             maximize=False,
         )
+
+
+def _arrays(*tensors: Tensor) -> Any:
+    return [tensor.detach().contiguous().numpy() for tensor in tensors]
 
 
 def _gradient(parameter: nn.Parameter) -> Tensor:

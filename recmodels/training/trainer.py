@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -10,9 +11,11 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from tailwise.recmodels import devices, group
+from tailwise.recmodels.backbones.encoder import Encoder
 from tailwise.recmodels.data.batcher import examples_of
 from tailwise.recmodels.data.batches import Batch
 from tailwise.recmodels.data.dataset import Popularity, Shards
+from tailwise.recmodels.data.replay import Replay
 from tailwise.recmodels.data.stream import Stream
 from tailwise.recmodels.evaluation.cases import Protocol
 from tailwise.recmodels.evaluation.ranker import NotFiniteError
@@ -20,16 +23,23 @@ from tailwise.recmodels.heads.base import Learner
 from tailwise.recmodels.model import Model
 from tailwise.recmodels.settings import ModelSettings, TrainSettings
 from tailwise.recmodels.training.optimiser import Adam
+from tailwise.recmodels.training.pairs import is_pairwise, pairwise_backward
 from tailwise.recmodels.training.progress import Epoch, best_epoch, finished, learning_rate
 from tailwise.recmodels.training.validation import Validation
 
 _CHECK_EVERY = 100
 """Steps between looks at the losses. A look makes the host wait for a GPU."""
+_COMPILED_FROM = 200_000
 
 
 def seeded_model(settings: ModelSettings, users: int, popularity: Popularity, seed: int) -> Model:
     torch.manual_seed(seed)
     return Model(settings, users, popularity)
+
+
+def _compiles(model: Model, settings: TrainSettings) -> bool:
+    wanted = model.popularity.count.sum() >= _COMPILED_FROM if settings.compiled is None else settings.compiled
+    return bool(wanted) and model.counts.is_cpu and settings.precision != "bfloat16"
 
 
 def in_parallel(model: Model, by_rows: list[str]) -> nn.Module:
@@ -44,13 +54,27 @@ def in_parallel(model: Model, by_rows: list[str]) -> nn.Module:
 class Trainer:
     """Every random draw follows from the seed, the epoch and the rank, so a checkpoint needs no generator state."""
 
-    def __init__(self, model: Model, shards: Shards, validation: Protocol, settings: TrainSettings, seed: int) -> None:
+    def __init__(
+        self,
+        model: Model,
+        shards: Shards,
+        validation: Protocol,
+        settings: TrainSettings,
+        seed: int,
+        recent_from: int | None = None,
+    ) -> None:
+        """Of the examples from before ``recent_from``, an epoch takes only the share ``settings.replay``."""
         self.model, self.settings = model, settings
         self.curve: list[Epoch] = []
         self.rates: list[float] = []
         """A learning rate for each epoch, in place of those that the curve would give."""
         self.best_weights: dict[str, Tensor] = {}
-        self.optimiser = Adam(model, settings)
+        self.compiled = _compiles(model, settings)
+        for module in model.modules():
+            if isinstance(module, Encoder):
+                module.compiled = self.compiled
+        self.optimiser = Adam(model, settings, self.compiled)
+        self._pairwise = self.compiled and is_pairwise(model)
         self.validation = Validation(validation.sampled(settings.validation_share), settings.select, settings.guard)
         self.device = model.counts.device
         devices.need_no_compiler(self.device)
@@ -64,10 +88,14 @@ class Trainer:
 
         sizes = np.zeros(len(shards), dtype=np.int64)
         kind = examples_of(model.settings)
-        sizes[group.rank() :: group.size()] = [len(kind.of(shard.train)) for shard in group.own(shards)]
+        replay = None if recent_from is None or settings.replay is None else Replay(kind, recent_from, settings.replay)
+        sizes[group.rank() :: group.size()] = [
+            replay.chosen(shard.train, np.random.default_rng(0)).sum() if replay else len(kind.of(shard.train))
+            for shard in group.own(shards)
+        ]
         sizes = group.summed(torch.as_tensor(sizes, device=self.device)).cpu().numpy()
-        counts = model.popularity.count
-        self.stream = Stream(shards, sizes, model.settings, counts, settings, seed, group.rank(), group.size())
+        counts, place = model.popularity.count, (group.rank(), group.size(), bool(model.own_parameters))
+        self.stream = Stream(shards, sizes, model.settings, counts, settings, seed, *place, replay)
 
     @property
     def finished(self) -> bool:
@@ -105,7 +133,7 @@ class Trainer:
             unseen.clear()
 
         on_gpu = self.device.type == "cuda"
-        with devices.deterministic(on_gpu and self.settings.deterministic):
+        with devices.deterministic(on_gpu and self.settings.deterministic), self.threads():
             for batch in devices.prefetched(batches, self.device) if on_gpu else batches:
                 unseen.append(self.backward(batch))
                 self.optimiser.step()
@@ -114,15 +142,26 @@ class Trainer:
         look()
         return float(np.mean(losses)) if losses else 0.0
 
+    def threads(self) -> AbstractContextManager[None]:
+        """Keep compiled kernels to torch's number of threads."""
+        if not self.compiled:
+            return nullcontext()
+        from tailwise.recmodels.kernels.compiling import on_torch_threads
+
+        return on_torch_threads()
+
     def backward(self, batch: Batch) -> Tensor:
         """Leave in the model the gradient of all workers' batches joined, and return this worker's loss."""
         self.optimiser.zero_grad()
         positions = group.summed(batch.live.sum()).clamp(min=1) / group.size()
-        with devices.autocast(self.device, self.settings.precision), devices.attention_kernels(self.device):
-            loss: Tensor = self._forward(batch, positions)
-        loss.backward()
-        self.optimiser.exchange_rows()
         assert isinstance(self.model.head, Learner)
+        if self._pairwise:
+            loss = pairwise_backward(self.model.head.tables, batch, positions)
+        else:
+            with devices.autocast(self.device, self.settings.precision), devices.attention_kernels(self.device):
+                loss = self._forward(batch, positions)
+            loss.backward()
+        self.optimiser.exchange_rows()
         for name, term in self.model.head.terms.items():
             both = torch.stack(((term.float() * batch.live).sum(), batch.live.sum()))
             self._terms[name] = self._terms.get(name, 0) + both

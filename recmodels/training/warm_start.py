@@ -3,6 +3,7 @@
 import pyarrow as pa
 import torch
 
+from tailwise.recmodels.heads.base import Learner
 from tailwise.recmodels.model import Model
 from tailwise.recmodels.store import Stored
 
@@ -18,10 +19,13 @@ def carry_over(earlier: Stored, trained_users: pa.Table, model: Model, item_ids:
     sources = torch.tensor(earlier.indices_of(item_ids))
     users = torch.tensor(trained_users["user_index"].to_numpy())
     users, before = users[users < model.users], dict(earlier.model.named_parameters())
+    assert isinstance(model.head, Learner)
+    tables = model.head.tables
+    users = users if tables.owned is None else users[torch.isin(users, tables.owned)]
     for name, weight in model.named_parameters():
         if name.endswith(_PER_ITEM):
             weight[sources >= 0] = before[name][sources[sources >= 0]]
         elif name.endswith("tables.users.weight"):
-            weight[users] = before[name][users]
+            weight[tables.user_rows(users)] = before[name][users]
         else:
             weight.copy_(before[name])

@@ -1,15 +1,20 @@
 """One process of a real gloo group: ``python -m tests.recmodels.ddp_worker RANK WORKERS FOLDER``."""
 
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import torch
 
 from tailwise.recmodels.method_settings import CausESettings, DICESettings
 from tailwise.recmodels.registry import BACKBONES, METHODS
 from tailwise.recmodels.settings import ModelSettings, Selection
+from tailwise.recmodels.store import Stored, save_model
+from tailwise.recmodels.training.checkpoint import DamagedCheckpointError, load_checkpoint, save_checkpoint
+from tailwise.recmodels.training.sharding import model_with_own_users, whole_user_table
 from tests.recmodels import toys
 
 LEARNERS = [name for name in METHODS if ModelSettings(method=name).learns and not METHODS[name].needs_skipped]
@@ -63,9 +68,41 @@ def results(rank, workers):
     }
 
 
+def with_own_users(rank, folder):
+    """Train matrix factorisation with a shared-out user table, resume it, and store it."""
+    shards, like = toys.tastes((10, 40, 70)), toys.model(backbone="mf", method="none")
+
+    def started():
+        model = model_with_own_users(like.settings, toys.USERS + 1, like.popularity, 0, shards)  # the last has no events
+        return toys.trainer(model, shards=shards, updates="rows", select=Selection(weighting="none"))
+
+    trainer, resumed, refused = started(), started(), started()
+    for _ in range(29):
+        trainer.run_epoch()
+    save_checkpoint(trainer, folder)
+    torch.distributed.barrier()
+    load_checkpoint(resumed, folder)
+    for each in (trainer, resumed):
+        each.run_epoch()
+    model, rows = trainer.model, list(whole_user_table(trainer.model))
+    if rank == 0:
+        save_model(folder / "model", Stored(model, 0, pa.array(map(str, range(toys.ITEMS)))), [], {}, rows)
+        (folder / "best-1.safetensors").unlink()
+    torch.distributed.barrier()
+    with suppress(DamagedCheckpointError):
+        load_checkpoint(refused, folder)
+    return {
+        "users": model.head.tables.owned,
+        "weights": dict(model.state_dict()),
+        "resumed": dict(resumed.model.state_dict()),
+        "epochs_from_damaged": len(refused.curve),
+        "validation": max(epoch.validation for epoch in trainer.curve),
+    }
+
+
 if __name__ == "__main__":
     rank, workers, folder = int(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3])
     torch.set_num_threads(1)
     torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=workers)
-    torch.save(results(rank, workers), folder / f"{rank}.pt")
+    torch.save(results(rank, workers) | {"own": with_own_users(rank, folder), "folder": str(folder)}, folder / f"{rank}.pt")
     torch.distributed.destroy_process_group()

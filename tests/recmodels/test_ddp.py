@@ -6,6 +6,10 @@ from pathlib import Path
 import pytest
 import torch
 
+from tailwise.recmodels import store
+from tailwise.recmodels.model import USER_TABLE
+from tailwise.recmodels.settings import Selection
+from tests.recmodels import toys
 from tests.recmodels.ddp_worker import results
 
 
@@ -48,3 +52,26 @@ def test_the_batch_size_is_global_so_the_model_is_as_good(group, alone):
     assert group[0]["steps"] == alone["steps"]
     assert group[0]["losses"][-1] == pytest.approx(alone["losses"][-1], rel=0.15)
     assert max(group[0]["validation"]) > 0.85 * max(alone["validation"])
+
+
+@pytest.mark.parametrize("mapped_from", [1, 1000])
+def test_each_worker_holds_its_own_users_and_the_stored_model_has_them_all(group, monkeypatch, mapped_from):
+    monkeypatch.setattr(store, "_MAPPED_USERS", mapped_from)
+    model = store.load_model(Path(group[0]["folder"]) / "model").model
+    stored = model.state_dict()
+    assert sorted(torch.cat([worker["own"]["users"] for worker in group]).tolist()) == list(range(toys.USERS))
+    assert model.users == len(stored[USER_TABLE]) == toys.USERS + 1
+    for own in (worker["own"] for worker in group):
+        expected = stored | {USER_TABLE: stored[USER_TABLE][own["users"]]}
+        torch.testing.assert_close(own["weights"], expected, atol=0, rtol=0)
+
+
+def test_workers_with_their_own_users_resume_exactly_or_all_refuse(group):
+    for own in (worker["own"] for worker in group):
+        torch.testing.assert_close(own["resumed"], own["weights"], atol=0, rtol=0)
+        assert own["epochs_from_damaged"] == 0
+
+
+def test_a_shared_out_user_table_learns_as_well_as_a_whole_one(group):
+    whole = toys.trainer(toys.model(backbone="mf", method="none"), updates="rows", select=Selection(weighting="none"))
+    assert group[0]["own"]["validation"] > 0.85 * max(whole.run_epoch().validation for _ in range(30))
