@@ -3,6 +3,7 @@
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
+from tailwise.pipelines.hashes import repeated
 from tailwise.pipelines.materializing import materialize
 from tailwise.pipelines.ordering import sum_before, total_before
 
@@ -35,7 +36,7 @@ def drop_duplicates(rows: DataFrame, earlier: DataFrame | None, ordered: bool) -
     if ordered:
         # Few rows are duplicates, so only a hash of each is shuffled, and then the rows that share theirs.
         hashed = typed(rows).withColumn("hash", F.xxhash64(*_VALUES))
-        shared = materialize(hashed.groupBy("hash").count().where(F.col("count") > 1).select("hash"))
+        shared = materialize(repeated(hashed, F.col("hash")))
         if not shared.isEmpty():
             nth = F.row_number().over(Window.partitionBy(*_VALUES, "event_type").orderBy("position"))
             later = hashed.join(shared, "hash", "left_semi").withColumn("nth", nth).where(F.col("nth") > 1)

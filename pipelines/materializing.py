@@ -7,6 +7,11 @@ from pyspark.sql import functions as F
 
 SCRATCH_KEY = "spark.tailwise.scratch"
 """The Spark property that names a folder which all executors can write."""
+_QUICKLY = {
+    "compression": "lz4_raw",
+    **{f"parquet.enable.dictionary#{name}": "false" for name in ("user_id", "item_id", "serial", "position")},
+    **{f"parquet.column.statistics.enabled#{name}": "false" for name in ("user_id", "item_id", "uri")},
+}
 
 
 def materialize(rows: DataFrame) -> DataFrame:
@@ -17,7 +22,7 @@ def materialize(rows: DataFrame) -> DataFrame:
     spark = rows.sparkSession
     scratch = spark.conf.get(SCRATCH_KEY, None) or spark.conf.get("spark.sql.warehouse.dir")
     folder = f"{scratch}/materialized/{uuid.uuid4().hex}"
-    rows.write.option("compression", "lz4_raw").parquet(folder)
+    rows.write.options(**_QUICKLY).parquet(folder)
     return spark.read.schema(rows.schema).parquet(folder)
 
 

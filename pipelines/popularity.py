@@ -10,10 +10,14 @@ from tailwise.pipelines.settings import PropensitySettings
 
 def item_popularity(events: DataFrame, items: DataFrame) -> DataFrame:
     """A row for each item of a split dataset, numbered from 0 in the order of the lake's own indices."""
+    return schemas.conform(renumbered(part_counts(events, "item_id"), items), schemas.ITEM_POPULARITY)
+
+
+def part_counts(events: DataFrame, item: str) -> DataFrame:
+    """Count each item's events in each part."""
     names = {"count": schemas.TRAIN, "validation_count": schemas.VALIDATION, "test_count": schemas.TEST}
     own = F.least("part", F.lit(schemas.TEST))  # what was taken at random is held out too
-    counts = events.groupBy("item_id").agg(*(F.count_if(own == part).alias(name) for name, part in names.items()))
-    return schemas.conform(renumbered(counts, items), schemas.ITEM_POPULARITY)
+    return events.groupBy(item).agg(*(F.count_if(own == part).alias(name) for name, part in names.items()))
 
 
 def renumbered(counts: DataFrame, items: DataFrame) -> DataFrame:

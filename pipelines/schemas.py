@@ -11,6 +11,8 @@ AT_RANDOM = 3
 """The part of an event whose item its user was shown at random. Only the reaction judges, and no model learns it."""
 FOLDS = 4
 """Reactions for validation are in the folds from 0 to below this, and those for test in this one."""
+BUCKET_BITS = 16
+"""Users whose ids' hashes start with the same so many bits are a bucket, which lies in one shard."""
 
 Schema = dict[str, str]
 

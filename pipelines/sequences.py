@@ -1,12 +1,16 @@
 """A row per user with their events in order, in shards of about equal numbers of events."""
 
-from pyspark.sql import DataFrame
+from collections.abc import Callable
+
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from tailwise.pipelines import schemas
 from tailwise.pipelines.filters import ORDER
-from tailwise.pipelines.materializing import materialize
-from tailwise.pipelines.ordering import total_before
+from tailwise.pipelines.ordering import sum_before
+
+ARRAYS = {"items": "item_index", "parts": "part", "times": "event_time", "worth": "worth"}
+"""The arrays that have a value for each event, and the events' columns from which they come."""
 
 
 def sequences(
@@ -16,29 +20,49 @@ def sequences(
 
     Each table ``beside`` has further arrays for some of the users. The others get empty ones.
     """
-    events = events.join(items.select("item_id", "item_index"), "item_id", "inner")
-    worth = ["worth"] if "worth" in events.columns else []
-    steps = F.sort_array(F.collect_list(F.struct(*ORDER, "item_index", "part", *worth)))
-    # Shuffling first spares Spark from building, and then merging, lists of one event each.
-    rows = events.repartition("user_id").groupBy("user_id").agg(steps.alias("steps")).join(users, "user_id", "inner")
-    rows = materialize(
-        rows.select(
-            "user_id",
-            "user_index",
-            F.col("steps.item_index").alias("items"),
-            F.col("steps.part").alias("parts"),
-            F.when(F.col("steps")[0]["event_time"].isNotNull(), F.col("steps.event_time")).alias("times"),
-            *(F.col(f"steps.{name}").alias(name) for name in worth),
-            F.size("steps").alias("events"),
-            F.xxhash64("user_id").alias("hash"),
-        )
-    )
-    placed = total_before(rows, "hash", F.col("events"), "before", "user_index")
-    sharded = placed.withColumn("shard", F.floor(F.col("before") / shard_events))
+    shards = dealt(bucket_sizes(events.withColumn("events", F.lit(1))), shard_events)
+    rows = gathered(indexed(events, items), users, shards, F.collect_list)
     for arrays in beside:
         filled = {name: F.coalesce(name, F.array()) for name in arrays.columns if name != "user_id"}
-        sharded = sharded.join(arrays, "user_id", "left").withColumns(filled)
-    return schemas.widened(sharded, schemas.SEQUENCES).repartition("shard")
+        rows = rows.join(arrays, "user_id", "left").withColumns(filled)
+    return schemas.widened(rows.repartition("shard") if beside else rows, schemas.SEQUENCES)
+
+
+def indexed(events: DataFrame, items: DataFrame) -> DataFrame:
+    """Give each event's user and order, and its value for each of the ``ARRAYS`` under that array's name."""
+    events = events.join(items.select("item_id", "item_index"), "item_id", "inner")
+    values = (F.col(column).alias(name) for name, column in ARRAYS.items() if column in events.columns)
+    return events.select("user_id", *ORDER, *values)
+
+
+def bucket_sizes(rows: DataFrame) -> DataFrame:
+    """Sum ``events`` for each bucket of users."""
+    return rows.groupBy(_bucket()).agg(F.sum("events").alias("events"))
+
+
+def dealt(buckets: DataFrame, shard_events: int) -> DataFrame:
+    """Give each bucket of users its ``shard``."""
+    shard = F.floor(sum_before("events", ["bucket"]) / shard_events).cast("int")
+    return buckets.select("bucket", shard.alias("shard"))
+
+
+def gathered(rows: DataFrame, users: DataFrame, shards: DataFrame, collect: Callable[[str], Column]) -> DataFrame:
+    """Collect the ``indexed`` rows of each user in their order, with one shuffle and one sort.
+
+    A user's index travels as one more row. The sort starts with a hash, as Spark compares a first number fastest.
+    """
+    # Lists are then collected straight from the sorted rows, in their order.
+    rows.sparkSession.conf.set("spark.sql.execution.replaceHashWithSortAgg", "true")
+    arrays, keys = [name for name in ARRAYS if name in rows.columns], ("hash", "user_id", "shard")
+    rows = rows.unionByName(users.select("user_id", "user_index"), allowMissingColumns=True)
+    rows = rows.select("*", _bucket()).join(F.broadcast(shards), "bucket", "inner").drop("bucket")
+    rows = rows.repartition("shard").withColumn("hash", F.xxhash64("user_id")).sortWithinPartitions(*keys, *ORDER)
+    rows = rows.groupBy(*keys).agg(F.max("user_index").alias("user_index"), *(collect(n).alias(n) for n in arrays))
+    return rows.where(F.size("items") > 0).withColumn("times", F.when(F.size("times") > 0, F.col("times")))
+
+
+def _bucket() -> Column:
+    return F.shiftright(F.xxhash64("user_id"), 64 - schemas.BUCKET_BITS).alias("bucket")
 
 
 def beside_histories(pairs: DataFrame, sequences: DataFrame, shards: int) -> DataFrame:

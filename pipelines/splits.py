@@ -4,7 +4,7 @@ Random splits go by hash, so no row can land in two parts.
 """
 
 import fnmatch
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 
 from pyspark.sql import Column, DataFrame, Window
@@ -42,6 +42,20 @@ def leave_one_out(events: DataFrame, settings: SplitSettings) -> DataFrame:
 
 def time(events: DataFrame, settings: SplitSettings) -> DataFrame:
     """Two cuts in time, the same for all users. Events of one instant stay together."""
+    return at_times(events, time_cuts(events, settings))
+
+
+def at_times(events: DataFrame, starts: Sequence[float | None]) -> DataFrame:
+    return events.withColumn("part", part_at(F.col("event_time"), starts))
+
+
+def part_at(moment: Column, starts: Sequence[float | None]) -> Column:
+    micros = F.unix_micros(moment)
+    return F.when(micros >= F.lit(starts[1]), TEST).when(micros >= F.lit(starts[0]), VALIDATION).otherwise(TRAIN)
+
+
+def time_cuts(events: DataFrame, settings: SplitSettings) -> list[float | None]:
+    """Find the microseconds at which validation and test start."""
     micros = F.unix_micros("event_time")
     validation_share, test_share = settings.shares
     starts: list[float | None] = list(settings.starts)
@@ -50,7 +64,7 @@ def time(events: DataFrame, settings: SplitSettings) -> DataFrame:
         starts = [starts[0] if settings.validation_from else by_share[0], by_share[1]]
     elif settings.validation_from is None:
         starts[0] = cuts(events.where(micros < F.lit(starts[1])), micros, [1 - validation_share])[0]
-    return _with_part(events, micros >= F.lit(starts[1]), micros >= F.lit(starts[0]))
+    return starts
 
 
 def per_item(events: DataFrame, settings: SplitSettings) -> DataFrame:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from tailwise.pipelines.hashes import in_bins
 from tailwise.pipelines.schemas import AT_RANDOM, TEST, TRAIN, VALIDATION
 
 _ID_COLUMNS = {"user": "user_id", "item": "item_id", "time": "event_time"}
@@ -28,15 +29,17 @@ def totals(rows: DataFrame, *columns: str) -> list[Any]:
     return [value or 0 for value in rows.agg(F.count("*"), *map(F.sum, columns)).collect()[0]]
 
 
-def users_and_dates(split: DataFrame) -> tuple[int, dict[str, int | None]]:
-    """Count the users, and find the Unix times at which the events start and end and each held-out part starts."""
+def dates(split: DataFrame) -> dict[str, int | None]:
+    """Find the Unix times at which the events start and end and each held-out part starts."""
     time, part = F.unix_seconds("event_time"), F.col("part")
     firsts = {"first_time": F.lit(True), "held_out_from": part.isin(VALIDATION, TEST)}
     firsts |= {"validation_from": part == VALIDATION, "test_from": part == TEST}
-    of_user = [F.min(F.when(wanted, time)).alias(name) for name, wanted in firsts.items()]
-    by_user = split.groupBy("user_id").agg(*of_user, F.max(time).alias("last_time"))
-    users, *dates = by_user.agg(F.count("*"), *map(F.min, firsts), F.max("last_time")).collect()[0]
-    return users, dict(zip([*firsts, "last_time"], dates, strict=True))
+    found = split.agg(*(F.min(F.when(wanted, time)) for wanted in firsts.values()), F.max(time)).collect()[0]
+    return dict(zip([*firsts, "last_time"], found, strict=True))
+
+
+def users_and_dates(split: DataFrame) -> tuple[int, dict[str, int | None]]:
+    return distinct(split)[1], dates(split)
 
 
 def taken_at_random(split: DataFrame) -> int:
@@ -48,10 +51,17 @@ def lengths(rows: DataFrame, array: str) -> int:
     return int(rows.agg(F.sum(F.size(array))).collect()[0][0] or 0)
 
 
+def distinct(events: DataFrame) -> tuple[int, int, int]:
+    """Count the events, their users and their distinct (user, item) pairs, the last two by hash."""
+    user, pair = F.xxhash64("user_id"), F.xxhash64("user_id", "item_id")
+    counts = (F.size(F.array_distinct(name)) for name in ("user", "pair"))
+    lists = in_bins(events, user=user, pair=pair).select(F.size("user"), *counts).toDF("events", "users", "pairs")
+    _, count, users, pairs = totals(lists, *lists.columns)
+    return count, users, pairs
+
+
 def events_and_pairs(events: DataFrame) -> tuple[int, int]:
-    """Count the events, and their distinct (user, item) pairs by hash, which is far cheaper than by id."""
-    pairs, count = totals(events.groupBy(F.xxhash64("user_id", "item_id")).count(), "count")
-    return count, pairs
+    return distinct(events)[::2]
 
 
 def event_types(events: DataFrame) -> set[str]:

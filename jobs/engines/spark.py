@@ -20,6 +20,7 @@ from tailwise.jobs.engines.interrupts import environment, keeping_ctrl_c
 from tailwise.jobs.engines.java import delta_jars, find_java
 from tailwise.jobs.engines.listening import check_listening
 from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.hashes import BINS
 from tailwise.pipelines.materializing import SCRATCH_KEY
 from tailwise.pipelines.storage import for_spark, s3_endpoint
 
@@ -28,6 +29,8 @@ _PARTITION_BYTES = 16 << 20
 
 _LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1", "spark.ui.enabled": "false"}
 _EMBEDDED = {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "localhost", "PYSPARK_PYTHON": sys.executable}
+
+_JVM = "-XX:+UseParallelGC -XX:+IgnoreUnrecognizedVMOptions -XX:+UseTransparentHugePages"
 
 _ALWAYS = {
     "spark.ui.showConsoleProgress": "false",
@@ -39,9 +42,13 @@ _ALWAYS = {
     "spark.sql.sources.partitionColumnTypeInference.enabled": "false",  # or the id 007 in a folder's name becomes 7
     "spark.sql.legacy.timeParserPolicy": "CORRECTED",
     "spark.python.sql.dataFrameDebugging.enabled": "false",
-    "spark.driver.extraJavaOptions": "-XX:+UseParallelGC",
+    "spark.driver.extraJavaOptions": _JVM,
     "spark.sql.files.maxPartitionBytes": "32m",  # so that a task's hash table fits its share of the heap
     "spark.sql.autoBroadcastJoinThreshold": "64m",  # a million item ids
+    "spark.sql.objectHashAggregate.sortBased.fallbackThreshold": str(BINS + 1),
+    "spark.sql.codegen.aggregate.map.twolevel.enabled": "false",  # whose first level holds too few of our keys
+    # No read skips by these, and Parquet would compare each row's long text byte by byte.
+    **{f"parquet.column.statistics.enabled#{name}": "false" for name in ("source", "source_name")},
     "spark.databricks.delta.snapshotPartitions": "1",
     "spark.databricks.delta.properties.defaults.dataSkippingNumIndexedCols": "3",
     # Runs pin table versions, which Delta would otherwise stop serving after a week.
@@ -52,9 +59,8 @@ _ALWAYS = {
 # On little data, time goes into loading and compiling code, in the JVM and in Spark alike, and into fresh memory.
 _WHEN_SMALL = {
     "spark.driver.extraJavaOptions": (
-        "-XX:TieredStopAtLevel=1 -XX:+UseParallelGC -XX:ReservedCodeCacheSize=256m -XX:MetaspaceSize=256m -Xmn256m "
-        "-XX:+IgnoreUnrecognizedVMOptions -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote "
-        "-XX:+UseTransparentHugePages"
+        f"{_JVM} -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:MetaspaceSize=256m -Xmn256m "
+        "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
     ),
     "spark.buffer.pageSize": "1m",  # or every sort and aggregation first clears 64 MB
     "spark.sql.codegen.wholeStage": "false",

@@ -45,6 +45,10 @@ class PopularityResult(TypedDict, total=False):
     test_from: int | None
     last_time: int | None
     as_of: str
+    extends: str
+    """The earlier dataset whose sequences were extended, in place of a rebuild."""
+    basis: Record
+    """What later jobs and datasets start from."""
     version: int
 
 

@@ -1,14 +1,15 @@
 """The Spark half of the popularity, propensities and shards jobs."""
 
 from datetime import date, timedelta
-from functools import cached_property
+from functools import cache, cached_property
 
 from pyspark.sql import DataFrame
 
 from tailwise.jobs.context import Context
-from tailwise.jobs.lake import Record, predicate
+from tailwise.jobs.lake import Record, Step, ids, predicate
 from tailwise.jobs.lake.deliveries import EVENTS, IMPRESSIONS
 from tailwise.jobs.preparation import daily_counts
+from tailwise.jobs.preparation.extension_spark import Extended, Extension
 from tailwise.jobs.preparation.traffic_spark import TrafficRows, drawn_reactions, has_reactions, skipped_pairs
 from tailwise.pipelines import filters, reactions, statistics
 from tailwise.pipelines.errors import InputError
@@ -17,7 +18,7 @@ from tailwise.pipelines.materializing import materialize
 from tailwise.pipelines.popularity import item_popularity, propensities, recounted
 from tailwise.pipelines.sequences import sequences
 from tailwise.pipelines.settings import FilterSettings
-from tailwise.pipelines.splits import SPLITS, all_training, later
+from tailwise.pipelines.splits import SPLITS, all_training, at_times, later, time_cuts
 from tailwise.recmodels.evaluation.bias import gini
 
 _SPLIT_BY = {"files": ["source_name"], "later": ["ingest_id"]}
@@ -33,12 +34,16 @@ class DatasetRows:
         if self._config.popularity.by_age and self._kind != "time":
             raise InputError(f"with the {self._kind} split, recent days hold test events; use split.kind=time")
         self._tables = context.tables()
+        self._extended: Extended | None = None
+        self._distinct = cache(statistics.distinct)
 
     def write_popularity(self) -> Record:
+        self._extended = self._extend()
         sizes = self._sizes
         version = self._tables.replace("item_popularity", self._popularity, "dataset_id", self._id)
         values, items = statistics.histogram(self._popularity, "count + validation_count + test_count")
-        users, dates = self._users
+        same_users = self._core if self._kind != "later" else self._split
+        users = self._extended.users if self._extended else self._distinct(same_users)[1]
         found = {"split": self._kind, "users": users, "items": int(items.sum()), "gini": gini(values, items)}
         if wanted := self._config.filter.event_types:  # a misspelt one would lose its events in silence
             there = statistics.event_types(filters.of_types(self._log, self._config.filter))
@@ -50,10 +55,13 @@ class DatasetRows:
         if self._traffic:
             taken = statistics.taken_at_random(self._split)
             sizes = sizes | {"test": sizes["test"] - taken, "at_random": taken}
-        return found | sizes | self._left_out(sizes["events"]) | dates | {"version": version}
+        positions = sum(step.result["rows"] for step in self._deliveries)
+        found["basis"] = {"view": self._view, "positions": positions, "cuts": self._cuts}
+        found |= {"extends": self._extended.earlier_id} if self._extended else {}
+        return found | sizes | self._left_out(sizes["events"]) | self._dates | {"version": version}
 
     def write_propensities(self) -> Record:
-        counts = self._tables.read("item_popularity").where(predicate(dataset_id=self._id))
+        counts = self._stored_items()
         context, exposure = self._context, daily_counts.exposed(self._context)
         if self._config.popularity.by_age:
             recent = daily_counts.taken(context, self._last_training_day).localCheckpoint()
@@ -73,6 +81,14 @@ class DatasetRows:
         return found | {"version": self._tables.replace("propensities", rows, "dataset_id", self._id)}
 
     def write_shards(self) -> Record:
+        found = {} if "extends" in self._counted else self._write_sequences()  # an extension has written them
+        version = self._context.lake.version("sequences")
+        written = self._tables.read("sequences", version).where(predicate(dataset_id=self._id))
+        shards, user_rows, longest = statistics.of_sequences(written)
+        found |= {"shards": shards, "user_rows": user_rows, "longest_training_history": longest}
+        return found | {"version": version}
+
+    def _write_sequences(self) -> Record:
         shard_events = self._config.shards.events_each(self._sizes["events"])
         found: Record = {}
         beside = []
@@ -80,15 +96,22 @@ class DatasetRows:
             beside.append(reactions.by_user(self._traffic.usable))
             found["traffic"] = self._traffic.sizes
         if self._config.traffic.negatives:
-            pairs = skipped_pairs(self._context, self._log, self._kind, self._users[1]["held_out_from"])
+            pairs = skipped_pairs(self._context, self._log, self._kind, self._dates["held_out_from"])
             beside.append(reactions.skipped_by_user(pairs, self._split, self._reactions, self._popularity))
             found["skipped"] = statistics.lengths(beside[-1], "skipped")
-        rows = sequences(self._split, self._popularity, self._tables.read("users"), shard_events, *beside)
-        version = self._tables.replace("sequences", rows, "dataset_id", self._id, "shard")
-        written = self._tables.read("sequences", version).where(predicate(dataset_id=self._id))
-        shards, user_rows, longest = statistics.of_sequences(written)
-        found |= {"shards": shards, "user_rows": user_rows, "longest_training_history": longest}
-        return found | {"version": version}
+        items = self._stored_items() if self._counted else self._popularity  # Spark knows a table's size beforehand
+        rows = sequences(self._split, items, self._tables.read("users"), shard_events, *beside)
+        self._tables.replace("sequences", rows, "dataset_id", self._id, "shard")
+        return found
+
+    def _stored_items(self) -> DataFrame:
+        return self._tables.read("item_popularity").where(predicate(dataset_id=self._id))
+
+    @property
+    def _counted(self) -> Record:
+        """The popularity job's result, if it has run. The later jobs take from it what it has found."""
+        step = self._context.lake.steps("popularity").get(self._id)
+        return {} if step is None else step.result
 
     @cached_property
     def _last_training_day(self) -> date | None:
@@ -96,15 +119,54 @@ class DatasetRows:
         if self._kind != "time":
             return None
         found = self._context.result_of("popularity", self._id, {})
-        start = found["held_out_from"] if "held_out_from" in found else self._users[1]["held_out_from"]
+        start = found["held_out_from"] if "held_out_from" in found else self._dates["held_out_from"]
         if start is not None:
             return date(1970, 1, 1) + timedelta(start // 86_400 - 1)
         return statistics.last_day(daily_counts.counts_of(self._context, EVENTS))
 
     @cached_property
-    def _users(self) -> tuple[int, dict[str, int | None]]:
-        """How many there are, and the Unix times at which the log starts and ends and each held-out part starts."""
-        return statistics.users_and_dates(self._split)
+    def _dates(self) -> dict[str, int | None]:
+        """The Unix times at which the log starts and ends and each held-out part starts."""
+        return self._extended.dates if self._extended else statistics.dates(self._split)
+
+    @cached_property
+    def _view(self) -> str | None:
+        """What an earlier dataset must share for this one to extend it. None where an event can change others' rows."""
+        config, rules = self._config, self._config.filter
+        if rules.repeats != "keep" or max(rules.min_user_events, rules.min_item_events) > 1:
+            return None
+        if self._kind not in ("time", "leave_one_out") or config.traffic.negatives or has_reactions(self._context):
+            return None
+        return ids.digest(ids.chosen(config, "filter", "split", "worth"), self._backfilled, self._weighed)
+
+    def _extend(self) -> Extended | None:
+        """Write the sequences as an extension of earlier ones, if there are any that can be extended."""
+        if self._view is None or self._id in self._context.lake.steps("shards"):
+            return None
+        extension, kind = Extension.find(self._context, self._view, self._log), self._kind
+        if extension is None or self._bots is not None:
+            return None
+        return extension.write(self._id, self._positives, kind if self._config.split.hold_out else None, self._cuts)
+
+    @cached_property
+    def _cuts(self) -> list[float | None]:
+        """The microseconds at which the time split's validation and test start."""
+        if "basis" in (counted := self._counted):
+            return list(counted["basis"]["cuts"])
+        split = self._config.split
+        return time_cuts(self._core, split) if self._kind == "time" and split.hold_out else []
+
+    @cached_property
+    def _deliveries(self) -> list[Step]:
+        return list(EVENTS.deliveries(self._context.lake).values())
+
+    @property
+    def _backfilled(self) -> bool:
+        return any(step.result.get("backfill") for step in self._deliveries)
+
+    @property
+    def _weighed(self) -> bool:
+        return any(step.settings.get("input", {}).get("weight") for step in self._deliveries)
 
     @cached_property
     def _log(self) -> DataFrame:
@@ -116,18 +178,18 @@ class DatasetRows:
 
     @cached_property
     def _positives(self) -> DataFrame:
-        deliveries = EVENTS.deliveries(self._context.lake).values()
-        backfilled = any(step.result.get("backfill") for step in deliveries)
         columns = ["user_id", "item_id", *filters.ORDER, *_SPLIT_BY.get(self._kind, ())]
-        events = filters.positives(in_name_order(self._log) if backfilled else self._log, self._config.filter)
-        weighed = any(step.settings.get("input", {}).get("weight") for step in deliveries)
-        if weighed or self._config.worth.by_type:
+        events = filters.positives(in_name_order(self._log) if self._backfilled else self._log, self._config.filter)
+        if self._weighed or self._config.worth.by_type:
             events, columns = filters.with_worth(events, self._config.worth), [*columns, "worth"]
         return events.select(columns)
 
     @cached_property
     def _bots(self) -> DataFrame | None:
-        if self._log_size <= self._config.filter.max_user_events:
+        if (
+            self._log_size <= self._config.filter.max_user_events
+            or self._counted.get("dropped", {}).get("of_bots") == 0
+        ):
             return None
         found = filters.bots(self._positives, self._config.filter)
         return None if found.isEmpty() else found
@@ -143,9 +205,15 @@ class DatasetRows:
         return filters.apply_repeat_policy(self._people, self._config.filter)
 
     @cached_property
+    def _core(self) -> DataFrame:
+        return filters.k_core(self._singles, self._config.filter)
+
+    @cached_property
     def _split(self) -> DataFrame:
-        events, settings = filters.k_core(self._singles, self._config.filter), self._config.split
-        if self._kind == "later":
+        events, settings = self._core, self._config.split
+        if self._cuts:
+            events = at_times(events, self._cuts)
+        elif self._kind == "later":
             events = later(events, settings, self._tables.read("given_scores"))
         elif settings.hold_out or self._kind == "files":  # whose order follows from the parts
             events = SPLITS[self._kind](events, settings)
@@ -163,6 +231,10 @@ class DatasetRows:
 
     @cached_property
     def _popularity(self) -> DataFrame:
+        if self._extended:
+            return self._extended.popularity
+        if self._counted:
+            return self._stored_items()
         return item_popularity(self._split, self._tables.read("items")).localCheckpoint()
 
     @cached_property
@@ -187,8 +259,10 @@ class DatasetRows:
     def _left_out(self, events: int) -> Record:
         """Count the events that each filter took, if this many are left."""
         bots = 0 if self._bots is None else statistics.totals(self._bots, "count")[1]
-        if self._config.filter.repeats == "keep":  # then the pairs are only shown, so their hashes will do
-            positives, pairs = statistics.events_and_pairs(self._people)
+        if self._extended:
+            positives, singles, pairs = events, events, self._extended.pairs
+        elif self._config.filter.repeats == "keep":  # then the pairs are only shown, so their hashes will do
+            positives, _, pairs = self._distinct(self._people)
             singles = positives
         else:
             positives, singles = self._people.count(), self._singles.count()

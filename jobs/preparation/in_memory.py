@@ -14,6 +14,7 @@ from tailwise.jobs.lake.attributes import Role
 from tailwise.jobs.lake.run_data import RunData
 from tailwise.jobs.preparation.frames import Events, Ids
 from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.schemas import BUCKET_BITS
 from tailwise.pipelines.settings import FilterSettings, PropensitySettings, ShardSettings, SplitSettings, WorthSettings
 from tailwise.recmodels.catalogue.attributes import Attributes
 from tailwise.recmodels.data.dataset import Part, Shard
@@ -198,6 +199,8 @@ def _hashes(texts: pa.Array) -> Ints:
 
 def _dealt(whole: Shard, users: Ids, settings: ShardSettings) -> list[Shard]:
     """Deal users to shards of about equal numbers of events, in the order of their ids' hashes."""
-    order = np.argsort(_hashes(users.texts.take(whole.users)), kind="stable")
-    shard = offsets_of(whole.items.lengths[order])[:-1] // settings.events_each(len(whole.parts))
+    buckets = _hashes(users.texts.take(whole.users)) >> 64 - BUCKET_BITS
+    order = np.argsort(buckets, kind="stable")
+    before = offsets_of(whole.items.lengths[order])[np.searchsorted(buckets[order], buckets[order])]
+    shard = before // settings.events_each(len(whole.parts))
     return [whole.take(np.sort(order[shard == number])) for number in range(shard[-1] + 1)]

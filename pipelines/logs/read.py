@@ -23,6 +23,7 @@ from tailwise.pipelines.settings import ROLES, InputSettings
 from tailwise.pipelines.storage import for_spark, literal_path
 
 _BROKEN = "_tailwise_broken"
+_TASK_SHIFT = 33
 
 
 @contextmanager
@@ -109,17 +110,22 @@ def number_rows(rows: DataFrame, root: Path, original: Path | None = None) -> Da
     name = F.substring(F.url_decode(F.replace(uri, F.lit("+"), F.lit("%2B"))), len(str(root).rstrip("/")) + 2, 2**30)
     source = F.concat(F.lit(f"{str(original or root).rstrip('/')}/"), name)
     starts = blocks.withColumns({"source": source, "source_name": name}).select(
-        "uri",
-        "block",
+        "first",
+        "n",
         "source",
         "source_name",
         (sum_before("n", ["block"], ["source"]) - F.col("first")).alias("in_file"),
         (sum_before("n", ["source", "block"]) - F.col("first")).alias("in_log"),
     )
-    numbered = rows.join(F.broadcast(starts.localCheckpoint()), ["uri", "block"], "inner").withColumns(
+    # A serial number starts with its task's, and finds its block far faster than the file's name would.
+    serial, first = F.col("serial"), F.col("first")
+    own = (F.shiftright(serial, _TASK_SHIFT) == F.shiftright(first, _TASK_SHIFT)) & (serial - first).between(
+        0, F.col("n") - 1
+    )
+    numbered = rows.join(F.broadcast(starts.localCheckpoint()), own, "inner").withColumns(
         {"source_row": F.col("serial") + F.col("in_file") + 1, "position": F.col("serial") + F.col("in_log")}
     )
-    return numbered.drop("uri", "block", "serial", "in_file", "in_log")
+    return numbered.drop("uri", "block", "serial", "first", "n", "in_file", "in_log")
 
 
 def _parsed(line: Column, layout: Layout, kind: str) -> tuple[Column, dict[str, Steps]]:

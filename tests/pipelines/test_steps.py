@@ -89,3 +89,10 @@ def test_sequences_are_in_order_and_shards_even(spark):
     sizes = [sum(len(row["items"]) for row in by_user.values() if row["shard"] == shard) for shard in range(4)]
     assert sum(sizes) == len(rows)
     assert sizes == pytest.approx([525] * 4, abs=20)
+
+
+def test_sequences_of_more_users_than_spark_collects_in_memory_are_in_order(spark):
+    columns = ["cast(id % 5000 as string) user_id", "cast(id div 5000 as string) item_id", "id position", "0 part"]
+    frame = spark.range(40_000).selectExpr(*columns, "timestamp_seconds(-id) event_time", "0 sequence")
+    table = sequences(frame, new_indices(frame, None, "item"), new_indices(frame, None, "user"), 10**6).toArrow()
+    assert table["items"].to_pylist() == [list(range(7, -1, -1))] * 5000

@@ -80,6 +80,7 @@ def dataset(r: Record, config: Config) -> Iterator[str]:
         f"Gini {r['gini']:.4f}"
     )
     yield f"  split {r['split']}: {r['train']:,} train, {r['validation']:,} validation, {r['test']:,} test"
+    yield from [f"  extended from dataset {r['extends']}"] if "extends" in r else []
     if r.get("at_random"):
         yield f"  {r['at_random']:,} more are held out, as their items were shown at random"
     if r["split"] == "time" and r.get("first_time") is not None:
