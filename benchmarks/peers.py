@@ -5,6 +5,7 @@ import json
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,23 +17,22 @@ import torch
 from benchmarks.workloads import BPR, LOGS, SASREC, THREADS, TOP, seconds
 
 
-def rectools(data: Path, name: str, rounds: int) -> dict[str, list[float]]:
+def rectools_dataset(users: Any, items: Any) -> Any:
+    from rectools.dataset import Dataset
+
+    moments = pd.to_datetime(np.arange(len(users)), unit="s")
+    return Dataset.construct(pd.DataFrame({"user_id": users, "item_id": items, "weight": 1, "datetime": moments}))
+
+
+def rectools_sasrec(name: str, epochs: int, mark: Callable[..., None], **settings: Any) -> Any:
+    """Make the model, which calls ``mark`` at the start and at the end of each epoch."""
     from pytorch_lightning import Trainer
     from pytorch_lightning.callbacks import LambdaCallback
-    from rectools.dataset import Dataset
     from rectools.models import SASRecModel
-
-    users, items = LOGS[name].read(data)
-    moments = pd.to_datetime(np.arange(len(users)), unit="s")
-    dataset = Dataset.construct(pd.DataFrame({"user_id": users, "item_id": items, "weight": 1, "datetime": moments}))
-    marks: list[float] = []
-
-    def mark(*_: Any) -> None:
-        marks.append(time.perf_counter())
 
     def quiet_trainer() -> Trainer:
         return Trainer(
-            max_epochs=rounds,
+            max_epochs=epochs,
             accelerator="cpu",
             logger=False,
             enable_checkpointing=False,
@@ -41,17 +41,23 @@ def rectools(data: Path, name: str, rounds: int) -> dict[str, list[float]]:
             callbacks=[LambdaCallback(on_train_epoch_start=mark, on_train_epoch_end=mark)],
         )
 
-    model = SASRecModel(
+    return SASRecModel(
         n_factors=SASREC["width"],
         n_blocks=SASREC["blocks"],
         n_heads=1,
         batch_size=SASREC["batch"],
         session_max_len=LOGS[name].max_len,
         dropout_rate=LOGS[name].dropout,
-        loss="BCE",
-        n_negatives=1,
         get_trainer_func=quiet_trainer,
-    ).fit(dataset)
+        **settings,
+    )
+
+
+def rectools(data: Path, name: str, rounds: int) -> dict[str, list[float]]:
+    users, items = LOGS[name].read(data)
+    dataset, marks = rectools_dataset(users, items), []
+    model = rectools_sasrec(name, rounds, lambda *_: marks.append(time.perf_counter()), loss="BCE", n_negatives=1)
+    model.fit(dataset)
     found = {f"rectools/sasrec/{name}": np.diff(marks)[::2].tolist()}
     if name == "games":
         top = partial(

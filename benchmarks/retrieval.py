@@ -28,7 +28,10 @@ from tailwise.recmodels.store import Stored
 
 _SIZES = {"width": 64, "blocks": 1, "max_len": 30}
 MODELS = {
-    "SASRec": (ModelSettings(method="none", loss="sampled_softmax", negatives=128, **_SIZES), (0, 1, 3)),
+    "SASRec": (
+        ModelSettings(method="none", loss="sampled_softmax", negatives=256, sampler="mixed", **_SIZES),
+        (0, 1, 3),
+    ),
     "DCR": (ModelSettings(method="dcr", dcr=DCRSettings(gamma=0.05), **_SIZES), (10,)),
 }
 """Each with the values of its knob: the penalty's τ, or DCR's c."""
@@ -49,10 +52,13 @@ def generated(_: Path) -> Ragged:
     return Ragged((1000 * rng.random(len(owners)) ** 3).astype(int) * topics + topic, offsets)
 
 
+LOGS = {"Epinions": epinions, "Generated": generated}
+
+
 def trained(histories: Ragged, settings: ModelSettings, passes: int, file: Path) -> Model:
     shard = Shard(np.arange(len(histories)), histories, np.zeros_like(histories.values))
     trainer = trainer_of(
-        [shard], histories.values.max() + 1, settings, TrainSettings(learning_rate=0.01, batch_size=256)
+        [shard], histories.values.max() + 1, settings, TrainSettings(learning_rate=0.003, batch_size=256)
     )
     if not file.exists():
         epoch = epochs(trainer)
@@ -63,10 +69,11 @@ def trained(histories: Ragged, settings: ModelSettings, passes: int, file: Path)
     return trainer.model.eval()
 
 
-def micros(stored: Stored, ranker: Ranker, histories: Ragged, users: int) -> float:
+def listed(stored: Stored, ranker: Ranker, histories: Ragged, users: int) -> tuple[float, int]:
+    """Give the microseconds for each of so many users' lists, and the number of distinct items in them."""
     rows, started = np.random.default_rng(1).permutation(len(histories))[:users], time.process_time()
-    Serving(stored, ranker).lists(rows, histories.take(rows), 10)
-    return 1e6 * (time.process_time() - started) / users
+    items = Serving(stored, ranker).lists(rows, histories.take(rows), 10).items.values
+    return 1e6 * (time.process_time() - started) / users, len(np.unique(items))
 
 
 def main(data: Path, work: Path, only: list[str]) -> None:
@@ -75,29 +82,24 @@ def main(data: Path, work: Path, only: list[str]) -> None:
     groups = (f"Recall: {name}" for name in GROUPS)
     times = "Exact, µs a user", "Index", "Ratio", "Building, s"
     print(heading("Log", "Model, knob", "Items in 1,000 lists", "Cells searched", *groups, *times))
-    for log, histories in {"Epinions": epinions(data), "Generated": generated(data)}.items():
-        for name, (settings, knobs) in MODELS.items():
-            if only and f"{log}/{name}" not in only:
-                continue
-            model = trained(histories, settings, _EPOCHS[name], work / f"{log}-{name}.pt")
-            ranker = model.ranker() if name == "DCR" else penalised(model.head, 0, settings, model.popularity)
-            for knob in knobs:
-                print(
-                    row(log, f"{name}, {knob}", *measured(Stored(model, knob, pa.array([])), ranker, histories)),
-                    flush=True,
-                )
+    for log, name in (case.split("/") for case in only):
+        histories, (settings, knobs) = LOGS[log](data), MODELS[name]
+        model = trained(histories, settings, _EPOCHS[name], work / f"{log}-{name}.pt")
+        ranker = model.ranker() if name == "DCR" else penalised(model.head, 0, settings, model.popularity)
+        for knob in knobs:
+            cells = measured(Stored(model, knob, pa.array([])), ranker, histories)
+            print(row(log, f"{name}, {knob}", *cells), flush=True)
 
 
 def measured(stored: Stored, ranker: Ranker, histories: Ragged) -> list[str]:
     wanted = Wanted(10, stored.knob, True, None, popularity_groups(stored.model.popularity.count, 0.5, 0.2))
-    rows = np.random.default_rng(1).permutation(len(histories))[:1000]
-    distinct = len(np.unique(Serving(stored, ranker).lists(rows, histories.take(rows), 10).items.values))
+    exact, distinct = listed(stored, ranker, histories, 1000)
     started = time.process_time()
     found = widened(ranker, np.arange(len(histories)), histories, wanted, 0.95)
     if isinstance(found, str):
         return [found]
     (search, recalls), seconds = found, time.process_time() - started
-    exact, indexed = micros(stored, ranker, histories, 1000), micros(stored, ranker.within(search), histories, 25_000)
+    indexed, _ = listed(stored, ranker.within(search), histories, 25_000)
     cells = ["{:.3f} of {:,}".format(*recalls[name]) if name in recalls else "" for name in GROUPS]
     times = f"{exact:,.0f}", f"{indexed:,.0f}", f"{exact / indexed:.1f}×", f"{seconds:.0f}"
     return [f"{distinct:,}", f"{search.probes} of {len(search.index.cells):,}", *cells, *times]
@@ -107,5 +109,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of data sets")
     parser.add_argument("work", type=Path, help="a folder for the models")
-    parser.add_argument("--only", nargs="+", default=[], metavar="LOG/MODEL")
+    cases = [f"{log}/{name}" for log in LOGS for name in MODELS]
+    parser.add_argument("--only", nargs="+", choices=cases, default=cases)
     main(**vars(parser.parse_args()))

@@ -15,6 +15,7 @@ import psutil
 import pyarrow as pa
 
 TAILWISE = str(Path(sys.executable).with_name("tailwise"))
+MEMORY = "--set=spark.memory=6g"
 
 
 def watched(command: list[str]) -> tuple[float, float]:
@@ -41,19 +42,24 @@ def stages(folder: Path) -> dict[tuple[str, int], list[float]]:
     return tasks
 
 
-def main(events: int, folder: Path) -> None:
-    memory = ["--set", "spark.memory=6g"]
-    if not (folder / "shop").exists():
+def simulated(folder: Path, events: int, *further: str) -> Path:
+    """Give the log of a shop for so many events, which is made unless it is there."""
+    if not folder.exists():
         sizes = {"events": events, "users": events // 20, "items": events // 100}
         sizes |= {"blockbuster": 0.1, "shown_at_random": 1}
         settings = [f"--set=simulate.{key}={value}" for key, value in sizes.items()]
-        subprocess.run([TAILWISE, "simulate", str(folder / "shop"), *memory, *settings], check=True)
+        subprocess.run([TAILWISE, "simulate", str(folder), MEMORY, *settings, *further], check=True)
+    return folder / "log/train"
+
+
+def main(events: int, folder: Path) -> None:
+    log = simulated(folder / "shop", events)
     rows = ["| Job | Seconds | Peak GB | Slowest task, s |", "|---|---|---|---|"]
-    for job in (["ingest", str(folder / "shop/log/train")], ["popularity"], ["propensities"], ["shards"]):
+    for job in (["ingest", str(log)], ["popularity"], ["propensities"], ["shards"]):
         logs = folder / "spark" / job[0]
         logs.mkdir(parents=True)
         logged = ["--set=spark.conf.spark.eventLog.enabled=true", f"--set=spark.conf.spark.eventLog.dir={logs}"]
-        seconds, peak = watched([TAILWISE, *job, "--lake", str(folder / "lake"), *memory, *logged])
+        seconds, peak = watched([TAILWISE, *job, "--lake", str(folder / "lake"), MEMORY, *logged])
         rows.append(f"| {job[0]} | {seconds:.0f} | {peak:.1f} | {max(map(max, stages(logs).values())):.0f} |")
     print("\n".join(rows), flush=True)
 

@@ -58,8 +58,9 @@ def widened(
     probes = _FIRST_PROBES
     while probes <= _MOST_PROBED * len(index.cells):
         search = Search(index, probes)
-        if choosing.fills(search) and _holds(choosing.recalls(search), recall):
-            return search, judging.recalls(search)
+        filled, recalls = choosing.found_by(search)
+        if filled >= _FILLED and _holds(recalls, recall):
+            return search, judging.found_by(search)[1]
         probes = round(_WIDER * probes)
     return f"an index would not save enough at a recall of {recall:g}"
 
@@ -74,8 +75,8 @@ class _Sample:
         self._ranker, self._users, self._histories, self._wanted = ranker, users, histories, wanted
         self._exact = self._listed(ranker)
 
-    def fills(self, search: Search) -> bool:
-        """Whether nearly all users get enough candidates. The others are ranked exactly, at the full cost."""
+    def found_by(self, search: Search) -> tuple[float, Recalls]:
+        """Give the share of users who get enough candidates, and the recalls. The others cost an exact ranking."""
         filled = []
 
         def finder(scores: Scores, hidden: Ragged, k: int) -> Tensor:
@@ -83,14 +84,11 @@ class _Sample:
             filled.extend(((candidates >= 0).sum(1) >= k).tolist())
             return candidates
 
-        self._listed(self._ranker.within(finder))
-        return bool(np.mean(filled) >= _FILLED)
-
-    def recalls(self, search: Search) -> Recalls:
-        found = np.isin(self._exact, self._listed(self._ranker.within(search)))
+        found = np.isin(self._exact, self._listed(self._ranker.within(finder)))
         groups = self._wanted.groups[self._exact & (1 << 32) - 1]
         by_group = {name: found[groups == number] for number, name in enumerate(GROUPS)}
-        return {name: (float(own.mean()), len(own)) for name, own in by_group.items() if len(own)}
+        recalls = {name: (float(own.mean()), len(own)) for name, own in by_group.items() if len(own)}
+        return float(np.mean(filled)), recalls
 
     def _listed(self, ranker: Ranker) -> Ints:
         """Give each place of the lists as one number, of its user and its item."""

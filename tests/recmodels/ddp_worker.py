@@ -73,7 +73,9 @@ def with_own_users(rank, folder):
     shards, like = toys.tastes((10, 40, 70)), toys.model(backbone="mf", method="none")
 
     def started():
-        model = model_with_own_users(like.settings, toys.USERS + 1, like.popularity, 0, shards)  # the last has no events
+        model = model_with_own_users(
+            like.settings, toys.USERS + 1, like.popularity, 0, shards
+        )  # the last has no events
         return toys.trainer(model, shards=shards, updates="rows", select=Selection(weighting="none"))
 
     trainer, resumed, refused = started(), started(), started()
@@ -104,5 +106,7 @@ if __name__ == "__main__":
     rank, workers, folder = int(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3])
     torch.set_num_threads(1)
     torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=workers)
-    torch.save(results(rank, workers) | {"own": with_own_users(rank, folder), "folder": str(folder)}, folder / f"{rank}.pt")
+    torch.save(
+        results(rank, workers) | {"own": with_own_users(rank, folder), "folder": str(folder)}, folder / f"{rank}.pt"
+    )
     torch.distributed.destroy_process_group()

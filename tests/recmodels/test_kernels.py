@@ -54,7 +54,8 @@ def test_a_product_of_any_size_writes_its_own_numbers_and_no_others(adds):
 
 @pytest.mark.usefixtures("threads")
 @pytest.mark.parametrize(
-    "settings", [{"width": 8, "blocks": 1}, {"width": 50}, {"width": 27, "blocks": 3, "user_width": 4}, {"method": "dcr"}]
+    "settings",
+    [{"width": 8, "blocks": 1}, {"width": 50}, {"width": 27, "blocks": 3, "user_width": 4}, {"method": "dcr"}],
 )
 def test_sasrec_has_the_plain_loss_and_gradients(settings):
     compiled, plain = (gradients(*sasrec(each, dropout=0, **settings)) for each in (True, False))

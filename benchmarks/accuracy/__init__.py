@@ -1,0 +1,1 @@
+"""Time to an accuracy on MovieLens-1M, which an epoch's time does not show."""

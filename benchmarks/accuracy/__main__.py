@@ -1,0 +1,99 @@
+"""``python -m benchmarks.accuracy DATA WORK PEERS_PYTHON`` prints the table of docs/speed.md.
+
+Each side trains on one thread until validation stops rising. A curve that is in WORK is not made again.
+"""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.accuracy.curves import Split, follow
+from benchmarks.chooser.bench import heading, row
+from benchmarks.ours import epochs, trainer_of
+from benchmarks.workloads import BPR, LOGS, SASREC, TOP
+from tailwise.recmodels.data.dataset import Shard
+from tailwise.recmodels.data.ragged import Ints, Ragged, offsets_of
+from tailwise.recmodels.devices import use_threads
+from tailwise.recmodels.evaluation.ranker import user_blocks
+from tailwise.recmodels.settings import ModelSettings, TrainSettings
+
+_SASREC = {"width": SASREC["width"], "max_len": LOGS["ml-1m"].max_len, "dropout": LOGS["ml-1m"].dropout}
+OURS = {
+    "rectools": {
+        f"sasrec-{windows}-{batch}": (
+            ModelSettings(method="none", loss="sampled_softmax", windows=windows, **_SASREC),
+            TrainSettings(learning_rate=0.005, batch_size=batch),
+        )
+        for windows in ("last", "all")
+        for batch in (SASREC["batch"], 32)
+    },
+    "implicit": {
+        f"bpr-{rate}": (
+            ModelSettings(backbone="mf", method="none", loss="bpr", width=BPR["width"]),
+            TrainSettings(learning_rate=rate, batch_size=BPR["batch"]),
+        )
+        for rate in (0.001, 0.003, 0.01)
+    },
+}
+"""For each peer, the settings among which validation chooses ours."""
+
+
+def train(split: Split, file: Path, model: ModelSettings, settings: TrainSettings) -> None:
+    def histories(part: str) -> Ragged:
+        users, items = split.before(part)
+        return Ragged(items, offsets_of(np.bincount(users)))
+
+    seen = histories("validation")
+    shard = Shard(np.arange(len(seen)), seen, np.zeros_like(seen.values))
+    trainer = trainer_of([shard], seen.values.max() + 1, model, settings)
+    epoch = epochs(trainer)
+
+    def lists(part: str) -> Ints:
+        ranker, whole = trainer.model.ranker(), histories(part)
+        blocks = ((rows, whole.take(rows)) for rows in user_blocks(shard.users, whole))
+        found = np.empty((len(whole), TOP), np.int64)
+        for rows, own in blocks:
+            found[rows] = ranker.top(ranker.encode(rows, own), own, TOP, 0.0).items.values.reshape(-1, TOP)
+        return found
+
+    def timed() -> float:
+        started = time.process_time()
+        epoch()
+        return time.process_time() - started
+
+    follow(split, file, timed, lists, every=1, patience=6)
+
+
+def curve(file: Path) -> list[dict[str, Any]]:
+    return [json.loads(line) | {"name": file.stem} for line in file.read_text().splitlines()]
+
+
+def shown(title: str, point: dict[str, Any], theirs: dict[str, Any]) -> str:
+    figures = f"{point['validation']:.4f}", f"{point['test']:.4f}", str(point["epoch"]), f"{point['seconds']:,.1f}"
+    return row(title, point["name"], *figures, f"{point['seconds'] / theirs['seconds']:.3f}")
+
+
+def main(data: Path, work: Path, peers_python: str) -> None:
+    subprocess.run([peers_python, "-m", "benchmarks.accuracy.peers", data, work], check=True)
+    use_threads(1)
+    print(heading("Point", "Settings", "NDCG@10: validation", "Test", "Epochs", "Seconds", "Of the peer's"))
+    for peer, choices in OURS.items():
+        points = [point for file in work.glob(f"{peer}*.jsonl") for point in curve(file)]
+        theirs = max(points, key=lambda point: point["validation"])
+        for name, settings in choices.items():
+            if not (work / f"{name}.jsonl").exists():
+                train(Split(data), work / f"{name}.jsonl", *settings)
+        points = [point for name in choices for point in curve(work / f"{name}.jsonl")]
+        print(shown(f"{peer}, at its best", theirs, theirs))
+        if as_good := [point for point in points if point["validation"] >= theirs["validation"]]:
+            print(shown("Tailwise, first as good", min(as_good, key=lambda point: point["seconds"]), theirs))
+        print(shown("Tailwise, at its best", max(points, key=lambda point: point["validation"]), theirs))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).resolve(), Path(sys.argv[2]).resolve(), sys.argv[3])
