@@ -7,7 +7,9 @@ import json
 import sys
 from pathlib import Path
 
-import pyarrow as pa
+import numpy as np
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from benchmarks.chooser.bench import heading, row
@@ -22,22 +24,22 @@ SETTINGS = [
 _EVALUATED_USERS = 10_000
 
 
-def next_day(folder: Path, events: int) -> Path:
-    """Give a hundredth as many events of the same users and items, in the hundredth of the log's span after it."""
-    if not (file := folder / "next-day.parquet").exists():
-        rows = pq.read_table(
-            simulated(folder / "next", events, f"--set=simulate.events={events // 100}", "--set=seed=1")
-        )
-        times = rows["event_time"].to_numpy()
-        times = times.min() + (times.max() - times.min()) * 1.001 + (times - times.min()) / 100
-        pq.write_table(rows.drop_columns("event_time").append_column("event_time", pa.array(times)), file)
+def next_day(shop: Path) -> Path:
+    """Repeat the last hundredth of the shop's time after its end, with each item passed on to a user of like taste."""
+    log, file = ds.dataset(shop / "log/train"), shop / "next-day.parquet"
+    first, last = (moment.as_py() for moment in pc.min_max(log.to_table(["event_time"])["event_time"]).values())
+    span = (last - first) / 100
+    rows = log.to_table(filter=ds.field("event_time") > last - span)
+    rows = rows.join(pq.read_table(shop / "truth/users"), "user_id").sort_by("taste").to_pandas()
+    rows = rows.assign(item_id=np.roll(rows.item_id, 1), event_time=rows.event_time + span)
+    rows[log.schema.names].to_parquet(file, index=False)
     return file
 
 
 def main(events: int, folder: Path, further: list[str]) -> None:
     settings = [*SETTINGS, f"evaluate.user_share={min(1, 20 * _EVALUATED_USERS / events)}", *further]
     lake, found = folder / "nightly", []
-    for log in [simulated(folder / "shop", events), next_day(folder, events)]:
+    for log in [simulated(folder / "shop", events), next_day(folder / "shop")]:
         command = [TAILWISE, "run", str(log), "--lake", str(lake), MEMORY, *(f"--set={each}" for each in settings)]
         seconds, peak = watched(command)
         night = max(Lake.at(lake).records("nights"), key=lambda night: night["finished_at"])

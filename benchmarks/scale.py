@@ -42,13 +42,13 @@ def stages(folder: Path) -> dict[tuple[str, int], list[float]]:
     return tasks
 
 
-def simulated(folder: Path, events: int, *further: str) -> Path:
+def simulated(folder: Path, events: int) -> Path:
     """Give the log of a shop for so many events, which is made unless it is there."""
     if not folder.exists():
         sizes = {"events": events, "users": events // 20, "items": events // 100}
         sizes |= {"blockbuster": 0.1, "shown_at_random": 1}
         settings = [f"--set=simulate.{key}={value}" for key, value in sizes.items()]
-        subprocess.run([TAILWISE, "simulate", str(folder), MEMORY, *settings, *further], check=True)
+        subprocess.run([TAILWISE, "simulate", str(folder), MEMORY, *settings], check=True)
     return folder / "log/train"
 
 

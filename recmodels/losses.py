@@ -10,8 +10,10 @@ from torch.nn import functional as F
 
 from tailwise.recmodels.data.batches import Batch
 from tailwise.recmodels.data.ragged import Floats
+from tailwise.recmodels.matching import Match, as_dot, dot, match_listed
 from tailwise.recmodels.registry import LOSSES, resolve
 from tailwise.recmodels.settings import ModelSettings
+from tailwise.recmodels.shared_softmax import shared_softmax
 
 
 def bce(scores: Tensor, weights: Tensor | None = None) -> Tensor:
@@ -60,10 +62,28 @@ class RankLoss:
     def __call__(self, scores: Tensor, batch: Batch, weights: Tensor | None) -> Tensor:
         corrected = batch.corrected(scores.float())
         if self._exact_positive:
-            stands_for = (self._items if batch.log_q is None else 1) / (scores.shape[1] - 1)
-            corrected = torch.cat((scores[:, :1].float(), corrected[:, 1:] + math.log(stands_for)), dim=1)
+            negatives = corrected[:, 1:] + self._log_stands_for(batch, scores.shape[1] - 1)
+            corrected = torch.cat((scores[:, :1].float(), negatives), dim=1)
         loss: Tensor = self._function(corrected, weights)
         return loss
+
+    def of_vectors(self, match: Match, users: Tensor, items: Tensor, batch: Batch, weights: Tensor | None) -> Tensor:
+        """Give the loss of ``batch.scores(match, users, items)``, by a shorter way where there is one."""
+        plain = self._function.func is softmax and users.is_cpu and not torch.is_autocast_enabled("cpu")
+        if not plain or batch.shared is None or (vectors := as_dot(match, users, items)) is None:
+            return self(batch.scores(match, users, items), batch, weights)
+        positives = match_listed(dot, *vectors, batch.candidates[:, :1])[:, 0]
+        log_q = items.new_zeros(len(items)) if batch.log_q is None else batch.log_q
+        if self._exact_positive:
+            positives = positives - self._log_stands_for(batch, len(batch.shared))
+        else:
+            positives = positives - log_q[batch.candidates[:, 0]]
+        losses = shared_softmax(*vectors, positives, -log_q[batch.shared], batch)
+        return losses if weights is None else losses * weights[:, 0]
+
+    def _log_stands_for(self, batch: Batch, negatives: int) -> float:
+        """Give ln of the number of items for which a negative stands, apart from its own ln q."""
+        return math.log((self._items if batch.log_q is None else 1) / negatives)
 
 
 class Weights(nn.Module):

@@ -36,7 +36,18 @@ def dot(users: Tensor, items: Tensor) -> Tensor:
 
 
 def cosine(users: Tensor, items: Tensor, temperature: float) -> Tensor:
-    return dot(F.normalize(users, dim=-1, eps=1e-6) / temperature, F.normalize(items, dim=-1, eps=1e-6))
+    return dot(*_normalised(users, items, temperature))
+
+
+def _normalised(users: Tensor, items: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
+    return F.normalize(users, dim=-1, eps=1e-6) / temperature, F.normalize(items, dim=-1, eps=1e-6)
+
+
+def as_dot(match: Match, users: Tensor, items: Tensor) -> tuple[Tensor, Tensor] | None:
+    """Give vectors whose dot products are the matches, if there are any."""
+    if isinstance(match, partial) and match.func is cosine:
+        return _normalised(users, items, **match.keywords)
+    return (users, items) if match is dot else None
 
 
 def match_listed(match: Match, users: Tensor, items: Tensor, listed: Tensor) -> Tensor:

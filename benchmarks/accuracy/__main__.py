@@ -25,12 +25,11 @@ from tailwise.recmodels.settings import ModelSettings, TrainSettings
 _SASREC = {"width": SASREC["width"], "max_len": LOGS["ml-1m"].max_len, "dropout": LOGS["ml-1m"].dropout}
 OURS = {
     "rectools": {
-        f"sasrec-{windows}-{batch}": (
-            ModelSettings(method="none", loss="sampled_softmax", windows=windows, **_SASREC),
-            TrainSettings(learning_rate=0.005, batch_size=batch),
+        f"sasrec-{matching}": (
+            ModelSettings(method="none", loss="sampled_softmax", matching=matching, temperature=0.1, **_SASREC),
+            TrainSettings(learning_rate=0.005, batch_size=SASREC["batch"]),
         )
-        for windows in ("last", "all")
-        for batch in (SASREC["batch"], 32)
+        for matching in ("dot", "cosine")
     },
     "implicit": {
         f"bpr-{rate}": (

@@ -35,7 +35,7 @@ class Plain(Learner):
 
     def objective(self, batch: Batch, preferences: Tensor, items: Tensor, weights: Tensor | None) -> Tensor:
         """The loss, from (positions, width) preferences and (distinct, width) items."""
-        return self.rank_loss(batch.scores(self.matcher, preferences, items), batch, weights)
+        return self.rank_loss.of_vectors(self.matcher, preferences, items, batch, weights)
 
     def encode_items(self) -> Encoded:
         """A subclass may add columns after the item's vector."""

@@ -127,3 +127,19 @@ def test_a_softmax_in_blocks_has_the_same_gradient_and_keeps_no_scores(method, m
         found.append((gradient, (len(batch.users), toys.ITEMS + 1) in kept))
     torch.testing.assert_close(found[0][0], found[1][0])
     assert [holds_scores for _, holds_scores in found] == [True, False]
+
+
+@pytest.mark.parametrize("loss", ["sampled_softmax", "corrected_softmax"])
+@pytest.mark.parametrize("settings", [{}, {"matching": "cosine", "sampler": "mixed"}, {"log_q": False}])
+def test_a_softmax_from_vectors_is_that_of_their_scores(loss, settings):
+    settings = {"backbone": "mf", "method": "none", "loss": loss, "negatives": 40} | settings
+    head, batch = toys.model(**settings).head, toys.batch([[1, 2, 3], [3, 50, 59, 7]] * 4, toys.ITEMS, **settings)
+    users, items = (torch.randn(len(rows), 5, requires_grad=True) for rows in (batch.users, batch.items))
+    weights, found = torch.rand(len(users), 1), []
+    assert torch.isin(batch.candidates[:, 0], batch.shared).any()
+    for losses in (
+        head.rank_loss.of_vectors(head.matcher, users, items, batch, weights),
+        head.rank_loss(batch.scores(head.matcher, users, items), batch, weights),
+    ):
+        found.append((losses, torch.autograd.grad(losses.sum(), (users, items))))
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
