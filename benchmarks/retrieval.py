@@ -29,7 +29,7 @@ from tailwise.recmodels.store import Stored
 _SIZES = {"width": 64, "blocks": 1, "max_len": 30}
 MODELS = {
     "SASRec": (
-        ModelSettings(method="none", loss="sampled_softmax", negatives=256, sampler="mixed", **_SIZES),
+        ModelSettings(method="none", loss="sampled_softmax", negatives=512, sampler="popularity", **_SIZES),
         (0, 1, 3),
     ),
     "DCR": (ModelSettings(method="dcr", dcr=DCRSettings(gamma=0.05), **_SIZES), (10,)),

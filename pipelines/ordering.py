@@ -4,6 +4,7 @@ A window with no partition would send every row through one task. Here rows are 
 the ranges' totals meet in one place.
 """
 
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
@@ -43,17 +44,20 @@ def sum_before(amount: str, order: list[str], partition: list[str] | None = None
     return F.sum(amount).over(frame) - F.col(amount)
 
 
-def cuts(rows: DataFrame, key: Column, shares: list[float]) -> list[float | None]:
+def cuts(
+    rows: DataFrame, key: Column, shares: list[float], between: Callable[[float, float], Column] | None = None
+) -> list[float | None]:
     """Find for each share the least key with at least that share of the rows below it, or None.
 
-    Histograms close in on the last row below the cut. Each costs a pass with next to no shuffle.
+    Histograms close in on the last row below the cut. Each costs a pass with next to no shuffle. ``between`` says
+    which rows have keys in a range, in a way by which Parquet can skip the others.
     """
-    keys = rows.select(key.alias("key"))
 
     @cache
     def histogram(low: float, high: float) -> list[_Range]:
         place = F.floor((F.col("key") - low) / (high - low) * _RANGES)
-        ranges = keys.where(F.col("key").between(low, high)).groupBy(place).agg(*summary)
+        keys = rows.where((between or key.between)(low, high)).select(key.alias("key"))
+        ranges = keys.groupBy(place).agg(*summary)
         return sorted(_Range(*row[1:]) for row in ranges.collect())
 
     def cut(below: int) -> float | None:
@@ -66,7 +70,7 @@ def cuts(rows: DataFrame, key: Column, shares: list[float]) -> list[float | None
         return after if below else whole.low
 
     summary = F.min("key"), F.max("key"), F.count("key")
-    whole = _Range(*keys.agg(*summary).collect()[0])
+    whole = _Range(*rows.select(key.alias("key")).agg(*summary).collect()[0])
     return [cut(round(whole.rows * share)) for share in shares]
 
 

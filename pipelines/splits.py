@@ -60,11 +60,15 @@ def time_cuts(events: DataFrame, settings: SplitSettings) -> list[float | None]:
     validation_share, test_share = settings.shares
     starts: list[float | None] = list(settings.starts)
     if settings.test_from is None:
-        by_share = cuts(events, micros, [1 - test_share - validation_share, 1 - test_share])
+        by_share = cuts(events, micros, [1 - test_share - validation_share, 1 - test_share], _between)
         starts = [starts[0] if settings.validation_from else by_share[0], by_share[1]]
     elif settings.validation_from is None:
-        starts[0] = cuts(events.where(micros < F.lit(starts[1])), micros, [1 - validation_share])[0]
+        starts[0] = cuts(events.where(micros < F.lit(starts[1])), micros, [1 - validation_share], _between)[0]
     return starts
+
+
+def _between(*micros: float) -> Column:
+    return F.col("event_time").between(*(F.timestamp_micros(F.lit(each)) for each in micros))
 
 
 def per_item(events: DataFrame, settings: SplitSettings) -> DataFrame:

@@ -1,12 +1,12 @@
 """``python -m benchmarks.accuracy DATA WORK PEERS_PYTHON`` prints the table of docs/speed.md.
 
-Each side trains on one thread until validation stops rising. A curve that is in WORK is not made again.
+Each side trains on one thread until validation stops rising, or for 30 epochs (implicit: 300).
+A curve that is in WORK is not made again.
 """
 
 import json
 import subprocess
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
@@ -14,29 +14,30 @@ import numpy as np
 
 from benchmarks.accuracy.curves import Split, follow
 from benchmarks.chooser.bench import heading, row
-from benchmarks.ours import epochs, trainer_of
-from benchmarks.workloads import BPR, LOGS, SASREC, TOP
-from tailwise.recmodels.data.dataset import Shard
+from benchmarks.ours import trainer_of
+from benchmarks.workloads import BPR, TOP
+from tailwise.recmodels.data.dataset import Part, Shard
 from tailwise.recmodels.data.ragged import Ints, Ragged, offsets_of
 from tailwise.recmodels.devices import use_threads
 from tailwise.recmodels.evaluation.ranker import user_blocks
-from tailwise.recmodels.settings import ModelSettings, TrainSettings
+from tailwise.recmodels.settings import ModelSettings, Selection, TrainSettings
 
-_SASREC = {"width": SASREC["width"], "max_len": LOGS["ml-1m"].max_len, "dropout": LOGS["ml-1m"].dropout}
+_SOFTMAX = {"method": "none", "loss": "sampled_softmax", "sampler": "mixed", "negatives": 512, "dropout": 0.1}
+_PLAIN = Selection(weighting="none")
 OURS = {
     "rectools": {
-        f"sasrec-{matching}": (
-            ModelSettings(method="none", loss="sampled_softmax", matching=matching, temperature=0.1, **_SASREC),
-            TrainSettings(learning_rate=0.005, batch_size=SASREC["batch"]),
+        backbone: (
+            ModelSettings(backbone=backbone, matching="cosine", temperature=0.1, max_len=50, **_SOFTMAX),
+            TrainSettings(learning_rate=0.005, batch_size=256, decay_patience=1, select=_PLAIN),
         )
-        for matching in ("dot", "cosine")
+        for backbone in ("sasrec", "hstu")
     },
     "implicit": {
         f"bpr-{rate}": (
             ModelSettings(backbone="mf", method="none", loss="bpr", width=BPR["width"]),
-            TrainSettings(learning_rate=rate, batch_size=BPR["batch"]),
+            TrainSettings(learning_rate=rate, batch_size=BPR["batch"], select=_PLAIN),
         )
-        for rate in (0.001, 0.003, 0.01)
+        for rate in (0.001, 0.003)
     },
 }
 """For each peer, the settings among which validation chooses ours."""
@@ -47,10 +48,10 @@ def train(split: Split, file: Path, model: ModelSettings, settings: TrainSetting
         users, items = split.before(part)
         return Ragged(items, offsets_of(np.bincount(users)))
 
-    seen = histories("validation")
-    shard = Shard(np.arange(len(seen)), seen, np.zeros_like(seen.values))
+    seen = histories("test")
+    last = seen.places == seen.lengths[seen.rows] - 1
+    shard = Shard(np.arange(len(seen)), seen, last * Part.VALIDATION.value)
     trainer = trainer_of([shard], seen.values.max() + 1, model, settings)
-    epoch = epochs(trainer)
 
     def lists(part: str) -> Ints:
         ranker, whole = trainer.model.ranker(), histories(part)
@@ -61,11 +62,11 @@ def train(split: Split, file: Path, model: ModelSettings, settings: TrainSetting
         return found
 
     def timed() -> float:
-        started = time.process_time()
-        epoch()
-        return time.process_time() - started
+        """Validation counts only where it sets the learning rate."""
+        epoch = trainer.run_epoch()
+        return epoch.seconds - (0 if settings.decay_patience else epoch.validation_seconds)
 
-    follow(split, file, timed, lists, every=1, patience=6)
+    follow(split, file, timed, lists, every=1, most=30)
 
 
 def curve(file: Path) -> list[dict[str, Any]]:
@@ -87,11 +88,12 @@ def main(data: Path, work: Path, peers_python: str) -> None:
         for name, settings in choices.items():
             if not (work / f"{name}.jsonl").exists():
                 train(Split(data), work / f"{name}.jsonl", *settings)
-        points = [point for name in choices for point in curve(work / f"{name}.jsonl")]
         print(shown(f"{peer}, at its best", theirs, theirs))
-        if as_good := [point for point in points if point["validation"] >= theirs["validation"]]:
-            print(shown("Tailwise, first as good", min(as_good, key=lambda point: point["seconds"]), theirs))
-        print(shown("Tailwise, at its best", max(points, key=lambda point: point["validation"]), theirs))
+        for name in choices:
+            points = curve(work / f"{name}.jsonl")
+            for point in [point for point in points if point["validation"] >= theirs["validation"]][:1]:
+                print(shown("Tailwise, first as good", point, theirs))
+            print(shown("Tailwise, at its best", max(points, key=lambda point: point["validation"]), theirs))
 
 
 if __name__ == "__main__":

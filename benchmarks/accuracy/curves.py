@@ -13,6 +13,8 @@ from benchmarks.workloads import LOGS, TOP
 Ints = NDArray[np.int64]
 PARTS = {"validation": 2, "test": 1}
 """How far from the end of each history the part's event is."""
+_PATIENCE = 4
+"""Looks at validation without a gain before a curve ends."""
 
 
 class Split:
@@ -32,11 +34,11 @@ class Split:
 
 
 def follow(
-    split: Split, file: Path, train: Callable[[], float], lists: Callable[[str], Ints], every: int, patience: int
+    split: Split, file: Path, train: Callable[[], float], lists: Callable[[str], Ints], every: int, most: int
 ) -> None:
-    """Write a learning curve. ``train`` runs ``every`` more epochs, and gives the processor's seconds for them."""
+    """Write a learning curve of up to ``most`` epochs. ``train`` runs ``every`` more, and gives their seconds."""
     points, epoch, seconds, best = [], 0, 0.0, (0.0, 0)
-    while epoch < best[1] + patience:
+    while epoch < min(most, best[1] + _PATIENCE * every):
         epoch, seconds = epoch + every, seconds + train()
         best = max(best, (validation := split.ndcg("validation", lists("validation")), epoch))
         test = split.ndcg("test", lists("test")) if best[1] == epoch else None

@@ -35,7 +35,7 @@ def rectools(split: Split, file: Path) -> None:
         rows = model.recommend(users, datasets[part], TOP, filter_viewed=True, on_unsupported_targets="ignore")
         return rows.sort_values(["user_id", "rank"])["item_id"].to_numpy().reshape(-1, TOP)
 
-    follow(split, file, train, lists, _EVERY, patience=4 * _EVERY)
+    follow(split, file, train, lists, _EVERY, most=30)
 
 
 def implicit(split: Split, file: Path, rate: float, decay: float) -> None:
@@ -50,7 +50,7 @@ def implicit(split: Split, file: Path, rate: float, decay: float) -> None:
     def lists(part: str) -> Ints:
         return model.recommend(np.arange(seen[part].shape[0]), seen[part], TOP)[0]
 
-    follow(split, file, train, lists, model.iterations, patience=25)
+    follow(split, file, train, lists, model.iterations, most=300)
 
 
 if __name__ == "__main__":

@@ -35,6 +35,8 @@ class DatasetRows:
             raise InputError(f"with the {self._kind} split, recent days hold test events; use split.kind=time")
         self._tables = context.tables()
         self._extended: Extended | None = None
+        self._no_bots = self._counted.get("dropped", {}).get("of_bots") == 0
+        """Whether that is known without a pass over the events."""
         self._distinct = cache(statistics.distinct)
 
     def write_popularity(self) -> Record:
@@ -143,10 +145,11 @@ class DatasetRows:
         """Write the sequences as an extension of earlier ones, if there are any that can be extended."""
         if self._view is None or self._id in self._context.lake.steps("shards"):
             return None
-        extension, kind = Extension.find(self._context, self._view, self._log), self._kind
-        if extension is None or self._bots is not None:
+        extension = Extension.find(self._context, self._view, self._log, self._positives)
+        if extension is None or (extension.may_have_bots and self._bots is not None):
             return None
-        return extension.write(self._id, self._positives, kind if self._config.split.hold_out else None, self._cuts)
+        self._no_bots = True
+        return extension.write(self._id, self._kind if self._config.split.hold_out else None, self._cuts)
 
     @cached_property
     def _cuts(self) -> list[float | None]:
@@ -186,10 +189,7 @@ class DatasetRows:
 
     @cached_property
     def _bots(self) -> DataFrame | None:
-        if (
-            self._log_size <= self._config.filter.max_user_events
-            or self._counted.get("dropped", {}).get("of_bots") == 0
-        ):
+        if self._no_bots or self._log_size <= self._config.filter.max_user_events:
             return None
         found = filters.bots(self._positives, self._config.filter)
         return None if found.isEmpty() else found
