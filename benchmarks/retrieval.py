@@ -35,7 +35,7 @@ MODELS = {
     "DCR": (ModelSettings(method="dcr", dcr=DCRSettings(gamma=0.05), **_SIZES), (10,)),
 }
 """Each with the values of its knob: the penalty's τ, or DCR's c."""
-_EPOCHS = {"SASRec": 4, "DCR": 2}
+_EPOCHS = {"SASRec": 3, "DCR": 2}
 
 
 def epinions(data: Path) -> Ragged:

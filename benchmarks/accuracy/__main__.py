@@ -33,11 +33,11 @@ OURS = {
         for backbone in ("sasrec", "hstu")
     },
     "implicit": {
-        f"bpr-{rate}": (
+        f"bpr-{batch}-{rate}": (
             ModelSettings(backbone="mf", method="none", loss="bpr", width=BPR["width"]),
-            TrainSettings(learning_rate=rate, batch_size=BPR["batch"], select=_PLAIN),
+            TrainSettings(learning_rate=rate, batch_size=batch, select=_PLAIN),
         )
-        for rate in (0.001, 0.003)
+        for batch, rate in ((BPR["batch"], 0.001), (BPR["batch"], 0.003), (16_384, 0.003), (16_384, 0.01))
     },
 }
 """For each peer, the settings among which validation chooses ours."""
