@@ -48,7 +48,7 @@ _ALWAYS = {
     "spark.sql.objectHashAggregate.sortBased.fallbackThreshold": str(BINS + 1),
     "spark.sql.codegen.aggregate.map.twolevel.enabled": "false",  # whose first level holds too few of our keys
     # No read skips by these, and Parquet would compare each row's long text byte by byte.
-    **{f"parquet.column.statistics.enabled#{name}": "false" for name in ("source", "source_name")},
+    **{f"spark.hadoop.parquet.column.statistics.enabled#{name}": "false" for name in ("source", "source_name")},
     "spark.databricks.delta.snapshotPartitions": "1",
     "spark.databricks.delta.properties.defaults.dataSkippingNumIndexedCols": "3",
     # Runs pin table versions, which Delta would otherwise stop serving after a week.
