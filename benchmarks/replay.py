@@ -1,10 +1,11 @@
 """Warm nights against training afresh, on real logs: ``python -m benchmarks.replay DATA WORK``.
 
 The first night has all but the newest few hundredths of a log, and each later one a hundredth more. On the last, a
-model is also trained afresh, and both are judged on that night's test events. The same command resumes it.
+model is also trained afresh, and both are judged on that night's test events. Finished logs are kept in WORK.
 """
 
 import argparse
+import shutil
 from functools import partial
 from pathlib import Path
 
@@ -43,6 +44,7 @@ def compared(bench: Bench, name: str, seeds: int) -> Record:
     edges = [0, *(len(events) * (100 - _NIGHTS + night) // 100 for night in range(_NIGHTS + 1))]
     contexts = [bench.context(name, *_MODEL, f"seed={seed}") for seed in range(seeds)]
     starts: list[str] = []
+    shutil.rmtree(contexts[0].lake.root, ignore_errors=True)  # an interrupted one has later nights' events already
     for night in range(_NIGHTS + 1):
         dict(prepare(contexts[0], bench.log(f"{name}-{night}", events[edges[night] : edges[night + 1]])))
         warm = [
@@ -55,7 +57,7 @@ def compared(bench: Bench, name: str, seeds: int) -> Record:
 def main(bench: Bench, logs: list[str], seeds: int) -> None:
     print(heading("Log", "Test NDCG@10: afresh", "Warm", "Change", "Seconds of steps: afresh", "Warm"))
     for name in logs:
-        found = bench.once(name, partial(compared, bench, name, seeds))
+        found = bench.once(f"{name}-{seeds}", partial(compared, bench, name, seeds))
         ndcg, took = ([[run[key] for run in found[way]] for way in ("afresh", "warm")] for key in ("ndcg", "seconds"))
         cells = [f"{np.mean(own):.4f} ({min(own):.4f}–{max(own):.4f})" for own in ndcg]
         change = f"{np.mean(ndcg[1]) / np.mean(ndcg[0]) - 1:+.1%}"
