@@ -114,6 +114,7 @@ def test_ctrl_c_stops_spark(home):
     assert (outcome.code, outcome.survivors) == (130, [])
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_the_job_that_follows_training(home):
     short = ["run", "log.csv", "--set=train.epochs=1", "--set=train.workers=2"]
     outcome = tailwise(home, *short, lake="third", interrupt_at=lambda _, err: "evaluate" in err)

@@ -39,6 +39,7 @@ def with_package(folder, points, program):
     return done.stderr.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_all_four_kinds_train_in_two_of_rays_workers_with_their_own_settings(context_of, tmp_path):
     own = ["model.plugins.markov.hidden=12", "model.plugins.head_tax.tax=[0.5]", "train.workers=2", "train.epochs=2"]
     context = context_of(tmp_path / "lake", *shop.SMALL, *ALL_FOUR, *own)

@@ -166,6 +166,7 @@ def test_a_trial_that_runs_out_of_memory_does_not_end_the_search(context):
     assert (best["settings"], failed["error"]) == ({"model.width": 8}, "it ran out of memory")
 
 
+@pytest.mark.slow
 def test_optuna_stops_poor_trials_and_a_longer_search_keeps_those_that_it_has(context):
     space = "tune.space.train.learning_rate={low: 0.0001, high: 0.1, log: true}"
     short = changed(context, "model.method=none", space, "tune.grace=2", "tune.trials=6")

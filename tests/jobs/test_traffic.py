@@ -116,6 +116,7 @@ def test_compare_goes_by_likes_across_backbones_and_the_report_says_so(first_nig
         report(context, tmp_path / "report.html", items=tmp_path / prices)
 
 
+@pytest.mark.slow
 def test_tomorrows_impressions_join_the_explored_rows_and_the_nights_are_kept(first_night, tmp_path):
     context, first = first_night
     lists, (world, _) = context.lake.read("recommendations"), lived(context)
