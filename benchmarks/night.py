@@ -1,10 +1,10 @@
 """A whole `run`, and the next night's with 1% more events: ``python -m benchmarks.night EVENTS FOLDER [KEY=VALUE …]``.
 
-The log is that of ``benchmarks.scale``, which may have left it in FOLDER.
+The log is that of ``benchmarks.scale``, which may have left it in FOLDER. The next night writes no lists.
 """
 
-import json
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -15,12 +15,14 @@ import pyarrow.parquet as pq
 from benchmarks.chooser.bench import heading, row
 from benchmarks.scale import MEMORY, TAILWISE, simulated, watched
 from tailwise.jobs.lake import Lake
+from tailwise.recmodels.training.progress import stored_curve
 
 SETTINGS = [
     *("model.backbone=sasrec", "model.method=none", "model.loss=sampled_softmax", "model.sampler=mixed"),
     *("train.epochs=1", "train.batch_size=1024", "train.learning_rate=0.005", "train.validation_share=0.25"),
-    *("train.warm_start=true", "train.replay=0.02"),
+    *("train.workers=2", "train.refit=false", "train.warm_start=true", "train.replay=0.02"),
 ]
+_JOBS = ("ingest", "popularity", "propensities", "shards", "train", "evaluate", "recommend")
 _EVALUATED_USERS = 10_000
 
 
@@ -36,18 +38,35 @@ def next_day(shop: Path) -> Path:
     return file
 
 
+def recorded(lake: Lake) -> Counter[str]:
+    """Add up the seconds of each job that has run in a lake."""
+    seconds = Counter[str]()
+    for step in lake.records("steps"):
+        seconds[step["job"]] += step["seconds"] or 0
+    for run in lake.records("runs", status="done"):
+        seconds["train"] += sum(epoch.seconds for epoch in stored_curve(lake.model(run["run_id"])))
+    return seconds
+
+
 def main(events: int, folder: Path, further: list[str]) -> None:
     settings = [*SETTINGS, f"evaluate.user_share={min(1, 20 * _EVALUATED_USERS / events)}", *further]
-    lake, found = folder / "nightly", []
-    for log in [simulated(folder / "shop", events), next_day(folder / "shop")]:
-        command = [TAILWISE, "run", str(log), "--lake", str(lake), MEMORY, *(f"--set={each}" for each in settings)]
-        seconds, peak = watched(command)
-        night = max(Lake.at(lake).records("nights"), key=lambda night: night["finished_at"])
-        jobs = json.loads(night["seconds"])
-        found.append(jobs | {"All": seconds, "All but the lists": seconds - jobs["recommend"], "Peak GB": peak})
+    lake = folder / "nightly"
+    options = ["--lake", str(lake), MEMORY, *(f"--set={each}" for each in settings)]
+
+    def night(*commands: list[str]) -> dict[str, float]:
+        before = recorded(Lake.at(lake))
+        seconds, peaks = zip(*(watched([TAILWISE, *command, *options]) for command in commands), strict=True)
+        jobs = recorded(Lake.at(lake)) - before
+        found = {job: jobs[job] for job in _JOBS} | {"All but the lists": sum(seconds) - jobs["recommend"]}
+        found |= {"All": sum(seconds), "Peak GB": max(peaks)}
+        print(found, file=sys.stderr, flush=True)
+        return found
+
+    first = night(["run", str(simulated(folder / "shop", events))])
+    second = night(["prepare", str(next_day(folder / "shop"))], ["train"], ["evaluate"])
     print(heading("Seconds", "First night", "Next night", "Share"))
-    for name, first in found[0].items():
-        print(row(name, f"{first:,.1f}", f"{found[1][name]:,.1f}", f"{found[1][name] / first:.0%}"))
+    for name, took in first.items():
+        print(row(name, f"{took:,.1f}", f"{second[name]:,.1f}", f"{second[name] / took:.0%}"))
 
 
 if __name__ == "__main__":
