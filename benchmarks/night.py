@@ -19,11 +19,12 @@ from tailwise.recmodels.training.progress import stored_curve
 
 SETTINGS = [
     *("model.backbone=sasrec", "model.method=none", "model.loss=sampled_softmax", "model.sampler=mixed"),
-    *("train.epochs=1", "train.batch_size=1024", "train.learning_rate=0.005", "train.validation_share=0.25"),
+    "model.log_q=false",
+    *("train.epochs=1", "train.batch_size=1024", "train.learning_rate=0.003", "train.validation_share=0.25"),
     *("train.workers=2", "train.refit=false", "train.warm_start=true", "train.replay=0.02"),
 ]
 _JOBS = ("ingest", "popularity", "propensities", "shards", "train", "evaluate", "recommend")
-_EVALUATED_USERS = 10_000
+_EVALUATED_USERS = 4_000
 
 
 def next_day(shop: Path) -> Path:

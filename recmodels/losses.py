@@ -13,7 +13,7 @@ from tailwise.recmodels.data.ragged import Floats
 from tailwise.recmodels.matching import Match, as_dot, dot, match_listed
 from tailwise.recmodels.registry import LOSSES, resolve
 from tailwise.recmodels.settings import ModelSettings
-from tailwise.recmodels.shared_softmax import shared_softmax
+from tailwise.recmodels.shared_softmax import dealt_softmax, shared_softmax
 
 
 def bce(scores: Tensor, weights: Tensor | None = None) -> Tensor:
@@ -68,8 +68,12 @@ class RankLoss:
         return loss
 
     def of_vectors(self, match: Match, users: Tensor, items: Tensor, batch: Batch, weights: Tensor | None) -> Tensor:
-        """Give the loss of ``batch.scores(match, users, items)``, by a shorter way where there is one."""
-        plain = self._function.func is softmax and users.is_cpu and not torch.is_autocast_enabled("cpu")
+        """Give the loss of ``batch.scores(match, users, items)``, by a shorter way where there is one.
+
+        That way takes the batch's ``dealt`` negatives, if it has any.
+        """
+        short = batch.dealt is not None or (users.is_cpu and not torch.is_autocast_enabled("cpu"))
+        plain = short and self._function.func is softmax
         if not plain or batch.shared is None or (vectors := as_dot(match, users, items)) is None:
             return self(batch.scores(match, users, items), batch, weights)
         positives = match_listed(dot, *vectors, batch.candidates[:, :1])[:, 0]
@@ -78,7 +82,10 @@ class RankLoss:
             positives = positives - self._log_stands_for(batch, len(batch.shared))
         else:
             positives = positives - log_q[batch.candidates[:, 0]]
-        losses = shared_softmax(*vectors, positives, -log_q[batch.shared], batch)
+        if batch.dealt is None:
+            losses = shared_softmax(*vectors, positives, -log_q[batch.shared], batch)
+        else:
+            losses = dealt_softmax(*vectors, positives, -log_q, batch)
         return losses if weights is None else losses * weights[:, 0]
 
     def _log_stands_for(self, batch: Batch, negatives: int) -> float:

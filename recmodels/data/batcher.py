@@ -40,6 +40,7 @@ class Batcher:
         negatives = settings.negatives or loss.negatives
         self._own, self._own_negatives = resolve(settings.parts.sampler)(source), 1 if loss.shared else negatives
         self._shared: Shared | None = resolve(loss.shared)(source, negatives) if loss.shared else None
+        self._deals = settings.parts.loss == "sampled_softmax" and type(self._own) is Uniform
         self._local = np.zeros(len(counts), dtype=np.int64)
 
     def batch(self, examples: Ints, rng: np.random.Generator, device: torch.device) -> Batch:
@@ -48,6 +49,7 @@ class Batcher:
         positives = self._train.values[at.events]
         candidates = np.column_stack((positives, self._own.draw(at.rows, positives, self._own_negatives, rng)))
         shared, log_q = (self._shared.draw(rng), self._shared.log_q) if self._shared else (None, None)
+        dealt = self._shared.dealt(candidates, rng) if self._shared and self._deals else None
         histories = at.histories
         items = self._number(candidates, shared, None if histories is None else histories.values)
         local = self._local
@@ -68,6 +70,7 @@ class Batcher:
             epoch=self._epoch,
             shares=None if shares is None else to_device(shares.astype(np.float32), device),
             worth=None if self._worth is None else to_device(self._worth[at.events], device),
+            dealt=None if dealt is None else to_device(local[dealt], device),
         )
 
     def _number(self, *touched: Ints | None) -> Ints:

@@ -44,6 +44,8 @@ class Batch:
     """(positions, own negatives) how many of its user's pairs each stands for, where the sampler says."""
     worth: Tensor | None = None
     """(positions,) of the positives, over the mean of the training events, where events differ in that."""
+    dealt: Tensor | None = None
+    """(groups, negatives) for equal runs of positions, which a softmax of dot products takes in place of ``shared``."""
 
     @property
     def counted(self) -> Tensor:

@@ -8,6 +8,9 @@ from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
 from tailwise.recmodels.data.sampling import UnseenItems
 from tailwise.recmodels.settings import ModelSettings
 
+DEALT_FROM = 50_000
+"""Items. In such a catalogue, Adam's moments have forgotten a shared negative long before it is drawn again."""
+
 
 @dataclass(frozen=True)
 class Source:
@@ -48,6 +51,21 @@ class Shared:
     def draw(self, rng: np.random.Generator) -> Ints:
         popular = np.searchsorted(self._running, rng.random(self._popular) * self._running[-1], side="right")
         return np.concatenate((popular, rng.integers(self._items, size=self._n - self._popular)))
+
+    def dealt(self, candidates: Ints, rng: np.random.Generator) -> Ints | None:
+        """Deal a batch's positives, and its uniform own negatives, to groups of its positions as their negatives.
+
+        In a large catalogue an item is a positive far more often than a shared negative. Adam moves a rarely touched
+        row equally far each time, so all rows would drift one way. Dealt, each is a negative in the same step.
+        """
+        sizes = self._popular, self._n - self._popular
+        groups = len(candidates) // max(sizes)
+        if groups < 2 or self._items < DEALT_FROM:
+            return None
+        parts = (
+            rng.permutation(own)[: groups * n].reshape(groups, n) for own, n in zip(candidates.T, sizes, strict=True)
+        )
+        return np.concatenate(list(parts), axis=1)
 
 
 class Catalogue(Shared):

@@ -1,11 +1,13 @@
 """Each loss and weighting against a case worked by hand."""
 
+from collections import Counter
+from dataclasses import replace
 from math import exp, log
 
 import pytest
 import torch
 
-from tailwise.recmodels.data import batches
+from tailwise.recmodels.data import batches, samplers
 from tailwise.recmodels.losses import RankLoss, bce, bpr, gbce, softmax
 from tailwise.recmodels.matching import cosine, dot, match_listed
 from tailwise.recmodels.settings import ModelSettings
@@ -142,4 +144,25 @@ def test_a_softmax_from_vectors_is_that_of_their_scores(loss, settings):
         head.rank_loss(batch.scores(head.matcher, users, items), batch, weights),
     ):
         found.append((losses, torch.autograd.grad(losses.sum(), (users, items))))
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("sampler", ["uniform", "popularity", "mixed"])
+def test_in_a_large_catalogue_each_group_of_positions_has_negatives_of_its_own(monkeypatch, sampler):
+    settings = {"backbone": "mf", "method": "none", "loss": "sampled_softmax", "negatives": 6, "sampler": sampler}
+    histories = [[1, 2, 3], [3, 50, 59, 7]] * 5
+    assert toys.batch(histories, toys.ITEMS, **settings).dealt is None
+    monkeypatch.setattr(samplers, "DEALT_FROM", toys.ITEMS)
+    head, batch = toys.model(**settings).head, toys.batch(histories, toys.ITEMS, **settings)
+    popular = {"uniform": 0, "popularity": 6, "mixed": 3}[sampler]
+    for dealt, own in zip(batch.dealt.tensor_split([popular], 1), batch.candidates.T, strict=True):
+        assert Counter(dealt.flatten().tolist()) <= Counter(own.tolist())
+
+    users, items = (torch.randn(len(rows), 5, requires_grad=True) for rows in (batch.users, batch.items))
+    groups, expected = torch.arange(len(users)).split(-(-len(users) // len(batch.dealt))), []
+    for rows, negatives in zip(groups, batch.dealt, strict=False):
+        own = replace(batch, users=batch.users[rows], candidates=batch.candidates[rows], shared=negatives)
+        expected.append(head.rank_loss(own.scores(head.matcher, users[rows], items), own, None))
+    both = head.rank_loss.of_vectors(head.matcher, users, items, batch, None), torch.cat(expected)
+    found = [(losses, torch.autograd.grad(losses.sum(), (users, items))) for losses in both]
     torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)

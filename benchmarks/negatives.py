@@ -1,0 +1,39 @@
+"""Dealt negatives against shared ones on a large catalogue: ``python -m benchmarks.negatives DATA [SAMPLER …]``.
+
+SASRec trains on Epinions, less each user's last event, and is judged by that event after each epoch.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.chooser.bench import heading, row
+from benchmarks.ours import trainer_of
+from benchmarks.retrieval import epinions
+from tailwise.recmodels.data import samplers
+from tailwise.recmodels.data.dataset import Part, Shard
+from tailwise.recmodels.data.ragged import Ragged
+from tailwise.recmodels.devices import use_threads
+from tailwise.recmodels.settings import ModelSettings, Selection, TrainSettings
+
+_EPOCHS = 4
+
+
+def main(data: Path, chosen: list[str]) -> None:
+    use_threads(1)
+    rng, listed = np.random.default_rng(0), epinions(data)
+    histories = Ragged(listed.values[np.lexsort((rng.random(len(listed.values)), listed.rows))], listed.offsets)
+    last = (histories.places == histories.lengths[histories.rows] - 1) & (histories.rows % 8 == 0)
+    shard = Shard(np.arange(len(histories)), histories, (last & (histories.places > 0)) * Part.VALIDATION.value)
+    settings = TrainSettings(learning_rate=0.003, batch_size=256, select=Selection(weighting="none"))
+    print(heading("Sampler", "Negatives", *(f"NDCG@10, epoch {number + 1}" for number in range(_EPOCHS))))
+    for sampler in chosen or ("uniform", "mixed"):
+        for name, samplers.DEALT_FROM in (("shared", sys.maxsize), ("dealt", 0)):
+            model = ModelSettings(method="none", loss="sampled_softmax", sampler=sampler)
+            trainer = trainer_of([shard], histories.values.max() + 1, model, settings)
+            print(row(sampler, name, *(f"{trainer.run_epoch().validation:.4f}" for _ in range(_EPOCHS))), flush=True)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2:])
