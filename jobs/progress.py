@@ -10,6 +10,11 @@ Advance = Callable[[int, str], None]
 _log = logging.getLogger("tailwise")
 
 
+def printable(text: str) -> str:
+    """Escape a user's text, so that it cannot steer a terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
 class Progress:
     """Sends a job's progress to the logger ``tailwise``."""
 

@@ -60,7 +60,7 @@ def rerank(
     held: list[str] = []
     if later and afterwards:
         yield "later", ingest(context, later)
-        deliveries = EVENTS.deliveries(context.lake).items()
+        deliveries = EVENTS.standing(context.lake).items()
         held = sorted(key for key, step in deliveries if step.settings["files"].items() <= afterwards.items())
         if not any(step.result["events"] for key, step in deliveries if key in held):
             raise InputError(f"the log already holds the events of {later}, so they cannot judge what it led to")

@@ -12,9 +12,9 @@ from tailwise.jobs.preparation.attributes import AttributesResult, describe
 from tailwise.jobs.preparation.dataset import PopularityResult, PropensitiesResult, ShardsResult
 from tailwise.jobs.preparation.ingest import IngestResult
 from tailwise.jobs.preparation.prepare import prepare as prepare
-from tailwise.jobs.serving.live import refresh
+from tailwise.jobs.serving.live import lists_of_run, refresh
 from tailwise.jobs.serving.policies import check_rules
-from tailwise.jobs.serving.recommend import RecommendResult, item_lists, recommend
+from tailwise.jobs.serving.recommend import RecommendResult, item_lists
 from tailwise.jobs.training.auto import AutoResult, choose
 from tailwise.jobs.training.lookup import finished_base as finished_base
 from tailwise.jobs.training.refit import RefitResult, refit
@@ -82,7 +82,7 @@ def run(
     evaluation = evaluate(context)
     if context.config.train.refit:
         yield "refit", refit(context)
-    yield "recommend", recommend(context)
+    yield "recommend", lists_of_run(context, publishes)
     yield "evaluate", evaluation
     if publishes:
         yield "publish", publish(context)

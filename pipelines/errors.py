@@ -3,3 +3,7 @@
 
 class InputError(Exception):
     """Bad config or input. The message names the cause, and the command exits with 2."""
+
+
+class EmptyLogError(InputError):
+    """A log has no rows, as that of a quiet night may."""

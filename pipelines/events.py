@@ -76,10 +76,31 @@ def _alike(keys: list[str]) -> list[Column]:
     return [*(F.col(f"new.{key}").eqNullSafe(F.col(f"old.{key}")) for key in keys), same_type]
 
 
-def less_forgotten(rows: DataFrame, forgotten: DataFrame) -> DataFrame:
-    """Drop what forgotten users did before they were forgotten."""
-    before = F.coalesce(F.col("event_time") <= F.col("forgotten_at"), F.lit(True))
-    return rows.join(F.broadcast(forgotten), (F.sha2("user_id", 256) == F.col("user_hash")) & before, "left_anti")
+def less_forgotten(rows: DataFrame, forgotten: DataFrame, as_floats: bool = False) -> DataFrame:
+    """Drop what forgotten users did before they were forgotten. With ``as_floats``, 17.0 may stand for 17."""
+    user, time = F.col("user_id"), F.col("event_time")
+    after = (time > F.col("forgotten_at")) & (time <= F.date_add(F.current_date(), 2))  # a wrong clock proves nothing
+    floats = (F.concat(user, F.lit(".0")), user.try_cast("double").cast("string")) if as_floats else ()
+    for spelt in (user, *floats):
+        own = (F.sha2(spelt, 256) == F.col("user_hash")) & ~F.coalesce(after, F.lit(False))
+        rows = rows.join(F.broadcast(forgotten), own, "left_anti")
+    return rows
+
+
+def less_their_rejects(rows: DataFrame, forgotten: DataFrame) -> DataFrame:
+    """Drop the bad rows whose text names a forgotten user. Which of their cells is the user may not be known."""
+    pieces = F.concat(*(F.split("raw", marks) for marks in (r'[\t,;|"]', r"""[\s,;|:"'{}\[\]]""")))
+    words = rows.where("reason IS NOT NULL").select("position", F.explode(pieces).alias("word"))
+    named = words.join(F.broadcast(forgotten), F.sha2(F.trim("word"), 256) == F.col("user_hash"), "left_semi")
+    return rows.join(materialize(named.select("position")), "position", "left_anti")
+
+
+def moved(rows: DataFrame, earlier: DataFrame) -> DataFrame:
+    """Give the rows that their own file had before, if they do not lie past its earlier end."""
+    earlier = earlier.join(rows.select("source").distinct(), "source", "left_semi")
+    ends = earlier.groupBy("source").agg(F.max("source_row").alias("end"))
+    inside = rows.join(ends, "source", "inner").where(F.col("source_row") <= F.col("end"))
+    return inside.join(earlier, ["source", "user_id", "item_id"], "left_semi")
 
 
 def in_name_order(events: DataFrame) -> DataFrame:

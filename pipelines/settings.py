@@ -9,10 +9,12 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloa
 from tailwise.pipelines.errors import InputError
 
 ColumnName = str | int
+OptionalColumn = ColumnName | Literal[False] | None
+"""None guesses the column, and False reads none."""
 ROLES = ("user", "item", "time", "rating", "label", "sequence", "event_type", "weight")
 IMPRESSION_ROLES = ("rank", "propensity")
 
-SHARED_INPUT = ("missing_ids", "max_rejected", "damage", "max_line_length", "max_id_length")
+SHARED_INPUT = ("missing_ids", "max_rejected", "damage", "max_line_length", "max_id_length", "whole_ids")
 """The input settings that also hold for tables other than the log."""
 
 
@@ -21,7 +23,7 @@ class Section(BaseModel):
 
 
 class InputSettings(Section):
-    format: Literal["auto", "text", "json", "parquet", "delta"] = "auto"
+    format: Literal["auto", "text", "json", "parquet", "orc", "arrow", "delta"] = "auto"
     """``auto`` goes by the file name's ending."""
     encoding: str = "utf-8"
     """Of text and JSON, by any name that Python knows."""
@@ -34,19 +36,19 @@ class InputSettings(Section):
     user: ColumnName | None = None
     """A column's name, or its number from 1. Likewise those below."""
     item: ColumnName | None = None
-    time: ColumnName | None = None
-    rating: ColumnName | None = None
-    label: ColumnName | None = None
-    """A 0/1 column: 0 means shown but not taken."""
-    sequence: ColumnName | None = None
+    time: OptionalColumn = None
+    rating: OptionalColumn = None
+    label: OptionalColumn = None
+    """A truth value or a count: 0 means shown but not taken."""
+    sequence: OptionalColumn = None
     """A number that orders a user's events of equal time, or of no time."""
-    event_type: ColumnName | None = None
+    event_type: OptionalColumn = None
     """Such as view, cart or buy, for ``filter.event_types``."""
-    weight: ColumnName | None = None
+    weight: OptionalColumn = None
     """A number that says how much an event is worth, such as a quantity or the seconds watched. Never guessed."""
-    rank: ColumnName | None = None
+    rank: OptionalColumn = None
     """Of impressions: the slot in which the item was shown."""
-    propensity: ColumnName | None = None
+    propensity: OptionalColumn = None
     """Of impressions: the probability that the slot showed the item."""
     time_unit: Literal["auto", "s", "ms", "us", "ns", "spreadsheet"] = "auto"
     """Of times given as numbers. ``auto`` goes by their size; ``spreadsheet`` is days since 30 December 1899."""
@@ -65,6 +67,20 @@ class InputSettings(Section):
     max_id_length: int = Field(default=2048, ge=1)
     removed: Literal["auto", "follow", "keep"] = "auto"
     """Whether rows that a source Delta table loses leave the lake. ``auto``: unless all of it was overwritten."""
+    clock: OptionalColumn = None
+    """The time of day, where ``time`` holds only the date. Never guessed."""
+    earliest: date | None = None
+    """An earlier time rejects its row. Default: 1980-01-01, or none with ``time_unit=s``."""
+    latest: date | None = None
+    """Likewise a later one. Default: a year from today."""
+    whole_ids: bool = False
+    """Read ids in text that are written as floats, such as 17.0 or 1e+05, as whole numbers."""
+    list_separator: str | None = Field(default=None, min_length=1)
+    """Cuts a cell of text into a list, with an event for each element."""
+    list_columns: tuple[Literal["user", "item", "time", "rating", "label", "sequence", "event_type", "weight"], ...] = (
+        "item",
+    )
+    """The columns whose text is cut."""
 
     @field_validator("encoding")
     @classmethod
@@ -78,7 +94,16 @@ class InputSettings(Section):
     @property
     def columns(self) -> dict[str, ColumnName | None]:
         """For each role that a column can have, the one that is given."""
-        return {role: getattr(self, role) for role in ROLES if role != "weight" or self.weight is not None}
+        return self._given(*ROLES, "clock")
+
+    def _given(self, *roles: str) -> dict[str, ColumnName | None]:
+        """Leave out the roles that are switched off, and those that are not given and never guessed."""
+        given = {role: getattr(self, role) for role in roles}
+        return {
+            role: name
+            for role, name in given.items()
+            if name is not False and (name is not None or role not in ("weight", "clock"))
+        }
 
     def key(self, role: str) -> str:
         """The config key that gives a role's column."""
@@ -94,7 +119,7 @@ class ImpressionInput(InputSettings):
 
     @property
     def columns(self) -> dict[str, ColumnName | None]:
-        return {role: getattr(self, role) for role in (*ROLES, *IMPRESSION_ROLES) if role != "weight"}
+        return self._given(*(role for role in ROLES if role != "weight"), "clock", *IMPRESSION_ROLES)
 
 
 class AuditSettings(Section):
@@ -205,13 +230,13 @@ class SplitSettings(Section):
             raise ValueError("validation_from is after test_from")
         return self
 
-    def kind_for(self, timed: bool) -> str:
-        """Give the kind of split for a log with or without times."""
+    def kind_for(self, timed: bool, one_instant: bool = False) -> str:
+        """Give the kind of split for a log with or without times, which may all be one."""
         if self.kind == "later" and not self.later:
             raise InputError("split.kind=later is for `tailwise rerank --later`; for files of your own, use files")
         if self.kind == "time" and not timed:
             raise InputError("split.kind=time needs a log with times; use leave_one_out, or name input.time")
-        return self.kind.replace("auto", "time" if timed else "leave_one_out")
+        return self.kind.replace("auto", "time" if timed and not one_instant else "leave_one_out")
 
     @property
     def starts(self) -> list[int | None]:

@@ -27,4 +27,5 @@ def parse_shown(cells: DataFrame, roles: Roles, settings: InputSettings) -> Data
         *(F.coalesce(value, F.lit(0.0)).alias(role) for role, value in values.items()),
         (reason := F.coalesce(F.col("fault"), *(F.when(failed, why) for failed, why in checks))).alias("reason"),
         F.when(reason.isNotNull(), F.col("raw")).alias("raw"),
+        *(["element"] if "element" in cells.columns else []),
     )

@@ -53,9 +53,9 @@ class ModelSettings(Section):
     """How a user's vector meets an item's."""
     temperature: float = bounded(0.05, gt=0)
     """Divides a cosine."""
-    width: int = bounded(50, ge=1)
+    width: int = bounded(50, ge=1, le=1 << 16)
     """Length of an item's vector."""
-    user_width: int | None = bounded(None, ge=1)
+    user_width: int | None = bounded(None, ge=1, le=1 << 16)
     """Gives a sequential backbone a user table of this width too (DCR Eq. 6)."""
     item_encoder: Literal["ids", "features"] = added("ids")
     """``features`` adds a vector learned from the catalogue's columns to each item's own."""

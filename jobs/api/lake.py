@@ -29,6 +29,7 @@ from tailwise.jobs.operations.doctor import DoctorResult, doctor
 from tailwise.jobs.operations.forget import ForgetResult, forget
 from tailwise.jobs.operations.publish import PublishResult, publish, roll_back
 from tailwise.jobs.operations.status import StatusResult, status
+from tailwise.jobs.operations.withdraw import WithdrawResult, withdraw
 from tailwise.jobs.preparation.attributes import AttributesResult
 from tailwise.jobs.preparation.dataset import Dataset, PopularityResult, PropensitiesResult, ShardsResult
 from tailwise.jobs.preparation.ingest import IngestResult, ingest
@@ -223,6 +224,10 @@ class Lake:
         from tailwise.recmodels.recommender import id_texts
 
         return self._do(lambda context: forget(context, id_texts(users)))
+
+    def withdraw(self, *deliveries: str | Path) -> WithdrawResult:
+        """Take back mistaken ingests, by their ids, files or folders. With none, only list them."""
+        return self._do(lambda context: withdraw(context, list(map(str, deliveries))), writes=bool(deliveries))
 
     def doctor(self) -> DoctorResult:
         """Check Java, the jars, the lake, Spark, Ray and the GPUs."""

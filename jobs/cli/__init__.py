@@ -44,7 +44,7 @@ GROUPS = {
     ),
     "Choose and explain": ("compare", "tune", "report", "diagnose", "audit", "simulate"),
     "Release": ("refit", "publish", "rollback", "block", "serve", "export"),
-    "Look after a lake": ("status", "clean", "forget", "doctor"),
+    "Look after a lake": ("status", "clean", "withdraw", "forget", "doctor"),
 }
 
 

@@ -119,6 +119,23 @@ def forget(
 
 
 @app.command()
+def withdraw(
+    lake: Lake,
+    named: Annotated[
+        list[str] | None, typer.Argument(metavar="[DELIVERY]...", help="Ids, files or folders. None lists them.")
+    ] = None,
+    preset: Preset = None,
+    file: File = None,
+    sets: Set = None,
+    json: Json = False,
+) -> None:
+    """Take back a mistaken ingest."""
+    from tailwise.jobs.operations.withdraw import withdraw
+
+    launch(lambda c: [("withdraw", withdraw(c, named or ()))], lake, preset, file, sets, json, writes=bool(named))
+
+
+@app.command()
 def export(
     lake: Lake,
     out: Annotated[Path, typer.Option("--out", metavar="DIR", help="A new or empty folder.")],

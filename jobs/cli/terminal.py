@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from tailwise.jobs.progress import Advance as Advance
-from tailwise.jobs.progress import Progress
+from tailwise.jobs.progress import Progress, printable
 
 
 class Terminal(Progress):
@@ -23,7 +23,7 @@ class Terminal(Progress):
         self.out, self.err, self.log = out or _console(), err or _console(stderr=True), log
 
     def say(self, text: str) -> None:
-        self.err.print(text, soft_wrap=True)
+        self.err.print("\n".join(map(printable, text.split("\n"))), soft_wrap=True)
 
     @contextmanager
     def bar(self, title: str, total: int | None = None) -> Iterator[Advance]:

@@ -167,8 +167,19 @@ def load_config(
         config = load_config(settings=lists, base=tree)
     except ValueError as error:  # of a plug-in that cannot be imported
         raise InputError(f"model: {error}") from error
+    if switched := _switches_on_numbers(tree, config):
+        config = load_config(settings=dict.fromkeys(switched), base=tree)
     config._earlier = merged(EARLIER_DEFAULTS, _EARLIER_PRESETS.get(preset or "", {}))
     return config
+
+
+def _switches_on_numbers(tree: Tree, config: Config) -> list[str]:
+    """Find the keys where ``off`` was taken for the number 0. It means no value, and ``on`` means nothing."""
+    given = {key: value for key, value in flattened(tree) if isinstance(value, bool)}
+    keys = [key for key, value in flattened(config.model_dump()) if key in given and type(value) in (int, float)]
+    for key in filter(given.get, keys):
+        raise InputError(f"{key} takes a number, not true")
+    return keys
 
 
 def from_first_release(stored: Tree) -> bool:

@@ -1,5 +1,6 @@
 """Reading presets, YAML files and ``--set``."""
 
+import re
 from importlib import resources
 from pathlib import Path
 
@@ -9,6 +10,16 @@ from tailwise.jobs.config.trees import Tree, merged, nested
 from tailwise.pipelines.errors import InputError
 
 _PRESETS = resources.files("tailwise.jobs.config") / "presets"
+
+
+class _Loader(yaml.SafeLoader):
+    """Keeps a run's id as text, also where it has no letter."""
+
+    def construct_number(self, node: yaml.ScalarNode) -> int | str:
+        return node.value if re.fullmatch("[0-9a-f]{16}", node.value) else self.construct_yaml_int(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_number)
 
 
 def preset_names() -> list[str]:
@@ -32,9 +43,11 @@ def read_preset(name: str) -> Tree:
 def _mapping(text: bytes, origin: str) -> Tree:
     try:
         _refuse_repeats(yaml.compose(text, yaml.SafeLoader), origin)
-        tree = yaml.safe_load(text) or {}
-    except yaml.YAMLError as error:
-        raise InputError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from error
+        tree = yaml.load(text, _Loader) or {}
+    except yaml.YAMLError as error:  # whose own words quote the line, which may hold a password
+        mark = getattr(error, "problem_mark", None)
+        where = f" on line {mark.line + 1}, at character {mark.column + 1}" if mark else "; save it as UTF-8"
+        raise InputError(f"{origin} is not valid YAML{where}") from None
     if not isinstance(tree, dict):
         raise InputError(f"{origin} must map config keys to values")
     return tree
@@ -52,9 +65,9 @@ def _refuse_repeats(node: yaml.Node | None, origin: str) -> None:
 def read_setting(setting: str) -> Tree:
     key, equals, text = setting.partition("=")
     if not equals:
-        raise InputError(f"--set takes key=value, not {setting!r}")
+        raise InputError(f"--set takes key=value, and {re.split('[: ]', setting)[0]} has no =")
     try:
-        value = yaml.safe_load(text)
+        value = yaml.load(text, _Loader)
     except yaml.YAMLError:
         value = text
     mapping = isinstance(value, dict) and not text.startswith("{")

@@ -16,6 +16,11 @@ class Stream:
     def deliveries(self, lake: Lake) -> dict[str, Step]:
         return lake.steps(self.job) | self.unrecorded(lake)
 
+    def standing(self, lake: Lake) -> dict[str, Step]:
+        """Give the deliveries that have not been withdrawn, oldest first."""
+        steps = ((key, step) for key, step in self.deliveries(lake).items() if not step.result.get("withdrawn"))
+        return dict(sorted(steps, key=lambda pair: pair[1].result.get("turn", -1)))
+
     def unrecorded(self, lake: Lake) -> dict[str, Step]:
         """A delivery whose command died after it had stored the rows. Their commit says what it was."""
         note = json.loads((lake.last_change(self.table) or {}).get("userMetadata") or "{}")
@@ -26,11 +31,16 @@ class Stream:
             lake.finish(self.job, key, step)
 
     def timed(self, lake: Lake) -> bool:
-        return any(step.result["timed"] for step in self.deliveries(lake).values())
+        return any(step.result["timed"] for step in self.standing(lake).values())
+
+    def one_instant(self, lake: Lake) -> bool:
+        """Whether all rows have the same time, by which they cannot be split."""
+        instants = {step.result.get("instant") for step in self.standing(lake).values() if step.result["events"]}
+        return len(instants) == 1 and None not in instants
 
     def has_traffic(self, lake: Lake) -> bool:
         """Whether any of its rows was shown with a known probability."""
-        return any(step.result.get("logged") for step in self.deliveries(lake).values())
+        return any(step.result.get("logged") for step in self.standing(lake).values())
 
     def counted(self, lake: Lake) -> bool:
         """Whether the daily counts are those of the latest rows. Their commit names the version that it counted."""

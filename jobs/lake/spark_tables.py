@@ -73,6 +73,9 @@ class SparkTables:
         """Delete the ``stored`` rows that match a ``given`` one. A plain delete would put the ids in Delta's log."""
         self._target(table).merge(given.alias("given"), match).whenMatchedDelete().execute()
 
+    def delete_where(self, table: str, condition: Column) -> None:
+        self._target(table).delete(condition)
+
     def _target(self, table: str) -> DeltaTable:
         return DeltaTable.forPath(self.spark, self._path(table)).alias("stored")
 

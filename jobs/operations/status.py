@@ -48,7 +48,7 @@ def status(lake: Lake) -> StatusResult:
         "lake": str(lake.root),
         "events": 0 if events is None else events.count(),
         "events_version": lake.data_version("events"),
-        "deliveries": len(EVENTS.deliveries(lake)),
+        "deliveries": len(EVENTS.standing(lake)),
         "current": current["run_id"] if current else None,
         "runs": found,
         "releases": [

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from tailwise.jobs.config.catalogue import AttributeSettings
 from tailwise.jobs.preparation.frames import id_column
 from tailwise.jobs.preparation.sources import source_table
 from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.logs.columnar import whole_table
 from tailwise.pipelines.logs.columns import USUAL_NAMES, plain_name
-from tailwise.pipelines.logs.files import find_log
+from tailwise.pipelines.logs.files import COLUMNAR, find_log
 from tailwise.pipelines.logs.text import opened
 from tailwise.pipelines.settings import InputSettings
 from tailwise.recmodels.catalogue.attributes import FLOATS, TEXTS, Attributes, Column, Kind
@@ -50,8 +50,8 @@ def read_table(path: str, role: str, settings: AttributeSettings) -> pa.Table:
 
 
 def _read(file: Path, kind: str, settings: AttributeSettings, reading: InputSettings) -> pa.Table:
-    if kind == "parquet":
-        return pq.read_table(pa.BufferReader(file.read_bytes()))
+    if kind in COLUMNAR:
+        return whole_table(file, kind)
     with opened(file, reading) as text:
         if kind == "json":
             records = [json.loads(line) for line in text if line.strip()]

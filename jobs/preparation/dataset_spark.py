@@ -30,7 +30,7 @@ class DatasetRows:
     def __init__(self, context: Context, dataset_id: str, events_version: int) -> None:
         self._config, self._id, self._events_version = context.config, dataset_id, events_version
         self._context, timed = context, EVENTS.timed(context.lake)
-        self._kind = self._config.split.kind_for(timed)
+        self._kind = self._config.split.kind_for(timed, EVENTS.one_instant(context.lake))
         if self._config.popularity.by_age and self._kind != "time":
             raise InputError(f"with the {self._kind} split, recent days hold test events; use split.kind=time")
         self._tables = context.tables()
@@ -57,7 +57,7 @@ class DatasetRows:
         if self._traffic:
             taken = statistics.taken_at_random(self._split)
             sizes = sizes | {"test": sizes["test"] - taken, "at_random": taken}
-        positions = sum(step.result["rows"] for step in self._deliveries)
+        positions = sum(step.result["rows"] for step in EVENTS.deliveries(self._context.lake).values())
         found["basis"] = {"view": self._view, "positions": positions, "cuts": self._cuts}
         found |= {"extends": self._extended.earlier_id} if self._extended else {}
         return found | sizes | self._left_out(sizes["events"]) | self._dates | {"version": version}
@@ -124,7 +124,9 @@ class DatasetRows:
         start = found["held_out_from"] if "held_out_from" in found else self._dates["held_out_from"]
         if start is not None:
             return date(1970, 1, 1) + timedelta(start // 86_400 - 1)
-        return statistics.last_day(daily_counts.counts_of(self._context, EVENTS))
+        counts = daily_counts.counts_of(self._context, EVENTS)
+        past = counts.where("day <= current_date()")  # a wrong clock must not age all other events
+        return statistics.last_day(past) or statistics.last_day(counts)
 
     @cached_property
     def _dates(self) -> dict[str, int | None]:
@@ -161,7 +163,7 @@ class DatasetRows:
 
     @cached_property
     def _deliveries(self) -> list[Step]:
-        return list(EVENTS.deliveries(self._context.lake).values())
+        return list(EVENTS.standing(self._context.lake).values())
 
     @property
     def _backfilled(self) -> bool:

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.logs.columns import named_roles
+from tailwise.pipelines.logs.plausibility import MOST_RATING, time_advice, time_limits
 from tailwise.pipelines.settings import InputSettings
 from tailwise.recmodels.data.ragged import Ints
 
@@ -88,6 +89,8 @@ def id_column(name: str, values: pa.Array) -> pa.Array:
             if (pc.max(pc.abs(values)).as_py() or 0) >= _EXACT_FLOATS[values.type.bit_width]:
                 raise InputError(f"column {name} has ids too large for its floats to tell apart; read it as text")
             values = pc.if_else(pc.is_nan(values), None, values).cast(pa.int64())
+        if pa.types.is_decimal(values.type) and values.type.scale:
+            values = values.cast(pa.decimal256(76))
         return values.cast(pa.string())
 
 
@@ -97,6 +100,7 @@ def read_events(frame: "nw.DataFrame[Any]", settings: InputSettings) -> Events:
         raise InputError("the frame has no rows")
     columns = role_columns(frame, settings)
     typed = {role: _typed(role, name, values, settings) for role, (name, values) in columns.items()}
+    typed |= _plausible(typed, {role: name for role, (name, _) in columns.items()}, settings)
     needed = [role for role in typed if role not in ("rating", "event_type", "weight")]
     good = np.logical_and.reduce([np.asarray(typed[role].is_valid()) for role in needed])
     if bad := len(frame) - int(good.sum()):
@@ -111,6 +115,24 @@ def read_events(frame: "nw.DataFrame[Any]", settings: InputSettings) -> Events:
     return Events(pa.table(rows), users, items)
 
 
+def _plausible(typed: dict[str, pa.Array], names: dict[str, str], settings: InputSettings) -> dict[str, pa.Array]:
+    """Blank the times that the command would reject. Numbers that are all too early still give an order."""
+    if "rating" in typed and (pc.quantile(pc.abs(typed["rating"]), 0.5)[0].as_py() or 0) >= MOST_RATING:
+        _refuse(names["rating"], "ratings, not millions; name another with input.rating, or set that to false")
+    if "time" not in typed or typed["time"].null_count == len(typed["time"]):
+        return {}
+    times, (first, last) = typed["time"], (int(moment.timestamp()) * 10**6 for moment in time_limits(settings))
+    inside = pc.and_(pc.greater_equal(times, first), pc.less(times, last))
+    if pc.max(times).as_py() < first and settings.earliest is None:
+        warnings.warn(
+            f"column {names['time']} is no plausible time: {time_advice(pc.max(times).as_py())}", stacklevel=4
+        )
+        return {}
+    if pc.mean(inside).as_py() < 1 - settings.max_rejected:
+        _refuse(names["time"], f"plausible times: {time_advice(times.filter(pc.invert(inside))[0].as_py())}")
+    return {"time": pc.if_else(inside, times, None)}
+
+
 def _typed(role: str, name: str, values: pa.Array, settings: InputSettings) -> pa.Array:
     if role in ("user", "item"):
         texts = pc.utf8_trim(id_column(name, values), " \t\xa0")
@@ -121,14 +143,16 @@ def _typed(role: str, name: str, values: pa.Array, settings: InputSettings) -> p
         if role == "time":
             return _microseconds(name, values, settings)
         if role == "label":
-            return values.cast(pa.float64()).cast(pa.int8()) if _is_binary(values) else _refuse(name, "only 0 and 1")
+            return _labels(name, values.cast(pa.float64()))
         if role == "event_type":
             return values.cast(pa.string())
         return values if pa.types.is_integer(values.type) else values.cast(pa.float64())
 
 
-def _is_binary(values: pa.Array) -> bool:
-    return set(values.cast(pa.float64()).drop_null().unique().to_pylist()) <= {0, 1}
+def _labels(name: str, counts: pa.Array) -> pa.Array:
+    if any(count < 0 or count % 1 for count in counts.drop_null().unique().to_pylist()):
+        _refuse(name, "only 0 and 1, or counts; set input.label to another column, or to false")
+    return pc.greater(counts, 0).cast(pa.int8())
 
 
 def _refuse(name: str, wanted: str) -> NoReturn:

@@ -64,7 +64,7 @@ class MemoryData(RunData):
 
 def dataset_of(events: Events, config: Config) -> MemoryData:
     """Filter and split events, count the items, and deal the users to shards."""
-    kind = config.split.kind_for(events.timed)
+    kind = config.split.kind_for(events.timed, events.timed and pc.count_distinct(events.rows["time"]).as_py() == 1)
     rows = _filtered(in_order(events.rows), config.filter)
     if not len(rows):
         raise InputError(f"the filters leave none of the {len(events.rows):,} events; check the filter settings")

@@ -10,20 +10,24 @@ from pyspark.sql import DataFrame
 
 from tailwise.jobs.context import Context
 from tailwise.jobs.engines.spark import side_by_side
-from tailwise.jobs.lake import Step
+from tailwise.jobs.lake import Lake, Step
 from tailwise.jobs.lake.deliveries import EVENTS, IMPRESSIONS
 from tailwise.jobs.lake.releases import exploring_lists
 from tailwise.jobs.lake.spark_tables import SparkTables
 from tailwise.jobs.preparation.daily_counts import keep_counts
 from tailwise.jobs.preparation.ingest import Delivery
 from tailwise.jobs.preparation.reading import read_source
+from tailwise.jobs.preparation.spelling import as_the_lake_spells, may_hold_floats
 from tailwise.pipelines import daily, reactions, schemas
+from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.events import (
     delivered_by,
     differences,
     drop_copies,
     drop_duplicates,
     less_forgotten,
+    less_their_rejects,
+    moved,
     new_indices,
     of_delivery,
     typed,
@@ -32,16 +36,20 @@ from tailwise.pipelines.logs.read import number_rows
 from tailwise.pipelines.logs.refusal import counted as counted
 from tailwise.pipelines.materializing import materialize
 
+_SHIFTED_ROWS, _SHIFTED_SHARE = 3, 0.9
+
 
 def store_delivery(context: Context, delivery: Delivery) -> Step:
     """Store a delivery's rows, once all have been read. Every write before the events' can be repeated."""
     lake, stream, source = context.lake, delivery.stream, delivery.source
     tables = context.tables(source.log.files)
-    read = read_source(tables.spark, context.engines.scratch, source)
+    read = read_source(tables.spark, context.engines.scratch, source, first=not stream.standing(lake))
     rows = of_delivery(number_rows(read.rows, read.root, source.log.root), delivery.key, delivery.first_position)
+    rows, twins = as_the_lake_spells(rows, source.layout, lake, tables)
     total = remembered = read.good + sum(read.reasons.values())
     if (forgotten := tables.read_if_any("forgotten")) is not None:
-        rows = less_forgotten(rows, forgotten)
+        rows = less_forgotten(rows, forgotten, "user" in source.layout.numbers and may_hold_floats(lake))
+        rows = less_their_rejects(rows, forgotten) if read.reasons else rows
         remembered = rows.count()
 
     earlier = tables.read_if_any(stream.table)
@@ -51,6 +59,13 @@ def store_delivery(context: Context, delivery: Delivery) -> Step:
     if stream is IMPRESSIONS and (exploring := exploring_lists(lake)):
         events = reactions.with_served(events, tables.read("recommendations"), *exploring)
     added, removed = events.count(), 0 if lost is None else lost.count()
+    if removed and delivery.doubt:
+        raise InputError(
+            f"{source.log.root} lacks {removed:,} events that the lake has from it, and {delivery.doubt}; "
+            "set input.removed=follow to remove them, or input.removed=keep"
+        )
+    if earlier is not None and added and not source.ordered and source.log.stamps:
+        _refuse_shifted(events, added, earlier, delivery, lake)
     rejects, reasons = rows.where("reason IS NOT NULL"), read.reasons
     if reasons and (lake.version("rejects") is not None or forgotten is not None):
         rejects = _new_rejects(rejects, tables, delivery.key)
@@ -60,7 +75,10 @@ def store_delivery(context: Context, delivery: Delivery) -> Step:
     counts |= {"forgotten": total - remembered, "removed": removed}
     if stream is not EVENTS:
         counts["logged"] = reactions.count_logged(events) if stream is IMPRESSIONS else added
-    step = Step(delivery.step.settings, delivery.step.result | counts | {"reasons": reasons})
+    assert read.tally is not None
+    about = {"reasons": reasons, "float_ids": bool(read.tally.float_id), "instant": read.tally.one_instant}
+    about |= {"notes": delivery.step.result["notes"] + read.notes + twins * (not read.tally.float_id)}
+    step = Step(delivery.step.settings, delivery.step.result | counts | about)
 
     lake.create()
     writes: list[Callable[[], object]] = []
@@ -79,6 +97,21 @@ def store_delivery(context: Context, delivery: Delivery) -> Step:
         tables.append(stream.table, events, note)
         keep_counts(context, stream, (events, days) if in_step else None)
     return step
+
+
+def _refuse_shifted(events: DataFrame, added: int, earlier: DataFrame, delivery: Delivery, lake: Lake) -> None:
+    """Refuse a file with no times that has come again with its rows moved, which would all be added once more."""
+    files = delivery.step.settings["files"].keys()
+    if added < _SHIFTED_ROWS or not any(
+        files & step.settings["files"] for step in delivery.stream.standing(lake).values()
+    ):
+        return
+    if (repeats := moved(events, earlier).count()) > _SHIFTED_SHARE * added:
+        raise InputError(
+            f"{delivery.source.log.place} has no times and has changed: {repeats:,} rows that the lake has now stand "
+            "on other lines; take the earlier delivery back with `tailwise withdraw`, or if they are new events, "
+            "give the file a new name"
+        )
 
 
 def _index_new(tables: SparkTables, events: DataFrame, kind: str) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from tailwise.jobs.context import Context, Results
 from tailwise.jobs.lake import Record
 from tailwise.jobs.preparation.sources import Source
+from tailwise.pipelines.logs.notes import on_columns
 from tailwise.pipelines.storage import in_s3, listing
 from tailwise.recmodels.data.ragged import Ints, offsets_of
 from tailwise.recmodels.evaluation.bias import gini
@@ -26,6 +27,8 @@ class LayoutResult(TypedDict):
     columns: dict[str, str]
     """The column of each role."""
     unused: list[str]
+    notes: list[str]
+    """That the log has no times, or that an unused column looks needed."""
 
 
 class InspectResult(TypedDict, total=False):
@@ -43,6 +46,7 @@ class InspectResult(TypedDict, total=False):
     curve: list[Record]
     """The ``share`` of the events that so many of the most popular ``items`` hold."""
     sample: list[dict[str, str | None]]
+    notes: list[str]
 
 
 def inspect(context: Context, path: str) -> Results:
@@ -59,27 +63,28 @@ def inspect(context: Context, path: str) -> Results:
             titles=layout.titles,
             columns=layout.columns,
             unused=unused,
+            notes=list(on_columns(layout, source.settings)),
         ),
     )
 
-    from tailwise.jobs.preparation.reading import parsed_rows
+    from tailwise.jobs.preparation.reading import check, read_unchecked
     from tailwise.pipelines import statistics
-    from tailwise.pipelines.logs.refusal import counted
 
     with context.terminal.bar("inspect"):
         size = sum(stamp.size for stamp in (log.stamps or listing(log.root)).values())
         spark = context.engines.spark(size, in_s3(log.root))
-        rows, _ = parsed_rows(spark, context.engines.scratch, source)
-        events = rows.where("reason IS NULL")
+        read = read_unchecked(spark, context.engines.scratch, source)
+        events = read.rows.where("reason IS NULL")
         found: Record = {
-            "rejects": statistics.rejects_by_reason(rows),
-            **statistics.of_log(events, list(layout.roles), _SAMPLE),
+            "rejects": statistics.rejects_by_reason(read.rows),
+            "notes": read.notes,
+            **statistics.of_log(events, [role for role in layout.roles if role != "clock"], _SAMPLE),
         }
         if found["events"]:
             values, items = statistics.histogram(events.groupBy("item_id").count())
             found |= {"items": int(items.sum()), "gini": gini(values, items), "curve": long_tail(values, items)}
     yield "inspect", cast(InspectResult, found)
-    counted(rows, log, source.settings)
+    check(read, source, first=True)
 
 
 def long_tail(values: Ints, items: Ints) -> list[Record]:

@@ -1,15 +1,18 @@
 """Spark's one full read of a log."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame, Observation, SparkSession
 
+from tailwise.jobs.errors import JobError
 from tailwise.jobs.preparation.sources import Source
 from tailwise.pipelines.logs.columns import Roles
+from tailwise.pipelines.logs.notes import on_float_id
 from tailwise.pipelines.logs.parse import parse
-from tailwise.pipelines.logs.read import plain_log, read_cells, readable
+from tailwise.pipelines.logs.read import count_input, plain_log, read_cells, readable
+from tailwise.pipelines.logs.refusal import Tally, check_ids, check_rejects, tally
 from tailwise.pipelines.logs.refusal import counted as counted
 from tailwise.pipelines.materializing import materialize
 from tailwise.pipelines.settings import InputSettings
@@ -27,16 +30,48 @@ class Read:
     """The folder below which Spark found the files."""
     good: int
     reasons: dict[str, int]
+    tally: Tally | None = None
+    notes: list[str] = field(default_factory=list)
 
 
-def read_source(spark: SparkSession, scratch: Path, source: Source, parser: Parser = parse) -> Read:
-    rows, root = parsed_rows(spark, scratch, source, parser)
-    return Read(rows, root, *counted(rows, source.log, source.settings))
+def read_source(
+    spark: SparkSession, scratch: Path, source: Source, parser: Parser = parse, first: bool = False
+) -> Read:
+    """Read a log, or refuse it. ``first`` says that it is the first of a lake."""
+    read = read_unchecked(spark, scratch, source, parser)
+    check(read, source, first)
+    return read
+
+
+def check(read: Read, source: Source, first: bool) -> None:
+    check_ids(read.rows, source.log, source.layout, source.settings, first)
+    check_rejects(read.rows, read.tally or tally(read.rows), source.log, source.settings)
 
 
 def parsed_rows(spark: SparkSession, scratch: Path, source: Source, parser: Parser = parse) -> tuple[DataFrame, Path]:
-    settings, layout = source.settings, source.layout
+    read = read_unchecked(spark, scratch, source, parser)
+    return read.rows, read.root
+
+
+def read_unchecked(spark: SparkSession, scratch: Path, source: Source, parser: Parser = parse) -> Read:
+    """Parse a log, whatever it holds, and account for each of its lines."""
+    settings, layout, skipped = source.settings, source.layout, Observation()
     log = plain_log(source.log, layout, settings, scratch)
     with readable():
-        cells = read_cells(spark, log, layout, source.version, settings.max_line_length)
-        return materialize(parser(cells, layout.roles, settings)), log.root
+        cells = read_cells(spark, log, layout, source.version, settings.max_line_length, skipped)
+        rows = materialize(parser(cells, layout.roles, settings))
+        lines = count_input(spark, log, layout, source.version)
+    found, notes = tally(rows), []
+    met = found.lines + log.continued + (skipped.get.get("lines", 0) if log.format in ("text", "json") else 0)
+    if met != lines:
+        raise JobError(
+            f"{source.log.place} has {lines:,} lines or rows, but {met:,} were read, so none is taken; "
+            "try again when nothing is writing to it"
+        )
+    if log.continued:
+        notes.append(f"{log.continued:,} lines go on with a quoted cell of the line before")
+    if (total := found.good + sum(found.reasons.values())) > found.lines:
+        notes.append(f"the lists in {found.lines:,} rows give {total:,}")
+    if found.float_id:
+        notes.append(on_float_id(found.float_id))
+    return Read(rows, log.root, found.good, found.reasons, found, notes)

@@ -64,13 +64,15 @@ def store_scores(context: Context, source: Source) -> GivenResult:
 
     def work() -> Record:
         from tailwise.jobs.preparation.reading import read_source
+        from tailwise.jobs.preparation.spelling import as_the_lake_spells
         from tailwise.pipelines.materializing import materialize
         from tailwise.pipelines.scores import given_scores, sizes
 
         with context.terminal.bar("scores"):
             tables = context.tables(source.log.files)
             read = read_source(tables.spark, context.engines.scratch, source)
-            rows = given_scores(read.rows.where("reason IS NULL"), key, "sequence" in source.layout.roles)
+            rows, _ = as_the_lake_spells(read.rows, source.layout, context.lake, tables)
+            rows = given_scores(rows.where("reason IS NULL"), key, "sequence" in source.layout.roles)
             if not (found := sizes(rows := materialize(rows)))["rows"]:
                 raise InputError(f"no row of {source.path} has a score")
             tables.overwrite("given_scores", rows, key)

@@ -68,11 +68,13 @@ def score_candidates(context: Context, path: str, run_id: str | None = None) -> 
 def _deal(context: Context, source: Source, data: RunInputs, folder: Path) -> dict[str, int]:
     """Write each distinct pair beside the shard that holds its user's history. Returns why rows were rejected."""
     from tailwise.jobs.preparation.reading import read_source
+    from tailwise.jobs.preparation.spelling import as_the_lake_spells
     from tailwise.pipelines.sequences import beside_histories
 
     tables = context.tables(source.log.files)
     read = read_source(tables.spark, context.engines.scratch, source)
     sequences = tables.read("sequences", data.versions["sequences"]).where(predicate(dataset_id=data.dataset_id))
-    pairs = beside_histories(read.rows.where("reason IS NULL"), sequences, data.shards)
+    rows, _ = as_the_lake_spells(read.rows, source.layout, context.lake, tables)
+    pairs = beside_histories(rows.where("reason IS NULL"), sequences, data.shards)
     pairs.write.partitionBy("shard").parquet(for_spark(folder))
     return read.reasons

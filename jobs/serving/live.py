@@ -13,10 +13,12 @@ from tailwise.jobs.context import Context, Results
 from tailwise.jobs.lake import runs
 from tailwise.jobs.lake.attributes import Role, attributes, blocks
 from tailwise.jobs.lake.inputs import Lists
-from tailwise.jobs.lake.releases import live_run
+from tailwise.jobs.lake.releases import live_run, newest, releases
 from tailwise.jobs.preparation.attributes import describe
 from tailwise.jobs.serving.policies import FOLLOWED, followed
-from tailwise.jobs.serving.recommend import RecommendResult, recommend
+from tailwise.jobs.serving.recommend import RecommendResult, item_lists, recommend
+from tailwise.jobs.training.refit import served
+from tailwise.jobs.training.settling import settled
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import write_whole
 from tailwise.recmodels.catalogue.attributes import places_of
@@ -80,6 +82,27 @@ def refresh(context: Context, run_id: str | None = None) -> RecommendResult | No
     step = lake.steps("recommend").get(run_id)
     if step and {name: step.settings[name] for name in FOLLOWED if name in step.settings} == followed(lake):
         return None
+    return _as_they_were(context, run_id)
+
+
+def lists_of_run(context: Context, publishes: bool) -> RecommendResult:
+    """Write the lists of the config's run. A current release's take new settings only if it ``publishes`` again.
+
+    Even then, the items that they block stay out unless the config names a list of its own.
+    """
+    current = newest(releases(context.lake), "current")
+    if current is None or current["run_id"] != served(settled(context, None)):
+        return recommend(context)
+    if not publishes:
+        context.terminal.say("recommend: these lists are live, so only --publish or `recommend` changes their settings")
+        return _as_they_were(context, current["run_id"])
+    lists, before = item_lists(context.config), load_policy(context.lake.model(current["run_id"]))
+    return recommend(context, None, lists._replace(block=before.block) if lists.block is None else lists)
+
+
+def _as_they_were(context: Context, run_id: str) -> RecommendResult:
+    lake = context.lake
+    step = lake.steps("recommend").get(run_id)
     stored = runs.stored_config(lake, run_id) or {}
     if step:
         stored = {key: value for key, value in stored.items() if key not in _OF_LISTS}

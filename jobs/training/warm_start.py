@@ -1,9 +1,10 @@
 """Which earlier run a training starts from. It must not have learned from what this one holds out."""
 
 from tailwise.jobs.context import Context
-from tailwise.jobs.lake import Record, runs
-from tailwise.jobs.lake.deliveries import EVENTS
+from tailwise.jobs.lake import Lake, Record, ids, runs
+from tailwise.jobs.lake.deliveries import EVENTS, STREAMS
 from tailwise.jobs.lake.inputs import RunInputs
+from tailwise.jobs.lake.releases import releases
 from tailwise.pipelines.errors import InputError
 
 _RANDOM_SPLITS = ("per_item", "intervened")
@@ -30,14 +31,34 @@ def _choose(context: Context, run: RunInputs) -> str | None:
         if reason := _unfit(row, run, datasets):
             raise InputError(f"train.warm_start cannot start from {wanted}: {reason}")
         return wanted
+    spoilt = _spoilt(context.lake)
     earlier = [
         row
         for row in context.lake.records("runs", status="done")
-        if row["events_version"] < run.versions["events"] and not _unfit(row, run, datasets)
+        if row["events_version"] < run.versions["events"]
+        and row["run_id"] not in spoilt
+        and not _unfit(row, run, datasets)
     ]
     if not earlier:
         context.terminal.say("train: the lake has no earlier model to start from, so this one starts afresh")
     return max(earlier, key=lambda row: (row["events_version"], row["updated_at"]))["run_id"] if earlier else None
+
+
+def _spoilt(lake: Lake) -> set[str]:
+    """Find the runs that were refused, rolled back or trained on withdrawn rows, and those that go on from them."""
+    rows, starts = {row["run_id"]: row for row in lake.records("runs")}, runs.starts(lake)
+    verdicts: dict[str, str] = {}
+    for release in releases(lake):
+        for row in (rows[key] for key in (release["run_id"], release["evaluated_run_id"]) if key in rows):
+            learner = ids.run_id(runs.config_of(row).before_reranking(), row["dataset_id"])
+            verdicts[learner] = "current" if verdicts.get(learner) == "current" else release["status"]
+    spoilt = {key for key, status in verdicts.items() if status in ("refused", "rolled_back")}
+    spoilt |= {
+        key for stream in STREAMS for step in stream.deliveries(lake).values() for key in step.result.get("runs", ())
+    }
+    while heirs := {key for key, start in starts.items() if start in spoilt and key not in verdicts} - spoilt:
+        spoilt |= heirs
+    return spoilt
 
 
 def _unfit(row: Record, run: RunInputs, datasets: dict[str, Record]) -> str | None:

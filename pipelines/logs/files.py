@@ -2,16 +2,21 @@
 
 import glob
 import itertools
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import unquote
 
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.settings import InputSettings
 from tailwise.pipelines.storage import Stamp, listing, place, resolved
 
 _FORMATS = {".parquet": "parquet", ".pq": "parquet", ".json": "json", ".jsonl": "json", ".ndjson": "json"}
+_FORMATS |= {".orc": "orc", ".arrow": "arrow", ".feather": "arrow"}
+COLUMNAR = ("parquet", "orc", "arrow")
 _UNREAD = dict.fromkeys((".xlsx", ".xls", ".ods"), "a workbook; save it as CSV")
 _UNREAD |= dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".bz2", ".xz", ".zst"), "packed; unpack it, or use gzip")
+_UNREAD[".avro"] = "Avro; save it as Parquet"
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,22 @@ class Log:
     """In the order of their rows. For a Delta table, only its folder."""
     stamps: dict[Path, Stamp] = field(default_factory=dict)
     """Of the files; none for a Delta table."""
+    continued: int = 0
+    """In a copy, how many of the original's lines were joined to the one before."""
+
+    @property
+    def place(self) -> Path:
+        """What a message calls the log."""
+        return self.files[0] if len(self.files) == 1 else self.root
+
+    def name(self, file: Path) -> str:
+        return str(file.relative_to(self.root))
+
+    def folders(self, file: Path) -> dict[str, str]:
+        """Give the columns that a file's folders hold, as Hive writes them: ``date=2025-03-31``."""
+        above = itertools.takewhile(lambda part: "=" in part, reversed(self.root.parts))
+        parts = [*reversed(list(above)), *self.name(file).split("/")[:-1]]
+        return {name: unquote(value) for name, equals, value in (part.partition("=") for part in parts) if equals}
 
 
 def find_log(path: str, settings: InputSettings) -> Log:
@@ -46,7 +67,7 @@ def find_log(path: str, settings: InputSettings) -> Log:
         why = "names that start with . or _ are skipped" if named else "it matches no file"
         raise InputError(f"no log at {path}: {why}")
 
-    endings = {Path(file.name.removesuffix(".gz")).suffix.lower(): file for file in stamps}
+    endings = {_ending(file.name.lower()): file for file in stamps}
     formats = {_FORMATS.get(ending, "text"): file for ending, file in endings.items()}
     if settings.format == "auto":
         for ending in endings.keys() & _UNREAD.keys():
@@ -55,3 +76,8 @@ def find_log(path: str, settings: InputSettings) -> Log:
             found = " and ".join(f"{kind} ({file.name})" for kind, file in formats.items())
             raise InputError(f"{path} mixes {found}; name one kind with a glob")
     return Log(next(iter(formats)) if settings.format == "auto" else settings.format, root, list(stamps), stamps)
+
+
+def _ending(name: str) -> str:
+    """Give a name's ending, before that of a compression which its reader undoes."""
+    return Path(re.sub(r"\.gz$|(?<=\.parquet)\.(gzip|snappy|brotli|br|lz4|zstd)$", "", name)).suffix

@@ -1,39 +1,30 @@
 """How a log's files are laid out, learned from their first lines or their schemas. Needs no Spark."""
 
 import csv
-import itertools
 import json
-import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from tailwise.pipelines.errors import InputError
-from tailwise.pipelines.logs.columns import Roles, named_roles, names_both, names_columns, placed_roles
-from tailwise.pipelines.logs.files import Log
-from tailwise.pipelines.logs.text import cells_of, first_lines, joined_rows, scan, unended_line
+from tailwise.pipelines.errors import EmptyLogError, InputError
+from tailwise.pipelines.logs.columnar import footer, spark_type
+from tailwise.pipelines.logs.columns import Roles, further_roles, named_roles, names_columns, placed_roles
+from tailwise.pipelines.logs.delimited import check_first_row, count_titles, sample_rows, separator_of
+from tailwise.pipelines.logs.fields import Leaf, nested_fields, record_leaves, schema_leaves
+from tailwise.pipelines.logs.fields import Steps as Steps
+from tailwise.pipelines.logs.files import COLUMNAR, Log
+from tailwise.pipelines.logs.text import cells_of, count_lines, first_lines, unended_line
 from tailwise.pipelines.settings import InputSettings
 
 _SAMPLE_LINES = 200
-_TITLE_LINES = 10
 _SCANNED = 1 << 30
 """The characters of a log that are checked before Spark starts. Spark makes the same checks on all of it."""
-_DAY = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d"
-_DATES_AS_NUMBERS = {
-    _DAY: "time_format=yyyyMMdd",
-    _DAY + r"[0-2]\d[0-5]\d[0-5]\d": "time_format=yyyyMMddHHmmss",
-    r"[34]\d{4}([.,]\d+)?": "time_unit=spreadsheet",  # 1982 to 2036
-}
-_DOUBLE_COLON = "\x1f"
-
-Steps = tuple[str, ...]
-"""The names that lead to a nested field."""
+_FORMAT_NAMES = {"parquet": "Parquet", "orc": "ORC", "arrow": "Arrow"}
 
 
 @dataclass(frozen=True)
@@ -48,11 +39,42 @@ class Layout:
     nested: dict[str, Steps] = field(default_factory=dict)
     multiline: bool = False
     times: list[str] = field(default_factory=list)
-    """Of the first rows, as written."""
+    """Of the first rows of text, as written."""
+    folders: dict[str, set[str]] = field(default_factory=dict)
+    """The last of the ``names``, which the files' folders hold, with their values."""
+    lists: dict[str, Steps] = field(default_factory=dict)
+    """For each role whose values lie in a list, the field that is that list."""
+    cut: dict[str, str] = field(default_factory=dict)
+    """For each role whose text is a list, its separator."""
+    numbers: set[str] = field(default_factory=set)
+    """The roles whose values are numbers, and not text that looks like them."""
+    lines: int | None = None
+    """How many the files have, or how many rows their footers claim. None where the driver has not counted all."""
+    stored: dict[str, pa.Schema] = field(default_factory=dict)
+    """The columns that are read of each columnar file, by its name."""
+    foreign: bool = False
+    """Spark cannot read some of those."""
+    stray_quotes: set[Path] = field(default_factory=set)
+    """The files whose lines are rows, whatever their quotes say."""
 
     @property
     def columns(self) -> dict[str, str]:
         return {role: self.names[index] for role, index in self.roles.items()}
+
+    @property
+    def width(self) -> int:
+        """How many of the columns stand in the files themselves."""
+        return len(self.names) - len(self.folders)
+
+    @property
+    def own(self) -> dict[str, str]:
+        """The ``columns`` that do."""
+        return {role: self.names[index] for role, index in self.roles.items() if index < self.width}
+
+    @property
+    def placed(self) -> bool:
+        """Whether the columns have no names."""
+        return self.separator is not None and not self.headers
 
     def steps(self, name: str) -> Steps:
         return self.nested.get(name, (name,))
@@ -64,99 +86,148 @@ class Layout:
 
 
 def find_layout(log: Log, settings: InputSettings) -> Layout:
-    """The layout that all the files share. Empty files have none, and are passed over."""
-    look = {"text": _text, "json": _json, "parquet": _parquet}[log.format]
+    """Find the layout that all the files share. Empty files have none, and are passed over."""
     layouts: dict[Path, Layout] = {}
-    unscanned = 0 if log.format == "parquet" else _SCANNED
+    unscanned, lines = _SCANNED, []
     for file in log.files:
         try:
-            unscanned -= scan(file, settings, unscanned) if unscanned > 0 else 0
-            if layout := look(file, settings):
-                _check_times(layout.times, settings)
-                if log.format != "parquet" and settings.damage == "refuse":
-                    _check_end(unended_line(file, settings), layout)
-                layouts[file] = layout
-        except pa.ArrowInvalid as error:
-            raise InputError(f"{file}: it is cut short, or is not Parquet ({error})") from error
+            if log.format in COLUMNAR:
+                layouts[file] = _columnar(log, file, settings)
+                lines.append(layouts[file].lines)
+                continue
+            read, count = count_lines(file, settings, unscanned) if unscanned > 0 else (0, None)
+            unscanned -= read
+            lines.append(count)
+            if first := first_lines(file, settings, _SAMPLE_LINES):
+                layouts[file] = (_text if log.format == "text" else _json)(log, file, first, settings)
+                if settings.damage == "refuse":
+                    _check_end(unended_line(file, settings), layouts[file])
+        except pa.ArrowException as error:
+            raise InputError(f"{file}: it is cut short, or is not {_FORMAT_NAMES[log.format]} ({error})") from error
         except (InputError, OSError, csv.Error, zlib.error) as error:
             raise InputError(f"{file}: {error}") from error
     if not layouts:
-        raise InputError(f"{log.files[0]} is empty")
+        raise EmptyLogError(f"{log.files[0]} is empty")
+    return replace(_shared(layouts), lines=None if None in lines else sum(filter(None, lines)))
 
-    first, shared = next(iter(layouts.items()))
+
+def _shared(layouts: dict[Path, Layout]) -> Layout:
+    (first, shared), every = next(iter(layouts.items())), layouts.values()
     for file, layout in layouts.items():
-        by_place = log.format == "text"
-        if _shape(layout, by_place) != _shape(shared, by_place):
+        if _shape(layout) != _shape(shared):
             raise InputError(
                 f"the files' columns differ: {first} has {', '.join(shared.names)}, but {file} has "
                 f"{', '.join(layout.names)}; ingest each kind by itself, with a glob"
             )
     return replace(
         shared,
-        headers=set().union(*(layout.headers for layout in layouts.values())),
-        titles=max(layout.titles for layout in layouts.values()),
-        multiline=any(layout.multiline for layout in layouts.values()),
+        headers=set().union(*(layout.headers for layout in every)),
+        titles=max(layout.titles for layout in every),
+        multiline=any(layout.multiline for layout in every),
+        folders={name: set().union(*(layout.folders.get(name, ()) for layout in every)) for name in shared.folders},
+        lists={role: steps for layout in every for role, steps in layout.lists.items()},
+        numbers=set().union(*(layout.numbers for layout in every)),
+        stored={name: schema for layout in every for name, schema in layout.stored.items()},
+        foreign=any(layout.foreign for layout in every),
+        stray_quotes=set().union(*(layout.stray_quotes for layout in every)),
     )
 
 
+def _shape(layout: Layout) -> object:
+    if layout.separator is None:
+        return layout.columns, layout.own
+    return layout.columns | {role: layout.roles[role] for role in layout.own}, layout.separator, layout.width
+
+
 def schema_layout(schema: pa.Schema, settings: InputSettings, more: Iterable[str] = ()) -> Layout:
-    def leaves(fields: Iterable[pa.Field], above: Steps) -> Iterator[Steps]:
-        for each in fields:
-            steps = (*above, each.name)
-            yield from leaves(each.type, steps) if pa.types.is_struct(each.type) else [steps]
-
-    return _named([*leaves(schema, ()), *((name,) for name in more)], settings)
-
-
-def _named(fields: Iterable[Steps], settings: InputSettings) -> Layout:
-    nested = {".".join(steps): steps for steps in fields}
-    return Layout(list(nested), named_roles(list(nested), settings), nested=nested)
+    """Lay out a table. ``more`` are the columns that its folders hold."""
+    leaves = [leaf._replace(value=spark_type(leaf.value)) for leaf in schema_leaves(schema)]
+    numeric = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
+    numbers = {leaf.steps for leaf in leaves if any(test(leaf.value) for test in numeric)}
+    return _named(leaves, numbers, settings, more)
 
 
-def _shape(layout: Layout, by_place: bool) -> object:
-    return (layout.roles, layout.separator, len(layout.names)) if by_place else layout.columns
+def _named(leaves: list[Leaf], numbers: set[Steps], settings: InputSettings, more: Iterable[str]) -> Layout:
+    by_name = {".".join(leaf.steps): leaf for leaf in sorted(leaves, key=lambda leaf: len(leaf.lists))}
+    names = list(dict.fromkeys(".".join(leaf.steps) for leaf in leaves))
+    folders = [name for name in more if name not in by_name]
+    roles = named_roles(names, settings, folders)
+    if roles["item"] < len(names) and (lists := by_name[names[roles["item"]]].lists):  # its neighbours come next
+        beside = {index: by_name[name].steps[-1] for index, name in enumerate(names) if by_name[name].lists == lists}
+        roles = further_roles(roles, beside, settings)
+    used = {role: by_name[names[index]] for role, index in roles.items() if index < len(names)}
+    of_ids = any(used[role].lists for role in ("user", "item") if role in used)
+    for role, leaf in list(used.items()):
+        if len(leaf.lists) > of_ids and settings.columns[role] is None and role not in ("user", "item"):
+            del roles[role], used[role]
+        elif len(leaf.lists) > of_ids:
+            what = "lists of lists" if of_ids else "lists, and the user and the item do not"
+            raise InputError(f"{'.'.join(leaf.steps)} holds {what}; name another column with {settings.key(role)}")
+    return Layout(
+        [*names, *folders],
+        roles,
+        nested={name: leaf.steps for name, leaf in by_name.items()},
+        folders={name: set() for name in folders},
+        lists={role: leaf.lists[0] for role, leaf in used.items() if leaf.lists},
+        cut=_cut(roles, settings),
+        numbers={role for role, leaf in used.items() if leaf.steps in numbers} | _whole(settings),
+    )
 
 
-def _text(file: Path, settings: InputSettings) -> Layout | None:
-    lines = first_lines(file, settings, _SAMPLE_LINES)
-    if not lines:
-        return None
-    titles = _titles(lines, settings)
-    separator = settings.separator or _separator(lines[titles])
-    joined: list[str] = []
-    with suppress(csv.Error):  # a stray quote, or the sample's end
-        joined.extend(joined_rows(lines[titles:], separator))
-    multiline = settings.multiline or joined != lines[titles : titles + len(joined)]
-    body = joined if multiline and joined else lines[titles:]
+def _cut(roles: Roles, settings: InputSettings) -> dict[str, str]:
+    separator = settings.list_separator
+    return {role: separator for role in settings.list_columns if role in roles} if separator else {}
+
+
+def _whole(settings: InputSettings) -> set[str]:
+    return {"user", "item"} if settings.whole_ids else set()
+
+
+def _in_folders(layout: Layout, values: dict[str, str]) -> Layout:
+    return replace(layout, folders={name: {values[name]} for name in layout.folders})
+
+
+def _columnar(log: Log, file: Path, settings: InputSettings) -> Layout:
+    schema, rows, foreign = footer(file, log.format)
+    layout = _in_folders(schema_layout(schema, settings, folders := log.folders(file)), folders)
+    wanted = set(map(layout.steps, layout.own.values()))
+    used = [leaf._replace(value=spark_type(leaf.value)) for leaf in schema_leaves(schema) if leaf.steps in wanted]
+    stored = pa.schema(nested_fields(used))
+    return replace(layout, lines=rows, stored={log.name(file): stored}, foreign=bool(foreign & set(stored.names)))
+
+
+def _text(log: Log, file: Path, lines: list[str], settings: InputSettings) -> Layout:
+    if settings.format == "auto" and _record(lines[0]):
+        raise InputError("its lines are JSON; read them with --set input.format=json")
+    titles, folders = count_titles(lines, settings), log.folders(file)
+    separator = settings.separator or separator_of(lines[titles])
+    body, multiline = sample_rows(lines[titles:], separator, settings)
     rows = [cells_of(line, separator) for line in body]
 
-    if names_columns(rows[0], settings) if settings.header is None else settings.header:
+    if names_columns(rows[0], settings, list(folders)) if settings.header is None else settings.header:
         names, *rows = rows
-        roles, headers = named_roles(names, settings), {*lines[:titles], body[0]}
+        more = [name for name in folders if name not in names]
+        roles, headers = named_roles(names, settings, more), {*lines[:titles], body[0]}
     else:
-        has_digits = [any(map(str.isdigit, line)) for line in body]
-        if settings.header is None and len(body) > 1 and not has_digits[0] and all(has_digits[1:]):
-            raise InputError(
-                f"the first line ({', '.join(rows[0])}) looks like a header, but names no known user or item column; "
-                "use --set input.user=NAME --set input.item=NAME, or --set input.header=false if it is a row"
-            )
-        widths = [len(row) for row in rows]
-        names = [f"column {index + 1}" for index in range(max(widths, key=widths.count))]
-        roles, headers = placed_roles(rows, len(names), settings), set()
-    times = [row[roles["time"]] for row in rows if len(row) == len(names)] if "time" in roles else []
-    return Layout(names, roles, separator, headers, titles, multiline=multiline, times=list(filter(None, times)))
-
-
-def _check_times(times: list[str], settings: InputSettings) -> None:
-    """Dates written as numbers would pass for seconds or milliseconds since 1970."""
-    if settings.time_format or settings.time_unit != "auto":
-        return
-    for pattern, setting in _DATES_AS_NUMBERS.items():
-        if times and all(re.fullmatch(pattern, time) for time in times):
-            raise InputError(
-                f"times such as {times[0]} look like dates; read them so with --set input.{setting}, "
-                "or as a count since 1970 with --set input.time_unit=s"
-            )
+        check_first_row(rows, settings)
+        widths, numbered = [len(row) for row in rows], (n for n in settings.columns.values() if isinstance(n, int))
+        width = max([2, *numbered]) if separator == settings.list_separator else max(widths, key=widths.count)
+        names, more, headers = [f"column {index + 1}" for index in range(width)], list(folders), set()
+        roles = further_roles(placed_roles(rows, width, settings), dict(enumerate(more, width)), settings)
+    time = roles.get("time", len(names))
+    return Layout(
+        [*names, *more],
+        roles,
+        separator,
+        headers,
+        titles,
+        multiline=bool(multiline),
+        times=[row[time] for row in rows if time < len(row) == len(names) and row[time]],
+        folders={name: {folders[name]} for name in more},
+        cut=_cut(roles, settings),
+        numbers=_whole(settings),
+        stray_quotes={file} if multiline is False else set(),
+    )
 
 
 def _check_end(line: str, layout: Layout) -> None:
@@ -168,7 +239,7 @@ def _check_end(line: str, layout: Layout) -> None:
     else:
         cells, widths = cells_of(line, layout.separator), {len(time) for time in layout.times[:-1]}
         ends_in_time = layout.roles.get("time") == len(cells) - 1 and len(widths) == 1 and len(layout.times) > 2
-        cut = len(cells) < len(layout.names) or (ends_in_time and len(cells[-1]) < min(widths))
+        cut = len(cells) < layout.width or (ends_in_time and len(cells[-1]) < min(widths))
     if cut:
         raise InputError(
             f"it seems cut short, as it ends in {line[-80:]!r} with no line end; deliver it again, "
@@ -176,61 +247,19 @@ def _check_end(line: str, layout: Layout) -> None:
         )
 
 
-def _titles(lines: list[str], settings: InputSettings) -> int:
-    """How many lines stand above a header: one that names the user and the item, and is as wide as a line below."""
-    if settings.header is not False:
-        for number, line in enumerate(lines[: _TITLE_LINES + 1]):
-            with suppress(InputError):
-                separator = settings.separator or _separator(line)
-                names, below = cells_of(line, separator), lines[number + 1 : number + 4]
-                if names_both(names, settings) and len(names) in (len(cells_of(row, separator)) for row in below):
-                    return number
-    return 0
-
-
-def _separator(line: str) -> str:
-    sniffer = csv.Sniffer()
-    sniffer.preferred = ["\t", _DOUBLE_COLON, ";", ",", " "]
-    try:
-        unquoted = re.sub(r'"[^"]*"|\'', "x", line.replace("::", _DOUBLE_COLON))
-        return sniffer.sniff(unquoted, "".join(sniffer.preferred)).delimiter.replace(_DOUBLE_COLON, "::")
-    except csv.Error:
-        raise InputError("the first line has no comma, tab, semicolon, space or ::; give input.separator") from None
-
-
-def _json(file: Path, settings: InputSettings) -> Layout | None:
-    lines = first_lines(file, settings, _SAMPLE_LINES)
-    records = [dict(_leaves(record, ())) for record in map(_record, lines) if record]  # Spark rejects the other lines
-    if not records:
-        if lines:
-            raise InputError("JSON must have one object on each line, with no list around them")
-        return None
-    fields = dict.fromkeys(itertools.chain(*records))
-    parents = {steps[:depth] for steps in fields for depth in range(1, len(steps))}  # null in some rows
-    layout = _named((steps for steps in fields if steps not in parents), settings)
-    time = layout.steps(layout.columns.get("time", ""))
-    return replace(layout, times=[str(record[time]) for record in records if record.get(time) is not None])
+def _json(log: Log, file: Path, lines: list[str], settings: InputSettings) -> Layout:
+    leaves = [leaf for record in map(_record, lines) if record for leaf in record_leaves(record)]
+    if not leaves:  # Spark rejects single lines that are no objects
+        raise InputError("JSON must have one object on each line, with no list around them")
+    parents = {leaf.steps[:depth] for leaf in leaves for depth in range(1, len(leaf.steps))}  # null in some rows
+    leaves = [leaf for leaf in leaves if leaf.steps not in parents]
+    numbers = {leaf.steps for leaf in leaves if type(leaf.value) in (int, float)}
+    return _in_folders(_named(leaves, numbers, settings, folders := log.folders(file)), folders)
 
 
 def _record(line: str) -> dict[str, Any] | None:
     with suppress(ValueError, RecursionError):
         if isinstance(record := json.loads(line), dict):
+            list(record_leaves(record))  # which may be nested too deeply
             return record
     return None
-
-
-def _leaves(record: dict[str, Any], above: Steps) -> Iterator[tuple[Steps, Any]]:
-    for name, value in record.items():
-        yield from _leaves(value, (*above, name)) if isinstance(value, dict) else [((*above, name), value)]
-
-
-def _parquet(file: Path, settings: InputSettings) -> Layout:
-    folders = [part.partition("=")[0] for part in file.parent.parts if "=" in part]  # Hive partitions are columns
-    with file.open("rb") as raw:
-        table = pq.ParquetFile(raw)
-        layout = schema_layout(table.schema_arrow, settings, folders)
-        time = layout.columns.get("time")
-        if time not in table.schema_arrow.names or pa.types.is_temporal(table.schema_arrow.field(time).type):
-            return layout
-        first = next(table.iter_batches(_SAMPLE_LINES, columns=[time]), None)
-    return replace(layout, times=[] if first is None else list(map(str, first[0].drop_null().to_pylist())))

@@ -3,9 +3,13 @@
 Spark runs in ANSI mode, where a bad cast fails the job, so every conversion here is a ``try_``.
 """
 
+import re
+
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from tailwise.pipelines.logs import plausibility
+from tailwise.pipelines.logs.cells import SPREADSHEET_ID, like_float
 from tailwise.pipelines.logs.columns import Roles
 from tailwise.pipelines.settings import IMPRESSION_ROLES, InputSettings
 
@@ -19,15 +23,17 @@ def parse(cells: DataFrame, roles: Roles, settings: InputSettings) -> DataFrame:
     """Replace the cells by the columns of an event and ``reason``, null for a good row. Bad rows keep ``raw``."""
     texts = [role for role in roles if dict(cells.dtypes)[role] == "string"]
     cells = cells.withColumns({role: trimmed(role) for role in texts})
+    if "element" not in cells.columns:
+        cells = cells.withColumn("element", F.lit(None).cast("int"))
     given = {role: F.when(~F.col(role).isin(list(settings.missing_ids)), F.col(role)) for role in ("rating", "weight")}
     cells = cells.withColumns(given)
-    label = F.when(F.length("label") > 1, F.regexp_replace("label", r"\.0+$", "")).otherwise(F.col("label"))
+    count = F.when((number("label") >= 0) & (number("label") % 1 == 0), number("label") > 0)
     typed = cells.withColumns(
         {
             "event_time": _time(F.col("time"), settings) if "time" in texts else F.col("time").cast("timestamp"),
             "rating_value": number("rating"),
             "weight_value": number("weight"),
-            "label_value": F.when(F.lower(label).isin("0", "1", "true", "false"), label.try_cast("boolean")),
+            "label_value": F.coalesce(F.col("label").try_cast("boolean"), count),
             "sequence_value": F.col("sequence").try_cast("decimal(38,9)"),
         }
     )
@@ -52,6 +58,12 @@ def parse(cells: DataFrame, roles: Roles, settings: InputSettings) -> DataFrame:
             ("sequence", "sequence_value", "sequence is not a number"),
         )
     ]
+    first, last = (int(moment.timestamp()) for moment in plausibility.time_limits(settings))
+    checks += [
+        (F.unix_seconds("event_time") < first, plausibility.TOO_EARLY),
+        (F.unix_seconds("event_time") >= last, plausibility.TOO_LATE),
+        (F.abs("rating_value") >= plausibility.MOST_RATING, plausibility.HUGE_RATING),
+    ]
     reason = F.coalesce(F.col("fault"), *(F.when(failed, why) for failed, why in checks))
     return typed.select(
         F.col("user").alias("user_id"),
@@ -62,6 +74,8 @@ def parse(cells: DataFrame, roles: Roles, settings: InputSettings) -> DataFrame:
         *of_impression,
         reason.alias("reason"),
         F.when(reason.isNotNull(), F.col("raw")).alias("raw"),
+        F.coalesce(*(F.when(like_float(F.col(role)), F.col(role)) for role in ("user", "item"))).alias("float_id"),
+        "element",
         "uri",
         "block",
         "serial",
@@ -76,7 +90,7 @@ def id_checks(settings: InputSettings) -> list[tuple[Column, str]]:
         checks += [
             (text.isin(list(settings.missing_ids)), f"placeholder for the {role}"),
             (F.length(text) > settings.max_id_length, "id too long"),
-            (text.contains("E+") & text.rlike(r"^\d([.,]\d+)?E\+\d\d$"), "id rounded by a spreadsheet"),
+            (text.contains("E+") & text.rlike(SPREADSHEET_ID), "id rounded by a spreadsheet"),
         ]
     return checks
 
@@ -98,8 +112,10 @@ def _pointed(text: Column) -> Column:
 
 
 def _time(text: Column, settings: InputSettings) -> Column:
-    if settings.time_format:
-        return F.try_to_timestamp(text, F.lit(settings.time_format))
+    if pattern := settings.time_format:
+        if weekday := re.match(r"E+,? ", pattern):  # which Spark writes, but does not read
+            text, pattern = F.regexp_replace(text, r"^\p{L}+\.?,? ", ""), pattern[weekday.end() :]
+        return F.try_to_timestamp(text, F.lit(pattern))
     if settings.time_unit == "spreadsheet":  # whose days have too few digits for parts of a second
         days = _pointed(text).try_cast("double")
         return F.timestamp_seconds(F.when(days.between(0, 1e6), F.round((days - _DAYS_TO_1970) * 86_400)))

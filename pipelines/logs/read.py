@@ -2,27 +2,30 @@
 
 import re
 import uuid
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import reduce
-from operator import getitem
 from pathlib import Path
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, Observation, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.types import StringType, StructField, StructType
+from pyspark.sql.pandas.types import from_arrow_schema
 
 from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.logs.cells import as_cells, of_folder
+from tailwise.pipelines.logs.columnar import copy_columns
+from tailwise.pipelines.logs.fields import Steps
 from tailwise.pipelines.logs.files import Log
-from tailwise.pipelines.logs.layout import Layout, Steps
+from tailwise.pipelines.logs.layout import Layout
+from tailwise.pipelines.logs.lines import line_values
 from tailwise.pipelines.logs.text import copy_plain
 from tailwise.pipelines.ordering import sum_before
 from tailwise.pipelines.settings import ROLES, InputSettings
 from tailwise.pipelines.storage import for_spark, literal_path
 
-_BROKEN = "_tailwise_broken"
 _TASK_SHIFT = 33
 
 
@@ -40,63 +43,76 @@ def readable() -> Iterator[None]:
 
 
 def plain_log(log: Log, layout: Layout, settings: InputSettings, scratch: Path) -> Log:
-    """The log itself, or a copy below ``scratch`` if Spark cannot read it as it is."""
+    """Give the log itself, or a copy below ``scratch`` if Spark cannot read it as it is."""
+    root = scratch / f"plain-{uuid.uuid4().hex}"
+    copies = {file: root / log.name(file) for file in log.files}
+    if layout.foreign:
+        for file, copy in copies.items():
+            copy_columns(file, log.format, layout.stored[log.name(file)].names, copy)
+        return Log("parquet", root, list(copies.values()))
     if log.format not in ("text", "json") or (settings.encoding == "utf-8" and not layout.multiline):
         return log
-    root = scratch / f"plain-{uuid.uuid4().hex}"
-    copies = {file: root / str(file.relative_to(log.root)) for file in log.files}
-    for file, copy in copies.items():
-        copy_plain(file, copy, settings, layout.separator if layout.multiline else None)
-    return Log(log.format, root, list(copies.values()))
+    joined = set(log.files) - layout.stray_quotes if layout.multiline else set()
+    continued = sum(
+        copy_plain(file, copy, settings, layout.separator if file in joined else None) for file, copy in copies.items()
+    )
+    return Log(log.format, root, list(copies.values()), continued=continued)
 
 
 def read_cells(
-    spark: SparkSession, log: Log, layout: Layout, version: int | None = None, longest: int | None = None
+    spark: SparkSession,
+    log: Log,
+    layout: Layout,
+    version: int | None = None,
+    longest: int | None = None,
+    skipped: Observation | None = None,
 ) -> DataFrame:
     """Read a text column per role, ``raw``, ``fault`` (why the row has no cells) and where the row came from.
 
     A time that the log holds as a timestamp stays one. ``version`` pins a Delta table, and ``longest`` limits a line.
+    ``skipped`` counts the ``lines`` of text that are blank or headers.
     """
-    paths = [literal_path(file) for file in log.files]
+    in_folders = {role: of_folder(n, layout.folders[n]) for role, n in layout.columns.items() if role not in layout.own}
+    origin = F.col("_metadata.file_path").alias("uri"), F.col("_metadata.file_block_start").alias("block")
     if log.format in ("text", "json"):
-        rows = spark.read.text(paths)
-        raw = F.make_valid_utf8("value")
-        blank = re.escape(f'{layout.separator or ""}"\xa0\x1a')  # a spreadsheet saves an empty row as its separators
-        rows = _placed(rows.where(F.col("value").rlike(rf"[^\s{blank}]") & ~raw.isin(sorted(layout.headers))), "value")
-        parsed, fields = _parsed(raw, layout, log.format)
-        rows = rows.withColumn("cells", parsed)
-        cells = {role: reduce(getitem, steps, F.col("cells")) for role, steps in fields.items()}
-        broken = "not a JSON object" if log.format == "json" else f"not {len(layout.names)} fields"
-        fault = F.when(~F.is_valid_utf8("value"), "not UTF-8")
-        if longest:
-            fault = fault.when((F.octet_length("value") > longest) & (F.length("value") > longest), "line too long")
-            raw = F.substring(raw, 1, longest)
-        fault = fault.when(F.col("cells")[_BROKEN].isNotNull(), broken)
+        lines = spark.read.text(list(map(literal_path, log.files))).select("value", *origin)
+        parts = [line_values(lines, layout, longest, skipped)]
     else:
-        if log.format == "delta":
-            pinned = {} if version is None else {"versionAsOf": version}
-            rows = spark.read.format("delta").options(**pinned).load(for_spark(log.root))
-        else:
-            rows = spark.read.option("basePath", for_spark(log.root)).parquet(*paths)
-        rows = _placed(rows, *(_field(layout.steps(name)).alias(role) for role, name in layout.columns.items()))
-        cells = {role: F.col(role) for role in layout.columns}
-        raw = F.to_json(F.struct(*(F.col(role).alias(name) for role, name in layout.columns.items())))
-        fault = F.lit(None)
-    columns = {role: cells.get(role, F.lit(None)).cast("string") for role in (*ROLES, *layout.roles)}
-    if dict(rows.dtypes).get("time") in ("timestamp", "timestamp_ntz", "date"):
-        columns["time"] = cells["time"].cast("timestamp")
-    columns |= {"raw": raw, "fault": fault.cast("string")}
-    return rows.select(*(column.alias(name) for name, column in columns.items()), "uri", "block", "serial")
+        values = [_field(layout.steps(name)).alias(role) for role, name in layout.own.items()]
+        values.append(F.lit(None).cast("string").alias("fault"))
+        parts = [table.select(*values, *origin) for table in _tables(spark, log, layout, version)]
+    parts = [as_cells(part.withColumns(in_folders), layout) for part in parts]
+    if len({dict(part.dtypes).get("time") for part in parts}) > 1:
+        parts = [part.withColumn("time", F.col("time").cast("string")) for part in parts]
+    # The serial number is a step of its own, as Spark computes all that stands beside one.
+    rows = reduce(DataFrame.unionByName, parts).withColumn("serial", F.monotonically_increasing_id())
+    lacking = {role: F.lit(None).cast("string") for role in ROLES if role not in layout.roles}
+    if "sequence" in lacking and "time" in layout.roles.keys() - layout.lists.keys() - layout.cut.keys():
+        lacking["sequence"] = F.col("element").cast("string")  # or a repeat within a list would be a duplicate
+    raw = F.to_json(F.struct(*(F.col(role).alias(name) for role, name in layout.columns.items())))
+    return rows.withColumns(lacking | ({} if "raw" in rows.columns else {"raw": raw}))
 
 
-def _placed(rows: DataFrame, *columns: Column | str) -> DataFrame:
-    """Add where each row came from, in a step of its own: Spark computes all that stands beside a serial number."""
-    return rows.select(
-        *columns,
-        F.col("_metadata.file_path").alias("uri"),
-        F.col("_metadata.file_block_start").alias("block"),
-        F.monotonically_increasing_id().alias("serial"),
-    )
+def count_input(spark: SparkSession, log: Log, layout: Layout, version: int | None = None) -> int:
+    """Count a log's lines, or a table's rows, with nothing parsed."""
+    if layout.lines is not None:
+        return layout.lines
+    if log.format in ("text", "json"):
+        return spark.read.text(list(map(literal_path, log.files))).count() + log.continued
+    return sum(table.count() for table in _tables(spark, log, layout, version))
+
+
+def _tables(spark: SparkSession, log: Log, layout: Layout, version: int | None) -> list[DataFrame]:
+    """Read the files that store the wanted columns alike as one table. No other column is looked at."""
+    if log.format == "delta":
+        pinned = {} if version is None else {"versionAsOf": version}
+        return [spark.read.format("delta").options(**pinned).load(for_spark(log.root))]
+    if not layout.stored:  # some files of a Delta table
+        return [spark.read.option("basePath", for_spark(log.root)).parquet(*map(literal_path, log.files))]
+    alike = defaultdict(list)
+    for file in log.files:
+        alike[layout.stored[log.name(file)]].append(literal_path(file))
+    return [spark.read.load(paths, log.format, from_arrow_schema(schema)) for schema, paths in alike.items()]
 
 
 def number_rows(rows: DataFrame, root: Path, original: Path | None = None) -> DataFrame:
@@ -126,29 +142,6 @@ def number_rows(rows: DataFrame, root: Path, original: Path | None = None) -> Da
         {"source_row": F.col("serial") + F.col("in_file") + 1, "position": F.col("serial") + F.col("in_log")}
     )
     return numbered.drop("uri", "block", "serial", "first", "n", "in_file", "in_log")
-
-
-def _parsed(line: Column, layout: Layout, kind: str) -> tuple[Column, dict[str, Steps]]:
-    """A struct of a line's cells, and each role's field in it.
-
-    Lines are read whole and then parsed, so that a rejected row keeps its text and no row can swallow another.
-    """
-    options = {"columnNameOfCorruptRecord": _BROKEN}
-    if kind == "json":
-        fields = {role: layout.steps(name) for role, name in layout.columns.items()}
-        return F.from_json(line, _struct([*fields.values(), (_BROKEN,)]), options), fields
-    names = [f"c{index}" for index in range(len(layout.names))]
-    if layout.separator == " ":
-        line = F.regexp_replace(F.trim(line), " +", " ")
-    options |= {"sep": str(layout.separator).replace("\\", "\\\\"), "escape": '"', "ignoreLeadingWhiteSpace": "true"}
-    cells = F.from_csv(line, ", ".join(f"{name} string" for name in [*names, _BROKEN]), options)
-    return cells, {role: (names[index],) for role, index in layout.roles.items()}
-
-
-def _struct(fields: list[Steps]) -> StructType:
-    """Make a struct with text at the end of each path."""
-    below = {name: [steps[1:] for steps in fields if steps[0] == name and steps[1:]] for name, *_ in fields}
-    return StructType([StructField(name, _struct(rest) if rest else StringType()) for name, rest in below.items()])
 
 
 def _field(steps: Steps) -> Column:

@@ -1,5 +1,6 @@
 """A log's text as the driver sees it: its first lines, its end, and a copy that Spark can read. Needs no Spark."""
 
+import codecs
 import csv
 import gzip
 import io
@@ -19,6 +20,7 @@ LONG_LINE = "check that this is a log, or raise input.max_line_length"
 _ONE_CHARACTER = "\x1f"
 """Stands for the separator before the csv module, which knows only those of one character."""
 _END_BYTES = 1 << 16
+_SIGNATURES = {b"PAR1": "parquet", b"ORC": "orc", b"ARROW1": "arrow"}
 
 
 @contextmanager
@@ -28,7 +30,11 @@ def opened(file: Path, settings: InputSettings) -> Iterator[TextIO]:
     errors = "strict" if settings.damage == "refuse" else "replace"
     try:
         with file.open("rb") as raw:
-            yield io.TextIOWrapper(gzip.GzipFile(fileobj=raw) if file.suffix == ".gz" else raw, encoding, errors)
+            data = gzip.GzipFile(fileobj=raw) if file.suffix == ".gz" else raw
+            if not encoding.startswith(("utf-16", "utf-32")):
+                _refuse_binary(data.read(1 << 12))
+                data.seek(0)
+            yield io.TextIOWrapper(data, encoding, errors)
     except UnicodeError as error:
         raise InputError(
             f"this is not {settings.encoding.upper()} text{_near(error)}; {WRONG_BYTES} or utf-16, "
@@ -36,6 +42,15 @@ def opened(file: Path, settings: InputSettings) -> Iterator[TextIO]:
         ) from error
     except EOFError as error:
         raise InputError("it is cut short; deliver it again") from error
+
+
+def _refuse_binary(start: bytes) -> None:
+    """Refuse a file with a zero byte near its start, unless it starts as UTF-16 does."""
+    wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or re.match(rb"\0?([\t-~]\0){3}", start)
+    if b"\0" in start and not wide:
+        kind = next((kind for signature, kind in _SIGNATURES.items() if start.startswith(signature)), None)
+        advice = f"read it with --set input.format={kind}" if kind else "save it as Parquet, or unpack it"
+        raise InputError(f"it is not text; {advice}")
 
 
 def lines_of(text: TextIO, settings: InputSettings) -> Iterator[str]:
@@ -56,14 +71,20 @@ def first_lines(file: Path, settings: InputSettings, count: int) -> list[str]:
 
 def scan(file: Path, settings: InputSettings, most: int) -> int:
     """Read up to ``most`` characters, to meet wrong bytes or an endless line before Spark does. Returns how many."""
-    read = unended = 0
+    return count_lines(file, settings, most)[0]
+
+
+def count_lines(file: Path, settings: InputSettings, most: int) -> tuple[int, int | None]:
+    """Do as ``scan``, and give the number of lines too if the file ends within the limit."""
+    read = unended = lines = 0
     with opened(file, settings) as text:
         while read < most and (block := text.read(min(settings.max_line_length, 1 << 20))):
             first, last = block.find("\n"), block.rfind("\n")
             if unended + (len(block) if first < 0 else first) > settings.max_line_length:
                 raise _too_long(settings)
             read, unended = read + len(block), len(block) - last - 1 + (unended if last < 0 else 0)
-    return read
+            lines += block.count("\n")
+    return read, lines + bool(unended) if read < most else None
 
 
 def unended_line(file: Path, settings: InputSettings) -> str:
@@ -83,6 +104,11 @@ def cells_of(line: str, separator: str) -> list[str]:
 
 def joined_rows(lines: Iterable[str], separator: str) -> Iterator[str]:
     """A line per row, with a space for each line break inside quotes."""
+    return map(" ".join, quoted_rows(lines, separator))
+
+
+def quoted_rows(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+    """Give the lines of each row, as its quotes have it."""
     taken: list[str] = []
 
     def taking() -> Iterator[str]:
@@ -91,26 +117,30 @@ def joined_rows(lines: Iterable[str], separator: str) -> Iterator[str]:
             yield line
 
     for _ in _reader(taking(), separator, True):
-        yield " ".join(taken)
+        yield taken.copy()
         taken.clear()
 
 
-def copy_plain(file: Path, copy: Path, settings: InputSettings, quoted_by: str | None) -> None:
-    """Spark can split a file among tasks only if it is UTF-8 with a row on each line."""
+def copy_plain(file: Path, copy: Path, settings: InputSettings, quoted_by: str | None) -> int:
+    """Copy a file as UTF-8 with a row on each line, which Spark can split. Returns how many line breaks it joined."""
     make_folder(copy.parent)
+    continued = 0
     try:
         with opened(file, settings) as text, copy.open("wb") as raw:
             packed = gzip.GzipFile(fileobj=raw, mode="wb", compresslevel=1) if copy.suffix == ".gz" else raw
-            rows = joined_rows(lines_of(text, settings), quoted_by) if quoted_by else lines_of(text, settings)
+            lines = lines_of(text, settings)
             # A replaced character goes on as a byte that is not UTF-8, so that its row is rejected.
             replaced = "\ufffd".encode()
             marker = b"\xff" if settings.damage == "reject" else replaced
             with packed:
-                packed.writelines(f"{row}\n".encode().replace(replaced, marker) for row in rows)
+                for row in quoted_rows(lines, quoted_by) if quoted_by else ([line] for line in lines):
+                    packed.write(f"{' '.join(row)}\n".encode().replace(replaced, marker))
+                    continued += len(row) - 1
     except csv.Error as error:
         raise InputError(f"{file}: its quotes do not pair up ({error}), so its rows cannot be told apart") from error
     except InputError as error:
         raise InputError(f"{file}: {error}") from error
+    return continued
 
 
 def _reader(lines: Iterable[str], separator: str, strict: bool) -> Iterator[list[str]]:

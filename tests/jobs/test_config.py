@@ -1,8 +1,11 @@
+import io
 import re
 from pathlib import Path
 
 import pytest
+from rich.console import Console
 
+from tailwise.jobs.cli.terminal import Terminal
 from tailwise.jobs.config import config_keys, load_config
 from tailwise.jobs.config.sources import preset_names
 from tailwise.jobs.lake import ids
@@ -122,3 +125,23 @@ def test_the_manual_names_every_key_preset_and_method():
 
     assert {*config_keys(), *preset_names()} - named("configuration.md") == set()
     assert {*BACKBONES, *SIMPLE_BACKBONES, *LOSSES, *METHODS} - named("methods.md") == set()
+
+
+def test_off_is_no_number_and_a_run_id_of_digits_stays_text(tmp_path):
+    assert load_config(settings=["clean.keep_runs=off"]).clean.keep_runs is None
+    for setting in ("clean.keep_runs=on", "train.epochs=off", "model.width=1000000000"):
+        with pytest.raises(InputError, match=setting.partition("=")[0]):
+            load_config(settings=[setting])
+    (tmp_path / "c.yaml").write_text("train: {warm_start: 0123456701234567}")
+    assert load_config(file=tmp_path / "c.yaml").train.warm_start == "0123456701234567"
+    assert load_config(settings=["train.warm_start=1234567890123456"]).train.warm_start == "1234567890123456"
+
+
+def test_an_error_repeats_no_password_and_steers_no_terminal(tmp_path):
+    (tmp_path / "c.yaml").write_text("spark:\n  conf: {password: hunter2: x}")
+    for source in ({"file": tmp_path / "c.yaml"}, {"settings": ["spark.conf.password:hunter2"]}):
+        with pytest.raises(InputError, match=r"line 2|conf.password") as refusal:
+            load_config(**source)
+        assert "hunter2" not in str(refusal.value)
+    Terminal(err=Console(file=(shown := io.StringIO()))).say("a\x1b[2J\nb")
+    assert shown.getvalue() == "a\\x1b[2J\nb\n"

@@ -129,6 +129,7 @@ def test_an_item_seen_by_the_day_has_a_row_even_if_none_of_its_events_counts(con
 
 def test_event_types_and_bots_are_filtered_and_a_wrong_type_names_the_right_ones(context_of, tmp_path):
     rows = [("a", 1, 1, "View"), ("a", 1, 1, "buy"), ("b", 2, 2, "BUY"), *(("bot", n, n, "buy") for n in range(5))]
+    rows = [(user, item, shop.START + second, kind) for user, item, second, kind in rows]
     context = context_of(
         tmp_path / "lake", "filter.event_types=[Buy,crat]", "filter.max_user_events=4", "split.hold_out=false"
     )

@@ -111,6 +111,24 @@ def test_a_worse_model_is_refused_and_a_forced_one_can_be_rolled_back(nights, to
         assert len(lake.read("releases", version, status="current")) == 1
 
 
+def test_a_warm_start_passes_over_a_release_that_was_rolled_back(nights, tonight, tmp_path):
+    context = tonight("train.refit=false")
+    rollback(context.lake)
+    found = dict(run(context, shop.write(tmp_path / "3.csv", shop.rows(3))))
+    assert found["train"]["starts_from"] == nights[1]["train"]["run_id"]
+
+
+def test_a_run_changes_live_lists_only_if_it_publishes_and_lifts_no_block(nights, tonight, tmp_path):
+    lake, run_id = tonight().lake, nights[2]["refit"]["run_id"]
+    (tmp_path / "block").write_text(item := lake.records("recommendations", run_id=run_id)[0]["item_id"])
+    recommend(tonight(f"recommend.block={tmp_path}/block"))
+    for publishes, longest in ((False, 10), (True, 3)):
+        dict(run(tonight("recommend.k=3"), None, publishes=publishes))
+        rows = lake.records("recommendations", run_id=run_id)
+        assert max(row["rank"] for row in rows) == longest
+        assert item not in {row["item_id"] for row in rows}
+
+
 def test_lists_honour_allow_and_block_and_reach_users_newer_than_the_model(nights, tonight, tmp_path):
     run_id, allowed = nights[1]["train"]["run_id"], [shop.name("i", item) for item in range(30)]
     (tmp_path / "allow").write_text("\ufeff" + "\r\n".join([*allowed, "", "never seen"]))

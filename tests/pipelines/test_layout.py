@@ -1,10 +1,14 @@
 import gzip
+from contextlib import suppress
 
+import hypothesis
 import pytest
+from hypothesis import strategies as st
 
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.logs.files import find_log
 from tailwise.pipelines.logs.layout import find_layout
+from tailwise.pipelines.logs.text import copy_plain
 from tailwise.pipelines.settings import InputSettings
 
 
@@ -60,10 +64,7 @@ def test_the_config_maps_other_columns(tmp_path):
         ("kunde,artikel\n1,2\n", {}, "looks like a header"),
         ("1,2,3,4,5\n", {}, "there are 5"),
         ("1,2\n", {"user": 3}, "from 1 to 2"),
-        ("1,2,20240131\n", {}, "time_format=yyyyMMdd,"),
-        ("1,2,20240131235959\n", {}, "time_format=yyyyMMddHHmmss"),
-        ("user;item;date\n1;2;45322,5\n", {}, "time_unit=spreadsheet"),
-        ("1|2\n", {}, "input.separator"),
+        ("1/2\n", {}, "input.separator"),
         ("user,item\n".encode("utf-16"), {}, "UTF-8"),
         ("user,item\nZoë,1\n".encode("cp1252"), {}, r"not UTF-8 text.*Zo.*input\.encoding"),
         ("user,item,time\na,b,1700000000\na,", {}, "cut short"),
@@ -99,3 +100,43 @@ def test_a_path_is_a_file_a_folder_or_a_glob(tmp_path):
     assert names("d*/*.csv") == ["day/c.csv"]
     with pytest.raises(InputError, match="matches no file"):
         names("absent.csv")
+
+
+PIECES = [
+    *",;|\t \"'\\\r\n\n\n{}[]:=.\0\ufeff\x1a\x1f",
+    "::",
+    "user",
+    "item",
+    "time",
+    "1",
+    "1700000000",
+    '{"user":1,"item":',
+]
+
+
+@hypothesis.settings(max_examples=300, deadline=None, derandomize=True)
+@hypothesis.given(
+    st.lists(st.sampled_from([piece.encode() for piece in PIECES]) | st.binary(max_size=2), max_size=40).map(b"".join),
+    st.fixed_dictionaries(
+        {},
+        optional={
+            "format": st.sampled_from(["json", "parquet", "orc", "arrow"]),
+            "encoding": st.sampled_from(["utf-16", "cp1252"]),
+            "separator": st.sampled_from([",", " ", '"', "::", "\\"]),
+            "list_separator": st.sampled_from([",", " "]),
+            "header": st.booleans(),
+            "multiline": st.booleans(),
+            "user": st.integers(0, 3),
+            "time": st.sampled_from([False, 3, "time"]),
+            "damage": st.just("reject"),
+        },
+    ),
+)
+def test_any_bytes_give_a_layout_and_a_copy_of_all_lines_or_a_refusal(tmp_path_factory, data, options):
+    folder = tmp_path_factory.mktemp("any")
+    with suppress(InputError):
+        layout, options = layout_of(folder, data, **options), InputSettings(**options)
+        assert {"user", "item"} <= layout.columns.keys()
+        assert len(set(layout.roles.values())) == len(layout.roles)
+        continued = copy_plain(folder / "log.txt", folder / "copy", options, layout.separator)
+        assert (folder / "copy").read_bytes().count(b"\n") + continued == layout.lines

@@ -109,12 +109,12 @@ def test_bad_rows_keep_their_text_and_get_a_reason(read, tmp_path):
         b"1,2,5,03/04/2025,1": "unreadable time",
         b"1,2,5,10:30:00,1": "unreadable time",
         b"1,2,5,1e30,1": "unreadable time",
-        b"1,2,5,10,2": "label is not 0 or 1",
+        b"1,2,5,10,0.5": "label is not 0 or 1",
         b"\xe9,2,5,10,1": "not UTF-8",
     }
     (tmp_path / "log.csv").write_bytes(b"\n".join([b"user,item,rating,time,label", *reasons]))
     expected = [(reason, reason and raw.decode(errors="replace")) for raw, reason in reasons.items()]
-    assert [(row["reason"], row["raw"]) for row in read(tmp_path, damage="reject")] == expected
+    assert [(row["reason"], row["raw"]) for row in read(tmp_path, damage="reject", earliest="1970-01-01")] == expected
 
 
 @pytest.mark.parametrize("block_bytes", ["300", "134217728"])

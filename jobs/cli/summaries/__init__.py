@@ -34,6 +34,7 @@ BY_JOB: dict[str, Callable[[Any], Iterable[RenderableType]]] = {
     "status": operations.status,
     "clean": operations.clean,
     "forget": operations.forget,
+    "withdraw": operations.withdraw,
     "doctor": operations.doctor,
     "compare": analysis.comparison,
     "audit": analysis.audit,

@@ -7,6 +7,7 @@ from rich.console import RenderableType
 from tailwise.jobs.cli.summaries.tables import table_of
 from tailwise.jobs.lake import Record
 from tailwise.jobs.lake.nights import night_grid
+from tailwise.jobs.progress import printable
 
 _LATEST = 15
 
@@ -59,6 +60,23 @@ def forget(r: Record) -> Iterator[RenderableType]:
     yield f"Ids given: {r['users']:,}, of which the lake had {r['rows'].get('users', 0):,} as users."
     yield f"Rows removed: {rows}. Models changed: {r['models']:,}."
     yield "  old versions of the tables hold the rows until `tailwise clean` has removed them"
+
+
+def withdraw(r: Record) -> Iterator[RenderableType]:
+    if not r["withdrawn"]:
+        rows = [[d["id"], d["table"], _minute(d["at"]), f"{d['events']:,}", _files(d)] for d in r["deliveries"]]
+        yield table_of(["Delivery", "Table", "Ingested, UTC", "Rows added", "Files"], rows[-_LATEST:])
+        yield from [f"These are the latest {_LATEST}; --json gives all."] if len(rows) > _LATEST else []
+    yield from (f"Withdrawn: {d['id']}, {d['events']:,} rows of {d['table']} from {_files(d)}" for d in r["withdrawn"])
+    if r["again"]:
+        yield f"  ingest these again, as they may have repeated withdrawn rows: {printable(', '.join(r['again']))}"
+    if r["runs"]:
+        yield f"  these runs may have learned from them, and stay until they are replaced: {', '.join(r['runs'])}"
+
+
+def _files(delivery: Record) -> str:
+    first, *more = delivery["files"]
+    return printable(first) + (f" and {len(more):,} more" if more else "")
 
 
 def doctor(r: Record) -> Iterator[RenderableType]:

@@ -8,6 +8,7 @@ from rich.console import RenderableType
 from tailwise.jobs.cli.summaries.tables import table_of
 from tailwise.jobs.config import Config
 from tailwise.jobs.lake import Record
+from tailwise.jobs.progress import printable
 from tailwise.recmodels.data.reactions import ENOUGH_LIKES
 
 _HELD_OUT = ("validation", "test")
@@ -17,22 +18,24 @@ def layout(r: Record) -> Iterator[RenderableType]:
     separated = f", separated by {r['separator']!r}" if r["separator"] else ""
     titles = f"; lines skipped above the header: {r['titles']}" if r["titles"] else ""
     yield f"Files: {r['files']:,} of {r['format']}{separated}{titles}"
-    yield "Columns: " + ", ".join(f"{role} = {_safe(name)}" for role, name in r["columns"].items())
-    yield from [f"  not used: {_safe(', '.join(r['unused']))}"] if r["unused"] else []
+    yield "Columns: " + ", ".join(f"{role} = {printable(name)}" for role, name in r["columns"].items())
+    yield from [f"  not used: {printable(', '.join(r['unused']))}"] if r["unused"] else []
+    yield from _notes(r)
 
 
 def inspect(r: Record) -> Iterator[RenderableType]:
     if r["events"]:
-        yield table_of(list(r["sample"][0]), [[_safe(cell or "") for cell in row.values()] for row in r["sample"]])
+        yield table_of(list(r["sample"][0]), [[printable(cell or "") for cell in row.values()] for row in r["sample"]])
         yield f"{r['events']:,} good rows, duplicates included, of {r['users']:,} users and {r['items']:,} items"
         yield f"  the busiest user has {r['most_events_of_a_user']:,}"
         yield (
             f"  from {r['first_time']} to {r['last_time']} UTC" if r["first_time"] else "  no times: file order counts"
         )
         if r["event_types"]:
-            yield "  types: " + ", ".join(f"{_safe(name)} {count:,}" for name, count in r["event_types"].items())
+            yield "  types: " + ", ".join(f"{printable(name)} {count:,}" for name, count in r["event_types"].items())
     for reason, bad in r["rejects"].items():
         yield f"  rejected, {reason}: {bad['rows']:,}, as in {bad['example']!r}"
+    yield from _notes(r)
     if r["events"]:
         yield f"Gini {r['gini']:.4f}. The most popular items hold this share of the rows:"
         for point in r["curve"]:
@@ -68,6 +71,11 @@ def delivery(r: Record, title: str) -> Iterator[str]:
     yield from (f"  rejected, {reason}: {count:,}" for reason, count in r["reasons"].items())
     yield from [f"  removed, as their source lost them: {r['removed']:,}"] if r["removed"] else []
     yield from [f"  shown with a known probability: {r['logged']:,}"] if r.get("logged") else []
+    yield from _notes(r)
+
+
+def _notes(r: Record) -> Iterator[str]:
+    return (f"  note: {printable(note)}" for note in r.get("notes", ()))
 
 
 def dataset(r: Record, config: Config) -> Iterator[str]:
@@ -103,14 +111,9 @@ def _date(seconds: int) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M}"
 
 
-def _safe(text: str) -> str:
-    """Escape a log's text, so that it cannot steer the terminal."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
-
-
 def attributes(r: Record, title: str) -> Iterator[str]:
     yield f"{title}: {r['rows']:,} rows, of which {r['new']:,} are new ids; the lake has {r['total']:,}"
-    yield "  " + ", ".join(f"{name} ({kind})" for name, kind in r["kinds"].items())
+    yield "  " + ", ".join(f"{printable(name)} ({kind})" for name, kind in r["kinds"].items())
     yield from [f"  left out: {r['forgotten']:,} forgotten users"] if r["forgotten"] else []
 
 
