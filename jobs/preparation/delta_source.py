@@ -62,7 +62,7 @@ def _changed(actions: list[Record], kind: str) -> list[Record]:
 
 def _overwrites(table: Path, version: int, commit: list[Record]) -> bool:
     """Whether a commit replaced all rows. One that replaces only its own partitions calls itself the same."""
-    about = next((action["commitInfo"] for action in commit if "commitInfo" in action), {})
+    about: Record = next((action["commitInfo"] for action in commit if "commitInfo" in action), {})
     parameters = about.get("operationParameters", {})
     whole = parameters.get("mode") == "Overwrite" and parameters.get("predicate") in (None, "[]")
     if not whole and "REPLACE TABLE" not in about.get("operation", ""):

@@ -80,9 +80,10 @@ def _parquet(raw: BinaryIO) -> pq.ParquetFile:
 
 def _batches(raw: BinaryIO, kind: str, names: list[str]) -> Iterator[pa.RecordBatch]:
     if kind == "parquet":
-        return iter(_parquet(raw).iter_batches(columns=names))
-    batches = pa.ipc.open_file(raw)
-    return map(batches.get_batch, range(batches.num_record_batches))
+        yield from _parquet(raw).iter_batches(columns=names)
+    else:
+        batches = pa.ipc.open_file(raw)
+        yield from map(batches.get_batch, range(batches.num_record_batches))
 
 
 def _converted(kind: pa.DataType) -> pa.DataType | None:
