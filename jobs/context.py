@@ -11,6 +11,7 @@ from tailwise.jobs.config import Config
 from tailwise.jobs.config.trees import Tree
 from tailwise.jobs.engines.pool import Engines
 from tailwise.jobs.lake import Lake, Record, Step, ids
+from tailwise.jobs.lake.deliveries import EVENTS
 from tailwise.jobs.progress import Progress
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import in_s3, listing
@@ -50,7 +51,7 @@ class Context:
 
     def dataset_id(self) -> str:
         """Give the id of the config's view of the lake's latest events."""
-        return ids.dataset_id(self.config, *self.versions())
+        return ids.dataset_id(self.config, *self.versions(), EVENTS.fingerprints(self.lake))
 
     def versions(self) -> tuple[int, int | None, int | None]:
         """Give the latest versions of the events, the impressions and the random traffic."""

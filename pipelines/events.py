@@ -4,7 +4,7 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from tailwise.pipelines.hashes import repeated
-from tailwise.pipelines.materializing import materialize
+from tailwise.pipelines.materializing import hold, materialize
 from tailwise.pipelines.ordering import sum_before, total_before
 
 _VALUES = ["user_id", "item_id", "event_time", "rating", "label", "sequence"]
@@ -24,6 +24,13 @@ def of_delivery(rows: DataFrame, ingest_id: str, first_position: int) -> DataFra
 
 def delivered_by(*ingest_ids: str) -> Column:
     return F.col("ingest_id").isin(*ingest_ids)
+
+
+def count_and_hash(rows: DataFrame) -> tuple[int, int | None]:
+    """Count events, and hash them whatever their order."""
+    halved = F.shiftright(F.xxhash64("user_id", "item_id", "event_time"), 32)
+    count, total = rows.agg(F.count("*"), F.sum(halved)).collect()[0]
+    return count, total
 
 
 def drop_duplicates(rows: DataFrame, earlier: DataFrame | None, ordered: bool) -> DataFrame:
@@ -54,7 +61,7 @@ def drop_copies(rows: DataFrame) -> DataFrame:
     """Of files that are equal row for row, keep the first."""
     sums = rows.groupBy("source").agg(F.bit_xor(F.xxhash64(*_VALUES, "event_type", "source_row")).alias("sum"))
     firsts = sums.groupBy("sum").agg(F.min("source").alias("source"))
-    return rows.join(F.broadcast(firsts.localCheckpoint()), "source", "left_semi")
+    return rows.join(F.broadcast(hold(firsts)), "source", "left_semi")
 
 
 def differences(rows: DataFrame, earlier: DataFrame) -> tuple[DataFrame, DataFrame]:
@@ -108,7 +115,7 @@ def in_name_order(events: DataFrame) -> DataFrame:
     first, last = F.min("position"), F.max("position")
     files = events.groupBy("source", "ingest_id").agg(first.alias("first"), (last - first + 1).alias("span"))
     shifts = files.select("source", "ingest_id", (sum_before("span", ["source", "first"]) - F.col("first")).alias("by"))
-    shifted = events.join(F.broadcast(shifts.localCheckpoint()), ["source", "ingest_id"], "inner")
+    shifted = events.join(F.broadcast(hold(shifts)), ["source", "ingest_id"], "inner")
     return shifted.withColumn("position", F.col("position") + F.col("by")).drop("by")
 
 
@@ -119,5 +126,5 @@ def new_indices(events: DataFrame, known: DataFrame | None, kind: str) -> DataFr
     if known is not None:
         new = new.join(known, id_column, "left_anti")
         start = known.agg(F.coalesce(F.max(index) + 1, F.lit(0))).collect()[0][0]
-    numbered = total_before(new.localCheckpoint(), "first", F.lit(1), index)
+    numbered = total_before(hold(new), "first", F.lit(1), index)
     return numbered.select(id_column, (F.col(index) + start).cast("long").alias(index))

@@ -6,6 +6,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from tailwise.pipelines import schemas
+from tailwise.pipelines.materializing import hold
 from tailwise.pipelines.schemas import TEST, TRAIN, VALIDATION
 from tailwise.pipelines.sequences import ARRAYS, bucket_sizes, gathered, indexed
 from tailwise.pipelines.splits import part_at
@@ -18,7 +19,7 @@ def _after(last_time: int | None) -> Column:
 
 def out_of_turn(new: DataFrame, last_time: int | None) -> DataFrame:
     """Give the users with a new event that may belong before one of their earlier ones."""
-    return new.where(~_after(last_time)).select("user_id").distinct().localCheckpoint()
+    return hold(new.where(~_after(last_time)).select("user_id").distinct())
 
 
 def divided(
@@ -34,7 +35,7 @@ def divided(
 
 def buckets_of(earlier: DataFrame, events: DataFrame) -> DataFrame:
     sizes = earlier.select("user_id", F.size("parts").alias("events"))
-    return bucket_sizes(sizes.unionByName(events.select("user_id", F.lit(1).alias("events")))).localCheckpoint()
+    return hold(bucket_sizes(sizes.unionByName(events.select("user_id", F.lit(1).alias("events")))))
 
 
 def renumbered(earlier: DataFrame, before: DataFrame, now: DataFrame) -> DataFrame:

@@ -4,7 +4,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from tailwise.pipelines.events import typed
-from tailwise.pipelines.materializing import materialize
+from tailwise.pipelines.materializing import hold, materialize
 from tailwise.pipelines.settings import FilterSettings, WorthSettings
 
 _BUCKETS = 1 << 15
@@ -46,7 +46,7 @@ def bots(events: DataFrame, settings: FilterSettings) -> DataFrame:
     past = F.col("count") > settings.max_user_events
     users = events.select("user_id", F.pmod(F.xxhash64("user_id"), F.lit(_BUCKETS)).alias("bucket"))
     full = users.groupBy("bucket").count().where(past)
-    return users.join(F.broadcast(full), "bucket", "left_semi").groupBy("user_id").count().where(past).localCheckpoint()
+    return hold(users.join(F.broadcast(full), "bucket", "left_semi").groupBy("user_id").count().where(past))
 
 
 def apply_repeat_policy(events: DataFrame, settings: FilterSettings) -> DataFrame:
@@ -62,7 +62,7 @@ def k_core(events: DataFrame, settings: FilterSettings) -> DataFrame:
     least = {"user_id": settings.min_user_events, "item_id": settings.min_item_events}
     while True:
         scarce = {
-            key: events.groupBy(key).count().where(F.col("count") < minimum).select(key).localCheckpoint()
+            key: hold(events.groupBy(key).count().where(F.col("count") < minimum).select(key))
             for key, minimum in least.items()
             if minimum > 1
         }

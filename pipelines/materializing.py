@@ -22,8 +22,17 @@ def materialize(rows: DataFrame) -> DataFrame:
     spark = rows.sparkSession
     scratch = spark.conf.get(SCRATCH_KEY, None) or spark.conf.get("spark.sql.warehouse.dir")
     folder = f"{scratch}/materialized/{uuid.uuid4().hex}"
+    if folder.startswith("s3a:"):  # Delta writes in place, where Parquet's commit would copy each file to rename it
+        rows.write.format("delta").save(folder)
+        return spark.read.format("delta").load(folder)
     rows.write.options(**_QUICKLY).parquet(folder)
     return spark.read.schema(rows.schema).parquet(folder)
+
+
+def hold(rows: DataFrame) -> DataFrame:
+    """Compute a small table once. On a cluster it is materialized, since a checkpoint is lost with its executor."""
+    master = str(rows.sparkSession.conf.get("spark.master"))
+    return rows.localCheckpoint() if master.partition("[")[0] == "local" else materialize(rows)
 
 
 def keyed(rows: DataFrame, column: str, key: str) -> DataFrame:

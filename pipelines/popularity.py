@@ -4,6 +4,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from tailwise.pipelines import schemas
+from tailwise.pipelines.materializing import hold
 from tailwise.pipelines.ordering import total_before
 from tailwise.pipelines.settings import PropensitySettings
 
@@ -23,7 +24,7 @@ def part_counts(events: DataFrame, item: str) -> DataFrame:
 def renumbered(counts: DataFrame, items: DataFrame) -> DataFrame:
     """Give some of the lake's items an ``item_index`` from 0, in the order of the lake's own."""
     counts = counts.join(items.select("item_id", F.col("item_index").alias("stable")), "item_id", "inner")
-    return total_before(counts.localCheckpoint(), "stable", F.lit(1), "item_index")
+    return total_before(hold(counts), "stable", F.lit(1), "item_index")
 
 
 def unsplit(counts: DataFrame) -> DataFrame:

@@ -48,7 +48,8 @@ def resolved(path: Path) -> Path:
 
 
 def for_spark(path: Path) -> str:
-    return "s3a" + str(path).removeprefix("s3") if in_s3(path) else str(path)
+    """Give a path its scheme, since a site's default file system may be HDFS."""
+    return "s3a" + str(path).removeprefix("s3") if in_s3(path) else f"file://{path.absolute()}"
 
 
 def literal_path(file: Path) -> str:

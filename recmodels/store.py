@@ -127,11 +127,19 @@ def without_users(folder: Path, user_ids: Sequence[str]) -> dict[str, bytes]:
     if isinstance(model.head, Given):
         model.head.erase(rows)
     weights = model.state_dict()
-    for name, table in weights.items():
-        if name.endswith(("tables.users.weight", "tables.averaged", "tables.user_features.vectors")):
-            table[-model.users :][rows] = 0
+    for name, axis in _user_axes(model):
+        weights[name].movedim(axis, 0)[-model.users :][rows] = 0
     pq.write_table(users.filter(pc.invert(leaving)), staying)
     return {"weights.safetensors": save(weights), "users.parquet": staying.getvalue().to_pybytes()}
+
+
+def _user_axes(model: Model) -> set[tuple[str, int]]:
+    """Find the tensors, a plug-in's too, that grow with the users, and along which axis. The users come last on it."""
+    fewer, more = (Model(model.settings, users, model.popularity).state_dict() for users in (2, 3))
+    sizes = ((name, zip(fewer[name].shape, more[name].shape, strict=True)) for name in fewer)
+    grown = {(name, axis) for name, pairs in sizes for axis, (old, new) in enumerate(pairs) if new == old + 1}
+    # These get their size only from the data.
+    return grown | {(name, 0) for name in model.state_dict() if name.endswith((".averaged", ".user_features.vectors"))}
 
 
 def _table(file: Path) -> pa.Table:

@@ -1,7 +1,8 @@
 """Tailwise in Airflow 3. Tasks only call the command, so the two need no common environment.
 
 Set TAILWISE_LAKE, TAILWISE_LOG and TAILWISE_CONFIG for Airflow's workers, and TAILWISE_BIN if `tailwise` is not on
-their PATH. Values reach the shell as variables, never as part of a command's text.
+their PATH. To train on a Ray cluster that they are not part of, set TAILWISE_RAY_BIN to infra/ray_submit.py.
+Values reach the shell as variables, never as part of a command's text.
 """
 
 from datetime import UTC, datetime, timedelta
@@ -27,7 +28,9 @@ class Command(BashOperator):
 
 def job(name: str, arguments: str = "", env: dict[str, str] | None = None) -> Command:
     common = '--lake="${TAILWISE_LAKE:?}" --config="${TAILWISE_CONFIG:?}" --set=lock.wait=21600'
-    line = f'exec "${{TAILWISE_BIN:-tailwise}}" {name} {arguments} {common}'
+    program = "${TAILWISE_BIN:-tailwise}"
+    program = f"${{TAILWISE_RAY_BIN:-{program}}}" if name in ("run", "publish") else program
+    line = f'TAILWISE_LOGS="${{TAILWISE_LOGS:--}}" exec "{program}" {name} {arguments} {common}'
     return Command(
         task_id=name, bash_command=line, env=env, append_env=True, retries=2, retry_delay=timedelta(minutes=5)
     )

@@ -10,7 +10,8 @@ spec:
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 600
   activeDeadlineSeconds: 28800
-  backoffLimit: 1
+  # A retry cannot tell a refusal from a crash, and training already survives a lost worker.
+  backoffLimit: 0
   rayClusterSpec:
     rayVersion: 2.61.0
     authOptions: {mode: token}

@@ -12,7 +12,9 @@ spec:
   image: tailwise-spark
   mainApplicationFile: local:///opt/tailwise/submit.py
   arguments: [prepare, "s3://shop/log", "--lake=s3://shop/lake", --config=/etc/tailwise/config.yaml, --set=lock.wait=600]
-  restartPolicy: {type: OnFailure, onFailureRetries: 2, onFailureRetryInterval: 60}
+  # Only the submission is tried again: the operator cannot tell bad input from a crash.
+  restartPolicy:
+    {type: OnFailure, onFailureRetries: 0, onFailureRetryInterval: 60, onSubmissionFailureRetries: 2, onSubmissionFailureRetryInterval: 60}
   volumes:
     - {name: config, configMap: {name: tailwise}}
   driver:

@@ -15,6 +15,7 @@ from tailwise.jobs.preparation.sources import Source
 from tailwise.pipelines import audit, filters, statistics
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.logs.parse import parse
+from tailwise.pipelines.materializing import hold
 from tailwise.pipelines.settings import AuditSettings
 from tailwise.pipelines.shown import parse_shown
 from tailwise.recmodels.data.ragged import Ints
@@ -42,7 +43,7 @@ def audit_rows(context: Context, log: Source, tables: list[Source], later: Sourc
         (audit.ranked_from_one(read(t, parse_shown), t.path, "rank" in t.layout.roles, config.audit.k) for t in tables),
     )
     names = _arm_names(shown, tables, config.audit)
-    items = audit.with_counts(shown, events).localCheckpoint()
+    items = hold(audit.with_counts(shown, events))
     counts, sizes = statistics.histogram(items)
     if not counts.any():
         raise InputError(f"the filter settings leave no event of {log.path}")
@@ -63,7 +64,7 @@ def audit_rows(context: Context, log: Source, tables: list[Source], later: Sourc
             strict=True,
         )
     )
-    exposure = shown.groupBy("arm", "item_id").count().localCheckpoint()
+    exposure = hold(shown.groupBy("arm", "item_id").count())
     result = {
         "items": int(sizes.sum()),
         "events": int(counts @ sizes),

@@ -61,7 +61,7 @@ def execute(request: Request, work: Work) -> int:
                 terminal.say("tailwise: interrupted; the same command goes on from here")
                 return 130
             full = "No space left on device" in "".join(traceback.format_exception(error))  # in any engine's wrapping
-            terminal.say(f"tailwise: {_FULL if full else first_line(error)} (see {terminal.log})")
+            terminal.say(f"tailwise: {_FULL if full else first_line(error)} (see {terminal.log or 'above'})")
             return 1
     if results.get("publish", {}).get("status") == "refused":
         return 3

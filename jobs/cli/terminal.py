@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from pathlib import Path
+from typing import BinaryIO
 
 import platformdirs
 from rich import progress as rich_progress
@@ -47,13 +48,11 @@ class Terminal(Progress):
 
 @contextmanager
 def quiet_terminal() -> Iterator[Terminal]:
-    """Send this process's own two outputs, which the JVM and Ray inherit, to a log file. An empty one is removed."""
-    folder = Path(os.environ.get("TAILWISE_LOGS") or platformdirs.user_log_dir("tailwise"))
-    folder.mkdir(parents=True, exist_ok=True)
-    log = folder / f"{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}.log"
+    """Send this process's own two outputs, which the JVM and Ray inherit, to a log file or to standard error."""
+    folder = os.environ.get("TAILWISE_LOGS") or platformdirs.user_log_dir("tailwise")
+    log = None if folder == "-" else Path(folder) / f"{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}.log"
     with ExitStack() as stack:
-        stack.callback(lambda: None if log.stat().st_size else log.unlink())
-        noise = stack.enter_context(log.open("ab"))
+        noise = sys.stderr if log is None else stack.enter_context(_kept_unless_empty(log))
         consoles = []
         for stream in (sys.stdout, sys.stderr):
             real = stack.enter_context(os.fdopen(os.dup(stream.fileno()), "w", encoding="utf-8", errors="replace"))
@@ -63,6 +62,17 @@ def quiet_terminal() -> Iterator[Terminal]:
             stack.callback(os.dup2, real.fileno(), stream.fileno())
             stack.callback(stream.flush)
         yield Terminal(consoles[0], consoles[1], log)
+
+
+@contextmanager
+def _kept_unless_empty(log: Path) -> Iterator[BinaryIO]:
+    log.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with log.open("ab") as file:
+            yield file
+    finally:
+        if not log.stat().st_size:
+            log.unlink()
 
 
 def _console(**options: object) -> Console:

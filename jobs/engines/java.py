@@ -1,4 +1,4 @@
-"""What Spark needs beside Python: a Java runtime, Delta's two jars, and for S3 three more."""
+"""What Spark needs beside Python: a Java runtime, Delta's two jars, and for S3 Hadoop's client."""
 
 import importlib.util
 import os
@@ -17,11 +17,13 @@ from tailwise.jobs.errors import JobError
 from tailwise.pipelines.errors import InputError
 
 _INSTALL = "install Java 17 or 21 (apt install openjdk-17-jre-headless, or brew install openjdk@17)"
-_S3_JARS = (  # those of the Hadoop inside PySpark
-    ("org.apache.hadoop", "hadoop-aws", "3.5.0"),
-    ("software.amazon.awssdk", "bundle", "2.35.4"),
-    ("software.amazon.s3.analyticsaccelerator", "analyticsaccelerator-s3", "1.3.1"),
+_S3_LIBRARIES = (
+    ("org.apache.hadoop", "hadoop-aws"),
+    ("software.amazon.awssdk", "bundle"),
+    ("software.amazon.s3.analyticsaccelerator", "analyticsaccelerator-s3"),
 )
+_S3_RELEASES = {"4.0": ("3.4.1", "2.24.6"), "4.1": ("3.4.2", "2.29.52", "1.2.1"), "4.2": ("3.5.0", "2.35.4", "1.3.1")}
+"""For each Spark, the releases of those libraries that fit the Hadoop inside it."""
 
 
 def find_java() -> str:
@@ -46,7 +48,9 @@ def delta_jars(java: str, settings: SparkSettings, s3: bool = False) -> list[Pat
     cache = Path(os.environ.get("TAILWISE_CACHE") or platformdirs.user_cache_dir("tailwise")).absolute() / "jars"
     spark, delta = version("pyspark").rpartition(".")[0], version("delta-spark")
     wanted = [("io.delta", name, delta) for name in (f"delta-spark_{spark}_2.13", "delta-storage")]
-    jars = {each: cache / f"{each[1]}-{each[2]}.jar" for each in (*wanted, *(_S3_JARS if s3 else ()))}
+    if s3:
+        wanted += [(*library, release) for library, release in zip(_S3_LIBRARIES, _S3_RELEASES[spark], strict=False)]
+    jars = {each: cache / f"{each[1]}-{each[2]}.jar" for each in wanted}
     for coordinates, jar in jars.items():
         if not jar.exists():
             _fetch(java, coordinates, jar, settings.jar_repository)

@@ -32,8 +32,9 @@ _EMBEDDED = {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "localhost",
 
 _JVM = "-XX:+UseParallelGC -XX:+IgnoreUnrecognizedVMOptions -XX:+UseTransparentHugePages"
 
-_ALWAYS = {
-    "spark.ui.showConsoleProgress": "false",
+_TABLE_DEFAULT = "spark.databricks.delta.properties.defaults."
+
+_REQUIRED = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
     "spark.sql.session.timeZone": "UTC",
@@ -41,6 +42,26 @@ _ALWAYS = {
     "spark.sql.legacy.parquet.nanosAsLong": "true",  # pandas writes nanoseconds
     "spark.sql.sources.partitionColumnTypeInference.enabled": "false",  # or the id 007 in a folder's name becomes 7
     "spark.sql.legacy.timeParserPolicy": "CORRECTED",
+    # Spark's own defaults, which sites are known to change.
+    "spark.sql.ansi.enabled": "true",
+    "spark.sql.caseSensitive": "false",
+    "spark.sql.timestampType": "TIMESTAMP_LTZ",
+    "spark.sql.files.ignoreCorruptFiles": "false",
+    "spark.sql.files.ignoreMissingFiles": "false",
+    "spark.sql.sources.partitionOverwriteMode": "static",
+    "spark.sql.parquet.writeLegacyFormat": "false",
+    "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
+    f"{_TABLE_DEFAULT}dataSkippingNumIndexedCols": "3",
+    # Runs pin table versions, which Delta would otherwise stop serving. `clean` trims the logs.
+    f"{_TABLE_DEFAULT}deletedFileRetentionDuration": "interval 365 days",
+    f"{_TABLE_DEFAULT}logRetentionDuration": "interval 365 days",
+    f"{_TABLE_DEFAULT}enableExpiredLogCleanup": "false",
+    "spark.databricks.delta.vacuum.enforceTimeTravelWithinDeletedFileRetentionDuration": "false",
+}
+"""The properties that decide results or the tables' format, and so hold against a site's defaults."""
+
+_PREFERRED = {
+    "spark.ui.showConsoleProgress": "false",
     "spark.python.sql.dataFrameDebugging.enabled": "false",
     "spark.driver.extraJavaOptions": _JVM,
     "spark.sql.files.maxPartitionBytes": "32m",  # so that a task's hash table fits its share of the heap
@@ -50,10 +71,6 @@ _ALWAYS = {
     # No read skips by these, and Parquet would compare each row's long text byte by byte.
     **{f"spark.hadoop.parquet.column.statistics.enabled#{name}": "false" for name in ("source", "source_name")},
     "spark.databricks.delta.snapshotPartitions": "1",
-    "spark.databricks.delta.properties.defaults.dataSkippingNumIndexedCols": "3",
-    # Runs pin table versions, which Delta would otherwise stop serving after a week.
-    "spark.databricks.delta.properties.defaults.deletedFileRetentionDuration": "interval 365 days",
-    "spark.databricks.delta.properties.defaults.logRetentionDuration": "interval 365 days",
 }
 
 # On little data, time goes into loading and compiling code, in the JVM and in Spark alike, and into fresh memory.
@@ -97,7 +114,7 @@ def spark_session(settings: SparkSettings, data_bytes: int, scratch: Path, s3: b
     with ExitStack() as stack:
         if submitted():
             SparkContext._ensure_initialized()
-            conf |= dict(SparkConf().getAll())
+            conf = _with_site(conf, dict(SparkConf().getAll()))
         else:
             conf |= _own_jvm(settings, scratch, s3)
             stack.callback(_end_jvm)
@@ -107,11 +124,26 @@ def spark_session(settings: SparkSettings, data_bytes: int, scratch: Path, s3: b
             spark = SparkSession.builder.config(map={**conf, **settings.conf}).getOrCreate()
         if submitted():
             stack.callback(spark.stop)
+        _plain_tables(spark, settings)
         try:
             yield spark
         except (Py4JJavaError, CapturedException) as error:  # these can be read only while the JVM lives
             causes = re.findall(r"^(?:Caused by)?: (.+)", str(error), re.MULTILINE)
             raise SparkError("\n".join([*causes[-1:], str(error)])).with_traceback(error.__traceback__) from None
+
+
+def _with_site(ours: dict[str, str], site: dict[str, str]) -> dict[str, str]:
+    """Let what ``spark-submit`` was given tune Spark, but not change what is required. Its extensions are kept."""
+    key = "spark.sql.extensions"
+    extensions = dict.fromkeys(name.strip() for name in (*site.get(key, "").split(","), _REQUIRED[key]))
+    return ours | site | _REQUIRED | {key: ",".join(filter(None, extensions))}
+
+
+def _plain_tables(spark: SparkSession, settings: SparkSettings) -> None:
+    """Drop a site's defaults for new tables, such as deletion vectors, which the workers' reader lacks."""
+    for key in spark.conf.getAll.keys() - _REQUIRED.keys() - settings.conf.keys():
+        if key.startswith(_TABLE_DEFAULT):
+            spark.conf.unset(key)
 
 
 def running_session() -> SparkSession | None:
@@ -121,13 +153,14 @@ def running_session() -> SparkSession | None:
 
 def borrowed_session(given: SparkSession, settings: SparkSettings, data_bytes: int, scratch: Path) -> SparkSession:
     """Make a session with our settings on the caller's Spark, so that theirs stay as they are."""
-    if _ALWAYS["spark.sql.extensions"] not in (given.conf.get("spark.sql.extensions", None) or ""):
-        needed = " and ".join(f"{key}={_ALWAYS[key]}" for key in _DELTA)
+    if _REQUIRED["spark.sql.extensions"] not in (given.conf.get("spark.sql.extensions", None) or ""):
+        needed = " and ".join(f"{key}={_REQUIRED[key]}" for key in _DELTA)
         raise InputError(f"this program's SparkSession has no Delta; start it with Delta's jars, {needed}")
     spark = given.newSession()
     ours = _tuned(data_bytes, scratch)
     for key, value in {**{key: ours[key] for key in ours if key not in _AT_START}, **settings.conf}.items():
         spark.conf.set(key, str(value))
+    _plain_tables(spark, settings)
     return spark
 
 
@@ -152,7 +185,7 @@ def side_by_side(spark: SparkSession, *steps: Callable[[], object]) -> None:
 def _tuned(data_bytes: int, scratch: Path) -> dict[str, str]:
     partitions = max(os.cpu_count() or 1, data_bytes // _PARTITION_BYTES)
     sized = {"spark.sql.shuffle.partitions": str(partitions), SCRATCH_KEY: for_spark(scratch)}
-    return _ALWAYS | (_WHEN_SMALL if data_bytes < _SMALL_BYTES else {}) | sized
+    return _REQUIRED | _PREFERRED | (_WHEN_SMALL if data_bytes < _SMALL_BYTES else {}) | sized
 
 
 @contextmanager

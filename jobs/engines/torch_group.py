@@ -6,6 +6,7 @@ import tempfile
 from dataclasses import dataclass
 from typing import Any
 
+import psutil
 import ray
 from ray.train.torch.config import (
     TorchConfig,
@@ -45,6 +46,11 @@ class _NodeBackend(_FileBackend):
 
 def _be_a_client(host: str, port: int) -> None:
     os.environ.update(TORCHELASTIC_USE_AGENT_STORE="True", MASTER_ADDR=host, MASTER_PORT=str(port))
+    # Gloo would listen where the host's name points, which on Debian and Ubuntu is 127.0.1.1.
+    own = ray.util.get_node_ip_address()
+    for interface, addresses in psutil.net_if_addrs().items():
+        if any(each.address == own for each in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
 
 
 def _open_store() -> tuple[str, int]:

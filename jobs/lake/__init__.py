@@ -26,7 +26,8 @@ from tailwise.pipelines.storage import in_s3, place, remove_folder, resolved, s3
 FORMAT = 1
 _log = logging.getLogger("tailwise")
 _THREADS = "TOKIO_WORKER_THREADS"
-_UPKEEP = ("OPTIMIZE", "VACUUM")
+_UPKEEP = ("OPTIMIZE", "VACUUM", "SET TBLPROPERTIES")
+_FEW_COMMITS = 8
 _UNUSABLE = re.compile(r"[][|\\]|%[0-9a-fA-F]{2}")
 Record = dict[str, Any]
 """A row of a table, or a JSON object in one of its cells."""
@@ -134,7 +135,7 @@ class Lake:
     def last_change(self, table: str) -> Record | None:
         """Find the newest commit that changed the table's rows. Its ``version`` stays the same after `clean`."""
         found = self.table_if_any(table)
-        commits = () if found is None else found.history()
+        commits = () if found is None else (commit for limit in (_FEW_COMMITS, None) for commit in found.history(limit))
         return next((commit for commit in commits if not commit["operation"].startswith(_UPKEEP)), None)
 
     def data_version(self, table: str) -> int | None:

@@ -26,6 +26,10 @@ class Stream:
         note = json.loads((lake.last_change(self.table) or {}).get("userMetadata") or "{}")
         return {key: Step(**step) for key, step in note.items() if key not in lake.steps(self.job)}
 
+    def fingerprints(self, lake: Lake) -> list[int]:
+        """Give a hash of the rows of each delivery that added some, where the release that took it kept one."""
+        return sorted(filter(None, (step.result.get("fingerprint") for step in self.deliveries(lake).values())))
+
     def record(self, lake: Lake) -> None:
         for key, step in self.unrecorded(lake).items():
             lake.finish(self.job, key, step)

@@ -5,6 +5,7 @@ Only settings that differ from the first release's defaults count, so an id mean
 
 import hashlib
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from tailwise.jobs.config import EARLIER_DEFAULTS, Config
@@ -30,10 +31,16 @@ def non_default(config: Config, *sections: str) -> Tree:
 
 
 def dataset_id(
-    config: Config, events_version: int, impressions_version: int | None = None, random_version: int | None = None
+    config: Config,
+    events_version: int,
+    impressions_version: int | None = None,
+    random_version: int | None = None,
+    fingerprints: Sequence[int] = (),
 ) -> str:
+    """Name a view of a lake's tables. The deliveries' ``fingerprints`` tell it from another lake's."""
     shown: list[Any] = [] if impressions_version is None else [impressions_version]
     shown += [] if random_version is None else [{"random": random_version}]
+    shown += [{"fingerprints": list(fingerprints)}] if fingerprints else []
     return digest(events_version, chosen(config, "filter", "split", "shards", "traffic", "worth"), *shown)
 
 

@@ -10,7 +10,7 @@ from typing import TypedDict
 import pyarrow as pa
 
 from tailwise.jobs.context import Context
-from tailwise.jobs.lake import Lake, Record, ids, runs
+from tailwise.jobs.lake import Lake, Record, history, ids, runs
 from tailwise.jobs.lake.catalogue import BY_DATASET, CATALOGUE, INPUTS, SCHEMAS, TABLES
 from tailwise.jobs.lake.releases import newest, releases, yardstick
 from tailwise.jobs.operations.status import check_exists
@@ -46,13 +46,9 @@ def clean(context: Context) -> CleanResult:
         if settings.keep_runs is not None:
             _keep_only(lake, _needed(lake, settings.keep_runs))
         kept = lake.records("runs")
-        for name, pinned in _pins(lake, kept).items():
-            if (table := lake.table_if_any(name)) is not None:
-                if name not in BY_DATASET.values():  # these are read at pinned versions, so joining would only copy
-                    table.optimize.compact()
-                table.vacuum(
-                    settings.history_hours, False, enforce_retention_duration=False, full=True, keep_versions=pinned
-                )
+        for name, versions in _pins(lake, kept).items():
+            if lake.version(name) is not None:
+                _clean_table(lake, name, versions, settings.history_hours)
     forgot_at = _forgot_at(lake)
     return {
         "removed_runs": sorted(known - {row["run_id"] for row in kept}),
@@ -60,6 +56,15 @@ def clean(context: Context) -> CleanResult:
         "after": _size(lake),
         "runs_from_before_forgetting": sorted(row["run_id"] for row in kept if row["events_version"] < forgot_at),
     }
+
+
+def _clean_table(lake: Lake, name: str, versions: set[int], hours: int) -> None:
+    pinned = history.pin(lake, name, versions) if versions else []
+    table = lake.table(name)
+    if name not in BY_DATASET.values():  # these are read at pinned versions, so joining would only copy
+        table.optimize.compact()
+    table.vacuum(hours, False, enforce_retention_duration=False, full=True, keep_versions=pinned or None)
+    history.trim(lake, name, pinned, hours)
 
 
 def _forgot_at(lake: Lake) -> int:
@@ -122,14 +127,14 @@ def _delete_others(lake: Lake, name: str, column: str, keys: Collection[str]) ->
         table.delete(f"{column} NOT IN ({listed})" if listed else None)
 
 
-def _pins(lake: Lake, kept: list[Record]) -> dict[str, list[int] | None]:
+def _pins(lake: Lake, kept: list[Record]) -> dict[str, set[int]]:
     """Find the versions of each table that are still read: by a run, or by the next training."""
     pins = {name: {row[f"{name}_version"] for row in kept} for name in INPUTS}
     pins["events"] |= {lake.data_version("events")} - {None}
     snapshots = _snapshots(lake)
     for job, name in BY_DATASET.items():
         pins[name] |= {step.result["version"] for key, step in lake.steps(job).items() if key not in snapshots}
-    return {name: sorted(pins.get(name, ())) or None for name in TABLES}
+    return {name: pins.get(name, set()) for name in TABLES}
 
 
 def _size(lake: Lake) -> Size:

@@ -14,7 +14,7 @@ from tailwise.jobs.preparation.traffic_spark import TrafficRows, drawn_reactions
 from tailwise.pipelines import filters, reactions, statistics
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.events import in_name_order, typed
-from tailwise.pipelines.materializing import materialize
+from tailwise.pipelines.materializing import hold, materialize
 from tailwise.pipelines.popularity import item_popularity, propensities, recounted
 from tailwise.pipelines.sequences import sequences
 from tailwise.pipelines.settings import FilterSettings
@@ -66,7 +66,7 @@ class DatasetRows:
         counts = self._stored_items()
         context, exposure = self._context, daily_counts.exposed(self._context)
         if self._config.popularity.by_age:
-            recent = daily_counts.taken(context, self._last_training_day).localCheckpoint()
+            recent = hold(daily_counts.taken(context, self._last_training_day))
             if recent.isEmpty():
                 raise InputError("no whole day of training events lies in the window; check the popularity settings")
             counts = recounted(counts, recent)
@@ -237,7 +237,7 @@ class DatasetRows:
             return self._extended.popularity
         if self._counted:
             return self._stored_items()
-        return item_popularity(self._split, self._tables.read("items")).localCheckpoint()
+        return hold(item_popularity(self._split, self._tables.read("items")))
 
     @cached_property
     def _sizes(self) -> Record:

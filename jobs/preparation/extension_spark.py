@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import predicate
 from tailwise.pipelines import extending, schemas, statistics
-from tailwise.pipelines.materializing import materialize
+from tailwise.pipelines.materializing import hold, materialize
 from tailwise.pipelines.popularity import part_counts, renumbered
 from tailwise.pipelines.sequences import dealt
 
@@ -71,6 +71,6 @@ class Extension:
         written = tables.read("sequences", version).where(predicate(dataset_id=dataset_id))
         users, pairs = extending.users_and_pairs(written)
         counts = part_counts(extending.with_parts(written, "items"), "item_index").join(items, "item_index", "inner")
-        counts = schemas.conform(counts, schemas.ITEM_POPULARITY).localCheckpoint()
+        counts = hold(schemas.conform(counts, schemas.ITEM_POPULARITY))
         dates = statistics.dates(extending.with_parts(written, "times"))
         return Extended(self.earlier_id, counts, users, pairs, dates)

@@ -141,7 +141,7 @@ def _delivery(context: Context, stream: Stream, log: Log, settings: Record, earl
         {file for file in before if file.startswith(f"{log.root}/")} if timed else before & set(map(str, log.files))
     )
     every = stream.deliveries(context.lake)  # no position or key is used again, even after a withdrawal
-    about = {"timed": timed, "backfill": any(file > str(fresh.files[0]) for file in beside), "turn": len(every)}
+    about: Record = {"timed": timed, "backfill": any(file > str(fresh.files[0]) for file in beside), "turn": len(every)}
     about |= {"notes": notes + (list(on_columns(source.layout, source.settings)) if stream is EVENTS else [])}
     about |= {"as_before": True} if notes else {}
     key = ids.digest(settings["files"])

@@ -21,6 +21,7 @@ from tailwise.jobs.preparation.spelling import as_the_lake_spells, may_hold_floa
 from tailwise.pipelines import daily, reactions, schemas
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.events import (
+    count_and_hash,
     delivered_by,
     differences,
     drop_copies,
@@ -58,7 +59,7 @@ def store_delivery(context: Context, delivery: Delivery) -> Step:
     events, lost = _new_events(schemas.widened(rows.where("reason IS NULL"), schema), earlier, days, delivery)
     if stream is IMPRESSIONS and (exploring := exploring_lists(lake)):
         events = reactions.with_served(events, tables.read("recommendations"), *exploring)
-    added, removed = events.count(), 0 if lost is None else lost.count()
+    (added, fingerprint), removed = count_and_hash(events), 0 if lost is None else lost.count()
     if removed and delivery.doubt:
         raise InputError(
             f"{source.log.root} lacks {removed:,} events that the lake has from it, and {delivery.doubt}; "
@@ -77,6 +78,7 @@ def store_delivery(context: Context, delivery: Delivery) -> Step:
         counts["logged"] = reactions.count_logged(events) if stream is IMPRESSIONS else added
     assert read.tally is not None
     about = {"reasons": reasons, "float_ids": bool(read.tally.float_id), "instant": read.tally.one_instant}
+    about |= {"fingerprint": fingerprint}
     about |= {"notes": delivery.step.result["notes"] + read.notes + twins * (not read.tally.float_id)}
     step = Step(delivery.step.settings, delivery.step.result | counts | about)
 

@@ -10,6 +10,7 @@ from tailwise.jobs.lake.deliveries import EVENTS
 from tailwise.jobs.preparation import daily_counts
 from tailwise.pipelines import daily, filters, statistics
 from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.materializing import hold
 from tailwise.pipelines.popularity import propensities, renumbered, unsplit
 
 
@@ -39,4 +40,4 @@ class SnapshotRows:
         """Every item that had appeared by the day."""
         config, days = self._context.config, daily_counts.counts_of(self._context, EVENTS)
         seen = daily.seen_until(days, filters.is_of_types(config.filter), self._day, config.popularity)
-        return renumbered(seen, self._tables.read("items")).localCheckpoint()
+        return hold(renumbered(seen, self._tables.read("items")))

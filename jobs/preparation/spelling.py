@@ -8,6 +8,7 @@ from tailwise.jobs.lake.spark_tables import SparkTables
 from tailwise.pipelines.logs.cells import float_twins, respelt
 from tailwise.pipelines.logs.layout import Layout
 from tailwise.pipelines.logs.notes import on_float_id
+from tailwise.pipelines.materializing import hold
 
 
 def may_hold_floats(lake: Lake) -> bool:
@@ -24,7 +25,7 @@ def as_the_lake_spells(rows: DataFrame, layout: Layout, lake: Lake, tables: Spar
             continue
         if len(EVENTS.standing(lake)) < len(EVENTS.deliveries(lake)):  # a withdrawal leaves its ids their indices
             known = known.join(tables.read("events"), column, "left_semi")
-        twins = float_twins(known, column).localCheckpoint()
+        twins = hold(float_twins(known, column))
         if twins.isEmpty():
             continue
         if kind in layout.numbers:

@@ -4,8 +4,10 @@ import csv
 import json
 import zlib
 from collections.abc import Iterable
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,7 @@ from tailwise.pipelines.logs.text import cells_of, count_lines, first_lines, une
 from tailwise.pipelines.settings import InputSettings
 
 _SAMPLE_LINES = 200
+_OPEN_FILES = 8  # at once, since an object store takes long to answer
 _SCANNED = 1 << 30
 """The characters of a log that are checked before Spark starts. Spark makes the same checks on all of it."""
 _FORMAT_NAMES = {"parquet": "Parquet", "orc": "ORC", "arrow": "Arrow"}
@@ -89,26 +92,35 @@ def find_layout(log: Log, settings: InputSettings) -> Layout:
     """Find the layout that all the files share. Empty files have none, and are passed over."""
     layouts: dict[Path, Layout] = {}
     unscanned, lines = _SCANNED, []
-    for file in log.files:
-        try:
-            if log.format in COLUMNAR:
-                layouts[file] = _columnar(log, file, settings)
-                lines.append(layouts[file].lines)
-                continue
-            read, count = count_lines(file, settings, unscanned) if unscanned > 0 else (0, None)
-            unscanned -= read
-            lines.append(count)
-            if first := first_lines(file, settings, _SAMPLE_LINES):
-                layouts[file] = (_text if log.format == "text" else _json)(log, file, first, settings)
-                if settings.damage == "refuse":
-                    _check_end(unended_line(file, settings), layouts[file])
-        except pa.ArrowException as error:
-            raise InputError(f"{file}: it is cut short, or is not {_FORMAT_NAMES[log.format]} ({error})") from error
-        except (InputError, OSError, csv.Error, zlib.error) as error:
-            raise InputError(f"{file}: {error}") from error
+    with ExitStack() as stack:
+        stack.callback((pool := ThreadPoolExecutor(_OPEN_FILES)).shutdown, cancel_futures=True)
+        found = pool.map(partial(_of_file, log, settings), log.files)
+        for file in log.files:
+            try:
+                scanned = log.format not in COLUMNAR and unscanned > 0
+                read, count = count_lines(file, settings, unscanned) if scanned else (0, None)
+                unscanned -= read
+                if layout := next(found):
+                    layouts[file] = layout
+                lines.append(layouts[file].lines if log.format in COLUMNAR else count)
+            except pa.ArrowException as error:
+                raise InputError(f"{file}: it is cut short, or is not {_FORMAT_NAMES[log.format]} ({error})") from error
+            except (InputError, OSError, csv.Error, zlib.error) as error:
+                raise InputError(f"{file}: {error}") from error
     if not layouts:
         raise EmptyLogError(f"{log.files[0]} is empty")
     return replace(_shared(layouts), lines=None if None in lines else sum(filter(None, lines)))
+
+
+def _of_file(log: Log, settings: InputSettings, file: Path) -> Layout | None:
+    if log.format in COLUMNAR:
+        return _columnar(log, file, settings)
+    if not (first := first_lines(file, settings, _SAMPLE_LINES)):
+        return None
+    layout = (_text if log.format == "text" else _json)(log, file, first, settings)
+    if settings.damage == "refuse":
+        _check_end(unended_line(file, settings), layout)
+    return layout
 
 
 def _shared(layouts: dict[Path, Layout]) -> Layout:

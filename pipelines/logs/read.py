@@ -22,6 +22,7 @@ from tailwise.pipelines.logs.files import Log
 from tailwise.pipelines.logs.layout import Layout
 from tailwise.pipelines.logs.lines import line_values
 from tailwise.pipelines.logs.text import copy_plain
+from tailwise.pipelines.materializing import hold
 from tailwise.pipelines.ordering import sum_before
 from tailwise.pipelines.settings import ROLES, InputSettings
 from tailwise.pipelines.storage import for_spark, literal_path
@@ -138,7 +139,7 @@ def number_rows(rows: DataFrame, root: Path, original: Path | None = None) -> Da
     own = (F.shiftright(serial, _TASK_SHIFT) == F.shiftright(first, _TASK_SHIFT)) & (serial - first).between(
         0, F.col("n") - 1
     )
-    numbered = rows.join(F.broadcast(starts.localCheckpoint()), own, "inner").withColumns(
+    numbered = rows.join(F.broadcast(hold(starts)), own, "inner").withColumns(
         {"source_row": F.col("serial") + F.col("in_file") + 1, "position": F.col("serial") + F.col("in_log")}
     )
     return numbered.drop("uri", "block", "serial", "first", "n", "in_file", "in_log")

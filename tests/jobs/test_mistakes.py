@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
+from tailwise.jobs.operations.clean import clean
 from tailwise.jobs.operations.forget import forget
 from tailwise.jobs.operations.withdraw import withdraw
 from tailwise.jobs.preparation.dataset import Dataset
@@ -146,3 +147,46 @@ def test_nothing_is_removed_where_a_source_table_does_not_say_why_it_is_gone(con
         ingest(context, str(log))
     ingest(context.changed("input.removed=keep"), str(log))
     assert events(context.lake) == sorted(rows[1:20] + rows[25:])
+
+
+def test_different_logs_have_different_dataset_ids_and_equal_ones_the_same(context_of, tmp_path):
+    found = []
+    for number, day in enumerate((0, 1, 0)):
+        context = context_of(tmp_path / f"lake-{number}")
+        ingest(context, shop.write(tmp_path / f"{number}.csv", shop.rows(day, 30)))
+        found.append(context.dataset_id())
+    assert found[0] == found[2] != found[1]
+
+
+def test_after_a_clean_no_log_quotes_a_forgotten_user_and_spark_goes_on(context_of, tmp_path):
+    context = context_of(tmp_path / "lake", "clean.history_hours=0", "input.max_rejected=1")
+    rows = [*shop.rows(0, 30), ("zelda", "i", shop.START), ("zelda", "i", "never"), ("other", "i", "never")]
+    ingest(context, shop.write(tmp_path / "0.csv", rows))
+
+    def quoting():
+        logs = list(context.lake.root.glob("*/_delta_log/0*"))
+        texts = {
+            file: pq.read_table(file).to_pylist() if file.suffix == ".parquet" else file.read_text() for file in logs
+        }
+        return {file.parts[-3] for file, text in texts.items() if "zelda" in str(text)}
+
+    assert quoting() == {"events", "users", "rejects"}
+    forget(context, ["zelda"])
+    clean(context)
+    assert quoting() <= {"events"}
+    ingest(context, shop.write(tmp_path / "1.csv", [*shop.rows(1, 30), ("third", "i", "never")]))
+    clean(context)
+    assert (quoting(), len(events(context.lake)), len(context.lake.records("rejects"))) == (set(), 60, 2)
+
+
+def test_clean_goes_on_when_delta_has_expired_a_pinned_version(context_of, tmp_path):
+    context = context_of(tmp_path / "lake", "clean.history_hours=0")
+    for day in range(2):
+        ingest(context, shop.write(tmp_path / f"{day}.csv", shop.rows(day, 30)))
+        Dataset(context).popularity()
+    table = context.lake.table("item_popularity")
+    table.create_checkpoint()
+    for file in (context.lake.root / "item_popularity/_delta_log").glob(f"*{0:020}.*"):
+        file.unlink()
+    clean(context)
+    assert context.lake.read("item_popularity", table.version(), dataset_id=context.dataset_id())

@@ -126,7 +126,7 @@ def test_a_softmax_in_blocks_has_the_same_gradient_and_keeps_no_scores(method, m
         with torch.autograd.graph.saved_tensors_hooks(lambda x, kept=kept: kept.append(x.shape) or x, lambda x: x):
             trainer.backward(batch)
         gradient = torch.cat([parameter.grad.flatten() for parameter in trainer.model.parameters()])
-        found.append((gradient, (len(batch.users), toys.ITEMS + 1) in kept))
+        found.append((gradient, (len(batch.users), toys.ITEMS + 1) in [shape[-2:] for shape in kept]))
     torch.testing.assert_close(found[0][0], found[1][0])
     assert [holds_scores for _, holds_scores in found] == [True, False]
 
