@@ -60,7 +60,7 @@ JOBS = {
                 [e.event_time FOR e IN steps] AS times
             FROM (
                 SELECT user_id, list_sort(list(struct_pack(event_time, position, item, part))) AS steps
-                FROM 'dealt/shard={shard}/*' GROUP BY 1
+                FROM 'dealt/shard={shard}/*.parquet' GROUP BY 1
             ) JOIN 'users.parquet' USING (user_id)
         ) TO 'sequences-{shard}.parquet';
         """

@@ -6,7 +6,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from tailwise.pipelines import schemas
-from tailwise.pipelines.materializing import hold
+from tailwise.pipelines.materializing import hold, materialize
 from tailwise.pipelines.schemas import TEST, TRAIN, VALIDATION
 from tailwise.pipelines.sequences import ARRAYS, bucket_sizes, gathered, indexed
 from tailwise.pipelines.splits import part_at
@@ -19,7 +19,8 @@ def _after(last_time: int | None) -> Column:
 
 def out_of_turn(new: DataFrame, last_time: int | None) -> DataFrame:
     """Give the users with a new event that may belong before one of their earlier ones."""
-    return hold(new.where(~_after(last_time)).select("user_id").distinct())
+    # Spark knows the size of a file, so a few are broadcast. For a checkpoint it would shuffle the whole log.
+    return materialize(new.where(~_after(last_time)).select("user_id").distinct())
 
 
 def divided(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged
+from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, paired
 from tailwise.recmodels.evaluation.ranker import TopLists
 
 
@@ -35,7 +35,7 @@ def explore(lists: TopLists, hidden: Ragged, weights: Floats, share: float, rng:
         items[now], chances = _draw(hidden.take(rows).joined(earlier.take(rows)).distinct(), weights, rng)
         probabilities[now] = share * chances
     left = Ragged(np.arange(len(explored)), top.offsets)
-    left = left.keep(~np.isin(top.rows << 32 | top.values, (top.rows << 32 | items)[explored]))
+    left = left.keep(~np.isin(top.pairs, paired(top.rows, items)[explored]))
     kept = left.values[left.places < top.count(~explored)[left.rows]]
     scores = np.full(len(items), np.nan, dtype=np.float32)
     items[~explored], scores[~explored] = top.values[kept], lists.scores[kept]

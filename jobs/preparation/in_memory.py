@@ -18,7 +18,7 @@ from tailwise.pipelines.schemas import BUCKET_BITS
 from tailwise.pipelines.settings import FilterSettings, PropensitySettings, ShardSettings, SplitSettings, WorthSettings
 from tailwise.recmodels.catalogue.attributes import Attributes
 from tailwise.recmodels.data.dataset import Part, Shard
-from tailwise.recmodels.data.ragged import Floats, Ints, Ragged, offsets_of
+from tailwise.recmodels.data.ragged import Floats, Ints, Ragged, offsets_of, paired
 
 _SPARK_SEED = 42
 """That of Spark's xxhash64, by which users are dealt to shards."""
@@ -138,7 +138,7 @@ def _filtered(rows: pa.Table, settings: FilterSettings) -> pa.Table:
     rows = positives(rows, settings)
     rows = rows.filter(_events_of_own(rows, "user") <= settings.max_user_events)
     if settings.repeats != "keep":
-        pairs, step = rows["user"].to_numpy() << 32 | rows["item"].to_numpy(), 1 if settings.repeats == "first" else -1
+        pairs, step = paired(rows["user"].to_numpy(), rows["item"].to_numpy()), 1 if settings.repeats == "first" else -1
         rows = rows.take(np.sort(np.arange(len(rows))[::step][np.unique(pairs[::step], return_index=True)[1]]))
     while True:
         enough = _events_of_own(rows, "user") >= settings.min_user_events

@@ -13,6 +13,11 @@ Floats = NDArray[np.float64]
 Bools = NDArray[np.bool_]
 
 
+def paired(rows: Ints, values: Ints) -> Ints:
+    """Pack rows and values into one number each, which sorts by the row and then by the value."""
+    return rows << 32 | values
+
+
 def offsets_of(lengths: Ints) -> Ints:
     return np.concatenate(([0], np.cumsum(lengths, dtype=np.int64)))
 
@@ -100,15 +105,17 @@ class Ragged:
 
     def distinct(self) -> "Ragged":
         """Sort each row, and drop its repeats."""
-        keys = np.sort(self._keys())
+        keys = np.sort(self.pairs)
         return Ragged(keys & 0xFFFFFFFF, self.offsets).keep(np.diff(keys, prepend=-1) > 0)
 
     def without(self, other: "Ragged") -> "Ragged":
         """Drop from each row the values in the same row of ``other``."""
-        return self.keep(~np.isin(self._keys(), other._keys()))
+        return self.keep(~np.isin(self.pairs, other.pairs))
 
-    def _keys(self) -> Ints:
-        return self.rows << 32 | self.values
+    @property
+    def pairs(self) -> Ints:
+        """Each value with its row, as by ``paired``."""
+        return paired(self.rows, self.values)
 
     def _slices(self, starts: Ints, lengths: Ints) -> "Ragged":
         return self.gather(spans(starts, lengths), offsets_of(lengths))

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
+from tailwise.recmodels.data.ragged import Floats, Ints, Ragged, paired
 
 _WORTH_A_TRY = 64
 """From so many draws of a row's own items, a second try is faster than a search for each."""
@@ -17,20 +17,20 @@ class UnseenItems:
     def __init__(self, owned: Ragged, items: int) -> None:
         self._owned, self._items = owned.distinct(), items
         self.sizes = items - self._owned.lengths
-        self._keys = self._owned.rows << 32 | self._owned.values
+        self._keys = self._owned.pairs
         self._free_before = self._keys - self._owned.places  # an owned item less its place: the free items before it
 
     def nth(self, rows: Ints, nth: Ints) -> Ints:
         """The free items at these places, from 0. A row with ``sizes`` 0 gets one of its own."""
         rows = rows[:, None]
-        skipped = np.searchsorted(self._free_before, rows << 32 | nth, side="right") - self._owned.offsets[rows]
+        skipped = np.searchsorted(self._free_before, paired(rows, nth), side="right") - self._owned.offsets[rows]
         found: Ints = np.minimum(nth + skipped, self._items - 1)
         return found
 
     def free_below(self, rows: Ints, items: Ints) -> Ints:
         """How many free items come before each of these."""
         rows = rows[:, None]
-        return items - (np.searchsorted(self._keys, rows << 32 | items) - self._owned.offsets[rows])
+        return items - (np.searchsorted(self._keys, paired(rows, items)) - self._owned.offsets[rows])
 
     def draw(self, rows: Ints, uniform: Floats) -> Ints:
         """Turn numbers in [0, 1) into items."""
@@ -52,7 +52,7 @@ class UnseenItems:
         suspect = np.flatnonzero(self._bits[places >> 3] >> (places & 7).astype(np.uint8) & 1)
         if len(self._owned) * (self._items | 1) <= self._bit_mask:  # then each pair has a bit of its own
             return suspect
-        keys = rows[suspect] << 32 | items[suspect]
+        keys = paired(rows[suspect], items[suspect])
         found: Ints = suspect[self._keys.take(np.searchsorted(self._keys, keys), mode="clip") == keys]
         return found
 

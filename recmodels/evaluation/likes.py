@@ -113,7 +113,7 @@ class LikeTally:
             for k in ks:
                 lists = top.keep(top.places < k)
                 lengths = np.maximum(lists.lengths, 1)[rows]
-                weights = np.isin(_pairs(reactions.items), _pairs(lists)) / lengths / reactions.propensities
+                weights = np.isin(reactions.items.pairs, lists.pairs) / lengths / reactions.propensities
                 of_list = np.bincount(lists.rows, item_effects[lists.values], len(lists))[rows] / lengths
                 models = (block.user_rates + each for each in (item_effects[reactions.items.values], of_list))
                 tally.lists.setdefault(k, OffPolicy()).count(block.keys, reactions.liked, weights, *models)
@@ -136,7 +136,3 @@ def among_shown(reactions: Reactions, ranks: Ints | Floats, ks: Sequence[int]) -
     both = likes * misses > 0
     wrong = np.bincount(hits.rows, hits.values, len(hits)) - likes * (likes + 1) / 2
     return found | {("auc", None): np.array([(1 - wrong[both] / (likes * misses)[both]).sum(), both.sum()])}
-
-
-def _pairs(items: Ragged) -> Ints:
-    return items.rows << 32 | items.values

@@ -67,7 +67,7 @@ class Given(DirectHead):
 def _ranked(items: Ragged, scores: Floats) -> tuple[Ints, NDArray[np.int32], NDArray[np.float32]]:
     """Give the rows' lengths, items and values. An item that comes twice has its best score, and ties share a rank."""
     order = np.lexsort((-scores, items.rows))
-    order = order[np.sort(np.unique((items.rows << 32 | items.values)[order], return_index=True)[1])]
+    order = order[np.sort(np.unique(items.pairs[order], return_index=True)[1])]
     lists = Ragged(items.values[order], offsets_of(np.bincount(items.rows[order], minlength=len(items))))
     steps = (lists.places == 0) | (np.diff(scores[order], prepend=np.inf) != 0)
     places = lists.places[np.maximum.accumulate(np.where(steps, np.arange(len(steps)), 0))]

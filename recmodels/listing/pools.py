@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, offsets_of
+from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, offsets_of, paired
 from tailwise.recmodels.evaluation.ranker import TopLists
 from tailwise.recmodels.evaluation.selection import largest
 from tailwise.recmodels.listing.rules import Quotas
@@ -22,7 +22,7 @@ class Pools:
     @classmethod
     def of(cls, users: int, rows: Ints, items: Ints, scores: Floats) -> "Pools":
         """Gather pairs that come in any order, and perhaps twice."""
-        once = np.unique(rows << 32 | items, return_index=True)[1]
+        once = np.unique(paired(rows, items), return_index=True)[1]
         order = once[np.lexsort((-scores[once], rows[once]))]
         return cls(Ragged(items[order], offsets_of(np.bincount(rows[order], minlength=users))), scores[order])
 
@@ -56,7 +56,7 @@ class Pools:
             chosen[order[self._places < k]] = True
             return chosen
         groups = quotas.groups.take(self.items.values[order])
-        keys, cells = np.unique(rows[groups.rows] << 32 | groups.values, return_inverse=True)
+        keys, cells = np.unique(paired(rows[groups.rows], groups.values), return_inverse=True)
         room, free = quotas.most[keys & 0xFFFFFFFF], np.ones(len(rows), dtype=bool)
         for _ in range(k):
             left = np.flatnonzero(free)

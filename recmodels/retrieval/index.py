@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
-from tailwise.recmodels.data.ragged import Bools, Ragged
+from tailwise.recmodels.data.ragged import Bools, Ragged, paired
 from tailwise.recmodels.evaluation.ranker import Ranker
 from tailwise.recmodels.heads.base import Encoded
 from tailwise.recmodels.retrieval.cells import Cells, cells_of
@@ -62,7 +62,7 @@ class Search:
         users = index.surrogate.users(scores)
         places = index.cells.search(users, self.probes, n + hidden.lengths)
         items = index.items.numpy()[places.values]
-        open_ = (places.values >= 0) & ~np.isin(places.rows << 32 | items, hidden.rows << 32 | hidden.values)
+        open_ = (places.values >= 0) & ~np.isin(paired(places.rows, items), hidden.pairs)
         kept = Ragged(items, places.offsets).keep(open_)
         kept, candidates = kept.keep(kept.places < n), np.full((len(users), n), -1)
         candidates[kept.rows, kept.places] = kept.values

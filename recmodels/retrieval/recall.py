@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from tailwise.recmodels.data.ragged import Bools, Ints, Ragged
+from tailwise.recmodels.data.ragged import Bools, Ints, Ragged, paired
 from tailwise.recmodels.evaluation.bias import GROUPS
 from tailwise.recmodels.evaluation.ranker import Ranker, user_blocks
 from tailwise.recmodels.retrieval.cells import CELL
@@ -97,5 +97,5 @@ class _Sample:
             own = self._histories.take(rows)
             hidden = own if wanted.exclude_seen else own.tail(0)
             items = ranker.top(ranker.encode(self._users[rows], own), hidden, wanted.k, wanted.knob).items
-            places.append(rows[items.rows] << 32 | items.values)
+            places.append(paired(rows[items.rows], items.values))
         return np.concatenate(places)

@@ -37,11 +37,11 @@ class Interactions:
         from scipy.sparse import csr_matrix
 
         events = self.events
-        cells, from_the_end = np.unique((events.rows << 32 | events.values)[::-1], return_index=True)
+        cells, from_the_end = np.unique(events.pairs[::-1], return_index=True)
         weights = np.maximum(self._weights(half_life_days)[::-1][from_the_end], _LEAST_WEIGHT)
         if events.worth is not None:
             most = np.zeros(len(cells))
-            np.maximum.at(most, np.searchsorted(cells, events.rows << 32 | events.values), events.worth)
+            np.maximum.at(most, np.searchsorted(cells, events.pairs), events.worth)
             weights *= most
         places = (cells >> 32).astype(np.int32), (cells & 0xFFFFFFFF).astype(np.int32)
         return csr_matrix((weights / weights.mean(), places), (len(events), self.items), dtype=np.float32)
