@@ -28,7 +28,7 @@ from tailwise.jobs.training.train import pin
 from tests.recmodels import toys
 
 MARKUP = "<script>document.title='run'</script><img src=x>&amp;{{7*7}}"
-TOO_WIDE = 1 << 40
+TOO_MANY = 1 << 40
 SETTINGS = ["model.backbone=mf", "model.width=8", "train.epochs=8", "train.learning_rate=0.03", "shards.at_least=2"]
 SETTINGS += ["compare.methods=[dcr]", "compare.seeds=2", "compare.accuracy.k=7", "compare.budget=0.3"]
 
@@ -109,8 +109,8 @@ def test_another_rule_trains_and_sweeps_nothing_again_and_nothing_may_qualify(co
     ("settings", "workers", "cause"),
     [
         ("train.learning_rate=1.0e+30", 1, "not finite"),
-        (f"model.width={TOO_WIDE}", 1, "ran out of memory"),
-        pytest.param(f"model.width={TOO_WIDE}", 2, "its workers failed", marks=pytest.mark.slow),
+        (f"model.negatives={TOO_MANY}", 1, "ran out of memory"),
+        pytest.param(f"model.negatives={TOO_MANY}", 2, "its workers failed", marks=pytest.mark.slow),
     ],
 )
 def test_one_run_that_fails_does_not_cost_the_others(context, settings, workers, cause):
@@ -161,9 +161,9 @@ def test_a_grid_gives_a_sensitivity_table_and_a_config_that_trains_to_its_figure
 
 
 def test_a_trial_that_runs_out_of_memory_does_not_end_the_search(context):
-    space = f"tune.space.model.width=[{TOO_WIDE}, 8]"
+    space = f"tune.space.model.negatives=[{TOO_MANY}, 8]"
     best, failed = last(tune, changed(context, "model.method=none", "tune.search=grid", space))["trials"]
-    assert (best["settings"], failed["error"]) == ({"model.width": 8}, "it ran out of memory")
+    assert (best["settings"], failed["error"]) == ({"model.negatives": 8}, "it ran out of memory")
 
 
 @pytest.mark.slow

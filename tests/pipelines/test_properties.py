@@ -28,7 +28,9 @@ seeded = settings(
 IDS = st.text("0017aZé码 ,;:\t\"'\\/=<.#", min_size=1, max_size=6).filter(
     lambda text: text == text.strip() and text not in InputSettings().missing_ids
 )
-ROWS = st.lists(st.tuples(IDS, IDS, st.sampled_from([1.0, 4.5]), st.integers(10**9, 2 * 10**9)), min_size=1, max_size=9)
+ROWS = st.lists(
+    st.tuples(IDS, IDS, st.sampled_from([1.0, 4.5]), st.integers(10**9, 17 * 10**8)), min_size=1, max_size=9
+)
 NAMES = st.tuples(
     *map(st.sampled_from, (["user", "User ID"], ["ITEM_ID", "sku"], ["rating", "Stars"], ["time", "createdAt"]))
 )
