@@ -1,10 +1,9 @@
-"""An S3 server, a Spark cluster and a Ray cluster, as processes of one machine that has only loopback."""
+"""An S3 server, a Spark cluster and a Ray cluster, as processes in a network that nothing else can reach."""
 
 import json
 import os
 import secrets
 import socket
-import subprocess
 import sys
 import time
 from contextlib import ExitStack, suppress
@@ -16,14 +15,12 @@ import pyspark
 import s3fs
 from filelock import FileLock
 
+from infra.machines import ADDRESSES, Machine
+
 BIN = Path(sys.executable).parent
-SPARK, RAY, RAY_JOBS = "spark://127.0.0.1:7077", "127.0.0.1:6379", "http://127.0.0.1:8265"
+_HEAD = ADDRESSES["head"]
+SPARK, RAY, RAY_JOBS = f"spark://{_HEAD}:7077", f"{_HEAD}:6379", f"http://{_HEAD}:8265"
 _HIDE = 'until [ "$1" = -- ]; do mount -t tmpfs none "$1"; shift; done; shift; exec "$@"'
-# The variable that keeps Ray on loopback also makes its command take Linux for a system with no second nodes.
-_RAY_NODE = (
-    "import types; from ray.scripts import scripts as s; "
-    "s.ray_constants = types.SimpleNamespace(**vars(s.ray_constants) | {'ENABLE_RAY_CLUSTER': True}); s.main()"
-)
 
 
 class Servers(ExitStack):
@@ -34,67 +31,80 @@ class Servers(ExitStack):
         if [name for name, stats in psutil.net_if_stats().items() if stats.isup] != ["lo"]:
             raise SystemExit("run this through infra/offline, so that no server can be reached or reach out")
         self._folder, self._hidden = folder, hidden
+        self._processes: dict[str, psutil.Popen] = {}
 
     def __enter__(self) -> Self:
         self._folder.mkdir(parents=True)
         return self
 
-    def s3(self, bucket: str) -> None:
+    def s3(self, bucket: str, address: str = "127.0.0.1") -> None:
         """Waits for any other to end: SeaweedFS's parts meet at fixed sockets in /tmp, which all namespaces share."""
         self.enter_context(FileLock("/tmp/tailwise-seaweedfs.lock"))
         key, secret = secrets.token_hex(10), secrets.token_hex(20)
         os.environ.update(AWS_ACCESS_KEY_ID=key, AWS_SECRET_ACCESS_KEY=secret, AWS_REGION="us-east-1")
-        os.environ.update(AWS_ENDPOINT_URL="http://127.0.0.1:8333", AWS_EC2_METADATA_DISABLED="true")
+        os.environ.update(AWS_ENDPOINT_URL=f"http://{address}:8333", AWS_EC2_METADATA_DISABLED="true")
         user = {"name": "test", "credentials": [{"accessKey": key, "secretKey": secret}]}
         keys = self._folder / "keys.json"
         keys.write_text(json.dumps({"identities": [user | {"actions": ["Admin", "Read", "Write", "List"]}]}))
         options = (
-            "-ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.volumeSizeLimitMB=64 -volume.max=100"
+            f"-ip={address} -ip.bind={address} -master.telemetry=false -master.volumeSizeLimitMB=64 -volume.max=100"
         )
         options += f" -dir=. -s3 -s3.port.iceberg=0 -s3.config=../{keys.name}"
-        self._start("s3", [os.environ.get("WEED", "weed"), "server", *options.split()], 8333)
+        self._start("s3", [os.environ.get("WEED", "weed"), "server", *options.split()], 8333, address)
         s3fs.S3FileSystem(skip_instance_cache=True).mkdir(bucket)
 
-    def spark(self) -> None:
+    def spark(self, head: Machine, workers: dict[str, Machine]) -> None:
         os.environ.update(SPARK_HOME=pyspark.__path__[0], SPARK_SCALA_VERSION="2.13", PYSPARK_PYTHON=sys.executable)
-        os.environ.update(SPARK_LOCAL_IP="127.0.0.1", SPARK_LOCAL_HOSTNAME="localhost")
         start, kind = str(BIN / "spark-class"), "org.apache.spark.deploy"
-        self._start("master", [start, f"{kind}.master.Master", "--host", "127.0.0.1", "--webui-port", "0"], 7077)
-        for port in (7078, 7079):
-            options = f"--host 127.0.0.1 --port {port} --webui-port 0 --cores 1 --memory 2g --work-dir . {SPARK}"
-            self._start(f"worker-{port}", [start, f"{kind}.worker.Worker", *options.split()], port)
+        self._start("master", [start, f"{kind}.master.Master", "--host", head.address, "--webui-port", "0"], 7077, head)
+        for name, on in workers.items():
+            options = f"--host {on.address} --port 7078 --webui-port 0 --cores 1 --memory 2g --work-dir . {SPARK}"
+            self._start(f"worker-{name}", [start, f"{kind}.worker.Worker", *options.split()], 7078, on)
 
-    def ray(self, scratch: str) -> None:
-        """``scratch`` must be a short path, as it holds sockets."""
-        os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", GLOO_SOCKET_IFNAME="lo", RAY_worker_niceness="0")
-        os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_USAGE_STATS_REPORT_URL="disabled")
+    def ray(self, head: Machine, scratch: str) -> None:
+        """Start a head that takes no work. ``scratch`` must be a short path, as it holds sockets."""
+        os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_USAGE_STATS_REPORT_URL="disabled", RAY_worker_niceness="0")
         os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32), RAY_TMPDIR=scratch)
-        start = ["start", "--block", "--num-cpus=1", "--object-store-memory=200000000"]
-        first = ["--head", "--node-manager-port=6380", "--max-worker-port=10999"]
-        self._start("head", [str(BIN / "ray"), *start, *first], 6380, scratch)
-        second = ["--node-manager-port=6381", "--min-worker-port=11000", "--dashboard-agent-listen-port=52366"]
-        self._start("node", [sys.executable, "-c", _RAY_NODE, *start, f"--address={RAY}", *second], 6381, scratch)
+        self._ray("ray-head", head, "--head", "--num-cpus=0", f"--dashboard-host={head.address}")
 
-    def _start(self, name: str, command: list[str], port: int, scratch: str | None = None) -> None:
+    def ray_node(self, name: str, on: Machine) -> None:
+        self._ray(name, on, f"--address={RAY}", "--num-cpus=1")
+
+    def kill(self, name: str, part: str | None = None) -> None:
+        """Kill a server with all that it has started, or only those of its processes whose command holds ``part``."""
+        if part is None:
+            return _end(self._processes[name])
+        children = self._processes[name].children(recursive=True)
+        (found,) = (child for child in children if part in " ".join(child.cmdline()))
+        return found.kill()
+
+    def _ray(self, name: str, on: Machine, *options: str) -> None:
+        start = [str(BIN / "ray"), "start", "--block", "--object-store-memory=200000000", "--node-manager-port=6380"]
+        self._start(name, [*start, f"--node-ip-address={on.address}", *options], 6380, on, os.environ["RAY_TMPDIR"])
+
+    def _start(self, name: str, command: list[str], port: int, on: Machine | str, scratch: str | None = None) -> None:
+        """Start a server on a machine, or here at an address."""
         home = self._folder / name
         home.mkdir()
         (home / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray asks cloud metadata addresses where it runs
+        address, enter = (on, []) if isinstance(on, str) else (on.address, on.at(home))
         hiding = ["unshare", "--mount", "sh", "-ec", _HIDE, "hide", *map(str, self._hidden), "--"]
         own = os.environ | {"HOME": str(home), "TMPDIR": scratch or str(home), "SPARK_LOCAL_DIRS": str(home)}
         with (home / "output.log").open("w") as log:
-            process = psutil.Popen([*hiding, *command], cwd=home, env=own, stdout=log, stderr=log)
+            process = psutil.Popen([*enter, *hiding, *command], cwd=home, env=own, stdout=log, stderr=log)
+        self._processes[name] = process
         self.callback(_end, process)
         deadline = time.monotonic() + 180
         while process.poll() is None and time.monotonic() < deadline:
-            with suppress(OSError), socket.create_connection(("127.0.0.1", port), timeout=1):
+            with suppress(OSError), socket.create_connection((address, port), timeout=1):
                 return
             time.sleep(0.5)
         raise SystemExit(f"{name} did not start: see {home / 'output.log'}")
 
 
-def _end(process: subprocess.Popen[bytes]) -> None:
+def _end(process: psutil.Popen) -> None:
     with suppress(psutil.NoSuchProcess):
-        for each in (*psutil.Process(process.pid).children(recursive=True), process):
+        for each in (*process.children(recursive=True), process):
             with suppress(psutil.NoSuchProcess):
                 each.kill()
     process.wait()

@@ -5,7 +5,7 @@ import math
 from tailwise.jobs.lake import Lake, Record
 from tailwise.jobs.lake.catalogue import TABLES
 
-_CIRCUMSTANCES = ("source", "ingest_id", "updated_at", "decided_at", "forgotten_at", "checks")
+_CIRCUMSTANCES = ("source", "ingest_id", "updated_at", "decided_at", "forgotten_at", "finished_at", "seconds", "checks")
 
 
 def differing_tables(first: Lake, second: Lake) -> list[str]:
