@@ -51,7 +51,12 @@ class Context:
 
     def dataset_id(self) -> str:
         """Give the id of the config's view of the lake's latest events."""
-        return ids.dataset_id(self.config, *self.versions(), EVENTS.fingerprints(self.lake))
+        return self.dataset_ids()(self.config)
+
+    def dataset_ids(self) -> Callable[[Config], str]:
+        """Read the lake once, and give the function from any config to its dataset's id."""
+        versions, fingerprints = self.versions(), EVENTS.fingerprints(self.lake)
+        return lambda config: ids.dataset_id(config, *versions, fingerprints)
 
     def versions(self) -> tuple[int, int | None, int | None]:
         """Give the latest versions of the events, the impressions and the random traffic."""

@@ -19,7 +19,6 @@ def _after(last_time: int | None) -> Column:
 
 def out_of_turn(new: DataFrame, last_time: int | None) -> DataFrame:
     """Give the users with a new event that may belong before one of their earlier ones."""
-    # Spark knows the size of a file, so a few are broadcast. For a checkpoint it would shuffle the whole log.
     return materialize(new.where(~_after(last_time)).select("user_id").distinct())
 
 

@@ -62,7 +62,7 @@ def k_core(events: DataFrame, settings: FilterSettings) -> DataFrame:
     least = {"user_id": settings.min_user_events, "item_id": settings.min_item_events}
     while True:
         scarce = {
-            key: hold(events.groupBy(key).count().where(F.col("count") < minimum).select(key))
+            key: materialize(events.groupBy(key).count().where(F.col("count") < minimum).select(key))
             for key, minimum in least.items()
             if minimum > 1
         }

@@ -30,7 +30,10 @@ def materialize(rows: DataFrame) -> DataFrame:
 
 
 def hold(rows: DataFrame) -> DataFrame:
-    """Compute a small table once. On a cluster it is materialized, since a checkpoint is lost with its executor."""
+    """Compute a small table once. On a cluster it is materialized, since a checkpoint is lost with its executor.
+
+    Spark does not know a checkpoint's size. Before a join with the log, broadcast it, or use ``materialize`` instead.
+    """
     master = str(rows.sparkSession.conf.get("spark.master"))
     return rows.localCheckpoint() if master.partition("[")[0] == "local" else materialize(rows)
 

@@ -49,9 +49,12 @@ def deterministic(wanted: bool) -> Iterator[None]:
 
 
 def need_no_compiler(device: torch.device) -> None:
-    """Keep torch from handing some operations on a GPU to Triton and its like, which need a C compiler."""
-    if device.type == "cuda":
-        compilers: Any = torch.backends.python_native
+    """Keep torch from handing some operations on a GPU to Triton and its like, which need a C compiler.
+
+    An older torch has no such switch, and hands nothing over.
+    """
+    compilers: Any = getattr(torch.backends, "python_native", None)
+    if device.type == "cuda" and compilers:
         for name in compilers.available_dsls:
             getattr(compilers, name).enabled = False
 

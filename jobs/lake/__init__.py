@@ -147,17 +147,11 @@ class Lake:
 
     def read(self, table: str, version: int | None = None, **equal: str) -> pa.Table:
         """Read the rows whose columns have the given values. A column that is newer than the table is null."""
-        wanted = ds.scalar(True)
-        for column, value in equal.items():
-            wanted &= ds.field(column) == value
-        rows = self.files(table, version).to_table(filter=wanted)
-        for column in SCHEMAS.get(table, ()):
-            if column.name not in rows.column_names:
-                rows = rows.append_column(column, pa.nulls(len(rows), column.type))
-        return rows
+        return _rows(table, self.table(table, version), equal)
 
     def records(self, table: str, **equal: str) -> list[Record]:
-        return [] if self.version(table) is None else self.read(table, None, **equal).to_pylist()
+        found = self.table_if_any(table)
+        return [] if found is None else _rows(table, found, equal).to_pylist()
 
     def replace(self, table: str, pieces: Iterable[pa.Table], **key: str) -> None:
         """In one commit, replace the rows of a key by the pieces, which are streamed and need not hold the key.
@@ -211,6 +205,17 @@ class Lake:
     def reopen(self, job: str, key: str) -> None:
         """Mark a job as not done before its result is replaced, so that half of a new result never counts."""
         self.replace("steps", [], job=job, key=key)
+
+
+def _rows(name: str, table: DeltaTable, equal: dict[str, str]) -> pa.Table:
+    wanted = ds.scalar(True)
+    for column, value in equal.items():
+        wanted &= ds.field(column) == value
+    rows = table.to_pyarrow_dataset().to_table(filter=wanted)
+    for known in SCHEMAS.get(name, ()):
+        if known.name not in rows.column_names:
+            rows = rows.append_column(known, pa.nulls(len(rows), known.type))
+    return rows
 
 
 def delta_table(folder: Path, version: int | None = None) -> DeltaTable:

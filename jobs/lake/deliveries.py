@@ -14,7 +14,7 @@ class Stream:
     job: str
 
     def deliveries(self, lake: Lake) -> dict[str, Step]:
-        return lake.steps(self.job) | self.unrecorded(lake)
+        return self._noted(lake) | lake.steps(self.job)
 
     def standing(self, lake: Lake) -> dict[str, Step]:
         """Give the deliveries that have not been withdrawn, oldest first."""
@@ -23,8 +23,12 @@ class Stream:
 
     def unrecorded(self, lake: Lake) -> dict[str, Step]:
         """A delivery whose command died after it had stored the rows. Their commit says what it was."""
+        recorded = lake.steps(self.job)
+        return {key: step for key, step in self._noted(lake).items() if key not in recorded}
+
+    def _noted(self, lake: Lake) -> dict[str, Step]:
         note = json.loads((lake.last_change(self.table) or {}).get("userMetadata") or "{}")
-        return {key: Step(**step) for key, step in note.items() if key not in lake.steps(self.job)}
+        return {key: Step(**step) for key, step in note.items()}
 
     def fingerprints(self, lake: Lake) -> list[int]:
         """Give a hash of the rows of each delivery that added some, where the release that took it kept one."""

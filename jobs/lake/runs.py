@@ -39,11 +39,13 @@ def stored_config(lake: Lake, run_id: str | None) -> Tree | None:
 def first_stage(lake: Lake, run_id: str) -> Record:
     """Find the run whose weights this one has: itself, unless it took another over."""
     row = finished_run(lake, run_id, f"there is no finished run {run_id}")
-    config = config_of(row)
-    if not config.model.takes_over:
+    if not config_of(row).model.takes_over:
         return row
-    learner_id = ids.run_id(config.before_reranking(), row["dataset_id"])
-    return finished_run(lake, learner_id, f"the model under run {run_id} is gone")
+    return finished_run(lake, first_stage_id(row), f"the model under run {run_id} is gone")
+
+
+def first_stage_id(row: Record) -> str:
+    return ids.run_id(config_of(row).before_reranking(), row["dataset_id"])
 
 
 def starts(lake: Lake) -> dict[str, str]:

@@ -5,18 +5,19 @@ What goes is worked out from what stays, and records go before their data, so it
 
 from collections.abc import Collection
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import TypedDict
 
 import pyarrow as pa
 
 from tailwise.jobs.context import Context
-from tailwise.jobs.lake import Lake, Record, history, ids, runs
+from tailwise.jobs.lake import Lake, Record, history, runs
 from tailwise.jobs.lake.catalogue import BY_DATASET, CATALOGUE, INPUTS, SCHEMAS, TABLES
 from tailwise.jobs.lake.releases import newest, releases, yardstick
 from tailwise.jobs.operations.status import check_exists
-from tailwise.pipelines.storage import listing, remove_folder
+from tailwise.pipelines.storage import in_s3, listing, remove_folder
 
-_JOBS_OF_A_RUN = ("start", "refit", "evaluate", "recommend", "gate", "sweep")
+_JOBS_OF_A_RUN = ("start", "refit", "evaluate", "recommend", "rewrite", "gate", "sweep")
 _ID = 16
 
 
@@ -65,6 +66,18 @@ def _clean_table(lake: Lake, name: str, versions: set[int], hours: int) -> None:
         table.optimize.compact()
     table.vacuum(hours, False, enforce_retention_duration=False, full=True, keep_versions=pinned or None)
     history.trim(lake, name, pinned, hours)
+    if not in_s3(lake.root):
+        _sweep(lake.root / name)
+
+
+def _sweep(table: Path) -> None:
+    """Remove what a vacuum leaves on a file system: Hadoop's checksums of deleted files, and empty partitions."""
+    for checksum in list(table.rglob(".*.parquet.crc")):
+        if not checksum.with_name(checksum.stem[1:]).exists():
+            checksum.unlink()
+    for folder in sorted(table.rglob("*=*"), reverse=True):
+        if folder.is_dir() and not any(folder.iterdir()):
+            folder.rmdir()
 
 
 def _forgot_at(lake: Lake) -> int:
@@ -83,7 +96,7 @@ def _needed(lake: Lake, newest_runs: int) -> set[str]:
     # A yardstick can stay the best for ever, so it must not keep forgotten users' events pinned.
     kept |= {key for key in done if key == yardstick(decided) and rows[key]["events_version"] >= forgot_at}
     kept |= {parent for key, parent in runs.refits(lake).items() if key in kept} & rows.keys()
-    kept |= {ids.run_id(runs.config_of(rows[key]).before_reranking(), rows[key]["dataset_id"]) for key in kept}
+    kept |= {runs.first_stage_id(rows[key]) for key in kept}
     # A refit repeats its run's warm start.
     kept |= {start for key, start in runs.starts(lake).items() if key in kept and rows[key]["events_version"] == latest}
     return kept & rows.keys()

@@ -8,7 +8,7 @@ from tailwise.jobs.lake.spark_tables import SparkTables
 from tailwise.pipelines.logs.cells import float_twins, respelt
 from tailwise.pipelines.logs.layout import Layout
 from tailwise.pipelines.logs.notes import on_float_id
-from tailwise.pipelines.materializing import hold
+from tailwise.pipelines.materializing import materialize
 
 
 def may_hold_floats(lake: Lake) -> bool:
@@ -19,13 +19,14 @@ def may_hold_floats(lake: Lake) -> bool:
 def as_the_lake_spells(rows: DataFrame, layout: Layout, lake: Lake, tables: SparkTables) -> tuple[DataFrame, list[str]]:
     """Give ids that were read as numbers the lake's spelling. Text stays as it is, with a note if it has a twin."""
     notes = []
+    withdrawn = any(step.result.get("withdrawn") for step in EVENTS.deliveries(lake).values())
     for kind in ("user", "item") if may_hold_floats(lake) else ():
         column = f"{kind}_id"
         if (known := tables.read_if_any(f"{kind}s")) is None:
             continue
-        if len(EVENTS.standing(lake)) < len(EVENTS.deliveries(lake)):  # a withdrawal leaves its ids their indices
+        if withdrawn:  # a withdrawal leaves its ids their indices
             known = known.join(tables.read("events"), column, "left_semi")
-        twins = hold(float_twins(known, column))
+        twins = materialize(float_twins(known, column))
         if twins.isEmpty():
             continue
         if kind in layout.numbers:

@@ -102,7 +102,7 @@ def lists_of_run(context: Context, publishes: bool) -> RecommendResult:
 
 def _as_they_were(context: Context, run_id: str) -> RecommendResult:
     lake = context.lake
-    step = lake.steps("recommend").get(run_id)
+    step = lake.steps("recommend").get(run_id) or lake.steps("rewrite").get(run_id)
     stored = runs.stored_config(lake, run_id) or {}
     if step:
         stored = {key: value for key, value in stored.items() if key not in _OF_LISTS}

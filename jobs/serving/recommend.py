@@ -62,6 +62,8 @@ def recommend(context: Context, run_id: str | None = None, lists: Lists | None =
     step = context.lake.steps("recommend").get(run.run_id)
     # Making the policy checks the rules, which must come before the step is opened again.
     policy = None if step and step.settings == settings else policy_of(context.lake, context.config, lists)
+    if step and policy is not None:  # the settings of live lists must outlast a rewrite that dies
+        context.lake.finish("rewrite", run.run_id, step)
     try:
         counts = context.once("recommend", run.run_id, settings, lambda: write_lists(context, data, policy or Policy()))
     except InputError:  # limits that cannot be met are refused before any table is replaced

@@ -8,7 +8,6 @@ from tailwise.jobs.config import Config
 from tailwise.jobs.context import Context
 from tailwise.jobs.errors import first_line
 from tailwise.jobs.lake import Record, ids
-from tailwise.jobs.lake.deliveries import EVENTS
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.training.curves import following
 from tailwise.jobs.training.train import check_resources, finish, pin, recorded, train_in_group, train_in_task
@@ -19,10 +18,10 @@ def train_many(context: Context, configs: Sequence[Config]) -> list[str]:
 
     Runs that learn on several workers go through Ray Train in turn. The others run side by side.
     """
-    versions, fingerprints = context.versions(), EVENTS.fingerprints(context.lake)
+    dataset_id = context.dataset_ids()
 
     def run_id(config: Config) -> str:
-        return ids.run_id(config, ids.dataset_id(config, *versions, fingerprints))
+        return ids.run_id(config, dataset_id(config))
 
     first = [config.before_reranking() if config.model.takes_over else config for config in configs]
     for wave in (first, configs):

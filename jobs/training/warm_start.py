@@ -1,7 +1,7 @@
 """Which earlier run a training starts from. It must not have learned from what this one holds out."""
 
 from tailwise.jobs.context import Context
-from tailwise.jobs.lake import Lake, Record, ids, runs
+from tailwise.jobs.lake import Lake, Record, runs
 from tailwise.jobs.lake.deliveries import EVENTS, STREAMS
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.lake.releases import releases
@@ -50,7 +50,7 @@ def _spoilt(lake: Lake) -> set[str]:
     verdicts: dict[str, str] = {}
     for release in releases(lake):
         for row in (rows[key] for key in (release["run_id"], release["evaluated_run_id"]) if key in rows):
-            learner = ids.run_id(runs.config_of(row).before_reranking(), row["dataset_id"])
+            learner = runs.first_stage_id(row)
             verdicts[learner] = "current" if verdicts.get(learner) == "current" else release["status"]
     spoilt = {key for key, status in verdicts.items() if status in ("refused", "rolled_back")}
     spoilt |= {

@@ -31,6 +31,10 @@ def test_a_refit_is_published_exported_rolled_back_and_cleaned_of_a_forgotten_us
     assert Recommender(current_model(lake.root)).user_rows([user])[0] == -1
 
     cleaned = clean(context.changed("clean.keep_runs=0"))
+    checksums = list(lake.root.rglob(".*.parquet.crc"))
+    assert checksums
+    assert all(file.with_name(file.stem[1:]).exists() for file in checksums)
+    assert [folder.name for folder in (lake.root / "recommendations").glob("run_id=*")] == [f"run_id={first}"]
     assert set(cleaned["removed_runs"]) == {second["train"]["run_id"], second["refit"]["run_id"]}
     assert [row["run_id"] for row in status(lake)["runs"]] == [first]
     assert len(Recommender(current_model(lake.root)).recommend([rows[0][1]])) == 10
