@@ -96,6 +96,8 @@ class Adam:
     @torch.no_grad()
     def step(self) -> None:
         stores: tuple[Mapping[str, Tensor], ...] = (self._parameters, self._first, self._second)
+        if unused := [name for name, parameter in self._parameters.items() if parameter.grad is None]:
+            raise ValueError(f"the loss does not depend on {unused[0]}; use it in every step, or make it a buffer")
         for decay, names in self._by_decay.items():
             gradients = [_gradient(self._parameters[name]) for name in names]
             self._update(gradients, decay, *([store[name] for name in names] for store in stores))

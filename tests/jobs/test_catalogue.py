@@ -274,5 +274,5 @@ def test_a_search_can_spread_its_lists_by_allocation():
     )
     model = tailwise.fit(log, {"auto.minutes": 0.02, "auto.reranker": "allocation", "train.guard": 0.5})
     assert model.settings["model"]["reranker"] == "allocation"
-    priced, plain = (model.recommend_all(knob=knob)["item_id"].n_unique() for knob in (1, 0))
-    assert priced > 1.1 * plain
+    chosen, plain = (model.recommend_all(**own)["item_id"].n_unique() for own in ({}, {"knob": 0}))
+    assert chosen > 1.5 * plain

@@ -119,6 +119,20 @@ def test_a_worker_is_killed_mid_epoch_and_the_checkpoint_that_it_needs_is_cut(un
     assert weights(lake) == weights(undisturbed.root)
 
 
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_scheduler_stops_training_and_the_same_command_resumes_it(undisturbed, tmp_path, workers):
+    lake = shutil.copytree(undisturbed.root.with_name("prepared"), tmp_path / "lake")
+    own = [f"--set={each}" for each in (*SETTINGS, f"train.workers={workers}", "train.epochs=99", "train.patience=99")]
+    training = Command("train", f"--lake={lake}", *own).until(appears(lake, "checkpoints/*/epoch-000002/curve.json"))
+    children = training.process.children(recursive=True)
+    training.process.terminate()
+    code, output = training.end()
+    assert (code, "interrupted" in output, survivors(children)) == (130, True, []), output
+    assert [row["status"] for row in Lake.at(lake).records("runs")] == ["interrupted"]
+    output = Command("train", f"--lake={lake}", *own).succeeds()
+    assert ("epoch 1," in output.split("epoch 99,")[0], "epoch 99," in output) == (False, True)
+
+
 def test_a_full_disk_is_named_and_costs_nothing(log, undisturbed, tmp_path):
     disk, lake = tmp_path / "disk", tmp_path / "disk" / "lake"
     disk.mkdir()

@@ -14,6 +14,7 @@ from tailwise.jobs.operations.clean import clean
 from tailwise.jobs.operations.status import status
 from tailwise.jobs.preparation.ingest import ingest
 from tailwise.jobs.run import run
+from tailwise.jobs.serving.recommend import recommend
 from tailwise.jobs.training import lookup
 from tailwise.jobs.training.auto import choose
 from tailwise.jobs.training.train import train
@@ -70,6 +71,19 @@ def test_it_keeps_sasrec_with_dcr_as_its_default_even_once_those_runs_are_gone(l
     clean(context_of(lake.root, "clean.keep_runs=0"))
     context, choice = choose(context_of(lake.root))
     assert (lake.records("runs"), context.config.model.title, choice["searched"]) == ([], "sasrec/dcr", False)
+
+
+def test_its_tables_gain_new_columns_which_are_null_in_its_own_rows(lake, context_of):
+    new = {"steps": "seconds", "recommendations": "explored"}
+    assert not any(column in lake.files(name).schema.names for name, column in new.items())
+    run_id = recommend(context_of(lake.root, *MF, "recommend.explore=0.5"))["run_id"]
+    assert all(column in lake.files(name).schema.names for name, column in new.items())
+    marks = {(row["run_id"] == run_id, row["explored"]) for row in lake.records("recommendations")}
+    assert marks == {(True, True), (True, False), (False, None)}
+    assert (lake.steps("recommend")[run_id].seconds > 0, lake.records("steps", job="shards")[0]["seconds"]) == (
+        True,
+        None,
+    )
 
 
 @pytest.mark.slow

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import polars as pl
 import pytest
+from deltalake.exceptions import DeltaError
 
 import tailwise
 from tailwise.jobs.operations.forget import forget
@@ -196,6 +197,18 @@ def test_floors_and_caps_hold_over_all_shards_and_a_refusal_leaves_the_lists(con
     assert table(context) == lists
     block(context, ["i0"])
     assert max(Counter(item for items in table(context).values() for item in items).values()) == 60
+
+
+def test_live_lists_keep_their_settings_through_a_rewrite_that_dies(context, context_of):
+    run_id = recommend(context.changed("recommend.k=3"))["run_id"]
+    obstacle = context.lake.root / "fallback" / "_delta_log" / f"{context.lake.version('fallback') + 1:020}.json"
+    obstacle.write_text("{no commit")
+    with pytest.raises(DeltaError):
+        block(context_of(context.lake.root), ["i1"])
+    obstacle.unlink()
+    assert run_id not in context.lake.steps("recommend")
+    block(context_of(context.lake.root), ["i1"])
+    assert {(len(items), "i1" in items) for items in table(context).values()} == {(3, False)}
 
 
 def test_a_forgotten_users_attributes_are_gone_and_stay_out(context):

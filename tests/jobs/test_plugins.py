@@ -27,14 +27,25 @@ class Forgetful(Encoder):
 
 FORGETFUL = Backbone(Forgetful)
 """
+PERSONAL = """
+import torch
+from tailwise.plugins import Method, Plain
+
+class Personal(Plain):
+    def __init__(self, settings, users, popularity):
+        super().__init__(settings, users, popularity)
+        self.register_buffer("moods", torch.ones(3, users))
+
+PERSONAL = Method(Personal)
+"""
 
 
-def with_package(folder, points, program):
-    """Runs a program beside an installed package with these backbones, and gives its last line."""
-    (folder / "wrong.py").write_text(WRONG)
+def with_package(folder, points, program, source=WRONG, kind="backbones"):
+    """Runs a program beside an installed package with these entries, and gives the last line of its errors."""
+    (folder / "wrong.py").write_text(source)
     (info := folder / "wrong-1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: wrong\nVersion: 1\n")
-    (info / "entry_points.txt").write_text(f"[tailwise.backbones]\n{points}\n")
+    (info / "entry_points.txt").write_text(f"[tailwise.{kind}]\n{points}\n")
     done = subprocess.run([sys.executable, "-c", program], cwd=folder, capture_output=True, text=True)
     return done.stderr.splitlines()[-1]
 
@@ -82,3 +93,27 @@ def test_a_model_folder_names_its_plug_in_and_cannot_bring_code(tmp_path):
 def test_a_wrong_plug_in_is_named_with_its_fault(tmp_path, points, words):
     program = "from tailwise.testing import check_contract; check_contract({'model.backbone': 'mine'})"
     assert words in with_package(tmp_path, points, program)
+
+
+def test_a_forgotten_user_leaves_a_plug_ins_own_table(tmp_path):
+    program = """
+import sys, pathlib, safetensors.torch, tailwise, tailwise.testing
+from tailwise.recmodels.store import load_users, without_users
+folder = pathlib.Path("model")
+settings = {"model.backbone": "mf", "model.method": "personal", "train.epochs": 1}
+tailwise.fit(tailwise.testing.example_events(), settings).save(folder)
+user = load_users(folder).sort_by("user_index")["user_id"][5].as_py()
+weights = safetensors.torch.load(without_users(folder, [user])["weights.safetensors"])
+print((weights["head.moods"] == 0).nonzero().tolist(), file=sys.stderr)
+"""
+    assert (
+        with_package(tmp_path, "personal = wrong:PERSONAL", program, PERSONAL, "methods") == "[[0, 5], [1, 5], [2, 5]]"
+    )
+
+
+def test_a_parameter_that_a_plug_in_never_uses_is_named(tmp_path):
+    source = PERSONAL.replace('register_buffer("moods", torch.ones(3, users))', "idle = torch.nn.Linear(1, 1)")
+    program = "import tailwise.testing; tailwise.testing.check_contract({'model.method': 'personal'})"
+    assert "does not depend on head.idle.weight" in with_package(
+        tmp_path, "personal = wrong:PERSONAL", program, source, "methods"
+    )
