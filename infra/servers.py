@@ -1,18 +1,20 @@
-"""An S3 server, a Spark cluster and a Ray cluster, as processes in a network that nothing else can reach."""
+"""Object stores, a Spark cluster and a Ray cluster, as processes in a network that nothing else can reach."""
 
+import base64
 import json
 import os
 import secrets
 import socket
+import subprocess
 import sys
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
+import fsspec
 import psutil
 import pyspark
-import s3fs
 from filelock import FileLock
 
 from infra.machines import ADDRESSES, Machine
@@ -51,7 +53,32 @@ class Servers(ExitStack):
         )
         options += f" -dir=. -s3 -s3.port.iceberg=0 -s3.config=../{keys.name}"
         self._start("s3", [os.environ.get("WEED", "weed"), "server", *options.split()], 8333, address)
-        s3fs.S3FileSystem(skip_instance_cache=True).mkdir(bucket)
+        fsspec.filesystem("s3", skip_instance_cache=True).mkdir(bucket)
+
+    def azure(self, account: str, container: str) -> dict[str, str]:
+        """Start Azurite with TLS, point the Python clients at it, and give the properties that do so for Spark."""
+        key, address = base64.b64encode(secrets.token_bytes(32)).decode(), "127.0.0.1:10000"
+        certify = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=azurite"
+        certify += " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE"
+        trust = "keytool -importcert -noprompt -file cert.pem -keystore trust.jks -storetype jks -storepass public"
+        for command in (certify, trust):
+            subprocess.run(command.split(), cwd=self._folder, check=True, capture_output=True)
+        endpoint = f"https://{address}/{account}"
+        os.environ.update(
+            AZURITE_ACCOUNTS=f"{account}:{key}",
+            AZURE_STORAGE_ACCOUNT_NAME=account,
+            AZURE_STORAGE_ACCOUNT_KEY=key,
+            AZURE_STORAGE_USE_EMULATOR="true",  # or deltalake lists from a given name on, which Azurite cannot
+            AZURITE_BLOB_STORAGE_URL=f"https://{address}",
+            AZURE_STORAGE_CONNECTION_STRING=f"AccountName={account};AccountKey={key};BlobEndpoint={endpoint}",
+            SSL_CERT_FILE=str(self._folder / "cert.pem"),
+            JAVA_TOOL_OPTIONS=f"-Djavax.net.ssl.trustStore={self._folder / 'trust.jks'}",
+        )
+        options = "--disableTelemetry --inMemoryPersistence --skipApiVersionCheck --loose --blobHost 127.0.0.1"
+        options += " --cert ../cert.pem --key ../key.pem"
+        self._start("azurite", [os.environ.get("AZURITE", "azurite-blob"), *options.split()], 10000, "127.0.0.1")
+        fsspec.filesystem("abfss").mkdir(container)  # imports aiohttp only now, which then reads SSL_CERT_FILE
+        return {"spark.hadoop.fs.azure.abfs.endpoint": address, "spark.hadoop.fs.azure.account.hns.enabled": "false"}
 
     def spark(self, head: Machine, workers: dict[str, Machine]) -> None:
         os.environ.update(SPARK_HOME=pyspark.__path__[0], SPARK_SCALA_VERSION="2.13", PYSPARK_PYTHON=sys.executable)

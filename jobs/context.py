@@ -14,7 +14,7 @@ from tailwise.jobs.lake import Lake, Record, Step, ids
 from tailwise.jobs.lake.deliveries import EVENTS
 from tailwise.jobs.progress import Progress
 from tailwise.pipelines.errors import InputError
-from tailwise.pipelines.storage import in_s3, listing
+from tailwise.pipelines.storage import listing
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -41,7 +41,7 @@ class Context:
 
         places = [self.lake.root / "events", *(incoming or [])]
         size = sum(stamp.size for each in places for stamp in listing(each).values())
-        return SparkTables(self.engines.spark(size, any(map(in_s3, places))), self.lake)
+        return SparkTables(self.engines.spark_for(size, *places), self.lake)
 
     def events_version(self) -> int:
         version = self.lake.data_version("events")

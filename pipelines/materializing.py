@@ -22,7 +22,9 @@ def materialize(rows: DataFrame) -> DataFrame:
     spark = rows.sparkSession
     scratch = spark.conf.get(SCRATCH_KEY, None) or spark.conf.get("spark.sql.warehouse.dir")
     folder = f"{scratch}/materialized/{uuid.uuid4().hex}"
-    if folder.startswith("s3a:"):  # Delta writes in place, where Parquet's commit would copy each file to rename it
+    if folder.startswith(
+        ("s3a:", "abfss:")
+    ):  # Delta writes in place, where Parquet's commit would copy each file to rename it
         rows.write.format("delta").save(folder)
         return spark.read.format("delta").load(folder)
     rows.write.options(**_QUICKLY).parquet(folder)

@@ -1,14 +1,19 @@
-"""Files on a mounted file system or in S3, behind one type. Needs no Spark."""
+"""Files on a mounted file system, in S3 or in Azure Storage, behind one type. Needs no Spark."""
 
+import importlib
 import os
 import re
 import shutil
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from tailwise.pipelines.errors import InputError
+
+_ACCOUNT = "AZURE_STORAGE_ACCOUNT_NAME"
+_CONTAINER = re.compile(r"([a-z0-9-]+)(?:@([a-z0-9]+)\.dfs\.core\.windows\.net)?(/.*)?")
 
 
 class Stamp(NamedTuple):
@@ -18,37 +23,75 @@ class Stamp(NamedTuple):
 
 
 def place(text: str | Path) -> Path:
-    """Make an absolute path. For S3 it is a ``UPath``, with the methods of ``Path`` but no atomic rename."""
+    """Make an absolute path. In an object store it is a ``UPath``, with ``Path``'s methods but no atomic rename."""
     scheme, is_uri, rest = str(text).partition("://")
     if not is_uri:
         return Path(text).expanduser().absolute()
-    if "@" in rest.partition("/")[0]:
+    azure = _CONTAINER.fullmatch(rest) if scheme in ("abfs", "abfss") else None
+    if ("@" in rest.partition("/")[0] and not azure) or re.search("[?&]sig=", rest):
         raise InputError(f"a {scheme}:// address must hold no credentials; they come from the environment")
+    if azure:
+        return _azure_path(*azure.groups(""))
     if scheme not in ("s3", "s3a") or not rest.strip("/"):
-        raise InputError(f"{text} is neither a path on a local or mounted file system nor s3://BUCKET/FOLDER")
+        raise InputError(
+            f"{text} is neither a path on a local or mounted file system, nor s3://BUCKET/FOLDER, "
+            "nor abfss://CONTAINER@ACCOUNT.dfs.core.windows.net/FOLDER"
+        )
+    found = _store_path(f"s3://{rest}", "s3fs", "s3")
+    with _reaching(found, "the bucket and the AWS_ variables"):
+        cast(Any, found).fs.call_s3("list_objects_v2", Bucket=rest.partition("/")[0], Prefix=_key(found), MaxKeys=1)
+    return found
+
+
+def _azure_path(container: str, account: str, folder: str) -> Path:
+    """Leave the account out of the path: all three clients take it from the environment, with its key."""
+    own = os.environ.get(_ACCOUNT)
+    if not own or account not in ("", own):
+        raise InputError(f"set {_ACCOUNT} to {account or 'the storage account'}; a command can use only one account")
+    found = _store_path(f"abfss://{container}{folder}", "adlfs", "azure")
+    with _reaching(found, "the container and the AZURE_STORAGE_ variables"):
+        cast(Any, found).fs.info(container)
+    return found
+
+
+def _store_path(address: str, client: str, extra: str) -> Path:
     try:
-        import s3fs  # noqa: F401
+        importlib.import_module(client)
         from upath import UPath
     except ImportError as error:
-        raise InputError(f"{text} needs an S3 client: install Tailwise with its extra `s3`") from error
-    found = cast(Path, UPath(f"s3://{rest.rstrip('/')}", use_listings_cache=False))
+        raise InputError(f"{address} needs a client: install Tailwise with its extra `{extra}`") from error
+    return cast(Path, UPath(address.rstrip("/"), use_listings_cache=False))
+
+
+@contextmanager
+def _reaching(path: Path, suspects: str) -> Iterator[None]:
     try:
-        cast(Any, found).fs.call_s3("list_objects_v2", Bucket=rest.partition("/")[0], Prefix=_key(found), MaxKeys=1)
-    except Exception as error:  # the client has a class for each cause
-        raise InputError(f"cannot reach {found}: {error}; check the bucket and the AWS_ variables") from error
-    return found
+        yield
+    except Exception as error:  # a client has a class for each cause
+        raise InputError(f"cannot reach {path}: {error}; check {suspects}") from error
 
 
 def in_s3(path: Path) -> bool:
     return str(path).startswith("s3://")
 
 
+def in_azure(path: Path) -> bool:
+    return str(path).startswith("abfss://")
+
+
+def in_store(path: Path) -> bool:
+    return in_s3(path) or in_azure(path)
+
+
 def resolved(path: Path) -> Path:
-    return path if in_s3(path) else path.resolve()
+    return path if in_store(path) else path.resolve()
 
 
 def for_spark(path: Path) -> str:
     """Give a path its scheme, since a site's default file system may be HDFS."""
+    if in_azure(path):
+        container, _, folder = str(path).removeprefix("abfss://").partition("/")
+        return f"abfss://{container}@{os.environ[_ACCOUNT]}.dfs.core.windows.net/{folder}"
     return "s3a" + str(path).removeprefix("s3") if in_s3(path) else f"file://{path.absolute()}"
 
 
@@ -64,10 +107,12 @@ def s3_endpoint() -> str | None:
 
 def listing(path: Path) -> dict[Path, Stamp]:
     """List a file, or every file below a folder."""
-    if in_s3(path):  # a request per thousand files, not one for each
-        found = cast(Any, path).fs.find(str(path), detail=True)
+    if in_store(path):  # a request per thousand files, not one for each
+        stored, tag = cast(Any, path), "ETag" if in_s3(path) else "etag"
+        alone = in_azure(path) and path.is_file()  # of which its client's `find` gives no details
+        found = {stored.path: stored.fs.info(stored.path)} if alone else stored.fs.find(str(path), detail=True)
         return {
-            path.with_segments(f"s3://{name}"): Stamp(about["size"], about["ETag"].strip('"'))  # type: ignore[attr-defined]
+            stored.with_segments(f"{stored.protocol}://{name}"): Stamp(about["size"], about[tag].strip('"'))
             for name, about in found.items()
             if about["type"] == "file" and not name.endswith("/")
         }
@@ -76,13 +121,13 @@ def listing(path: Path) -> dict[Path, Stamp]:
 
 
 def make_folder(folder: Path) -> None:
-    if not in_s3(folder):
+    if not in_store(folder):
         folder.mkdir(parents=True, exist_ok=True)
 
 
 def write_whole(file: Path, data: bytes) -> None:
     """Write a file so that a reader sees the old one or the new one."""
-    if in_s3(file):
+    if in_store(file):
         file.write_bytes(data)
         return
     make_folder(file.parent)
@@ -96,7 +141,7 @@ def write_whole(file: Path, data: bytes) -> None:
 
 def remove_folder(folder: Path) -> None:
     """Remove a folder with all that it holds, if it exists."""
-    if not in_s3(folder):
+    if not in_store(folder):
         shutil.rmtree(folder, ignore_errors=True)
         return
     with suppress(FileNotFoundError):

@@ -42,4 +42,4 @@ class LockSettings(Section):
     wait: float = Field(default=0, ge=0)
     """Seconds to wait for another writer of the lake."""
     lease: float = Field(default=120, ge=4)
-    """In S3, the seconds after which a silent writer counts as dead."""
+    """In an object store, the seconds after which a silent writer counts as dead."""

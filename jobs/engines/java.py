@@ -1,4 +1,4 @@
-"""What Spark needs beside Python: a Java runtime, Delta's two jars, and for S3 Hadoop's client."""
+"""What Spark needs beside Python: a Java runtime, Delta's two jars, and Hadoop's clients for S3 and Azure."""
 
 import importlib.util
 import os
@@ -24,6 +24,7 @@ _S3_LIBRARIES = (
 )
 _S3_RELEASES = {"4.0": ("3.4.1", "2.24.6"), "4.1": ("3.4.2", "2.29.52", "1.2.1"), "4.2": ("3.5.0", "2.35.4", "1.3.1")}
 """For each Spark, the releases of those libraries that fit the Hadoop inside it."""
+_AZURE_RELEASES = {"4.2": "3.5.0"}
 
 
 def find_java() -> str:
@@ -39,7 +40,7 @@ def find_java() -> str:
     return java
 
 
-def delta_jars(java: str, settings: SparkSettings, s3: bool = False) -> list[Path]:
+def delta_jars(java: str, settings: SparkSettings, s3: bool = False, azure: bool = False) -> list[Path]:
     """Give the configured jars, or else the cached ones, which are fetched on first use."""
     if settings.jars:
         if missing := [str(jar) for jar in settings.jars if not jar.is_file()]:
@@ -50,6 +51,10 @@ def delta_jars(java: str, settings: SparkSettings, s3: bool = False) -> list[Pat
     wanted = [("io.delta", name, delta) for name in (f"delta-spark_{spark}_2.13", "delta-storage")]
     if s3:
         wanted += [(*library, release) for library, release in zip(_S3_LIBRARIES, _S3_RELEASES[spark], strict=False)]
+    if azure:
+        if spark not in _AZURE_RELEASES:
+            raise InputError(f"with Spark {spark}, give Delta's jars and hadoop-azure with its own in spark.jars")
+        wanted.append(("org.apache.hadoop", "hadoop-azure", _AZURE_RELEASES[spark]))
     jars = {each: cache / f"{each[1]}-{each[2]}.jar" for each in wanted}
     for coordinates, jar in jars.items():
         if not jar.exists():

@@ -14,7 +14,7 @@ from tailwise.jobs.engines.executor import Executor, InProcess
 from tailwise.jobs.engines.ray import embedded_ray, has_cluster, local_cores, ray_address, ray_cluster, ray_running
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.pipelines.errors import InputError
-from tailwise.pipelines.storage import in_s3, place, remove_folder
+from tailwise.pipelines.storage import in_azure, in_s3, place, remove_folder
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -54,7 +54,11 @@ class Engines:
         """Have torch imported while this process waits for Spark, if Spark is needed at all."""
         self._will_train = True
 
-    def spark(self, data_bytes: int, s3: bool = False) -> "SparkSession":
+    def spark_for(self, data_bytes: int, *places: Path) -> "SparkSession":
+        """Start Spark with the clients of the stores that hold these places."""
+        return self.spark(data_bytes, any(map(in_s3, places)), any(map(in_azure, places)))
+
+    def spark(self, data_bytes: int, s3: bool = False, azure: bool = False) -> "SparkSession":
         if self._spark is None:
             from tailwise.jobs.engines.spark import borrowed_session, on_cluster, running_session, spark_session
 
@@ -70,9 +74,9 @@ class Engines:
             else:
                 self.scratch = Path(tempfile.mkdtemp(prefix="tailwise-spark-"))
             stack.callback(remove_folder, self.scratch)
-            s3 |= in_s3(self.scratch)
+            s3, azure = s3 or in_s3(self.scratch), azure or in_azure(self.scratch)
             if given is None:
-                self._spark = stack.enter_context(spark_session(settings, data_bytes, self.scratch, s3))
+                self._spark = stack.enter_context(spark_session(settings, data_bytes, self.scratch, s3, azure))
             else:
                 self._spark = borrowed_session(given, settings, data_bytes, self.scratch)
         return self._spark

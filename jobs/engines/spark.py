@@ -108,15 +108,17 @@ def on_cluster(settings: SparkSettings) -> bool:
 
 
 @contextmanager
-def spark_session(settings: SparkSettings, data_bytes: int, scratch: Path, s3: bool) -> Iterator[SparkSession]:
+def spark_session(
+    settings: SparkSettings, data_bytes: int, scratch: Path, s3: bool, azure: bool = False
+) -> Iterator[SparkSession]:
     """Start Spark, tuned for about this much stored data. A JVM that this starts has ended when the block is left."""
-    conf = _tuned(data_bytes, scratch) | (_s3() if s3 else {})
+    conf = _tuned(data_bytes, scratch) | (_s3() if s3 else {}) | (_azure() if azure else {})
     with ExitStack() as stack:
         if submitted():
             SparkContext._ensure_initialized()
             conf = _with_site(conf, dict(SparkConf().getAll()))
         else:
-            conf |= _own_jvm(settings, scratch, s3)
+            conf |= _own_jvm(settings, scratch, s3, azure)
             stack.callback(_end_jvm)
         conf["spark.sql.warehouse.dir"] = for_spark(scratch)
         # PySpark's own handler of Ctrl-C calls into a connection that is busy.
@@ -203,8 +205,8 @@ def check_master(settings: SparkSettings) -> None:
         check_listening("spark.master", str(settings.master).removeprefix("spark://"))
 
 
-def _own_jvm(settings: SparkSettings, scratch: Path, s3: bool) -> dict[str, str]:
-    jars = list(map(str, delta_jars(find_java(), settings, s3)))
+def _own_jvm(settings: SparkSettings, scratch: Path, s3: bool, azure: bool) -> dict[str, str]:
+    jars = list(map(str, delta_jars(find_java(), settings, s3, azure)))
     conf = {
         "spark.master": settings.master or "local[*]",
         "spark.app.name": "tailwise",
@@ -226,6 +228,14 @@ def _s3() -> dict[str, str]:
     if endpoint := s3_endpoint():
         conf |= {"endpoint": endpoint, "path.style.access": "true"}
     return {f"spark.hadoop.fs.s3a.{key}": value for key, value in conf.items()}
+
+
+def _azure() -> dict[str, str]:
+    """Make ABFS use Java's own HTTP and TLS, and read the key from each process's environment."""
+    conf = {"networking.library": "JDK_HTTP_URL_CONNECTION", "ssl.channel.mode": "Default_JSSE"}
+    if "AZURE_STORAGE_ACCOUNT_KEY" in os.environ:
+        conf["account.key"] = "${env.AZURE_STORAGE_ACCOUNT_KEY}"
+    return {f"spark.hadoop.fs.azure.{key}": value for key, value in conf.items()}
 
 
 def _end_jvm() -> None:

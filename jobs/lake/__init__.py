@@ -21,7 +21,7 @@ from tailwise.jobs.config.operations import LockSettings as LockSettings
 from tailwise.jobs.lake.catalogue import BY_RUN, SCHEMAS
 from tailwise.jobs.lake.locks import check_lease, file_lock, lease
 from tailwise.pipelines.errors import InputError
-from tailwise.pipelines.storage import in_s3, place, remove_folder, resolved, s3_endpoint, write_whole
+from tailwise.pipelines.storage import in_store, place, remove_folder, resolved, s3_endpoint, write_whole
 
 FORMAT = 1
 _log = logging.getLogger("tailwise")
@@ -52,7 +52,7 @@ class Lake:
     def at(cls, path: str | Path) -> "Lake":
         """Check a lake, which need not exist yet. Nothing is written."""
         lake = cls(resolved(place(path)))
-        if not in_s3(lake.root):
+        if not in_store(lake.root):
             nearest = next(folder for folder in (lake.root, *lake.root.parents) if folder.exists())
             if not nearest.is_dir():
                 raise InputError(f"the lake must be a folder, but {nearest} is a file")
@@ -77,12 +77,12 @@ class Lake:
     ) -> Iterator[None]:
         """Keep other writers out. A folder that was made only for the lock is removed with it.
 
-        A writer that loses its lease in S3 ends its process, or without ``exits`` has its next write refused.
+        A writer that loses its lease ends its process, or without ``exits`` has its next write refused.
         """
-        if not in_s3(self.root) and (odd := _UNUSABLE.search(str(self.root))):
+        if not in_store(self.root) and (odd := _UNUSABLE.search(str(self.root))):
             raise InputError(f"deltalake cannot write below a path with {odd[0]} in it; put the lake elsewhere")
-        settings, new = settings or LockSettings(), not in_s3(self.root) and not self.root.exists()
-        with lease(self.root, settings, say, exits) if in_s3(self.root) else file_lock(self.root, settings):
+        settings, new = settings or LockSettings(), not in_store(self.root) and not self.root.exists()
+        with lease(self.root, settings, say, exits) if in_store(self.root) else file_lock(self.root, settings):
             try:
                 yield
             finally:

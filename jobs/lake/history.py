@@ -10,7 +10,7 @@ from tailwise.pipelines.storage import listing
 
 _EXPIRES = "delta.enableExpiredLogCleanup"
 _ENTRY = re.compile(r"\.?(\d{20})\.")
-_NEVER_ASKED = ("rejects", "users")
+_NEVER_ASKED = ("rejects", "users", "items")
 """The tables whose last change nothing looks up. That commit quotes the least and greatest values that it removed."""
 
 

@@ -1,4 +1,4 @@
-"""One writer at a time: a file lock on a file system, and a lease in S3, which has no locks."""
+"""One writer at a time: a file lock on a file system, and a lease in an object store, which has no locks."""
 
 import os
 import threading
@@ -34,7 +34,7 @@ def file_lock(root: Path, settings: LockSettings) -> Iterator[None]:
 
 @contextmanager
 def lease(root: Path, settings: LockSettings, say: Callable[[str], None], exits: bool = True) -> Iterator[None]:
-    """Hold a lake in S3, by creating the object with the highest number, which S3 lets only one writer do.
+    """Hold a lake in an object store, by creating the object with the highest number, which only one writer can.
 
     It rewrites that object while it lives, and empties it when it is done. Another may take over from a holder that
     cannot renew in time, so that one ends its own process, or without ``exits`` has its further writes refused.
@@ -90,7 +90,7 @@ def _take(folder: Path, seconds: float) -> Path | None:
     try:
         with own.open("xb") as file:
             file.write(str(seconds).encode())
-    except OSError:  # stores name a lost race in different ways
+    except Exception:  # stores name a lost race in different ways
         if _leases(folder) == earlier:
             raise
         return None

@@ -5,8 +5,10 @@ What goes is worked out from what stays, and records go before their data, so it
 
 from collections.abc import Collection
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import TypedDict
+from urllib.parse import unquote
 
 import pyarrow as pa
 
@@ -15,7 +17,7 @@ from tailwise.jobs.lake import Lake, Record, history, runs
 from tailwise.jobs.lake.catalogue import BY_DATASET, CATALOGUE, INPUTS, SCHEMAS, TABLES
 from tailwise.jobs.lake.releases import newest, releases, yardstick
 from tailwise.jobs.operations.status import check_exists
-from tailwise.pipelines.storage import in_s3, listing, remove_folder
+from tailwise.pipelines.storage import in_store, listing, remove_folder
 
 _JOBS_OF_A_RUN = ("start", "refit", "evaluate", "recommend", "rewrite", "gate", "sweep")
 _ID = 16
@@ -64,9 +66,12 @@ def _clean_table(lake: Lake, name: str, versions: set[int], hours: int) -> None:
     table = lake.table(name)
     if name not in BY_DATASET.values():  # these are read at pinned versions, so joining would only copy
         table.optimize.compact()
-    table.vacuum(hours, False, enforce_retention_duration=False, full=True, keep_versions=pinned or None)
+    vacuum = partial(table.vacuum, hours, enforce_retention_duration=False, full=True, keep_versions=pinned or None)
+    # It names files that it has deleted before too, and for those would add two commits to a quiet table every night.
+    if {lake.root / name / unquote(file) for file in vacuum(dry_run=True)} & listing(lake.root / name).keys():
+        vacuum(dry_run=False)
     history.trim(lake, name, pinned, hours)
-    if not in_s3(lake.root):
+    if not in_store(lake.root):
         _sweep(lake.root / name)
 
 

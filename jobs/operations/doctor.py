@@ -17,7 +17,7 @@ from tailwise.jobs.lake import Lake
 from tailwise.jobs.lake.catalogue import TABLES
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.training.train import check_resources
-from tailwise.pipelines.storage import for_spark, in_s3, remove_folder, write_whole
+from tailwise.pipelines.storage import for_spark, in_azure, in_s3, in_store, remove_folder, write_whole
 
 _PATIENCE = 180
 """Seconds that a cluster has to run a trivial job."""
@@ -40,7 +40,7 @@ class DoctorResult(TypedDict):
 def doctor(context: Context) -> DoctorResult:
     """Try Java, the jars, the lake, Spark, Ray and the GPUs, and leave nothing behind."""
     lake = context.lake
-    made = [] if in_s3(lake.root) else [folder for folder in (lake.root, *lake.root.parents) if not folder.exists()]
+    made = [] if in_store(lake.root) else [folder for folder in (lake.root, *lake.root.parents) if not folder.exists()]
     probe = lake.root / f".tailwise-doctor-{uuid.uuid4().hex}"
     checks: dict[str, Check] = {}
     try:
@@ -79,7 +79,8 @@ class _Doctor:
         ]
 
     def jars(self) -> str:
-        return ", ".join(map(str, delta_jars(find_java(), self._config.spark, in_s3(self._lake.root))))
+        root = self._lake.root
+        return ", ".join(map(str, delta_jars(find_java(), self._config.spark, in_s3(root), in_azure(root))))
 
     def lake(self) -> str:
         write_whole(self._probe / "probe", b"")
@@ -87,7 +88,7 @@ class _Doctor:
         return f"{self._lake.root} can be written, and has {len(tables)} tables"
 
     def spark(self) -> str:
-        spark = self._engines.spark(0, in_s3(self._lake.root))
+        spark = self._engines.spark_for(0, self._lake.root)
         master, timer = spark.sparkContext.master, threading.Timer(_PATIENCE, spark.sparkContext.cancelAllJobs)
         timer.start()
         try:
@@ -110,7 +111,9 @@ class _Doctor:
             if version != __version__:
                 raise JobError(f"{node['NodeName']} has Tailwise {version}, and this machine {__version__}")
             if not sees_lake:
-                raise JobError(f"{node['NodeName']} does not see the lake; use S3 or a folder that all nodes mount")
+                raise JobError(
+                    f"{node['NodeName']} does not see the lake; use an object store, or a folder that all nodes mount"
+                )
             self._gpus += gpus
         cores = sum(node["Resources"]["CPU"] for node, _ in nodes)
         return f"{cores:g} cores on {len(nodes)} node{'s' * (len(nodes) != 1)}, which can read the lake"

@@ -8,7 +8,7 @@ from tailwise.jobs.context import Context, Results
 from tailwise.jobs.lake import Record
 from tailwise.jobs.preparation.sources import Source
 from tailwise.pipelines.logs.notes import on_columns
-from tailwise.pipelines.storage import in_s3, listing
+from tailwise.pipelines.storage import listing
 from tailwise.recmodels.data.ragged import Ints, offsets_of
 from tailwise.recmodels.evaluation.bias import gini
 
@@ -72,7 +72,7 @@ def inspect(context: Context, path: str) -> Results:
 
     with context.terminal.bar("inspect"):
         size = sum(stamp.size for stamp in (log.stamps or listing(log.root)).values())
-        spark = context.engines.spark(size, in_s3(log.root))
+        spark = context.engines.spark_for(size, log.root)
         read = read_unchecked(spark, context.engines.scratch, source)
         events = read.rows.where("reason IS NULL")
         found: Record = {

@@ -11,7 +11,7 @@ from tailwise.jobs.context import Context
 from tailwise.jobs.lake import Record
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.training.tracking import tracking
-from tailwise.pipelines.storage import in_s3, remove_folder
+from tailwise.pipelines.storage import in_store, remove_folder
 
 
 @contextmanager
@@ -48,7 +48,7 @@ def watching(place: Path, look: Callable[[], None]) -> Iterator[None]:
     def follow() -> None:
         stopped = False
         while not stopped:
-            stopped = stop.wait(2 if in_s3(place) else 0.25)
+            stopped = stop.wait(2 if in_store(place) else 0.25)
             with suppress(OSError):
                 look()
 

@@ -16,7 +16,7 @@ import torch
 from tailwise.jobs.lake import ids
 from tailwise.jobs.lake.inputs import LakeShards, RunInputs, checkpoints_of
 from tailwise.jobs.training.learning import hold_scores, learn, untrained
-from tailwise.pipelines.storage import in_s3, make_folder, remove_folder, write_whole
+from tailwise.pipelines.storage import in_store, make_folder, remove_folder, write_whole
 from tailwise.recmodels import group
 from tailwise.recmodels.devices import out_of_memory, use_threads
 from tailwise.recmodels.evaluation.ranker import NotFiniteError
@@ -151,7 +151,7 @@ def _publish(
     users: Iterable[pa.Table],
     user_rows: Iterable[torch.Tensor] | None,
 ) -> None:
-    """Store the model. Its folder appears whole, by a rename, or in S3 counts once its ``model.json`` is there."""
+    """Store the model. Its folder appears whole, by a rename, or in an object store with its ``model.json``."""
     about = {
         "run_id": run.run_id,
         "dataset_id": run.dataset_id,
@@ -160,7 +160,7 @@ def _publish(
         "curve": [asdict(epoch) for epoch in curve],
     }
     folder = run.folder
-    unfinished = folder if in_s3(folder) else folder.with_name(f".{folder.name}")
+    unfinished = folder if in_store(folder) else folder.with_name(f".{folder.name}")
     for leftover in (unfinished, folder):
         remove_folder(leftover)
     save_model(unfinished, stored, users, about, user_rows)

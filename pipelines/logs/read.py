@@ -36,7 +36,7 @@ def readable() -> Iterator[None]:
     try:
         yield
     except (PySparkException, Py4JJavaError) as error:
-        if file := re.search(r"FAILED_READ_FILE.*?((?:file|s3a):\S+?)\.?\s", str(error)):
+        if file := re.search(r"FAILED_READ_FILE.*?((?:file|s3a|abfss):\S+?)\.?\s", str(error)):
             raise InputError(f"cannot read {file[1]}: it is cut short, damaged, or unlike the other files") from error
         if re.search("DATETIME_PATTERN|Illegal pattern|Unknown pattern", str(error)):
             raise InputError("input.time_format is not a Spark datetime pattern, such as dd/MM/yyyy HH:mm") from error
@@ -124,6 +124,7 @@ def number_rows(rows: DataFrame, root: Path, original: Path | None = None) -> Da
     """
     blocks = rows.groupBy("uri", "block").agg(F.min("serial").alias("first"), F.count("*").alias("n"))
     uri = F.regexp_replace(F.regexp_replace("uri", "^file:/+", "/"), "^s3a:", "s3:")
+    uri = F.regexp_replace(uri, "^(abfss://[^@/]+)@[^/]+", "$1")
     name = F.substring(F.url_decode(F.replace(uri, F.lit("+"), F.lit("%2B"))), len(str(root).rstrip("/")) + 2, 2**30)
     source = F.concat(F.lit(f"{str(original or root).rstrip('/')}/"), name)
     starts = blocks.withColumns({"source": source, "source_name": name}).select(

@@ -1,4 +1,4 @@
-"""Run inside infra/offline: writers compete for a lake on a real S3 server."""
+"""Run inside infra/offline: writers compete for a lake on a real S3 server, or in Azurite."""
 
 import subprocess
 import sys
@@ -12,7 +12,7 @@ from tailwise.jobs.lake import Lake
 WRITER = """
 import sys, time
 from tailwise.jobs.lake import Lake, LockSettings
-lake = Lake.at("s3://shop/lake")
+lake = Lake.at(sys.argv[2])
 with lake.locked(LockSettings(wait=120, lease=8)):
     print(flush=True)
     counter = lake.root / "counter"
@@ -23,12 +23,13 @@ with lake.locked(LockSettings(wait=120, lease=8)):
 
 
 def writer(seconds):
-    return subprocess.Popen([sys.executable, "-c", WRITER, str(seconds)], stdout=subprocess.PIPE)
+    return subprocess.Popen([sys.executable, "-c", WRITER, str(seconds), str(lake.root)], stdout=subprocess.PIPE)
 
 
 with Servers(Path(sys.argv[1]) / "servers", []) as servers:
-    servers.s3("shop")
-    lake = Lake.at("s3://shop/lake")
+    scheme = sys.argv[2]
+    servers.s3("shop") if scheme == "s3" else servers.azure("firm", "shop")
+    lake = Lake.at(f"{scheme}://shop/lake")
     assert [each.wait() for each in [writer(1) for _ in range(4)]] == [0] * 4
     assert (lake.root / "counter").read_text() == "xxxx"
 

@@ -90,11 +90,20 @@ def test_a_manifest_fits_its_operators_schema(tmp_path, name, module, file):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("module", ["tests.infra.lease_check", "infra.local_cluster"])
-def test_on_real_servers(tmp_path, module):
-    program("WEED", "weed")
-    delta_jars(find_java(), SparkSettings(), s3=True)
+@pytest.mark.parametrize(
+    ("module", "store"),
+    [
+        ("tests.infra.lease_check", "s3"),
+        ("tests.infra.lease_check", "abfss"),
+        ("tests.infra.azure_check", "abfss"),
+        ("infra.local_cluster", "s3"),
+    ],
+)
+def test_on_real_servers(tmp_path, module, store):
+    program(*(("WEED", "weed") if store == "s3" else ("AZURITE", "azurite-blob")))
+    delta_jars(find_java(), SparkSettings(), store == "s3", store == "abfss")
     command = [INFRA / "offline", sys.executable, "-m", module, tmp_path / "cluster"]
+    command += [store] if module.endswith("lease_check") else []
     assert subprocess.run(command, cwd=ROOT, timeout=3000).returncode == 0
 
 

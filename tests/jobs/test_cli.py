@@ -54,6 +54,9 @@ def tailwise(tmp_path):
         (["rollback", "--lake", "lake"], "no earlier release"),
         ([*RUN, "--set", "recommend.block=absent.txt"], "recommend.block: cannot read absent.txt"),
         (["run", "log.csv", "--lake", "s3://key:secret@bucket/lake"], "must hold no credentials"),
+        (["run", "log.csv", "--lake", "abfss://shop@firm.dfs.core.windows.net/x?sv=1&sig=2"], "hold no credentials"),
+        (["status", "--lake", "abfss://shop@firm.dfs.core.windows.net/x"], "set AZURE_STORAGE_ACCOUNT_NAME to firm"),
+        (["status", "--lake", "gs://bucket/lake"], "neither a path on a local or mounted file system"),
         (["simulate", "."], "overwrites nothing"),
     ],
 )

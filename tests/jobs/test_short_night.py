@@ -1,5 +1,6 @@
 """Two short nights with all that is done to a release: refit, publish, export, rollback, forget and clean."""
 
+from tailwise.jobs.lake.catalogue import TABLES
 from tailwise.jobs.operations.clean import clean
 from tailwise.jobs.operations.forget import forget
 from tailwise.jobs.operations.status import status
@@ -35,6 +36,9 @@ def test_a_refit_is_published_exported_rolled_back_and_cleaned_of_a_forgotten_us
     assert checksums
     assert all(file.with_name(file.stem[1:]).exists() for file in checksums)
     assert [folder.name for folder in (lake.root / "recommendations").glob("run_id=*")] == [f"run_id={first}"]
+    versions = [lake.version(name) for name in TABLES]
+    clean(context)
+    assert [lake.version(name) for name in TABLES] == versions
     assert set(cleaned["removed_runs"]) == {second["train"]["run_id"], second["refit"]["run_id"]}
     assert [row["run_id"] for row in status(lake)["runs"]] == [first]
     assert len(Recommender(current_model(lake.root)).recommend([rows[0][1]])) == 10

@@ -13,7 +13,7 @@ from tailwise.jobs.lake.inputs import LakeShards, RunInputs
 from tailwise.jobs.training.learning import solve
 from tailwise.jobs.training.worker import FolderCheckpoints, new_model
 from tailwise.pipelines.errors import InputError
-from tailwise.pipelines.storage import in_s3, write_whole
+from tailwise.pipelines.storage import in_store, write_whole
 from tailwise.recmodels.data.dataset import Part
 from tailwise.recmodels.devices import use_threads
 from tailwise.recmodels.training.progress import Epoch, best_epoch, finished
@@ -38,8 +38,8 @@ def reports(run: RunInputs, threads: int) -> Iterator[Record]:
         return
     trainer = Trainer(model, LakeShards(run), run.protocol(Part.VALIDATION), settings, run.config.seed)
     checkpoints = FolderCheckpoints(run.lake.tuning / "checkpoints" / run.run_id)
-    # Two trials can have one point. In S3 both then write the same, and each write is whole.
-    with nullcontext() if in_s3(file) else FileLock(file.with_suffix(".lock")):
+    # Two trials can have one point. In an object store both then write the same, and each write is whole.
+    with nullcontext() if in_store(file) else FileLock(file.with_suffix(".lock")):
         checkpoints.restore(trainer)
         for epochs in range(len(curve) + 1, settings.epochs + 1):
             while len(trainer.curve) < epochs and not trainer.finished:
