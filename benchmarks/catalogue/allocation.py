@@ -11,6 +11,7 @@ from benchmarks.catalogue.logs import by_user, change, gini, last_share, ml_1m, 
 from benchmarks.chooser.bench import heading, row
 
 _EASE = {"model.backbone": "ease", "model.ease.ridge": 500, "split.hold_out": False}
+_SAME_GINI = 0.01
 _LIMITS = {
     "Every item in 1 list": {"recommend.min_exposure": 1},
     "None in over 200": {"recommend.max_exposure": 200},
@@ -49,9 +50,10 @@ def table(data: Path, develop: bool) -> Iterator[str]:
         before = by_user(lists["EASE"], wanted, 10)["ndcg"]
         for words, own in lists.items():
             ndcg, spread = by_user(own, wanted, 10)["ndcg"], gini(own, items)
-            penalised = by_user(_penalised_to(base, spread, items), wanted, 10)["ndcg"]
+            rival = _penalised_to(base, spread, items)
+            penalised = "none found" if rival is None else change(before, by_user(rival, wanted, 10)["ndcg"])
             cells = f"{own['item_id'].n_unique() / items:.1%}", f"{spread:.3f}", f"{gini(own, items, True):.3f}"
-            changes = ("", "") if words == "EASE" else (change(before, ndcg), change(before, penalised))
+            changes = ("", "") if words == "EASE" else (change(before, ndcg), penalised)
             yield row(name, words, f"{ndcg.mean():.4f}", changes[0], *cells, changes[1])
 
 
@@ -60,10 +62,10 @@ def _random_share(events: pl.DataFrame, share: float) -> tuple[pl.DataFrame, pl.
     return events.filter(~held), events.filter(held)
 
 
-def _penalised_to(model: tailwise.Model, wanted: float, items: int) -> pl.DataFrame:
+def _penalised_to(model: tailwise.Model, wanted: float, items: int) -> pl.DataFrame | None:
     """Find the penalty whose lists have this Gini, by bisection. It reads no held-out event."""
     low, high = 0.0, 0.6
     for _ in range(8):
         lists = model.recommend_all(knob=(low + high) / 2)
         low, high = ((low + high) / 2, high) if gini(lists, items) > wanted else (low, (low + high) / 2)
-    return lists
+    return lists if abs(gini(lists, items) - wanted) < _SAME_GINI else None
