@@ -144,7 +144,7 @@ def test_every_command_works_with_the_choice_and_with_each_simple_backbone(later
     assert [trial["validation"] > 0 for trial in tuned["trials"]] == [True, True]
 
     served = context.changed("recommend.similar=3", *(["model.method=penalty"] if backbone else []))
-    run_id = dict(run(served, None))["train"]["run_id"]
+    run_id = dict(run(served, None, publishes=not backbone))["train"]["run_id"]  # the choice is current already
     assert publish(served, force=True)["current"] == run_id
     current = Recommender(current_model(served.lake.root)).stored.model.settings
     assert load_config(file=tmp_path / "best.yaml").model.backbone == current.backbone
