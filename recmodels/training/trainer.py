@@ -1,9 +1,11 @@
 """The training loop. It runs alone, or under DDP in a process group that the caller has set up."""
 
+import inspect
 import time
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -45,7 +47,9 @@ def _compiles(model: Model, settings: TrainSettings) -> bool:
 def in_parallel(model: Model, by_rows: list[str]) -> nn.Module:
     """Wrap a model in DDP, which leaves alone what needs no gradient at that time. All workers start out equal."""
     tables = [model.get_parameter(name).requires_grad_(False) for name in by_rows]
-    wrapped = DistributedDataParallel(model, init_sync=False, forward_sync_buffers=False, gradient_as_bucket_view=True)
+    renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+    unsynced: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False, "init_sync": False}
+    wrapped = DistributedDataParallel(model, gradient_as_bucket_view=True, **unsynced)
     for table in tables:
         table.requires_grad_()
     return wrapped
