@@ -25,6 +25,7 @@ from tailwise.jobs.run import run
 
 SETTINGS = ["model.backbone=mf", "model.method=none", "model.width=8", "train.epochs=1", "train.warm_start=true"]
 SETTINGS += ["shards.at_least=1", "clean.keep_runs=3", "gate.popular_loss=null", "gate.accuracy_loss=1"]
+SETTINGS += ["exclude_seen=false"]  # or in the end no user has anything left to take
 SETTINGS += ["gate.bias_rise=null", "spark.memory=2g", "spark.conf.spark.network.timeout=1000d"]
 # These cut Spark's fixed cost, which would hide a growth of ours.
 _SPARK = ["sql.codegen.factoryMode=NO_CODEGEN", "sql.codegen.cache.maxEntries=9999", "sql.adaptive.enabled=false"]
