@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 from torch.optim.adam import adam
 
@@ -82,7 +82,7 @@ class Adam:
         """Make each sparse gradient the workers' mean. NCCL cannot reduce a sparse tensor."""
         for name in self._lazy:
             table = self._parameters[name]
-            rows, values = _gradient(table)._indices()[0], _gradient(table)._values()
+            rows, values = self._row_gradient(name)
             if name in self._own:  # no other worker has these rows
                 values = values / group.size()
             elif group.size() > 1:
@@ -96,10 +96,8 @@ class Adam:
     @torch.no_grad()
     def step(self) -> None:
         stores: tuple[Mapping[str, Tensor], ...] = (self._parameters, self._first, self._second)
-        if unused := [name for name, parameter in self._parameters.items() if parameter.grad is None]:
-            raise ValueError(f"the loss does not depend on {unused[0]}; use it in every step, or make it a buffer")
         for decay, names in self._by_decay.items():
-            gradients = [_gradient(self._parameters[name]) for name in names]
+            gradients = [self._gradient(name) for name in names]
             self._update(gradients, decay, *([store[name] for name in names] for store in stores))
         self._steps += 1
         for name in self._lazy:
@@ -107,11 +105,20 @@ class Adam:
         for name in self._whole:
             self._update_whole(name)
 
+    def _gradient(self, name: str) -> Tensor:
+        if (gradient := self._parameters[name].grad) is None:
+            raise ValueError(f"the loss does not depend on {name}; use it in every step, or make it a buffer")
+        return gradient
+
+    def _row_gradient(self, name: str) -> tuple[Tensor, Tensor]:
+        gradient = self._gradient(name)
+        return gradient._indices()[0], gradient._values()
+
     def _update_whole(self, name: str) -> None:
         from tailwise.recmodels.kernels.adam import update_all
 
         table, rate = self._parameters[name], self.learning_rate / (1 - self._settings.betas[0] ** float(self._steps))
-        gradient = _gradient(table)._indices()[0], _gradient(table)._values()
+        gradient = self._row_gradient(name)
         update_all(
             self._constants(rate, self._decays[name]), *_arrays(table, self._first[name], self._second[name], *gradient)
         )
@@ -127,7 +134,7 @@ class Adam:
         and so moves a rare item about a tenth as far as a frequent one's settings suggest.
         """
         table, second, (beta1, beta2) = self._parameters[name], self._second[name], self._settings.betas
-        rows, gradient = _gradient(table)._indices()[0], _gradient(table)._values()
+        rows, gradient = self._row_gradient(name)
         rows, gradient = repeated_sums(rows, gradient) if table.is_cuda else (rows, gradient)
         gaps, decay = self._steps - self._touched[name][rows], self._settings.weight_decay
         self._touched[name][rows] = self._steps
@@ -163,11 +170,6 @@ class Adam:
 
 def _arrays(*tensors: Tensor) -> Any:
     return [tensor.detach().contiguous().numpy() for tensor in tensors]
-
-
-def _gradient(parameter: nn.Parameter) -> Tensor:
-    assert parameter.grad is not None
-    return parameter.grad
 
 
 def _summed_by_row(rows: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
