@@ -202,6 +202,10 @@ class Lake:
         }
         self.replace("steps", [pa.Table.from_pylist([row])], job=job, key=key)
 
+    def copy_step(self, job: str, key: str, to: str) -> None:
+        """Record a step under another job's name too, with the time at which it finished."""
+        self.replace("steps", [self.read("steps", job=job, key=key).drop_columns(["job", "key"])], job=to, key=key)
+
     def reopen(self, job: str, key: str) -> None:
         """Mark a job as not done before its result is replaced, so that half of a new result never counts."""
         self.replace("steps", [], job=job, key=key)

@@ -7,7 +7,7 @@ from typing import TypedDict
 
 import pyarrow as pa
 
-from tailwise.jobs.lake import Lake, Record
+from tailwise.jobs.lake import Lake, Record, Step
 from tailwise.jobs.lake.catalogue import SCHEMAS
 from tailwise.pipelines.errors import InputError
 
@@ -45,9 +45,17 @@ def current_model(lake: str | Path) -> Path:
     return found.model(current["run_id"])
 
 
+def last_listed(lake: Lake, run_id: str) -> Step | None:
+    """Give the step that last wrote a run's lists whole, even if a rewrite has begun since."""
+    return lake.steps("recommend").get(run_id) or lake.steps("rewrite").get(run_id)
+
+
 def live_run(lake: Lake) -> str | None:
     """Find the run whose lists are in use: the current release's, or with no releases the one with the newest lists."""
-    decided, listed = releases(lake), lake.records("steps", job="recommend")
+    decided, listed = (
+        releases(lake),
+        [step for step in lake.records("steps") if step["job"] in ("recommend", "rewrite")],
+    )
     if decided or not listed:
         current = newest(decided, "current")
         return str(current["run_id"]) if current else None
@@ -57,7 +65,7 @@ def live_run(lake: Lake) -> str | None:
 def exploring_lists(lake: Lake) -> tuple[str, float] | None:
     """Give the live run and the share of its slots that went to chance, if any did."""
     run_id = live_run(lake)
-    step = lake.steps("recommend").get(run_id or "")
+    step = last_listed(lake, run_id or "")
     share = step and step.settings.get("recommend", {}).get("explore")
     return (run_id, share) if run_id and share else None
 

@@ -9,7 +9,7 @@ from tailwise.jobs.evaluation.evaluate import evaluate
 from tailwise.jobs.evaluation.list_figures import difference, list_figures
 from tailwise.jobs.lake import Record, ids, runs
 from tailwise.jobs.lake.inputs import RunInputs
-from tailwise.jobs.lake.releases import RollbackResult, decide, newest, releases, rollback, yardstick
+from tailwise.jobs.lake.releases import RollbackResult, decide, last_listed, newest, releases, rollback, yardstick
 from tailwise.jobs.operations import gate
 from tailwise.jobs.operations.nights import check_prometheus, record_night
 from tailwise.jobs.serving.live import refresh
@@ -53,7 +53,7 @@ def publish(context: Context, run_id: str | None = None, force: bool = False) ->
     if any((row["run_id"], row["status"]) == (run_id, "rolled_back") for row in earlier):
         checks.append(gate.verdict("this run was rolled back", False))
     accepted = force or all(check["passed"] for check in checks)
-    if accepted and run_id not in lake.steps("recommend"):
+    if accepted and last_listed(lake, run_id) is None:
         recommend(context, run_id)
     refresh(context, run_id if accepted else None)
     row = decide(lake, "current" if accepted else "refused", run_id, evaluated.run_id, checks)

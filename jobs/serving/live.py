@@ -13,7 +13,7 @@ from tailwise.jobs.context import Context, Results
 from tailwise.jobs.lake import runs
 from tailwise.jobs.lake.attributes import Role, attributes, blocks
 from tailwise.jobs.lake.inputs import Lists
-from tailwise.jobs.lake.releases import live_run, newest, releases
+from tailwise.jobs.lake.releases import last_listed, live_run, newest, releases
 from tailwise.jobs.preparation.attributes import describe
 from tailwise.jobs.serving.policies import FOLLOWED, followed
 from tailwise.jobs.serving.recommend import RecommendResult, item_lists, recommend
@@ -102,7 +102,7 @@ def lists_of_run(context: Context, publishes: bool) -> RecommendResult:
 
 def _as_they_were(context: Context, run_id: str) -> RecommendResult:
     lake = context.lake
-    step = lake.steps("recommend").get(run_id) or lake.steps("rewrite").get(run_id)
+    step = last_listed(lake, run_id)
     stored = runs.stored_config(lake, run_id) or {}
     if step:
         stored = {key: value for key, value in stored.items() if key not in _OF_LISTS}

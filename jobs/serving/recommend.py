@@ -63,12 +63,12 @@ def recommend(context: Context, run_id: str | None = None, lists: Lists | None =
     # Making the policy checks the rules, which must come before the step is opened again.
     policy = None if step and step.settings == settings else policy_of(context.lake, context.config, lists)
     if step and policy is not None:  # the settings of live lists must outlast a rewrite that dies
-        context.lake.finish("rewrite", run.run_id, step)
+        context.lake.copy_step("recommend", run.run_id, to="rewrite")
     try:
         counts = context.once("recommend", run.run_id, settings, lambda: write_lists(context, data, policy or Policy()))
     except InputError:  # limits that cannot be met are refused before any table is replaced
-        if step:
-            context.lake.finish("recommend", run.run_id, step)
+        if step and policy is not None:
+            context.lake.copy_step("rewrite", run.run_id, to="recommend")
         raise
     place = {"run_id": run.run_id, "table": context.lake.path("recommendations")}
     return cast(RecommendResult, {**place, **counts, **notes, "final_fit": run.final})

@@ -16,6 +16,7 @@ import pytest
 from deltalake.exceptions import DeltaError
 
 import tailwise
+from tailwise.jobs.lake.releases import live_run
 from tailwise.jobs.operations.forget import forget
 from tailwise.jobs.operations.publish import publish, roll_back
 from tailwise.jobs.run import run
@@ -207,6 +208,7 @@ def test_live_lists_keep_their_settings_through_a_rewrite_that_dies(context, con
         block(context_of(context.lake.root), ["i1"])
     obstacle.unlink()
     assert run_id not in context.lake.steps("recommend")
+    assert live_run(context.lake) == run_id
     block(context_of(context.lake.root), ["i1"])
     assert {(len(items), "i1" in items) for items in table(context).values()} == {(3, False)}
 
