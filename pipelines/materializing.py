@@ -5,6 +5,8 @@ import uuid
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from tailwise.pipelines.storage import SPARK_STORES
+
 SCRATCH_KEY = "spark.tailwise.scratch"
 """The Spark property that names a folder which all executors can write."""
 _QUICKLY = {
@@ -22,9 +24,7 @@ def materialize(rows: DataFrame) -> DataFrame:
     spark = rows.sparkSession
     scratch = spark.conf.get(SCRATCH_KEY, None) or spark.conf.get("spark.sql.warehouse.dir")
     folder = f"{scratch}/materialized/{uuid.uuid4().hex}"
-    if folder.startswith(
-        ("s3a:", "abfss:")
-    ):  # Delta writes in place, where Parquet's commit would copy each file to rename it
+    if folder.startswith(SPARK_STORES):  # Delta writes in place; Parquet's commit copies each file to rename it
         rows.write.format("delta").save(folder)
         return spark.read.format("delta").load(folder)
     rows.write.options(**_QUICKLY).parquet(folder)

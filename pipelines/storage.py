@@ -13,6 +13,10 @@ from typing import Any, NamedTuple, cast
 from tailwise.pipelines.errors import InputError
 
 _ACCOUNT = "AZURE_STORAGE_ACCOUNT_NAME"
+SPARK_STORES = ("s3a:", "abfss:")
+"""How an address in an object store begins for Spark."""
+FROM_SPARK = (("^file:/+", "/"), ("^s3a:", "s3:"), ("^(abfss://[^@/]+)@[^/]+", "$1"))
+"""Java's patterns and replacements that undo ``for_spark``."""
 _CONTAINER = re.compile(r"([a-z0-9-]+)(?:@([a-z0-9]+)\.dfs\.core\.windows\.net)?(/.*)?")
 
 

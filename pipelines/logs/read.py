@@ -25,7 +25,7 @@ from tailwise.pipelines.logs.text import copy_plain
 from tailwise.pipelines.materializing import hold
 from tailwise.pipelines.ordering import sum_before
 from tailwise.pipelines.settings import ROLES, InputSettings
-from tailwise.pipelines.storage import for_spark, literal_path
+from tailwise.pipelines.storage import FROM_SPARK, SPARK_STORES, for_spark, literal_path
 
 _TASK_SHIFT = 33
 
@@ -36,7 +36,7 @@ def readable() -> Iterator[None]:
     try:
         yield
     except (PySparkException, Py4JJavaError) as error:
-        if file := re.search(r"FAILED_READ_FILE.*?((?:file|s3a|abfss):\S+?)\.?\s", str(error)):
+        if file := re.search(rf"FAILED_READ_FILE.*?((?:file:|{'|'.join(SPARK_STORES)})\S+?)\.?\s", str(error)):
             raise InputError(f"cannot read {file[1]}: it is cut short, damaged, or unlike the other files") from error
         if re.search("DATETIME_PATTERN|Illegal pattern|Unknown pattern", str(error)):
             raise InputError("input.time_format is not a Spark datetime pattern, such as dd/MM/yyyy HH:mm") from error
@@ -123,8 +123,9 @@ def number_rows(rows: DataFrame, root: Path, original: Path | None = None) -> Da
     both passes see the same serial numbers. If ``root`` holds a copy, the files are named as in the ``original``.
     """
     blocks = rows.groupBy("uri", "block").agg(F.min("serial").alias("first"), F.count("*").alias("n"))
-    uri = F.regexp_replace(F.regexp_replace("uri", "^file:/+", "/"), "^s3a:", "s3:")
-    uri = F.regexp_replace(uri, "^(abfss://[^@/]+)@[^/]+", "$1")
+    uri = F.col("uri")
+    for pattern, replacement in FROM_SPARK:
+        uri = F.regexp_replace(uri, pattern, replacement)
     name = F.substring(F.url_decode(F.replace(uri, F.lit("+"), F.lit("%2B"))), len(str(root).rstrip("/")) + 2, 2**30)
     source = F.concat(F.lit(f"{str(original or root).rstrip('/')}/"), name)
     starts = blocks.withColumns({"source": source, "source_name": name}).select(
