@@ -77,12 +77,11 @@ def _clean_table(lake: Lake, name: str, versions: set[int], hours: int) -> None:
 
 def _sweep(table: Path) -> None:
     """Remove what a vacuum leaves on a file system: Hadoop's checksums of deleted files, and empty partitions."""
-    for checksum in list(table.rglob(".*.parquet.crc")):
-        if not checksum.with_name(checksum.stem[1:]).exists():
-            checksum.unlink()
-    for folder in sorted(table.rglob("*=*"), reverse=True):
-        if folder.is_dir() and not any(folder.iterdir()):
-            folder.rmdir()
+    for path in sorted(table.rglob("*"), reverse=True):  # a folder comes after what it holds
+        if path.match(".*.parquet.crc") and not path.with_name(path.stem[1:]).exists():
+            path.unlink()
+        elif "=" in path.name and path.is_dir() and not any(path.iterdir()):
+            path.rmdir()
 
 
 def _forgot_at(lake: Lake) -> int:

@@ -18,9 +18,11 @@ def may_hold_floats(lake: Lake) -> bool:
 
 def as_the_lake_spells(rows: DataFrame, layout: Layout, lake: Lake, tables: SparkTables) -> tuple[DataFrame, list[str]]:
     """Give ids that were read as numbers the lake's spelling. Text stays as it is, with a note if it has a twin."""
-    notes = []
+    notes: list[str] = []
+    if not may_hold_floats(lake):
+        return rows, notes
     withdrawn = any(step.result.get("withdrawn") for step in EVENTS.deliveries(lake).values())
-    for kind in ("user", "item") if may_hold_floats(lake) else ():
+    for kind in ("user", "item"):
         column = f"{kind}_id"
         if (known := tables.read_if_any(f"{kind}s")) is None:
             continue

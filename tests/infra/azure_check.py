@@ -1,7 +1,6 @@
 """Run inside infra/offline: two nights in Azure Storage's emulator give the tables of two on the disk."""
 
 import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -10,18 +9,15 @@ from infra.tables import differing_tables
 from tailwise.jobs.lake import Lake
 from tailwise.pipelines.storage import listing, place, write_whole
 from tests.jobs import shop
-from tests.jobs.processes import TAILWISE
+from tests.jobs.processes import Command
 
 SETTINGS = [*shop.SMALL, "train.epochs=2", "spark.memory=1g", "clean.keep_runs=1", "clean.history_hours=0"]
 SETTINGS += ["gate.accuracy_loss=null", "gate.popular_loss=null", "gate.bias_rise=null"]
 ADDRESS, folder = "abfss://shop@firm.dfs.core.windows.net", Path(sys.argv[1])
 
 
-def tailwise(*arguments, **environment):
-    command = [TAILWISE, *arguments, *(f"--set={each}" for each in SETTINGS)]
-    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
-    print(done.stdout, done.stderr, flush=True)
-    return done.returncode, done.stderr
+def tailwise(*arguments):
+    return Command(*arguments, *(f"--set={each}" for each in SETTINGS))
 
 
 with Servers(folder / "servers", []) as servers:
@@ -32,16 +28,17 @@ with Servers(folder / "servers", []) as servers:
         rows = Path(shop.write(folder / "night.csv", shop.rows(night, 600))).read_bytes()
         for root in roots:
             write_whole(place(f"{root}/log/night {night}.csv"), rows)
-            assert tailwise("run", f"{root}/log", f"--lake={root}/lake", "--publish")[0] == 0
+            tailwise("run", f"{root}/log", f"--lake={root}/lake", "--publish").succeeds()
     for command in (["forget", "u9"], ["clean"]):
-        assert [tailwise(*command, f"--lake={root}/lake")[0] for root in roots] == [0, 0]
+        for root in roots:
+            tailwise(*command, f"--lake={root}/lake").succeeds()
     stored, local = (Lake.at(f"{root}/lake") for root in roots)
     assert differing_tables(stored, local) == []
     assert {row["source_name"] for row in stored.records("events")} == {"night 0.csv", "night 1.csv"}
 
     for log in ("log/night 0.csv", "lake/recommendations"):  # one file, and a Delta table
-        assert tailwise("inspect", f"{ADDRESS}/{log}")[0] == 0
-    code, said = tailwise("status", f"--lake={ADDRESS.replace('shop', 'absent')}/lake")
+        tailwise("inspect", f"{ADDRESS}/{log}").succeeds()
+    code, said = tailwise("status", f"--lake={ADDRESS.replace('shop', 'absent')}/lake").end()
     assert (code, "cannot reach" in said) == (2, True)
     key = os.environ["AZURE_STORAGE_ACCOUNT_KEY"].encode()
     assert not any(key in file.read_bytes() for each in (folder / "logs", stored.root) for file in listing(each))
