@@ -129,10 +129,15 @@ def make_folder(folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
 
 
+def read_whole(file: Path) -> bytes:
+    """Read a file that another process may replace. Opening it in a store would ask for its size first."""
+    return bytes(cast(Any, file).fs.cat_file(str(file))) if in_store(file) else file.read_bytes()
+
+
 def write_whole(file: Path, data: bytes) -> None:
     """Write a file so that a reader sees the old one or the new one."""
-    if in_store(file):
-        file.write_bytes(data)
+    if in_store(file):  # in one request: in Azure, another writer's commit discards the blocks of an open file
+        cast(Any, file).fs.pipe_file(str(file), data)
         return
     make_folder(file.parent)
     partial = file.with_name(f".{file.name}.{uuid.uuid4().hex}")

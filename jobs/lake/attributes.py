@@ -4,6 +4,7 @@ import json
 from typing import Literal
 
 from tailwise.jobs.lake import Lake
+from tailwise.pipelines.storage import read_whole
 from tailwise.recmodels.catalogue.attributes import Attributes
 from tailwise.recmodels.listing.blocks import BLOCKS
 
@@ -19,4 +20,4 @@ def attributes(lake: Lake, role: Role) -> Attributes:
 def blocks(lake: Lake) -> dict[str, str]:
     """Map each blocked item to the time at which it was blocked."""
     file = lake.root / BLOCKS
-    return dict(json.loads(file.read_bytes())) if file.exists() else {}
+    return dict(json.loads(read_whole(file))) if file.exists() else {}

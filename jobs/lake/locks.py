@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from tailwise.jobs.config.operations import LockSettings
 from tailwise.jobs.errors import JobError
 from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.storage import read_whole, write_whole
 
 _BUSY = "another command is writing to {}; try again when it has ended, or set lock.wait"
 _LOST = "could not renew the lease on {}, so this command stops; run it again"
@@ -51,7 +52,7 @@ def lease(root: Path, settings: LockSettings, say: Callable[[str], None], exits:
         while not done.wait(settings.lease / 8):
             with suppress(Exception):  # the watcher decides when that has lasted too long
                 asked = time.monotonic()
-                own.write_text(f"{settings.lease} {uuid.uuid4()}")
+                write_whole(own, f"{settings.lease} {uuid.uuid4()}".encode())
                 renewed = asked
 
     def watch() -> None:
@@ -73,7 +74,7 @@ def lease(root: Path, settings: LockSettings, say: Callable[[str], None], exits:
         for thread in threads:
             thread.join()
         _lost.discard(root)
-        own.write_text("")
+        write_whole(own, b"")
 
 
 def check_lease(root: Path) -> None:
@@ -108,10 +109,10 @@ def _leases(folder: Path) -> list[Path]:
 def _alive(file: Path) -> bool:
     """Tell whether a lease still runs, by the store's clock alone, since machines' clocks differ."""
     clock = file.with_name("clock")
-    clock.write_text(uuid.uuid4().hex)
+    write_whole(clock, uuid.uuid4().bytes)
     now = clock.stat().st_mtime
     try:
-        words = file.read_text().split()
+        words = read_whole(file).split()
         return bool(words) and now - file.stat().st_mtime <= float(words[0])
     except OSError:  # a holder has just renewed or removed it
         return True

@@ -21,7 +21,7 @@ from tailwise.jobs.training.searching import (
     search_config,
 )
 from tailwise.jobs.training.settling import lake_choice, settled, tonight
-from tailwise.pipelines.storage import write_whole
+from tailwise.pipelines.storage import read_whole, write_whole
 
 _UNSEARCHED = {"settings": UNSEARCHED, "provisional": True}
 
@@ -67,7 +67,7 @@ def _search(context: Context) -> Record | None:
 
     def show() -> None:
         nonlocal shown
-        for line in json.loads(progress.read_text())[shown:]:
+        for line in json.loads(read_whole(progress))[shown:]:
             advance(shown := shown + 1, line)
 
     with context.terminal.bar(f"auto, for up to {minutes:.3g} minutes") as advance, watching(progress, show):

@@ -11,7 +11,7 @@ from tailwise.jobs.context import Context
 from tailwise.jobs.lake import Record
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.training.tracking import tracking
-from tailwise.pipelines.storage import in_store, remove_folder
+from tailwise.pipelines.storage import in_store, read_whole, remove_folder
 
 
 @contextmanager
@@ -26,7 +26,7 @@ def following(
     def look() -> None:
         for run in runs:
             with suppress(OSError):  # before the first epoch, there is no file
-                for epoch in json.loads(files[run.run_id].read_text()):
+                for epoch in json.loads(read_whole(files[run.run_id])):
                     if epoch["epoch"] > shown[run.run_id]:
                         shown[run.run_id] = epoch["epoch"]
                         show(run, epoch)

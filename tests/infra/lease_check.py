@@ -2,12 +2,14 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from infra.servers import Servers
 from tailwise.jobs.config.operations import LockSettings
 from tailwise.jobs.errors import JobError
 from tailwise.jobs.lake import Lake
+from tailwise.pipelines.storage import read_whole, write_whole
 
 WRITER = """
 import sys, time
@@ -26,10 +28,19 @@ def writer(seconds):
     return subprocess.Popen([sys.executable, "-c", WRITER, str(seconds), str(lake.root)], stdout=subprocess.PIPE)
 
 
+def contested(data):
+    write_whole(lake.root / "contested", data)
+    return read_whole(lake.root / "contested")
+
+
 with Servers(Path(sys.argv[1]) / "servers", []) as servers:
     scheme = sys.argv[2]
     servers.s3("shop") if scheme == "s3" else servers.azure("firm", "shop")
     lake = Lake.at(f"{scheme}://shop/lake")
+    contents = [b"x" * size + b"." for size in range(64)]
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(contested, contents)) <= set(contents)
+
     assert [each.wait() for each in [writer(1) for _ in range(4)]] == [0] * 4
     assert (lake.root / "counter").read_text() == "xxxx"
 
