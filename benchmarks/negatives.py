@@ -1,6 +1,6 @@
 """Dealt negatives against shared ones on a large catalogue: ``python -m benchmarks.negatives DATA [SAMPLER …]``.
 
-SASRec trains on Epinions, less each user's last event, and is judged by that event after each epoch.
+SASRec trains on Epinions, less the last event of every eighth user, and is judged by those after each epoch.
 """
 
 import sys
@@ -9,13 +9,16 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.chooser.bench import heading, row
-from benchmarks.ours import trainer_of
+from benchmarks.ours import popularity_of, trainer_of
 from benchmarks.retrieval import epinions
 from tailwise.recmodels.data import samplers
 from tailwise.recmodels.data.dataset import Part, Shard
 from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.devices import use_threads
-from tailwise.recmodels.settings import ModelSettings, Selection, TrainSettings
+from tailwise.recmodels.evaluation.cases import Protocol
+from tailwise.recmodels.settings import EvaluateSettings, ModelSettings, Selection, TrainSettings
+from tailwise.recmodels.training.trainer import seeded_model
+from tailwise.recmodels.training.validation import Validation
 
 _EPOCHS = 4
 
@@ -28,7 +31,12 @@ def main(data: Path, chosen: list[str]) -> None:
     shard = Shard(np.arange(len(histories)), histories, (last & (histories.places > 0)) * Part.VALIDATION.value)
     settings = TrainSettings(learning_rate=0.003, batch_size=256, select=Selection(weighting="none"))
     print(heading("Sampler", "Negatives", *(f"NDCG@10, epoch {number + 1}" for number in range(_EPOCHS))))
-    for sampler in chosen or ("uniform", "mixed"):
+    counts = np.bincount(shard.train.values, minlength=histories.values.max() + 1).astype(float)
+    validation = Validation(Protocol(Part.VALIDATION, EvaluateSettings(), True, counts), settings.select)
+    bestsellers = seeded_model(ModelSettings(method="most_popular"), len(histories), popularity_of(counts), 0)
+    ndcg = validation.epoch(bestsellers, [shard], 1, None, 0).validation
+    print(row("The bestsellers", "", *[f"{ndcg:.4f}"] * _EPOCHS))
+    for sampler in chosen or ("uniform", "popularity", "mixed"):
         for name, samplers.DEALT_FROM in (("shared", sys.maxsize), ("dealt", 0)):
             model = ModelSettings(method="none", loss="sampled_softmax", sampler=sampler)
             trainer = trainer_of([shard], histories.values.max() + 1, model, settings)
