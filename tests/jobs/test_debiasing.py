@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import polars as pl
 import pytest
 
 from tailwise.jobs.lake.catalogue import INPUTS
@@ -16,7 +17,7 @@ from tailwise.recmodels.training.progress import best_epoch
 from tailwise.recmodels.training.trainer import Trainer, seeded_model
 from tailwise.recmodels.training.validation import Validation
 
-SETTINGS = ["split.kind=files", "model.backbone=mf", "model.width=16", "model.loss=bpr", "train.epochs=20"]
+SETTINGS = ["split.kind=files", "model.backbone=mf", "model.width=16", "model.loss=bpr", "train.epochs=40"]
 SETTINGS += ["train.batch_size=1024", "train.learning_rate=0.01", "train.select.weighting=none"]
 SETTINGS += ["simulate.users=2000", "simulate.items=400", "simulate.events=40000", "simulate.rounds=2"]
 SETTINGS += ["simulate.shown_at_random=25"]
@@ -27,7 +28,11 @@ def measured(context_of, tmp_path_factory):
     """From a method to its model, its test NDCG@10 and the mean popularity of its lists."""
     folder = tmp_path_factory.mktemp("shop")
     context = context_of(folder / "lake", *SETTINGS)
-    ingest(context, simulate(context.config, context.engines, context.terminal, folder / "shop")["log"])
+    simulated = simulate(context.config, context.engines, context.terminal, folder / "shop")["log"]
+    for part in ("train", "validation", "test"):  # in one order, so that ids get the same indices on any machine
+        rows = pl.read_parquet(f"{simulated}/{part}/*.parquet").sort("event_time", "user_id", "item_id")
+        rows.write_parquet(folder / "log" / part / "rows.parquet", mkdir=True)
+    ingest(context, str(folder / "log"))
     dataset = Dataset(context)
     dataset.popularity(), dataset.propensities(), dataset.shards()
     run = lookup.pinned(context, "none", dataset.id, dict.fromkeys(INPUTS, 0))
