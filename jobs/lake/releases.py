@@ -52,10 +52,8 @@ def last_listed(lake: Lake, run_id: str) -> Step | None:
 
 def live_run(lake: Lake) -> str | None:
     """Find the run whose lists are in use: the current release's, or with no releases the one with the newest lists."""
-    decided, listed = (
-        releases(lake),
-        [step for step in lake.records("steps") if step["job"] in ("recommend", "rewrite")],
-    )
+    decided = releases(lake)
+    listed = [step for step in lake.records("steps") if step["job"] in ("recommend", "rewrite")]
     if decided or not listed:
         current = newest(decided, "current")
         return str(current["run_id"]) if current else None
