@@ -52,12 +52,11 @@ def last_listed(lake: Lake, run_id: str) -> Step | None:
 
 def live_run(lake: Lake) -> str | None:
     """Find the run whose lists are in use: the current release's, or with no releases the one with the newest lists."""
-    decided = releases(lake)
-    listed = [step for step in lake.records("steps") if step["job"] in ("recommend", "rewrite")]
-    if decided or not listed:
+    if decided := releases(lake):
         current = newest(decided, "current")
         return str(current["run_id"]) if current else None
-    return str(max(listed, key=lambda step: step["finished_at"])["key"])
+    listed = [step for step in lake.records("steps") if step["job"] in ("recommend", "rewrite")]
+    return str(max(listed, key=lambda step: step["finished_at"])["key"]) if listed else None
 
 
 def exploring_lists(lake: Lake) -> tuple[str, float] | None:
