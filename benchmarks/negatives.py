@@ -9,15 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.chooser.bench import heading, row
-from benchmarks.ours import popularity_of, trainer_of
+from benchmarks.ours import model_and_protocol, trainer_of
 from benchmarks.retrieval import epinions
 from tailwise.recmodels.data import samplers
 from tailwise.recmodels.data.dataset import Part, Shard
 from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.devices import use_threads
-from tailwise.recmodels.evaluation.cases import Protocol
-from tailwise.recmodels.settings import EvaluateSettings, ModelSettings, Selection, TrainSettings
-from tailwise.recmodels.training.trainer import seeded_model
+from tailwise.recmodels.settings import ModelSettings, Selection, TrainSettings
 from tailwise.recmodels.training.validation import Validation
 
 _EPOCHS = 4
@@ -31,15 +29,14 @@ def main(data: Path, chosen: list[str]) -> None:
     shard = Shard(np.arange(len(histories)), histories, (last & (histories.places > 0)) * Part.VALIDATION.value)
     settings = TrainSettings(learning_rate=0.003, batch_size=256, select=Selection(weighting="none"))
     print(heading("Sampler", "Negatives", *(f"NDCG@10, epoch {number + 1}" for number in range(_EPOCHS))))
-    counts = np.bincount(shard.train.values, minlength=histories.values.max() + 1).astype(float)
-    validation = Validation(Protocol(Part.VALIDATION, EvaluateSettings(), True, counts), settings.select)
-    bestsellers = seeded_model(ModelSettings(method="most_popular"), len(histories), popularity_of(counts), 0)
-    ndcg = validation.epoch(bestsellers, [shard], 1, None, 0).validation
+    items = histories.values.max() + 1
+    bestsellers, protocol = model_and_protocol([shard], items, ModelSettings(method="most_popular"))
+    ndcg = Validation(protocol, settings.select).epoch(bestsellers, [shard], 1, None, 0).validation
     print(row("The bestsellers", "", *[f"{ndcg:.4f}"] * _EPOCHS))
     for sampler in chosen or ("uniform", "popularity", "mixed"):
         for name, samplers.DEALT_FROM in (("shared", sys.maxsize), ("dealt", 0)):
             model = ModelSettings(method="none", loss="sampled_softmax", sampler=sampler)
-            trainer = trainer_of([shard], histories.values.max() + 1, model, settings)
+            trainer = trainer_of([shard], items, model, settings)
             print(row(sampler, name, *(f"{trainer.run_epoch().validation:.4f}" for _ in range(_EPOCHS))), flush=True)
 
 

@@ -12,6 +12,7 @@ from tailwise.recmodels.data.dataset import Part, Popularity, Shard
 from tailwise.recmodels.data.ragged import Floats, Ragged, offsets_of
 from tailwise.recmodels.evaluation.cases import Protocol
 from tailwise.recmodels.evaluation.ranker import user_blocks
+from tailwise.recmodels.model import Model
 from tailwise.recmodels.settings import EvaluateSettings, ModelSettings, TrainSettings
 from tailwise.recmodels.training.trainer import Trainer, seeded_model
 
@@ -31,10 +32,15 @@ def popularity_of(counts: Floats) -> Popularity:
     return Popularity(counts, share**0.5, np.maximum((1 - share) ** 0.5, 0.1), *[1 / share] * 3)
 
 
-def trainer_of(shards: list[Shard], items: int, model: ModelSettings, train: TrainSettings) -> Trainer:
+def model_and_protocol(shards: list[Shard], items: int, model: ModelSettings) -> tuple[Model, Protocol]:
     counts = sum((np.bincount(shard.train.values, minlength=items) for shard in shards), np.zeros(items))
-    net = seeded_model(model, sum(len(shard.users) for shard in shards), popularity_of(counts), 0).to(train.device)
-    return Trainer(net, shards, Protocol(Part.VALIDATION, EvaluateSettings(), True, counts), train, 0)
+    net = seeded_model(model, sum(len(shard.users) for shard in shards), popularity_of(counts), 0)
+    return net, Protocol(Part.VALIDATION, EvaluateSettings(), True, counts)
+
+
+def trainer_of(shards: list[Shard], items: int, model: ModelSettings, train: TrainSettings) -> Trainer:
+    net, protocol = model_and_protocol(shards, items, model)
+    return Trainer(net.to(train.device), shards, protocol, train, 0)
 
 
 def whole_log(data: Path, name: str) -> Shard:
