@@ -9,8 +9,8 @@ import sys
 from itertools import cycle
 
 from benchmarks.scale import TAILWISE
-from tailwise.recmodels.registry import BACKBONES, LOSSES, METHODS
-from tailwise.recmodels.settings import ModelSettings
+from tailwise.recmodels.settings.model import ModelSettings
+from tailwise.recmodels.settings.registry import BACKBONES, LOSSES, METHODS
 
 _EXTRAS = {
     "none": ["model.loss=sampled_softmax", "model.sampler=popularity"],

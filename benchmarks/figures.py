@@ -13,7 +13,7 @@ from tailwise.jobs.cli.session import Request, execute
 from tailwise.jobs.config import Config, load_config
 from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.evaluate import evaluate, figure
-from tailwise.jobs.lake import Lake, Record
+from tailwise.jobs.lake import LakeStore, Record
 from tailwise.jobs.operations.gate_worker import tally_shard
 from tailwise.jobs.preparation.prepare import prepare
 from tailwise.jobs.training import lookup
@@ -33,7 +33,7 @@ _METRICS = {"Recall@20": ("recall", 20), "HR@20": ("hit_rate", 20), "NDCG@20": (
 
 
 def trained(context: Context, log: Path, lake: Path, configs: list[Config]) -> list[Context]:
-    context = replace(context, lake=Lake.at(lake), config=configs[0])
+    context = replace(context, lake=LakeStore.at(lake), config=configs[0])
     list(prepare(context, str(log)))
     train_many(context, configs)
     return [replace(context, config=config) for config in configs]

@@ -15,7 +15,7 @@ from tailwise.jobs.cli.session import Request, execute
 from tailwise.jobs.config import load_config
 from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.evaluate import evaluate, figure
-from tailwise.jobs.lake import Lake, Record
+from tailwise.jobs.lake import LakeStore, Record
 from tailwise.jobs.training.many import train_many
 
 SEARCHES = {
@@ -31,7 +31,7 @@ def main(context: Context, options: argparse.Namespace) -> list[tuple[str, Recor
         data = RECOMMENDED.data[name]
         config = load_config(data.preset, None, [*data.settings, *options.set])
         search = {"tune": {"search": "grid", "space": SEARCHES[name]}, "train.epochs": _TRIAL_EPOCHS}
-        context = replace(context, lake=Lake.at(options.work / f"{name}-tuned"), config=config.updated(search))
+        context = replace(context, lake=LakeStore.at(options.work / f"{name}-tuned"), config=config.updated(search))
         trials = dict(tune(context, str(options.data / data.path)))["tune"]["trials"]
         for trial in trials:
             say(f"{name}: {trial['settings']} has {trial['validation']:.4f} on validation")

@@ -18,9 +18,11 @@ from benchmarks.ours import epochs, random_shard, trainer_of
 from benchmarks.workloads import seconds, spread
 from tailwise.recmodels.data.dataset import Part, Shard
 from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.evaluation.ranker import user_blocks
-from tailwise.recmodels.method_settings import DCRSettings
-from tailwise.recmodels.settings import ModelSettings, Selection, TrainSettings
+from tailwise.recmodels.ranking.ranker import user_blocks
+from tailwise.recmodels.settings.evaluation import Selection
+from tailwise.recmodels.settings.methods import DCRSettings
+from tailwise.recmodels.settings.model import ModelSettings
+from tailwise.recmodels.settings.training import TrainSettings
 from tests.recmodels.gpu_checks import CHECKS, name_of
 
 _WIDTH, _HEADS, _WINDOW, _BATCH, _ITEMS, _MEAN_LENGTH = 256, 4, 200, 1024, 50_000, 40

@@ -15,7 +15,7 @@ from tailwise.jobs.cli.terminal import Terminal
 from tailwise.jobs.config import load_config
 from tailwise.jobs.context import Context
 from tailwise.jobs.engines.pool import Engines
-from tailwise.jobs.lake import Lake
+from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.preparation.dataset import Dataset
 from tailwise.jobs.preparation.ingest import ingest
 
@@ -36,7 +36,7 @@ def write_day(log: Path, day: int, events: int) -> None:
 def measure(engines: Engines, folder: Path, events: int) -> list[tuple[float, float]]:
     """For the rebuild and then the increment, the seconds of the ingest and of counting all items up to its day."""
     config = load_config(settings=["popularity.as_of=2030-01-01"])
-    context, found = Context(config, Lake.at(folder / "lake"), engines, Terminal()), []
+    context, found = Context(config, LakeStore.at(folder / "lake"), engines, Terminal()), []
     for days in (range(DAYS), [DAYS]):
         for day in days:
             write_day(folder / "log", day, events)

@@ -11,11 +11,13 @@ import numpy as np
 from benchmarks.chooser.bench import heading, row
 from benchmarks.ours import model_and_protocol, trainer_of
 from benchmarks.retrieval import epinions
-from tailwise.recmodels.data import samplers
+from tailwise.recmodels.batching import samplers
+from tailwise.recmodels.compute.devices import use_threads
 from tailwise.recmodels.data.dataset import Part, Shard
 from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.devices import use_threads
-from tailwise.recmodels.settings import ModelSettings, Selection, TrainSettings
+from tailwise.recmodels.settings.evaluation import Selection
+from tailwise.recmodels.settings.model import ModelSettings
+from tailwise.recmodels.settings.training import TrainSettings
 from tailwise.recmodels.training.validation import Validation
 
 _EPOCHS = 4

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.chooser.bench import heading, row
 from benchmarks.scale import MEMORY, TAILWISE, simulated, watched
-from tailwise.jobs.lake import Lake
+from tailwise.jobs.lake import LakeStore
 from tailwise.recmodels.training.progress import stored_curve
 
 SETTINGS = [
@@ -39,7 +39,7 @@ def next_day(shop: Path) -> Path:
     return file
 
 
-def recorded(lake: Lake) -> Counter[str]:
+def recorded(lake: LakeStore) -> Counter[str]:
     """Add up the seconds of each job that has run in a lake."""
     seconds = Counter[str]()
     for step in lake.records("steps"):
@@ -55,9 +55,9 @@ def main(events: int, folder: Path, further: list[str]) -> None:
     options = ["--lake", str(lake), MEMORY, *(f"--set={each}" for each in settings)]
 
     def night(*commands: list[str]) -> dict[str, float]:
-        before = recorded(Lake.at(lake))
+        before = recorded(LakeStore.at(lake))
         seconds, peaks = zip(*(watched([TAILWISE, *command, *options]) for command in commands), strict=True)
-        jobs = recorded(Lake.at(lake)) - before
+        jobs = recorded(LakeStore.at(lake)) - before
         found = {job: jobs[job] for job in _JOBS} | {"All but the lists": sum(seconds) - jobs["recommend"]}
         found |= {"All": sum(seconds), "Peak GB": max(peaks)}
         print(found, file=sys.stderr, flush=True)

@@ -18,10 +18,10 @@ from tailwise.jobs.config import load_config
 from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.evaluate import EvaluateResult, evaluate, figure
 from tailwise.jobs.evaluation.intervals import written
-from tailwise.jobs.lake import Lake, Record, runs
+from tailwise.jobs.lake import LakeStore, Record, runs
 from tailwise.jobs.preparation.prepare import prepare
 from tailwise.jobs.training.many import train_many
-from tailwise.recmodels.settings import Selection
+from tailwise.recmodels.settings.evaluation import Selection
 from tailwise.recmodels.training.progress import stored_curve
 
 
@@ -49,7 +49,7 @@ def rows(context: Context, table: Table, cells: list[Cell], options: argparse.Na
         for cell in cells
         for seed in seeds
     ]
-    context = replace(context, lake=Lake.at(options.work / name), config=configs[0])
+    context = replace(context, lake=LakeStore.at(options.work / name), config=configs[0])
     list(prepare(context, str(with_validation(log, options.work / "coat-files") if name == "coat" else log)))
     done = iter(zip(configs, train_many(context, configs), strict=True))
     evaluated = {}
@@ -68,7 +68,7 @@ def rows(context: Context, table: Table, cells: list[Cell], options: argparse.Na
             yield _against_the_best(context.lake, table, cell, {other: evaluated[other] for other in (cell, *rivals)})
 
 
-def _against_the_best(lake: Lake, table: Table, cell: Cell, evaluated: dict[Cell, list[EvaluateResult]]) -> str:
+def _against_the_best(lake: LakeStore, table: Table, cell: Cell, evaluated: dict[Cell, list[EvaluateResult]]) -> str:
     """Test a method against its best rival: over users, and with several seeds by the paper's one-tailed t-test."""
     candidates, weighting, metric, k = next(iter(table.figures.values()))
     wanted = TypeAdapter(Selection).validate_python({"metric": metric, "k": k, "candidates": candidates})
@@ -81,7 +81,7 @@ def _against_the_best(lake: Lake, table: Table, cell: Cell, evaluated: dict[Cell
     return f"| {cell} against {best.method} | | {written(found['change'])}{p} |"
 
 
-def _overlap(lake: Lake, outcomes: list[Record]) -> str:
+def _overlap(lake: LakeStore, outcomes: list[Record]) -> str:
     """Give DCR's orthogonality: the mean absolute cosine of an item's two vectors, in the chosen epoch."""
     found = [stored_curve(lake.model(run["run_id"]))[run["best_epoch"] - 1].terms.get("overlap") for run in outcomes]
     return "" if None in found else _mean(found)

@@ -13,18 +13,19 @@ import torch
 
 from benchmarks.chooser.bench import heading, row
 from benchmarks.ours import epochs, trainer_of
+from tailwise.recmodels.compute.devices import use_threads
 from tailwise.recmodels.data.dataset import Shard
+from tailwise.recmodels.data.groups import GROUPS, popularity_groups
 from tailwise.recmodels.data.ragged import Ragged, offsets_of
-from tailwise.recmodels.devices import use_threads
-from tailwise.recmodels.evaluation.bias import GROUPS, popularity_groups
-from tailwise.recmodels.evaluation.ranker import Ranker
-from tailwise.recmodels.method_settings import DCRSettings
-from tailwise.recmodels.model import Model
-from tailwise.recmodels.rerankers.penalty import penalised
-from tailwise.recmodels.retrieval.recall import Wanted, widened
-from tailwise.recmodels.serving import Serving
-from tailwise.recmodels.settings import ModelSettings, TrainSettings
-from tailwise.recmodels.store import Stored
+from tailwise.recmodels.models.model import RankingModel
+from tailwise.recmodels.models.store import Stored
+from tailwise.recmodels.policy.rerankers.penalty import penalised
+from tailwise.recmodels.policy.serving import Serving
+from tailwise.recmodels.ranking.index.recall import Wanted, widened
+from tailwise.recmodels.ranking.ranker import Ranker
+from tailwise.recmodels.settings.methods import DCRSettings
+from tailwise.recmodels.settings.model import ModelSettings
+from tailwise.recmodels.settings.training import TrainSettings
 
 _SIZES = {"width": 64, "blocks": 1, "max_len": 30}
 MODELS = {
@@ -55,7 +56,7 @@ def generated(_: Path) -> Ragged:
 LOGS = {"Epinions": epinions, "Generated": generated}
 
 
-def trained(histories: Ragged, settings: ModelSettings, passes: int, file: Path) -> Model:
+def trained(histories: Ragged, settings: ModelSettings, passes: int, file: Path) -> RankingModel:
     shard = Shard(np.arange(len(histories)), histories, np.zeros_like(histories.values))
     trainer = trainer_of(
         [shard], histories.values.max() + 1, settings, TrainSettings(learning_rate=0.003, batch_size=256)
@@ -81,7 +82,7 @@ def main(data: Path, work: Path, only: list[str]) -> None:
     work.mkdir(parents=True, exist_ok=True)
     groups = (f"Recall: {name}" for name in GROUPS)
     times = "Exact, µs a user", "Index", "Ratio", "Building, s"
-    print(heading("Log", "Model, knob", "Items in 1,000 lists", "Cells searched", *groups, *times))
+    print(heading("Log", "RankingModel, knob", "Items in 1,000 lists", "Cells searched", *groups, *times))
     for log, name in (case.split("/") for case in only):
         histories, (settings, knobs) = LOGS[log](data), MODELS[name]
         model = trained(histories, settings, _EPOCHS[name], work / f"{log}-{name}.pt")

@@ -11,7 +11,8 @@ from torch import distributed, multiprocessing
 
 from benchmarks.ours import random_shard, trainer_of
 from benchmarks.workloads import seconds, spread
-from tailwise.recmodels.settings import ModelSettings, TrainSettings
+from tailwise.recmodels.settings.model import ModelSettings
+from tailwise.recmodels.settings.training import TrainSettings
 
 _STEPS, _ROUNDS, _USERS = 10, 5, 32_000
 _LOGS = {"short": (20, 50), "long": (165, 200)}

@@ -14,7 +14,9 @@ from benchmarks.ours import popularity_of, random_shard
 from benchmarks.worker import peak
 from tailwise.recmodels.data.dataset import Part, Shard
 from tailwise.recmodels.evaluation.cases import Protocol
-from tailwise.recmodels.settings import EvaluateSettings, ModelSettings, TrainSettings
+from tailwise.recmodels.settings.evaluation import EvaluateSettings
+from tailwise.recmodels.settings.model import ModelSettings
+from tailwise.recmodels.settings.training import TrainSettings
 from tailwise.recmodels.training.sharding import model_with_own_users, shares_users
 from tailwise.recmodels.training.trainer import Trainer, seeded_model
 

@@ -18,7 +18,7 @@ from deltalake import write_deltalake
 from benchmarks.ours import popularity_of, random_shard
 from benchmarks.workloads import seconds
 from tailwise.jobs.config import load_config
-from tailwise.jobs.lake import Lake
+from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.lake.catalogue import INPUTS
 from tailwise.jobs.lake.inputs import LakeShards, RunInputs
 from tailwise.recmodels.data.dataset import Part
@@ -33,7 +33,7 @@ def peak() -> str:
     return f"peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f} GB"
 
 
-def fill(lake: Lake, shards: int) -> None:
+def fill(lake: LakeStore, shards: int) -> None:
     def append(table: str, columns: dict[str, object], *partitions: str) -> None:
         rows = pa.table(columns)
         rows = rows.append_column("dataset_id", pa.repeat("random", len(rows)))
@@ -54,7 +54,7 @@ def fill(lake: Lake, shards: int) -> None:
     append("propensities", items | {name: v for name, v in asdict(popularity_of(counts)).items() if name != "count"})
 
 
-def main(lake: Lake, events: int) -> None:
+def main(lake: LakeStore, events: int) -> None:
     size = events // (_SHARD_USERS * _LENGTH)
     with multiprocessing.get_context("spawn").Pool(1) as apart:  # so that its memory is not counted
         apart.apply(fill, (lake, size))
@@ -83,4 +83,4 @@ def main(lake: Lake, events: int) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        main(Lake.at(folder), int(float(sys.argv[1])))
+        main(LakeStore.at(folder), int(float(sys.argv[1])))

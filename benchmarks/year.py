@@ -18,7 +18,7 @@ from benchmarks.chooser.bench import heading, row
 from tailwise.jobs.config import load_config
 from tailwise.jobs.context import Context
 from tailwise.jobs.engines.pool import Engines
-from tailwise.jobs.lake import Lake
+from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.operations.clean import clean
 from tailwise.jobs.progress import Progress
 from tailwise.jobs.run import run
@@ -65,7 +65,7 @@ def main(folder: Path, nights: int) -> None:
     if "FAKETIME_TIMESTAMP_FILE" not in os.environ:
         under_faketime(folder / "clock")
     time.sleep = partial(select.select, [], [], [])  # type: ignore[assignment]  # faketime breaks Python's own
-    config, lake = load_config(settings=SETTINGS), Lake.at(folder / "lake")
+    config, lake = load_config(settings=SETTINGS), LakeStore.at(folder / "lake")
     print(heading("Night", "`run`, s", "`clean`, s", "Files and folders", "MB", "In Delta's logs", "MB"), flush=True)
     seconds, earlier = [], set(lake.root.rglob("*"))
     with _OneSpark(config) as engines:

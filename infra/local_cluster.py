@@ -20,7 +20,7 @@ from infra.servers import BIN, RAY, RAY_JOBS, SPARK, Servers
 from infra.tables import differing_tables
 from tailwise.jobs.config.engines import SparkSettings
 from tailwise.jobs.engines.java import delta_jars, find_java
-from tailwise.jobs.lake import Lake
+from tailwise.jobs.lake import LakeStore
 from tailwise.pipelines.storage import listing, place, write_whole
 
 LAKE, LOG, PAIRS = "s3://shop/lake", "s3://shop/log", "s3://shop/pairs.csv"
@@ -88,7 +88,7 @@ def faults_of(servers: Servers, on: Machine) -> list[Fault]:
         servers.kill("ray-right")
         servers.ray_node("ray-spare", on)
 
-    lake = Lake.at(LAKE)
+    lake = LakeStore.at(LAKE)
     return [
         (lambda: len(lake.steps("ingest")) == 2, lambda: servers.kill("worker-left", "CoarseGrainedExecutorBackend")),
         (lambda: any(file.name == "curve.json" for file in listing(lake.checkpoints)), replace_node),
@@ -114,7 +114,7 @@ def nights(jars: list[Path], on_head: list[str], faults: list[Fault]) -> None:
         call(title, driver, "clean", at)
 
 
-def check_alike(embedded: Lake, clustered: Lake) -> None:
+def check_alike(embedded: LakeStore, clustered: LakeStore) -> None:
     if different := differing_tables(embedded, clustered):
         raise SystemExit(f"these tables differ: {', '.join(different)}")
     (run,) = clustered.records("runs")
@@ -149,12 +149,12 @@ def main(folder: Path) -> None:
         write_logs()
         on_head = [*head.at(driver), f"SPARK_CONF_DIR={driver}"]
         nights(jars, on_head, faults_of(servers, workers["right"]))
-        check_alike(Lake.at("lake"), Lake.at(LAKE))
+        check_alike(LakeStore.at("lake"), LakeStore.at(LAKE))
         for study in ("compare", "tune"):
             options = [*CLUSTERS, *(f"--set={setting}" for setting in STUDIES)]
             call("clusters", [*on_head, str(BIN / "tailwise")], study, f"--lake={LAKE}", *options)
         outputs = [*folder.glob("servers/worker-*/app-*"), *folder.glob("machines/*/scratch/ray/session_2*/logs")]
-        if found := leaks([driver, Lake.at(LAKE).root, *outputs]):
+        if found := leaks([driver, LakeStore.at(LAKE).root, *outputs]):
             raise SystemExit(f"a credential stands in {', '.join(found)}")
     print("The clusters gave the embedded run's tables and weights, and no credential was written.")
 

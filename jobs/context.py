@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from tailwise.jobs.config import Config
 from tailwise.jobs.config.trees import Tree
 from tailwise.jobs.engines.pool import Engines
-from tailwise.jobs.lake import Lake, Record, Step, ids
+from tailwise.jobs.lake import LakeStore, Record, Step, ids
 from tailwise.jobs.lake.deliveries import EVENTS
 from tailwise.jobs.progress import Progress
 from tailwise.pipelines.errors import InputError
@@ -31,7 +31,7 @@ class Context:
     """A config, its lake, the engines, and where progress goes."""
 
     config: Config
-    lake: Lake
+    lake: LakeStore
     engines: Engines
     terminal: Progress
 
@@ -95,7 +95,7 @@ class Context:
 @contextmanager
 def opened(
     config: Config,
-    lake: Lake,
+    lake: LakeStore,
     progress: Progress,
     writes: bool,
     spark: "SparkSession | None" = None,

@@ -20,7 +20,7 @@ from tailwise.jobs.training.lookup import finished_base as finished_base
 from tailwise.jobs.training.refit import RefitResult, refit
 from tailwise.jobs.training.train import TrainResult, check_resources, train
 from tailwise.pipelines.errors import InputError
-from tailwise.recmodels.registry import RERANKERS
+from tailwise.recmodels.settings.registry import RERANKERS
 
 
 class RunResults(TypedDict, total=False):

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from tailwise.recmodels.backbones.bert4rec import BERT4Rec
 from tailwise.recmodels.backbones.gru4rec import GRU4Rec
 from tailwise.recmodels.backbones.tower import Tower
-from tailwise.recmodels.data.layout import Layout
+from tailwise.recmodels.batching.layout import Layout
 from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.heads.base import Encoded
+from tailwise.recmodels.debiasing.heads.base import Encoded
 from tailwise.recmodels.recommender import Recommender
 
 INPUTS = ("history", "user", "items")

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tailwise.recmodels.catalogue.attributes import TEXTS, Attributes, Column
+from tailwise.recmodels.data.attributes import TEXTS, Attributes, Column
+from tailwise.recmodels.data.lists import Lists
 from tailwise.recmodels.data.ragged import Bools, Ints, Ragged
-from tailwise.recmodels.evaluation.ranker import TopLists
-from tailwise.recmodels.listing.blocks import BLOCKS, Blocks
-from tailwise.recmodels.listing.lister import Ask, Lister
-from tailwise.recmodels.listing.policy import load_policy
-from tailwise.recmodels.listing.scorer import Askers
-from tailwise.recmodels.serving import Fallback, Serving
-from tailwise.recmodels.store import load_model, load_users, served_folder
+from tailwise.recmodels.models.store import load_model, load_users, served_folder
+from tailwise.recmodels.policy.blocks import BLOCKS, Blocks
+from tailwise.recmodels.policy.lister import Ask, Lister
+from tailwise.recmodels.policy.policy import load_policy
+from tailwise.recmodels.policy.scorer import Askers
+from tailwise.recmodels.policy.serving import Fallback, Serving
 
 Id = str | int
 
@@ -126,7 +126,7 @@ class Recommender:
     def lister(self) -> Lister:
         return Lister(self.stored, self.ranker, load_policy(self._home))
 
-    def top(self, users: Ints, histories: Ragged, k: int, exclude_seen: bool) -> TopLists:
+    def top(self, users: Ints, histories: Ragged, k: int, exclude_seen: bool) -> Lists:
         """Do as ``recommend``, by indices."""
         return self.serving.lists(users, histories, k, exclude_seen, None, self._fallback)
 
@@ -190,7 +190,7 @@ class Recommender:
             columns[name] = Column("unused" if kind == "vector" else kind, pa.array([texts], TEXTS))
         return Attributes(pa.array([""]), columns)
 
-    def _pairs(self, lists: TopLists) -> list[tuple[str, float]]:
+    def _pairs(self, lists: Lists) -> list[tuple[str, float]]:
         return list(zip(self.lister.item_ids.take(lists.items.values).to_pylist(), lists.scores.tolist(), strict=True))
 
     @cached_property

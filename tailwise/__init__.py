@@ -8,10 +8,7 @@ with a user's own packages. A wheel holds them here; a checkout links to them.
 """
 
 import importlib
-import sys
 from typing import TYPE_CHECKING, Any
-
-from tailwise._moved import MovedModules
 
 if TYPE_CHECKING:
     from tailwise.jobs.api.fitting import fit
@@ -36,8 +33,6 @@ _HOMES = {
     "open": "jobs.api.lake",
     "rerank": "jobs.api.reranking",
 }
-
-sys.meta_path.insert(0, MovedModules())
 
 
 def __getattr__(name: str) -> Any:

@@ -6,7 +6,7 @@ import pytest
 from tailwise.jobs.config import load_config
 from tailwise.jobs.context import Context
 from tailwise.jobs.engines.pool import Engines
-from tailwise.jobs.lake import Lake
+from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.progress import Progress
 
 
@@ -34,7 +34,7 @@ def spark(engines):
 @pytest.fixture(scope="session")
 def context_of(engines):
     """Makes a job context from a lake's folder and key=value settings, on the shared engines."""
-    return lambda lake, *settings: Context(load_config(settings=settings), Lake.at(lake), engines, Progress())
+    return lambda lake, *settings: Context(load_config(settings=settings), LakeStore.at(lake), engines, Progress())
 
 
 @pytest.fixture(scope="session")

@@ -16,11 +16,13 @@ from benchmarks.accuracy.curves import Split, follow
 from benchmarks.chooser.bench import heading, row
 from benchmarks.ours import trainer_of
 from benchmarks.workloads import BPR, TOP
+from tailwise.recmodels.compute.devices import use_threads
 from tailwise.recmodels.data.dataset import Part, Shard
 from tailwise.recmodels.data.ragged import Ints, Ragged, offsets_of
-from tailwise.recmodels.devices import use_threads
-from tailwise.recmodels.evaluation.ranker import user_blocks
-from tailwise.recmodels.settings import ModelSettings, Selection, TrainSettings
+from tailwise.recmodels.ranking.ranker import user_blocks
+from tailwise.recmodels.settings.evaluation import Selection
+from tailwise.recmodels.settings.model import ModelSettings
+from tailwise.recmodels.settings.training import TrainSettings
 
 _SOFTMAX = {"method": "none", "loss": "sampled_softmax", "sampler": "mixed", "negatives": 512, "dropout": 0.1}
 _PLAIN = Selection(weighting="none")

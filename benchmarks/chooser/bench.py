@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from tailwise.jobs.config import load_config
 from tailwise.jobs.context import Context
 from tailwise.jobs.engines.pool import Engines
-from tailwise.jobs.lake import Lake, Record
+from tailwise.jobs.lake import LakeStore, Record
 from tailwise.jobs.progress import Progress
 
 
@@ -30,7 +30,7 @@ class Bench:
 
     def context(self, lake: str, *settings: str, preset: str | None = None) -> Context:
         config = load_config(preset, None, [*settings, *self.settings])
-        return Context(config, Lake.at(self.work / "lakes" / lake), self.engines, Progress())
+        return Context(config, LakeStore.at(self.work / "lakes" / lake), self.engines, Progress())
 
     def log(self, name: str, rows: pa.Table) -> str:
         """Write a log, unless it is there: a lake would take a newer file for a new delivery."""

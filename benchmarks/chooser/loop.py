@@ -13,7 +13,7 @@ from tailwise.jobs.lake import Record
 from tailwise.jobs.preparation.world import World, events_of, numbers
 from tailwise.jobs.run import run
 from tailwise.pipelines.storage import remove_folder
-from tailwise.recmodels.evaluation.bias import gini
+from tailwise.recmodels.data.groups import gini
 
 NIGHTS = 10
 EXPLORE = 0.05

@@ -15,7 +15,7 @@ from tailwise.jobs.lake import Record
 from tailwise.jobs.preparation.ingest import ingest
 from tailwise.jobs.preparation.world import World, events_of, numbers, random_of
 from tailwise.recmodels.data.ragged import Floats, Ragged, offsets_of
-from tailwise.recmodels.evaluation.ranker import user_blocks
+from tailwise.recmodels.ranking.ranker import user_blocks
 from tailwise.recmodels.recommender import Recommender
 
 WORLDS = {

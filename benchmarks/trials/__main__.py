@@ -15,11 +15,11 @@ from tailwise.jobs.preparation.frames import as_frame, read_events
 from tailwise.jobs.preparation.in_memory import MemoryData, dataset_of
 from tailwise.jobs.training.learning import learn, untrained
 from tailwise.plugins import Plain
+from tailwise.recmodels.compute.devices import use_threads
 from tailwise.recmodels.data.dataset import Part
 from tailwise.recmodels.data.ragged import Floats
-from tailwise.recmodels.devices import use_threads
 from tailwise.recmodels.evaluation.accuracy import sums_by_knob
-from tailwise.recmodels.model import Model
+from tailwise.recmodels.models.model import RankingModel
 from tailwise.recmodels.training.trainer import Trainer
 
 LOGS = {"ML-100K": ("ml-100k/u.data", "\t"), "Digital Music": ("digital-music/rating.txt", ",")}
@@ -43,7 +43,7 @@ FAMILIES = {
 """For each loss: its settings, the re-rankers of its base, and the heads that stand in for that."""
 
 
-def fitted(data: MemoryData, head: type[Plain]) -> Model:
+def fitted(data: MemoryData, head: type[Plain]) -> RankingModel:
     def run_epochs(trainer: Trainer) -> None:
         while not trainer.finished:
             trainer.run_epoch()

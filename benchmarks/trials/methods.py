@@ -11,12 +11,12 @@ from torch.nn import functional as F
 
 from tailwise.plugins import Batch, ModelSettings, Plain, Popularity, Ranker
 from tailwise.recmodels.data.dataset import Shards
+from tailwise.recmodels.data.groups import popularity_groups
 from tailwise.recmodels.data.ragged import Ragged, offsets_of
-from tailwise.recmodels.evaluation.bias import popularity_groups
 from tailwise.recmodels.evaluation.cases import Cases
-from tailwise.recmodels.model import Model
-from tailwise.recmodels.rerankers.centring import mean_scores
-from tailwise.recmodels.rerankers.penalty import penalised, with_costs
+from tailwise.recmodels.models.model import RankingModel
+from tailwise.recmodels.policy.rerankers.centring import mean_scores
+from tailwise.recmodels.policy.rerankers.penalty import penalised, with_costs
 
 K = 10
 Lister = Callable[[Cases], Iterator[Ragged]]
@@ -73,15 +73,15 @@ def _by_knob(ranker: Ranker, knobs: tuple[float, ...]) -> Lister:
     )
 
 
-def penalty(model: Model, shards: Shards) -> Lister:
+def penalty(model: RankingModel, shards: Shards) -> Lister:
     return _by_knob(penalised(model.head, 0, model.settings, model.popularity), model.settings.penalty.tau)
 
 
-def centring(model: Model, shards: Shards) -> Lister:
+def centring(model: RankingModel, shards: Shards) -> Lister:
     return _by_knob(with_costs(model.head, 0, mean_scores(model.ranker(), 0, shards)), model.settings.centring.weight)
 
 
-def tten(model: Model, shards: Shards) -> Lister:
+def tten(model: RankingModel, shards: Shards) -> Lister:
     """Divide each score by the item's norm to a power."""
     listers = []
     for power in np.linspace(0, 1.5, 11):
@@ -92,7 +92,7 @@ def tten(model: Model, shards: Shards) -> Lister:
     return lambda cases: (lists for lister in listers for lists in lister(cases))
 
 
-def calibrated(model: Model, shards: Shards) -> Lister:
+def calibrated(model: RankingModel, shards: Shards) -> Lister:
     """Pick by score, less the list's divergence from the history's popularity mix."""
     groups, ranker = popularity_groups(model.popularity.count, 0.2, 0.2), model.ranker()
 

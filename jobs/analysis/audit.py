@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.intervals import Bootstrap
 from tailwise.jobs.lake import Record, Step, ids
-from tailwise.jobs.preparation.sources import Source as Source
+from tailwise.jobs.preparation.sources import LogSource as LogSource
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.settings import SHARED_INPUT, ShownInput
+from tailwise.recmodels.data.groups import GROUPS
 from tailwise.recmodels.data.ragged import Floats
-from tailwise.recmodels.evaluation.bias import GROUPS
 
 _MISMATCH = 0.001
 
@@ -41,11 +41,11 @@ def audit(context: Context, log: str, shown: list[str], later: str | None = None
     if len(shown) > 1 and (config.audit.arm is not None or len(set(shown)) < len(shown)):
         raise InputError("the arms are either distinct tables, or the values of audit.arm in one table")
     shared = config.input.model_dump(include=set(SHARED_INPUT))
-    tables = [Source.at(path, ShownInput(audit=config.audit, arms=len(shown) == 1, **shared)) for path in shown]
+    tables = [LogSource.at(path, ShownInput(audit=config.audit, arms=len(shown) == 1, **shared)) for path in shown]
     ranked = {"rank" in table.layout.roles for table in tables}
     if False in ranked and (config.audit.k or True in ranked):
         raise InputError("audit.k, and a comparison with a ranked table, need ranks in every table; name audit.rank")
-    sources = Source.at(log, config.input), tables, Source.at(later, config.input) if later else None
+    sources = LogSource.at(log, config.input), tables, LogSource.at(later, config.input) if later else None
     for table in tables:
         context.terminal.say(f"audit: reading {table.layout}")
     with context.terminal.bar("audit"):

@@ -11,26 +11,28 @@ from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.intervals import BUCKETS
 from tailwise.jobs.lake import Record
 from tailwise.jobs.preparation.reading import Parser, read_source
-from tailwise.jobs.preparation.sources import Source
+from tailwise.jobs.preparation.sources import LogSource
 from tailwise.pipelines import audit, filters, statistics
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.logs.parse import parse
 from tailwise.pipelines.materializing import hold
 from tailwise.pipelines.settings import AuditSettings
 from tailwise.pipelines.shown import parse_shown
+from tailwise.recmodels.data.groups import GROUPS, count_groups, gini
 from tailwise.recmodels.data.ragged import Ints
-from tailwise.recmodels.evaluation.bias import GROUPS, count_groups, gini
 
 MOST_ARMS = 20
 
 
-def audit_rows(context: Context, log: Source, tables: list[Source], later: Source | None) -> tuple[Record, pa.Table]:
+def audit_rows(
+    context: Context, log: LogSource, tables: list[LogSource], later: LogSource | None
+) -> tuple[Record, pa.Table]:
     """Give what needs no interval, with the control arm first, and the sums per arm and bucket."""
     config, sources = context.config, [log, *tables, *filter(None, [later])]
     spark = context.tables([file for source in sources for file in source.log.files]).spark
     rejects = {}
 
-    def read(source: Source, parser: Parser) -> DataFrame:
+    def read(source: LogSource, parser: Parser) -> DataFrame:
         found = read_source(spark, context.engines.scratch, source, parser)
         rejects[source.path] = found.reasons
         return found.rows.where("reason IS NULL")
@@ -79,7 +81,7 @@ def audit_rows(context: Context, log: Source, tables: list[Source], later: Sourc
     return result, audit.by_bucket(users, BUCKETS).toArrow()
 
 
-def _arm_names(shown: DataFrame, tables: list[Source], settings: AuditSettings) -> list[str]:
+def _arm_names(shown: DataFrame, tables: list[LogSource], settings: AuditSettings) -> list[str]:
     names = sorted(row[0] for row in shown.select("arm").distinct().take(MOST_ARMS + 1))
     if len(names) > MOST_ARMS:
         raise InputError(f"there are more than {MOST_ARMS} arms; name another column with audit.arm")

@@ -69,7 +69,7 @@ def _popularity(context: Context, dataset_id: str) -> pa.Table:
 
 def _trained(context: Context, run_id: str | None) -> _Tables:
     run = lookup.trained(context, run_id)
-    from tailwise.recmodels.store import load_model
+    from tailwise.recmodels.models.store import load_model
 
     model = load_model(context.lake.model(run.run_id)).model
     tables = {name: table.detach().double().numpy() for name, table in model.head.item_vectors().items()}

@@ -28,7 +28,7 @@ from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.lake.nights import night_grid, nights
 from tailwise.jobs.training import lookup
 from tailwise.pipelines.errors import InputError
-from tailwise.recmodels.evaluation.bias import GROUPS, popularity_groups
+from tailwise.recmodels.data.groups import GROUPS, popularity_groups
 
 _NIGHTS = 30
 

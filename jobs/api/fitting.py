@@ -30,15 +30,15 @@ from tailwise.jobs.training.searching import UNSEARCHED, find_settings, given_ex
 from tailwise.jobs.training.settling import chosen_config
 from tailwise.jobs.training.train import check_resources
 from tailwise.pipelines.errors import InputError
-from tailwise.recmodels.catalogue.attributes import Attributes
+from tailwise.recmodels.compute.devices import own_torch_state
+from tailwise.recmodels.compute.errors import NotFiniteError
+from tailwise.recmodels.data.attributes import Attributes
 from tailwise.recmodels.data.dataset import Part
-from tailwise.recmodels.devices import own_torch_state
-from tailwise.recmodels.evaluation.ranker import NotFiniteError
 from tailwise.recmodels.evaluation.sweep import Sweep
 from tailwise.recmodels.evaluation.tally import Tally
-from tailwise.recmodels.knob import Knob
-from tailwise.recmodels.settings import Selection
-from tailwise.recmodels.store import Stored
+from tailwise.recmodels.models.knob import Knob
+from tailwise.recmodels.models.store import Stored
+from tailwise.recmodels.settings.evaluation import Selection
 from tailwise.recmodels.training.progress import Epoch, best_epoch, epoch_words
 from tailwise.recmodels.training.trainer import Trainer
 

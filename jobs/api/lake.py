@@ -78,7 +78,7 @@ def open(
 ) -> "Lake":
     """Open a lake, which need not exist yet, with the settings of its jobs. Nothing starts or is written."""
     config_from(preset, config, settings)
-    return Lake(storage.Lake.at(lake), nested(settings or {}), preset, config, spark)
+    return Lake(storage.LakeStore.at(lake), nested(settings or {}), preset, config, spark)
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Lake:
     A method that writes holds the lake's lock, and ends the engines that it starts. ``run`` is a finished run's id.
     """
 
-    _lake: storage.Lake
+    _lake: storage.LakeStore
     _settings: Tree = field(repr=False)
     _preset: str | None
     _file: str | Path | None

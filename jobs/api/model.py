@@ -27,18 +27,19 @@ from tailwise.jobs.preparation.in_memory import MemoryData, in_order, positives,
 from tailwise.jobs.serving.allocating import exposure_of
 from tailwise.jobs.serving.policies import write_policy
 from tailwise.pipelines.errors import InputError
-from tailwise.recmodels.catalogue.attributes import Attributes, places_of
-from tailwise.recmodels.catalogue.features import Features
+from tailwise.recmodels.data.attributes import Attributes, places_of
+from tailwise.recmodels.data.features import Features
+from tailwise.recmodels.data.lists import Lists
 from tailwise.recmodels.data.ragged import Ints, Ragged, offsets_of
-from tailwise.recmodels.evaluation.ranker import USER_BLOCK, TopLists
-from tailwise.recmodels.knob import Knob
-from tailwise.recmodels.listing.exposure import OnePart
-from tailwise.recmodels.listing.lister import Ask, Lister
-from tailwise.recmodels.listing.lookalikes import lifts_of, taken_by_token
-from tailwise.recmodels.listing.policy import PRICES, Policy, load_policy
-from tailwise.recmodels.listing.scorer import Askers, listable_ids
+from tailwise.recmodels.models.knob import Knob
+from tailwise.recmodels.models.store import Stored, load_model, save_model
+from tailwise.recmodels.policy.exposure import OnePart
+from tailwise.recmodels.policy.lister import Ask, Lister
+from tailwise.recmodels.policy.policy import PRICES, Policy, load_policy
+from tailwise.recmodels.policy.scorer import Askers, listable_ids
+from tailwise.recmodels.ranking.ranker import USER_BLOCK
 from tailwise.recmodels.recommender import Id, id_texts, list_length
-from tailwise.recmodels.store import Stored, load_model, save_model
+from tailwise.recmodels.sources.lookalikes import lifts_of, taken_by_token
 
 Frame = Any
 """A frame of the library whose frame the model was fitted to."""
@@ -195,7 +196,7 @@ class Model:
         lists = lister.lists(Askers(rows, histories, lister.policy.users.of(owners.texts)), ask)
         return self._frame(self._table("user_id", owners.given, lists, "item_id"))
 
-    def _allocated(self, k: int | None, options: ListOptions) -> tuple[TopLists, pa.Table]:
+    def _allocated(self, k: int | None, options: ListOptions) -> tuple[Lists, pa.Table]:
         """Allocate all users' places, and give the lists and the items' prices."""
         (lister, ask), users = self._asked(k, options), self._users
         everyone = OnePart(lister, Askers(users.rows, users.histories, lister.policy.users.of(users.ids.texts)), ask)
@@ -231,7 +232,7 @@ class Model:
         lister = self._lister if knob is None else self._lister.at(knob)
         return lister, Ask(*asked, barred if barred.any() else None, settings.fallback)
 
-    def _table(self, owner: str, owners: pa.Array, lists: TopLists, listed: str) -> pa.Table:
+    def _table(self, owner: str, owners: pa.Array, lists: Lists, listed: str) -> pa.Table:
         columns = owners.take(lists.items.rows), lists.items.places + 1, self._items.given.take(lists.items.values)
         return pa.table([*columns, lists.scores.astype(float)], [owner, "rank", listed, "score"])
 

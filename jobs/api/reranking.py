@@ -28,12 +28,12 @@ from tailwise.jobs.training.preconditions import check_measurable
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.logs.columns import named_roles
 from tailwise.pipelines.settings import InputSettings
+from tailwise.recmodels.compute.devices import own_torch_state
 from tailwise.recmodels.data.dataset import Part
-from tailwise.recmodels.devices import own_torch_state
 from tailwise.recmodels.evaluation.rates import SURE
 from tailwise.recmodels.evaluation.sweep import Sweep, SweepTally
-from tailwise.recmodels.heads.given import Given
-from tailwise.recmodels.store import Stored
+from tailwise.recmodels.models.store import Stored
+from tailwise.recmodels.sources.given import Given
 
 
 def rerank(

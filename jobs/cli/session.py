@@ -17,7 +17,7 @@ from tailwise.jobs.cli.terminal import Terminal, quiet_terminal
 from tailwise.jobs.config import load_config
 from tailwise.jobs.context import Context, opened
 from tailwise.jobs.errors import JobError, first_line
-from tailwise.jobs.lake import Lake, Record
+from tailwise.jobs.lake import LakeStore, Record
 from tailwise.jobs.lake.runs import stored_config
 from tailwise.jobs.training.settling import settled
 from tailwise.pipelines.errors import InputError
@@ -69,7 +69,7 @@ def execute(request: Request, work: Work) -> int:
 
 
 def _work(request: Request, work: Work, terminal: Terminal) -> dict[str, Record]:
-    lake = Lake.at(request.lake)
+    lake = LakeStore.at(request.lake)
     config = load_config(request.preset, request.file, request.settings or (), stored_config(lake, request.run_id))
     results: dict[str, Record] = {}
     with opened(config, lake, terminal, request.writes) as context:

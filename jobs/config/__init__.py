@@ -37,9 +37,11 @@ from tailwise.pipelines.settings import (
     WorldSettings,
     WorthSettings,
 )
-from tailwise.recmodels.listing.settings import RuleSettings
-from tailwise.recmodels.registry import SIMPLE_BACKBONES, is_plugin, plugin
-from tailwise.recmodels.settings import SWITCHES, EvaluateSettings, ModelSettings, TrainSettings
+from tailwise.recmodels.settings.evaluation import EvaluateSettings
+from tailwise.recmodels.settings.model import SWITCHES, ModelSettings
+from tailwise.recmodels.settings.registry import SIMPLE_BACKBONES, is_plugin, plugin
+from tailwise.recmodels.settings.rules import RuleSettings
+from tailwise.recmodels.settings.training import TrainSettings
 
 RUN_SECTIONS = {"seed", "exclude_seen", "input", "filter", "split", "shards", "popularity", "propensity"}
 RUN_SECTIONS |= {"traffic", "model", "train", "evaluate", "recommend", "rules", "worth", "items", "users"}

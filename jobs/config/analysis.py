@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from tailwise.pipelines.settings import Section
-from tailwise.recmodels.settings import MetricWeighting, Selection
+from tailwise.recmodels.settings.evaluation import MetricWeighting, Selection
 
 BiasMetric = Literal["average_popularity", "gini", "tail_share", "coverage", "novelty"]
 HIGHER_IS_FAIRER = ("tail_share", "coverage", "novelty")

@@ -3,7 +3,7 @@
 from pydantic import Field, field_validator
 
 from tailwise.pipelines.settings import InputSettings, Section
-from tailwise.recmodels.catalogue.attributes import Kind
+from tailwise.recmodels.data.attributes import Kind
 
 
 class AttributeSettings(Section):

@@ -4,7 +4,7 @@ from pydantic import Field
 
 from tailwise.jobs.config.analysis import BiasMetric
 from tailwise.pipelines.settings import Section
-from tailwise.recmodels.settings import AccuracyMetric, MetricWeighting
+from tailwise.recmodels.settings.evaluation import AccuracyMetric, MetricWeighting
 
 
 class GateAccuracy(Section):

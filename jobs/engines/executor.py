@@ -53,7 +53,7 @@ class InProcess(Executor):
     def each(
         self, function: Callable[..., T], calls: Sequence[tuple[Any, ...]], at_once: int
     ) -> Iterator[tuple[int, T]]:
-        from tailwise.recmodels.devices import own_torch_state
+        from tailwise.recmodels.compute.devices import own_torch_state
 
         for place, (run, *arguments) in enumerate(calls):
             with own_torch_state(self._cores):
@@ -61,7 +61,7 @@ class InProcess(Executor):
             yield place, result
 
     def map(self, function: Callable[..., T], run: RunInputs, *shared: Any, count: int | None = None) -> Iterator[T]:
-        from tailwise.recmodels.devices import own_torch_state
+        from tailwise.recmodels.compute.devices import own_torch_state
 
         pending: deque[Future[T]] = deque()
         with ExitStack() as stack:

@@ -121,6 +121,6 @@ def _has_gpu(config: Config) -> bool:
     """Whether the config asks for a GPU, and this machine has one."""
     if config.train.device == "cpu":
         return False
-    from tailwise.recmodels.devices import available
+    from tailwise.recmodels.compute.devices import available
 
     return available(config.train.device) != "cpu"

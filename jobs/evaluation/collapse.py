@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from tailwise.jobs.config import Config
-from tailwise.jobs.evaluation.list_figures import difference_words, surely_above, surely_below
+from tailwise.jobs.evaluation.list_figures import difference_words, significantly_above, significantly_below
 from tailwise.jobs.lake import Record
 
 _HANDFUL = 5
@@ -28,9 +28,9 @@ def warnings(config: Config, knob: float, best_epoch: int, epochs: int, evaluati
     if not test or not test["model"]:
         return
     model, popular, k = test["model"], test["most_popular"], test["k"]
-    liked_more = "likes" in evaluation and surely_above(evaluation["likes"]["change"])  # which is better evidence
+    liked_more = "likes" in evaluation and significantly_above(evaluation["likes"]["change"])  # better evidence
     if model["accuracy"] < popular["accuracy"] and not liked_more:
-        sure = "is" if surely_below(test["difference"]) else "may be"
+        sure = "is" if significantly_below(test["difference"]) else "may be"
         yield (
             f"the model {sure} less accurate than the bestseller list: on test, NDCG@{k} is {model['accuracy']:.4f} "
             f"against {popular['accuracy']:.4f}, a difference of {difference_words(test['difference'])}. "

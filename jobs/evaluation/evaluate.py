@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.collapse import warnings
 from tailwise.jobs.evaluation.like_figures import like_overview, like_rows, without_influence
-from tailwise.jobs.lake import Lake, Record, ids, runs
+from tailwise.jobs.lake import LakeStore, Record, ids, runs
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.lake.parts import commit_parts
 from tailwise.jobs.training import lookup
@@ -37,7 +37,7 @@ def evaluate(context: Context, run_id: str | None = None) -> EvaluateResult:
     return evaluation(context.lake, run.run_id, found)
 
 
-def evaluation(lake: Lake, run_id: str, step_result: Record) -> EvaluateResult:
+def evaluation(lake: LakeStore, run_id: str, step_result: Record) -> EvaluateResult:
     """Make the job's result of what it stored. The first release stored no census and no headline."""
     row, learner = runs.finished_run(lake, run_id, run_id), runs.first_stage(lake, run_id)
     return EvaluateResult(

@@ -8,7 +8,8 @@ import numpy as np
 from tailwise.jobs.evaluation.intervals import Bootstrap, Interval
 from tailwise.jobs.lake import Record
 from tailwise.jobs.lake.run_data import RunData
-from tailwise.recmodels.evaluation.bias import exposure_metrics, popularity_groups
+from tailwise.recmodels.data.groups import popularity_groups
+from tailwise.recmodels.evaluation.bias import exposure_metrics
 
 if TYPE_CHECKING:
     from tailwise.recmodels.evaluation.list_tally import ListTally
@@ -34,11 +35,11 @@ def difference(before: "ListTally", after: "ListTally") -> Interval:
     return Bootstrap(len(weights)).interval(np.divide, changes, weights)
 
 
-def surely_below(change: Interval) -> bool:
+def significantly_below(change: Interval) -> bool:
     return change["high"] is not None and change["high"] < 0
 
 
-def surely_above(change: Interval) -> bool:
+def significantly_above(change: Interval) -> bool:
     return change["low"] is not None and change["low"] > 0
 
 
@@ -65,9 +66,9 @@ def headline_words(test: Record, users: int) -> str:
     model, popular, change = test["model"], test["most_popular"], test["difference"]
     standing = (
         "more accurate than"
-        if surely_above(change)
+        if significantly_above(change)
         else "less accurate than"
-        if surely_below(change)
+        if significantly_below(change)
         else "about as accurate as"
     )
     return (

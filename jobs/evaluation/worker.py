@@ -8,14 +8,14 @@ from tailwise.jobs.engines.worker_cache import cached
 from tailwise.jobs.evaluation.measuring import evaluators as evaluators
 from tailwise.jobs.lake.inputs import LakeShards, RunInputs
 from tailwise.jobs.lake.parts import Written, write_part
+from tailwise.recmodels.compute.devices import available, use_threads
 from tailwise.recmodels.data.dataset import Part
 from tailwise.recmodels.data.ragged import Floats, Ints
-from tailwise.recmodels.devices import available, use_threads
-from tailwise.recmodels.evaluation.likes import Judged, LikeTally
-from tailwise.recmodels.evaluation.ranker import Ranker
+from tailwise.recmodels.debiasing.heads.controls import MostPopular
+from tailwise.recmodels.evaluation.likes import Judged, LikeTally, judged_by_fold
 from tailwise.recmodels.evaluation.sweep import Sweep, SweepTally
 from tailwise.recmodels.evaluation.tally import Evaluator, Tally
-from tailwise.recmodels.heads.controls import MostPopular
+from tailwise.recmodels.ranking.ranker import Ranker
 from tailwise.recmodels.recommender import Recommender
 
 
@@ -38,7 +38,9 @@ class _Loaded:
     def judged(self) -> Judged:
         traffic, recommender = self.sweep.protocol.traffic, self.recommender
         return (
-            recommender.stored.model.judged(Part.VALIDATION, recommender.ranker) if traffic and traffic.chooses else ()
+            judged_by_fold(recommender.stored.model, Part.VALIDATION, recommender.ranker)
+            if traffic and traffic.chooses
+            else ()
         )
 
 

@@ -43,13 +43,13 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Lake:
+class LakeStore:
     """A folder of Delta tables and models."""
 
     root: Path
 
     @classmethod
-    def at(cls, path: str | Path) -> "Lake":
+    def at(cls, path: str | Path) -> "LakeStore":
         """Check a lake, which need not exist yet. Nothing is written."""
         lake = cls(resolved(place(path)))
         if not in_store(lake.root):

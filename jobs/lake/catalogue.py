@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from tailwise.pipelines import schemas
 from tailwise.pipelines.schemas import Schema
-from tailwise.recmodels.catalogue.attributes import ROWS
-from tailwise.recmodels.settings import AccuracyMetric
+from tailwise.recmodels.data.attributes import ROWS
+from tailwise.recmodels.settings.evaluation import AccuracyMetric
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from tailwise.jobs.lake import Lake
+from tailwise.jobs.lake import LakeStore
 from tailwise.pipelines.storage import listing
 
 _EXPIRES = "delta.enableExpiredLogCleanup"
@@ -14,7 +14,7 @@ _NEVER_ASKED = ("rejects", "users", "items")
 """The tables whose last change nothing looks up. That commit quotes the least and greatest values that it removed."""
 
 
-def pin(lake: Lake, name: str, versions: Iterable[int]) -> list[int]:
+def pin(lake: LakeStore, name: str, versions: Iterable[int]) -> list[int]:
     """Keep Delta from expiring a table's log, and give those of the versions that it has not expired already."""
     table, entries = lake.table(name), _entries(lake, name)
     if table.metadata().configuration.get(_EXPIRES) != "false":
@@ -24,7 +24,7 @@ def pin(lake: Lake, name: str, versions: Iterable[int]) -> list[int]:
     return sorted(version for version in versions if version >= oldest)
 
 
-def trim(lake: Lake, name: str, pinned: Iterable[int], hours: float) -> None:
+def trim(lake: LakeStore, name: str, pinned: Iterable[int], hours: float) -> None:
     """Delete the log's entries from before the pinned versions, the last change, and the version of ``hours`` ago."""
     then = 1000 * (time.time() - 3600 * hours)
     older = (commit["version"] for commit in lake.table(name).history() if commit["timestamp"] <= then)
@@ -39,7 +39,7 @@ def trim(lake: Lake, name: str, pinned: Iterable[int], hours: float) -> None:
         file.unlink()
 
 
-def _entries(lake: Lake, name: str) -> dict[Path, int]:
+def _entries(lake: LakeStore, name: str) -> dict[Path, int]:
     """Find the log's commits, checkpoints and checksums, with the version of each."""
     files = listing(lake.root / name / "_delta_log")
     return {file: int(found[1]) for file in files if (found := _ENTRY.match(file.name))}

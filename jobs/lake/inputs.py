@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
 from tailwise.jobs.config import Config
-from tailwise.jobs.lake import Lake, Record
+from tailwise.jobs.lake import LakeStore, Record
 from tailwise.jobs.lake.attributes import Role, attributes
 from tailwise.jobs.lake.run_data import RunData
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.schemas import SEQUENCES
-from tailwise.recmodels.catalogue.attributes import Attributes
+from tailwise.recmodels.data.attributes import Attributes
 from tailwise.recmodels.data.dataset import FINAL, Shard
 from tailwise.recmodels.data.ragged import Ints, Ragged, offsets_of
 from tailwise.recmodels.data.reactions import Reactions
@@ -31,7 +31,7 @@ _COLUMNS = tuple(name for name in SEQUENCES if name != "shard")
 class RunInputs(RunData):
     """A run, with the versions of the tables that it reads."""
 
-    lake: Lake
+    lake: LakeStore
     config: Config
     run_id: str
     dataset_id: str
@@ -95,7 +95,7 @@ def checkpoints_of(run: RunInputs, alone: bool) -> Path:
     return run.lake.checkpoints / "-".join([run.run_id, *([FINAL] if run.final else []), *(["alone"] if alone else [])])
 
 
-class Lists(NamedTuple):
+class IdLists(NamedTuple):
     """The item ids of ``recommend.allow`` and ``recommend.block``."""
 
     allow: tuple[str, ...] | None

@@ -2,7 +2,7 @@
 
 import json
 
-from tailwise.jobs.lake import Lake, Record
+from tailwise.jobs.lake import LakeStore, Record
 
 _COLUMNS = {
     "accuracy": ("NDCG", ".4f"),
@@ -14,7 +14,7 @@ _COLUMNS = {
 }
 
 
-def nights(lake: Lake) -> list[Record]:
+def nights(lake: LakeStore) -> list[Record]:
     """List the nights, oldest first, with times as ISO text and ``seconds`` by job."""
     rows = sorted(lake.records("nights"), key=lambda row: row["finished_at"])
     times = ("finished_at", "last_event")

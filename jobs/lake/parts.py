@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from deltalake.transaction import AddAction
 
-from tailwise.jobs.lake import Lake
+from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.lake.catalogue import SCHEMAS
 from tailwise.jobs.lake.locks import check_lease
 from tailwise.pipelines.storage import write_whole
@@ -24,7 +24,7 @@ class Written(NamedTuple):
     rows: int
 
 
-def write_part(lake: Lake, table: str, run_id: str, rows: pa.Table) -> list[Written]:
+def write_part(lake: LakeStore, table: str, run_id: str, rows: pa.Table) -> list[Written]:
     """Write rows of a table that is partitioned by run. They need not hold the run's id."""
     if not len(rows):
         return []
@@ -35,7 +35,7 @@ def write_part(lake: Lake, table: str, run_id: str, rows: pa.Table) -> list[Writ
     return [Written(path, len(content), len(rows))]
 
 
-def commit_parts(lake: Lake, table: str, run_id: str, files: Iterable[Written]) -> None:
+def commit_parts(lake: LakeStore, table: str, run_id: str, files: Iterable[Written]) -> None:
     """In one commit, replace a run's rows by these files."""
     added = [
         AddAction(path, size, {"run_id": run_id}, int(1000 * time.time()), True, json.dumps({"numRecords": rows}))

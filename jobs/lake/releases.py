@@ -7,7 +7,7 @@ from typing import TypedDict
 
 import pyarrow as pa
 
-from tailwise.jobs.lake import Lake, Record, Step
+from tailwise.jobs.lake import LakeStore, Record, Step
 from tailwise.jobs.lake.catalogue import SCHEMAS
 from tailwise.pipelines.errors import InputError
 
@@ -20,7 +20,7 @@ class RollbackResult(TypedDict):
     withdrawn: str
 
 
-def releases(lake: Lake) -> list[Record]:
+def releases(lake: LakeStore) -> list[Record]:
     """List the lake's releases, oldest first."""
     return sorted(lake.records("releases"), key=lambda row: row["release"])
 
@@ -29,7 +29,7 @@ def newest(rows: list[Record], status: str) -> Record | None:
     return next((row for row in reversed(rows) if row["status"] == status), None)
 
 
-def yardstick(rows: list[Record]) -> str | None:
+def baseline(rows: list[Record]) -> str | None:
     """Find the evaluated run that the gate found best when it last let a model through."""
     current = newest(rows, "current")
     checks = json.loads(current["checks"]) if current else []
@@ -38,19 +38,19 @@ def yardstick(rows: list[Record]) -> str | None:
 
 def current_model(lake: str | Path) -> Path:
     """Give the folder of the current model, for ``Recommender``."""
-    found = Lake.at(lake)
+    found = LakeStore.at(lake)
     current = newest(releases(found), "current")
     if current is None:
         raise InputError(f"{lake} has no current model; run `tailwise publish` first")
     return found.model(current["run_id"])
 
 
-def last_listed(lake: Lake, run_id: str) -> Step | None:
+def last_listed(lake: LakeStore, run_id: str) -> Step | None:
     """Give the step that last wrote a run's lists whole, even if a rewrite has begun since."""
     return lake.steps("recommend").get(run_id) or lake.steps("rewrite").get(run_id)
 
 
-def live_run(lake: Lake) -> str | None:
+def live_run(lake: LakeStore) -> str | None:
     """Find the run whose lists are in use: the current release's, or with no releases the one with the newest lists."""
     if decided := releases(lake):
         current = newest(decided, "current")
@@ -59,7 +59,7 @@ def live_run(lake: Lake) -> str | None:
     return str(max(listed, key=lambda step: step["finished_at"])["key"]) if listed else None
 
 
-def exploring_lists(lake: Lake) -> tuple[str, float] | None:
+def exploring_lists(lake: LakeStore) -> tuple[str, float] | None:
     """Give the live run and the share of its slots that went to chance, if any did."""
     run_id = live_run(lake)
     step = last_listed(lake, run_id or "")
@@ -67,7 +67,7 @@ def exploring_lists(lake: Lake) -> tuple[str, float] | None:
     return (run_id, share) if run_id and share else None
 
 
-def decide(lake: Lake, status: str, run_id: str, evaluated_run_id: str, checks: list[Record]) -> Record:
+def decide(lake: LakeStore, status: str, run_id: str, evaluated_run_id: str, checks: list[Record]) -> Record:
     """Add a ``current`` or a ``refused`` release. The same refusal again adds nothing."""
     rows = releases(lake)
     new = {"status": status, "run_id": run_id, "evaluated_run_id": evaluated_run_id, "checks": json.dumps(checks)}
@@ -80,7 +80,7 @@ def decide(lake: Lake, status: str, run_id: str, evaluated_run_id: str, checks: 
     return rows[-1]
 
 
-def rollback(lake: Lake) -> RollbackResult:
+def rollback(lake: LakeStore) -> RollbackResult:
     """Make the previous release current again."""
     rows = releases(lake)
     current, previous = newest(rows, "current"), newest(rows, "replaced")
@@ -93,5 +93,5 @@ def rollback(lake: Lake) -> RollbackResult:
     return {"release": previous["release"], "run_id": previous["run_id"], "withdrawn": current["run_id"]}
 
 
-def _store(lake: Lake, rows: list[Record]) -> None:
+def _store(lake: LakeStore, rows: list[Record]) -> None:
     lake.replace("releases", [pa.Table.from_pylist(rows, SCHEMAS["releases"])])

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from tailwise.jobs.config import Config
 from tailwise.jobs.lake import Record
 from tailwise.jobs.lake.attributes import Role
-from tailwise.recmodels.catalogue.attributes import Attributes
+from tailwise.recmodels.data.attributes import Attributes
 from tailwise.recmodels.data.dataset import Part, Popularity, Shard, Shards, cold_last
 from tailwise.recmodels.data.ragged import Floats, Ints
 from tailwise.recmodels.data.reactions import Traffic

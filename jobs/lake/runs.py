@@ -7,18 +7,18 @@ import pyarrow as pa
 
 from tailwise.jobs.config import Config, load_config
 from tailwise.jobs.config.trees import Tree
-from tailwise.jobs.lake import Lake, Record, ids
+from tailwise.jobs.lake import LakeStore, Record, ids
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.pipelines.errors import InputError
 
 OUTCOME = ("epochs", "best_epoch", "knob", "validation")
 
 
-def find_run(lake: Lake, run_id: str) -> Record | None:
+def find_run(lake: LakeStore, run_id: str) -> Record | None:
     return next(iter(lake.records("runs", run_id=run_id)), None)
 
 
-def finished_run(lake: Lake, run_id: str, missing: str) -> Record:
+def finished_run(lake: LakeStore, run_id: str, missing: str) -> Record:
     row = find_run(lake, run_id)
     if row is None or row["status"] != "done":
         done = sorted(lake.records("runs", status="done"), key=lambda row: row["updated_at"])
@@ -31,12 +31,12 @@ def config_of(row: Record) -> Config:
     return load_config(base=json.loads(row["config"]))
 
 
-def stored_config(lake: Lake, run_id: str | None) -> Tree | None:
+def stored_config(lake: LakeStore, run_id: str | None) -> Tree | None:
     """Give the config of the finished run that a user has named, if they have."""
     return json.loads(finished_run(lake, run_id, f"there is no finished run {run_id}")["config"]) if run_id else None
 
 
-def first_stage(lake: Lake, run_id: str) -> Record:
+def first_stage(lake: LakeStore, run_id: str) -> Record:
     """Find the run whose weights this one has: itself, unless it took another over."""
     row = finished_run(lake, run_id, f"there is no finished run {run_id}")
     if not config_of(row).model.takes_over:
@@ -48,12 +48,12 @@ def first_stage_id(row: Record) -> str:
     return ids.run_id(config_of(row).before_reranking(), row["dataset_id"])
 
 
-def starts(lake: Lake) -> dict[str, str]:
+def starts(lake: LakeStore) -> dict[str, str]:
     """Map each run that had a warm start to the run that it started from."""
     return {key: step.result["from"] for key, step in lake.steps("start").items() if step.result["from"]}
 
 
-def refits(lake: Lake) -> dict[str, str]:
+def refits(lake: LakeStore) -> dict[str, str]:
     """Map each refit to the evaluated run that it repeats."""
     return {key: step.result["of"] for key, step in lake.steps("refit").items()}
 

@@ -9,7 +9,7 @@ from delta import DeltaTable
 from pyspark.sql import Column, DataFrame, DataFrameWriter, SparkSession
 from pyspark.sql.types import StructType
 
-from tailwise.jobs.lake import Lake, predicate
+from tailwise.jobs.lake import LakeStore, predicate
 from tailwise.jobs.lake.locks import check_lease
 from tailwise.pipelines.materializing import keyed
 from tailwise.pipelines.storage import for_spark, literal_path
@@ -21,7 +21,7 @@ _FEW_FILES = 16
 class SparkTables:
     """Reads and commits through Spark. A ``note`` is kept in the commit, so it is there exactly when the rows are."""
 
-    def __init__(self, spark: SparkSession, lake: Lake) -> None:
+    def __init__(self, spark: SparkSession, lake: LakeStore) -> None:
         self.spark, self._lake = spark, lake
 
     def read(self, table: str, version: int | None = None) -> DataFrame:

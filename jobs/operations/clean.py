@@ -13,9 +13,9 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from tailwise.jobs.context import Context
-from tailwise.jobs.lake import Lake, Record, history, runs
+from tailwise.jobs.lake import LakeStore, Record, history, runs
 from tailwise.jobs.lake.catalogue import BY_DATASET, CATALOGUE, INPUTS, SCHEMAS, TABLES
-from tailwise.jobs.lake.releases import newest, releases, yardstick
+from tailwise.jobs.lake.releases import baseline, newest, releases
 from tailwise.jobs.operations.status import check_exists
 from tailwise.pipelines.storage import in_store, listing, remove_folder
 
@@ -61,7 +61,7 @@ def clean(context: Context) -> CleanResult:
     }
 
 
-def _clean_table(lake: Lake, name: str, versions: set[int], hours: int) -> None:
+def _clean_table(lake: LakeStore, name: str, versions: set[int], hours: int) -> None:
     pinned = history.pin(lake, name, versions) if versions else []
     table = lake.table(name)
     if name not in BY_DATASET.values():  # these are read at pinned versions, so joining would only copy
@@ -84,12 +84,12 @@ def _sweep(table: Path) -> None:
             path.rmdir()
 
 
-def _forgot_at(lake: Lake) -> int:
+def _forgot_at(lake: LakeStore) -> int:
     """Give the version of ``events`` from which on no forgotten user is in it."""
     return max((int(step.result["events_version"]) for step in lake.steps("forget").values()), default=0)
 
 
-def _needed(lake: Lake, newest_runs: int) -> set[str]:
+def _needed(lake: LakeStore, newest_runs: int) -> set[str]:
     """Find the runs to keep: the newest, those of two releases and the gate, resumable ones, and what each needs."""
     rows = {row["run_id"]: row for row in sorted(lake.records("runs"), key=lambda row: row["updated_at"], reverse=True)}
     latest, decided, forgot_at = lake.data_version("events"), releases(lake), _forgot_at(lake)
@@ -97,8 +97,8 @@ def _needed(lake: Lake, newest_runs: int) -> set[str]:
     unfinished = {key for key in rows.keys() - done if rows[key]["events_version"] == latest}
     released = {row["run_id"] for status in ("current", "replaced") if (row := newest(decided, status))}
     kept = {*done[:newest_runs], *unfinished, *released} & rows.keys()
-    # A yardstick can stay the best for ever, so it must not keep forgotten users' events pinned.
-    kept |= {key for key in done if key == yardstick(decided) and rows[key]["events_version"] >= forgot_at}
+    # A baseline can stay the best for ever, so it must not keep forgotten users' events pinned.
+    kept |= {key for key in done if key == baseline(decided) and rows[key]["events_version"] >= forgot_at}
     kept |= {parent for key, parent in runs.refits(lake).items() if key in kept} & rows.keys()
     kept |= {runs.first_stage_id(rows[key]) for key in kept}
     # A refit repeats its run's warm start.
@@ -106,7 +106,7 @@ def _needed(lake: Lake, newest_runs: int) -> set[str]:
     return kept & rows.keys()
 
 
-def _keep_only(lake: Lake, run_ids: set[str]) -> None:
+def _keep_only(lake: LakeStore, run_ids: set[str]) -> None:
     rows, steps = lake.records("runs"), lake.records("steps")
     gone = {row["run_id"] for row in rows} - run_ids
     change = lake.last_change("events")
@@ -133,18 +133,18 @@ def _keep_only(lake: Lake, run_ids: set[str]) -> None:
                 remove_folder(folder)
 
 
-def _snapshots(lake: Lake) -> set[str]:
+def _snapshots(lake: LakeStore) -> set[str]:
     """Find the counts as of a date, which belong to no run."""
     return {key for key, step in lake.steps("popularity").items() if "as_of" in step.result}
 
 
-def _delete_others(lake: Lake, name: str, column: str, keys: Collection[str]) -> None:
+def _delete_others(lake: LakeStore, name: str, column: str, keys: Collection[str]) -> None:
     if (table := lake.table_if_any(name)) is not None:
         listed = ", ".join(f"'{key}'" for key in sorted(keys) if key.isalnum())
         table.delete(f"{column} NOT IN ({listed})" if listed else None)
 
 
-def _pins(lake: Lake, kept: list[Record]) -> dict[str, set[int]]:
+def _pins(lake: LakeStore, kept: list[Record]) -> dict[str, set[int]]:
     """Find the versions of each table that are still read: by a run, or by the next training."""
     pins = {name: {row[f"{name}_version"] for row in kept} for name in INPUTS}
     pins["events"] |= {lake.data_version("events")} - {None}
@@ -154,6 +154,6 @@ def _pins(lake: Lake, kept: list[Record]) -> dict[str, set[int]]:
     return {name: pins.get(name, set()) for name in TABLES}
 
 
-def _size(lake: Lake) -> Size:
+def _size(lake: LakeStore) -> Size:
     stamps = [stamp for file, stamp in listing(lake.root).items() if "_delta_log" not in file.parts]
     return {"files": len(stamps), "bytes": sum(stamp.size for stamp in stamps)}

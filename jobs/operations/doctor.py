@@ -13,7 +13,7 @@ from tailwise.jobs.engines.java import delta_jars, find_java
 from tailwise.jobs.engines.pool import Engines
 from tailwise.jobs.engines.ray import has_cluster
 from tailwise.jobs.errors import JobError, first_line
-from tailwise.jobs.lake import Lake
+from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.lake.catalogue import TABLES
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.training.train import check_resources
@@ -93,7 +93,7 @@ class _Doctor:
         timer.start()
         try:
             spark.range(0, 8, 1, 4).write.format("delta").save(for_spark(self._probe / "table"))
-            rows = len(Lake(self._probe).read("table"))
+            rows = len(LakeStore(self._probe).read("table"))
         except Exception as error:
             if timer.finished.is_set():
                 raise JobError(f"{master} ran no task in {_PATIENCE} s; has a worker room for spark.memory?") from error

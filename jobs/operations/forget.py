@@ -9,16 +9,16 @@ from typing import TypedDict
 import pyarrow as pa
 
 from tailwise.jobs.context import Context
-from tailwise.jobs.lake import Lake, Step, ids
+from tailwise.jobs.lake import LakeStore, Step, ids
 from tailwise.jobs.lake.catalogue import CATALOGUE, SCHEMAS
 from tailwise.jobs.lake.deliveries import STREAMS
 from tailwise.jobs.operations.status import check_exists
 from tailwise.jobs.serving.policies import write_policy
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import remove_folder, write_whole
-from tailwise.recmodels.catalogue.attributes import places_of
+from tailwise.recmodels.data.attributes import places_of
 from tailwise.recmodels.data.dataset import FINAL
-from tailwise.recmodels.listing.policy import load_policy
+from tailwise.recmodels.policy.policy import load_policy
 
 _BY_USER = [name for name, table in reversed(CATALOGUE.items()) if table.by_user]
 """What is made from a table goes before it."""
@@ -73,7 +73,7 @@ def _delete_rows(context: Context, users: list[str]) -> dict[str, int]:
     return counts
 
 
-def _pin_again(lake: Lake) -> None:
+def _pin_again(lake: LakeStore) -> None:
     """Point every run at the new sequences, or it would write the users' rows anew. Nothing else changes those."""
     version, rows = lake.data_version("sequences"), lake.records("runs")
     if any(row["sequences_version"] != version for row in rows):
@@ -83,9 +83,9 @@ def _pin_again(lake: Lake) -> None:
             lake.finish("shards", key, replace(step, result=step.result | {"version": version}))
 
 
-def _clear_models(lake: Lake, users: list[str]) -> int:
+def _clear_models(lake: LakeStore, users: list[str]) -> int:
     """Erase the users' vectors, and count the models that had one."""
-    from tailwise.recmodels.store import served_folder, without_users
+    from tailwise.recmodels.models.store import served_folder, without_users
 
     folders, changed = lake.root / "models", 0
     for folder in list(folders.iterdir()) if folders.exists() else ():

@@ -7,7 +7,7 @@ from tailwise.jobs.config.analysis import HIGHER_IS_FAIRER
 from tailwise.jobs.config.operations import GateSettings
 from tailwise.jobs.evaluation.collapse import is_handful
 from tailwise.jobs.evaluation.intervals import Interval, written
-from tailwise.jobs.evaluation.list_figures import difference_words, surely_above, surely_below
+from tailwise.jobs.evaluation.list_figures import difference_words, significantly_above, significantly_below
 from tailwise.jobs.lake import Record
 
 Figures = dict[str, float]
@@ -55,7 +55,7 @@ def decision(settings: GateSettings, new: Figures, popular: Rival | None, releas
     """Run all checks, against the most accurate of the releases that is neither broken nor stale."""
     if not new or popular is None:
         return list(checks(settings, {}, None))
-    unfit = {run_id: why for run_id, release in releases.items() if (why := _why_no_yardstick(settings, new, release))}
+    unfit = {run_id: why for run_id, release in releases.items() if (why := _why_no_baseline(settings, new, release))}
     best = max(
         (key for key in releases if key not in unfit), key=lambda key: releases[key].figures["accuracy"], default=None
     )
@@ -67,14 +67,14 @@ def decision(settings: GateSettings, new: Figures, popular: Rival | None, releas
             check |= _unless_noise(check, releases[best].change)
     if settings.popular_loss is not None:
         found += _against_popular(settings, new, popular)
-    return found + [verdict(f"run {run_id} is no yardstick: {why}", True) for run_id, why in unfit.items()]
+    return found + [verdict(f"run {run_id} is no baseline: {why}", True) for run_id, why in unfit.items()]
 
 
 def liked(likes: Record) -> Record:
     """Check that random traffic does not show the lists to be liked less than the bestsellers."""
     words = f"the smoothed like rate differs from the bestseller list's by {written(likes['change'])}"
     note = "as random traffic judges the knob, accuracy is taken at a knob of 0"
-    return verdict(f"{words}; {note}", not surely_below(likes["change"])) | {"difference": likes["change"]}
+    return verdict(f"{words}; {note}", not significantly_below(likes["change"])) | {"difference": likes["change"]}
 
 
 def _against_popular(settings: GateSettings, new: Figures, popular: Rival) -> Iterator[Record]:
@@ -84,7 +84,7 @@ def _against_popular(settings: GateSettings, new: Figures, popular: Rival) -> It
     check = verdict(f"{words} (gate.popular_loss, from the bestseller list's {theirs:.5g})", new["accuracy"] >= limit)
     check |= {"value": new["accuracy"], "limit": limit, "setting": "popular_loss"}
     yield check | _unless_noise(check, popular.change)
-    if is_handful(new, settings.accuracy.k) and new["accuracy"] != theirs and not surely_above(popular.change):
+    if is_handful(new, settings.accuracy.k) and new["accuracy"] != theirs and not significantly_above(popular.change):
         yield verdict(
             f"all lists hold only {new['items']:,} of {new['catalogue']:,} items, and are not clearly more accurate "
             "than the bestseller list (gate.popular_loss)",
@@ -94,20 +94,20 @@ def _against_popular(settings: GateSettings, new: Figures, popular: Rival) -> It
 
 def _unless_noise(check: Record, change: Interval) -> Record:
     """A loss past its limit fails only if its interval lies below zero."""
-    noise = not check["passed"] and not surely_below(change)
+    noise = not check["passed"] and not significantly_below(change)
     words = f"{check['check']}; the difference is {difference_words(change)}" + (
         ", which may be noise" if noise else ""
     )
     return verdict(words, check["passed"] or noise) | {"difference": change}
 
 
-def _why_no_yardstick(settings: GateSettings, new: Figures, release: Rival) -> str | None:
+def _why_no_baseline(settings: GateSettings, new: Figures, release: Rival) -> str | None:
     if not release.figures:
         return "it lists none of today's items"
     accuracy = release.figures["accuracy"]
-    if settings.popular_loss is not None and surely_below(release.over_popular) and new["accuracy"] > accuracy:
+    if settings.popular_loss is not None and significantly_below(release.over_popular) and new["accuracy"] > accuracy:
         return f"at {accuracy:.5g}, it is less accurate than the bestseller list"
-    if surely_above(release.change) and new["accuracy"] > _OUTDONE * accuracy:
+    if significantly_above(release.change) and new["accuracy"] > _OUTDONE * accuracy:
         return f"at {accuracy:.5g}, it has less than half of the new model's accuracy"
     return None
 

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from tailwise.jobs.lake.inputs import LakeShards, Lists, RunInputs
+from tailwise.jobs.lake.inputs import IdLists, LakeShards, RunInputs
 from tailwise.jobs.serving.worker import served_model
 from tailwise.recmodels.data.dataset import Part
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
 from tailwise.recmodels.evaluation.bestsellers import Bestsellers
 from tailwise.recmodels.evaluation.list_tally import ListTally
-from tailwise.recmodels.serving import Serving
-from tailwise.recmodels.settings import Selection
+from tailwise.recmodels.policy.serving import Serving
+from tailwise.recmodels.settings.evaluation import Selection
 
 
 def tally_shard(data: RunInputs, index: int, model_id: str | None) -> ListTally:
@@ -26,7 +26,7 @@ def tally_shard(data: RunInputs, index: int, model_id: str | None) -> ListTally:
         for cases in protocol.cases(shard):
             tally.count(protocol, figure, shard, cases, bestsellers.lists(cases.hidden, figure.k))
         return tally
-    served = served_model(data, model_id, Lists(None, None))
+    served = served_model(data, model_id, IdLists(None, None))
     undebiased = None
     if protocol.traffic and protocol.traffic.chooses and served.stored.knob:
         undebiased = Serving(replace(served.stored, knob=0.0), served.recommender.ranker)

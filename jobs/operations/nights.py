@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.context import Context
-from tailwise.jobs.lake import Lake, Record, runs
+from tailwise.jobs.lake import LakeStore, Record, runs
 from tailwise.jobs.lake.catalogue import NIGHT_FIGURES, SCHEMAS
 from tailwise.jobs.lake.deliveries import STREAMS
 from tailwise.pipelines.errors import InputError
@@ -58,7 +58,7 @@ def prometheus_text(night: Record) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _night(lake: Lake, run_id: str, evaluation: Record, since: datetime) -> Record:
+def _night(lake: LakeStore, run_id: str, evaluation: Record, since: datetime) -> Record:
     run = runs.finished_run(lake, run_id, run_id)
     dataset, test = lake.steps("popularity")[run["dataset_id"]].result, evaluation.get("headline", {}).get("test", {})
     targets = evaluation.get("census", {}).get("test", {}).get("events", {})
@@ -76,7 +76,7 @@ def _night(lake: Lake, run_id: str, evaluation: Record, since: datetime) -> Reco
     }
 
 
-def _seconds(lake: Lake, run: Record, since: datetime) -> dict[str, float]:
+def _seconds(lake: LakeStore, run: Record, since: datetime) -> dict[str, float]:
     """Add up the steps of a run and its dataset, the ingests since the last night, and the epochs of its models."""
     seconds: dict[str, float] = defaultdict(float)
     ingests = [stream.job for stream in STREAMS]

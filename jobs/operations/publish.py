@@ -9,7 +9,7 @@ from tailwise.jobs.evaluation.evaluate import evaluate
 from tailwise.jobs.evaluation.list_figures import difference, list_figures
 from tailwise.jobs.lake import Record, ids, runs
 from tailwise.jobs.lake.inputs import RunInputs
-from tailwise.jobs.lake.releases import RollbackResult, decide, last_listed, newest, releases, rollback, yardstick
+from tailwise.jobs.lake.releases import RollbackResult, baseline, decide, last_listed, newest, releases, rollback
 from tailwise.jobs.operations import gate
 from tailwise.jobs.operations.nights import check_prometheus, record_night
 from tailwise.jobs.serving.live import refresh
@@ -90,14 +90,14 @@ def _result(row: Record, current: str | None) -> PublishResult:
 
 
 def _checks(context: Context, test: RunInputs, earlier: list[Record]) -> list[Record]:
-    """Check a run against the recent releases, and the last yardstick however old, so that losses cannot add up."""
+    """Check a run against the recent releases, and the last baseline however old, so that losses cannot add up."""
     settings = context.config.gate
     released: list[str] = []
     for row in earlier:
         if row["status"] in ("current", "replaced"):
             forced = not all(check["passed"] for check in json.loads(row["checks"]))
             released = [*([] if forced else released), row["evaluated_run_id"]]  # --force sets a new standard
-    wanted = dict.fromkeys([*released[-settings.releases :], *(key for key in released if key == yardstick(earlier))])
+    wanted = dict.fromkeys([*released[-settings.releases :], *(key for key in released if key == baseline(earlier))])
     rows = [row for key in wanted for row in context.lake.records("runs", run_id=key, status="done")]
     leaked = [row["run_id"] for row in rows if _saw_test(context, row, test)]
     found = _measured(context, test, [row["run_id"] for row in rows if row["run_id"] not in leaked])
@@ -107,7 +107,7 @@ def _checks(context: Context, test: RunInputs, earlier: list[Record]) -> list[Re
         likes = evaluate(context, test.run_id)["likes"]
         checks += [gate.liked(likes)] if likes else []
     return checks + [
-        gate.verdict(f"run {key} is no yardstick: it has learned from these test events", True) for key in leaked
+        gate.verdict(f"run {key} is no baseline: it has learned from these test events", True) for key in leaked
     ]
 
 

@@ -3,7 +3,7 @@
 import json
 from typing import TypedDict
 
-from tailwise.jobs.lake import Lake, Record, runs
+from tailwise.jobs.lake import LakeStore, Record, runs
 from tailwise.jobs.lake.catalogue import INPUTS
 from tailwise.jobs.lake.deliveries import EVENTS
 from tailwise.jobs.lake.nights import nights
@@ -26,12 +26,12 @@ class StatusResult(TypedDict):
     """Oldest first: accuracy, bias, the cold share and the ``seconds`` of each job."""
 
 
-def check_exists(lake: Lake) -> None:
+def check_exists(lake: LakeStore) -> None:
     if not lake.exists:
         raise InputError(f"there is no lake at {lake.root}; `tailwise ingest` makes one")
 
 
-def status(lake: Lake) -> StatusResult:
+def status(lake: LakeStore) -> StatusResult:
     check_exists(lake)
     starts, refits, decided = runs.starts(lake), runs.refits(lake), releases(lake)
     current, events = newest(decided, "current"), lake.table_if_any("events")

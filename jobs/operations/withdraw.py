@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TypedDict
 
 from tailwise.jobs.context import Context
-from tailwise.jobs.lake import Lake, Record, Step
+from tailwise.jobs.lake import LakeStore, Record, Step
 from tailwise.jobs.lake.deliveries import STREAMS, Stream
 from tailwise.jobs.operations.status import check_exists
 from tailwise.pipelines.errors import InputError
@@ -50,7 +50,7 @@ def withdraw(context: Context, named: Sequence[str] = ()) -> WithdrawResult:
     return {"withdrawn": chosen, "deliveries": _listed(lake), "again": sorted(set(again)), "runs": runs}
 
 
-def _listed(lake: Lake) -> list[Record]:
+def _listed(lake: LakeStore) -> list[Record]:
     finished = {(row["job"], row["key"]): row["finished_at"].isoformat() for row in lake.records("steps")}
     rows = [
         {"id": key, "table": stream.table, "files": list(step.settings["files"]), "events": step.result["events"]}

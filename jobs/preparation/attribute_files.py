@@ -21,8 +21,8 @@ from tailwise.pipelines.logs.columns import USUAL_NAMES, plain_name
 from tailwise.pipelines.logs.files import COLUMNAR, find_log
 from tailwise.pipelines.logs.text import opened
 from tailwise.pipelines.settings import InputSettings
-from tailwise.recmodels.catalogue.attributes import FLOATS, TEXTS, Attributes, Column, Kind
-from tailwise.recmodels.catalogue.features import as_numbers
+from tailwise.recmodels.data.attributes import FLOATS, TEXTS, Attributes, Column, Kind
+from tailwise.recmodels.data.features import as_numbers
 from tailwise.recmodels.data.ragged import offsets_of
 
 _TEXT_NAMES = ("title", "name", "productname", "description", "summary", "abstract", "text", "overview")

@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 from tailwise.jobs.config import Config
 from tailwise.jobs.context import Context
 from tailwise.jobs.errors import JobError, first_line
-from tailwise.jobs.lake import Lake
+from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.lake.attributes import Role, attributes
 from tailwise.jobs.preparation.attribute_files import attributes_of, read_table, uneven_vectors
 from tailwise.pipelines.errors import InputError
-from tailwise.recmodels.catalogue.attributes import FLOATS, Attributes, Column, places_of
+from tailwise.recmodels.data.attributes import FLOATS, Attributes, Column, places_of
 
 _EMBEDDED = "text by "
 """With a model's name, the column that holds its vectors of the items' text."""
@@ -67,7 +67,7 @@ def merged(before: Attributes, rows: pa.Table, role: Role, config: Config) -> At
     return _embedded(after, before, model) if role == "item" and model else after
 
 
-def _remembered(lake: Lake, ids: pa.Array) -> pa.Array | None:
+def _remembered(lake: LakeStore, ids: pa.Array) -> pa.Array | None:
     """Leave out the users who have been forgotten, if any have."""
     gone = {row["user_hash"] for row in lake.records("forgotten")}
     if not gone:

@@ -19,7 +19,7 @@ from tailwise.pipelines.popularity import item_popularity, propensities, recount
 from tailwise.pipelines.sequences import sequences
 from tailwise.pipelines.settings import FilterSettings
 from tailwise.pipelines.splits import SPLITS, all_training, at_times, later, time_cuts
-from tailwise.recmodels.evaluation.bias import gini
+from tailwise.recmodels.data.groups import gini
 
 _SPLIT_BY = {"files": ["source_name"], "later": ["ingest_id"]}
 

@@ -16,7 +16,7 @@ from tailwise.jobs.preparation.frames import Events, Ids
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.schemas import BUCKET_BITS
 from tailwise.pipelines.settings import FilterSettings, PropensitySettings, ShardSettings, SplitSettings, WorthSettings
-from tailwise.recmodels.catalogue.attributes import Attributes
+from tailwise.recmodels.data.attributes import Attributes
 from tailwise.recmodels.data.dataset import Part, Shard
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged, offsets_of, paired
 

@@ -9,7 +9,7 @@ from tailwise.jobs.context import Context
 from tailwise.jobs.lake import Record, Step, ids
 from tailwise.jobs.lake.deliveries import EVENTS, IMPRESSIONS, RANDOM, Stream
 from tailwise.jobs.preparation.delta_source import changes, commit_mark
-from tailwise.jobs.preparation.sources import Source, source_table
+from tailwise.jobs.preparation.sources import LogSource, source_table
 from tailwise.jobs.preparation.sources import layout_of as layout_of
 from tailwise.pipelines.errors import EmptyLogError, InputError
 from tailwise.pipelines.logs.columns import EARLIER_TIMES, plain_name
@@ -52,7 +52,7 @@ class Delivery:
     """The part of a log that the lake has not read yet."""
 
     stream: Stream
-    source: Source
+    source: LogSource
     key: str
     first_position: int
     step: Step
@@ -128,7 +128,7 @@ def _check_reading(
 def _delivery(context: Context, stream: Stream, log: Log, settings: Record, earlier: dict[str, Step]) -> Delivery:
     fresh = replace(log, files=[file for file in log.files if str(file) in settings["files"]])
     reading = context.config.input if stream is EVENTS else ImpressionInput.of(context.config.input)
-    source, notes = _as_before(Source(str(log.root), reading, fresh, layout_of(fresh, reading)), earlier)
+    source, notes = _as_before(LogSource(str(log.root), reading, fresh, layout_of(fresh, reading)), earlier)
     timed = "time" in source.layout.roles
     if any(step.result["timed"] != timed for step in earlier.values()):
         has, lacks = (fresh.files[0], "the lake") if timed else ("the lake", fresh.files[0])
@@ -152,7 +152,7 @@ def _delivery(context: Context, stream: Stream, log: Log, settings: Record, earl
     return _since_last(delivery, earlier) if log.format == "delta" else delivery
 
 
-def _as_before(source: Source, earlier: dict[str, Step]) -> tuple[Source, list[str]]:
+def _as_before(source: LogSource, earlier: dict[str, Step]) -> tuple[LogSource, list[str]]:
     """Keep to the time that an earlier release guessed, where the lake has none, or holds these very files."""
     layout, files = source.layout, set(map(str, source.log.files))
     old = [step for step in earlier.values() if step.result.get("as_before", "turn" not in step.result)]

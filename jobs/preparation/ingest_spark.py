@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame
 
 from tailwise.jobs.context import Context
 from tailwise.jobs.engines.spark import side_by_side
-from tailwise.jobs.lake import Lake, Step
+from tailwise.jobs.lake import LakeStore, Step
 from tailwise.jobs.lake.deliveries import EVENTS, IMPRESSIONS
 from tailwise.jobs.lake.releases import exploring_lists
 from tailwise.jobs.lake.spark_tables import SparkTables
@@ -101,7 +101,7 @@ def store_delivery(context: Context, delivery: Delivery) -> Step:
     return step
 
 
-def _refuse_shifted(events: DataFrame, added: int, earlier: DataFrame, delivery: Delivery, lake: Lake) -> None:
+def _refuse_shifted(events: DataFrame, added: int, earlier: DataFrame, delivery: Delivery, lake: LakeStore) -> None:
     """Refuse a file with no times that has come again with its rows moved, which would all be added once more."""
     files = delivery.step.settings["files"].keys()
     if added < _SHIFTED_ROWS or not any(

@@ -6,11 +6,11 @@ import numpy as np
 
 from tailwise.jobs.context import Context, Results
 from tailwise.jobs.lake import Record
-from tailwise.jobs.preparation.sources import Source
+from tailwise.jobs.preparation.sources import LogSource
 from tailwise.pipelines.logs.notes import on_columns
 from tailwise.pipelines.storage import listing
+from tailwise.recmodels.data.groups import gini
 from tailwise.recmodels.data.ragged import Ints, offsets_of
-from tailwise.recmodels.evaluation.bias import gini
 
 _SAMPLE = 5
 _SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.8, 1.0)
@@ -51,7 +51,7 @@ class InspectResult(TypedDict, total=False):
 
 def inspect(context: Context, path: str) -> Results:
     """Describe a log. One that `ingest` would refuse is shown as far as it can be, and then refused likewise."""
-    source = Source.at(path, context.config.input)
+    source = LogSource.at(path, context.config.input)
     log, layout = source.log, source.layout
     unused = [name for name in layout.names if name not in layout.columns.values()]
     yield (

@@ -7,7 +7,7 @@ from pathlib import Path
 from pyspark.sql import DataFrame, Observation, SparkSession
 
 from tailwise.jobs.errors import JobError
-from tailwise.jobs.preparation.sources import Source
+from tailwise.jobs.preparation.sources import LogSource
 from tailwise.pipelines.logs.columns import Roles
 from tailwise.pipelines.logs.notes import on_float_id
 from tailwise.pipelines.logs.parse import parse
@@ -35,7 +35,7 @@ class Read:
 
 
 def read_source(
-    spark: SparkSession, scratch: Path, source: Source, parser: Parser = parse, first: bool = False
+    spark: SparkSession, scratch: Path, source: LogSource, parser: Parser = parse, first: bool = False
 ) -> Read:
     """Read a log, or refuse it. ``first`` says that it is the first of a lake."""
     read = read_unchecked(spark, scratch, source, parser)
@@ -43,17 +43,19 @@ def read_source(
     return read
 
 
-def check(read: Read, source: Source, first: bool) -> None:
+def check(read: Read, source: LogSource, first: bool) -> None:
     check_ids(read.rows, source.log, source.layout, source.settings, first)
     check_rejects(read.rows, read.tally or tally(read.rows), source.log, source.settings)
 
 
-def parsed_rows(spark: SparkSession, scratch: Path, source: Source, parser: Parser = parse) -> tuple[DataFrame, Path]:
+def parsed_rows(
+    spark: SparkSession, scratch: Path, source: LogSource, parser: Parser = parse
+) -> tuple[DataFrame, Path]:
     read = read_unchecked(spark, scratch, source, parser)
     return read.rows, read.root
 
 
-def read_unchecked(spark: SparkSession, scratch: Path, source: Source, parser: Parser = parse) -> Read:
+def read_unchecked(spark: SparkSession, scratch: Path, source: LogSource, parser: Parser = parse) -> Read:
     """Parse a log, whatever it holds, and account for each of its lines."""
     settings, layout, skipped = source.settings, source.layout, Observation()
     log = plain_log(source.log, layout, settings, scratch)

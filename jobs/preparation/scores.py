@@ -5,7 +5,7 @@ from typing import TypedDict, cast
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import Record, ids
 from tailwise.jobs.preparation.ingest import stamps_of
-from tailwise.jobs.preparation.sources import Source
+from tailwise.jobs.preparation.sources import LogSource
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.logs.columns import plain_name
 from tailwise.pipelines.settings import SHARED_INPUT, ColumnName, InputSettings
@@ -49,16 +49,16 @@ def score_column(names: list[str], given: str | None) -> tuple[str, bool]:
     raise InputError(f"no column among {', '.join(names)} looks like the score; name it with --set rerank.score=NAME")
 
 
-def scores_source(context: Context, path: str) -> Source:
+def scores_source(context: Context, path: str) -> LogSource:
     """Look at a table of scores. Its header is checked before Spark starts."""
     config, asked = context.config, context.config.rerank
     shared = config.input.model_dump(include={*SHARED_INPUT, "encoding"})
     settings = _Scored(**shared, user=asked.user, item=asked.item, header=True)
-    name, ranked = score_column(Source.at(path, settings).layout.names, asked.score)
-    return Source.at(path, settings.model_copy(update={"sequence" if ranked else "weight": name}))
+    name, ranked = score_column(LogSource.at(path, settings).layout.names, asked.score)
+    return LogSource.at(path, settings.model_copy(update={"sequence" if ranked else "weight": name}))
 
 
-def store_scores(context: Context, source: Source) -> GivenResult:
+def store_scores(context: Context, source: LogSource) -> GivenResult:
     """Replace the lake's given scores, unless it holds these."""
     key = ids.digest(stamps_of(source.log), source.layout.columns)
 

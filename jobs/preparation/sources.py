@@ -14,7 +14,7 @@ from tailwise.pipelines.settings import InputSettings
 
 
 @dataclass(frozen=True)
-class Source:
+class LogSource:
     path: str
     settings: InputSettings
     log: Log
@@ -23,7 +23,7 @@ class Source:
     """Pins a Delta table."""
 
     @classmethod
-    def at(cls, path: str, settings: InputSettings) -> "Source":
+    def at(cls, path: str, settings: InputSettings) -> "LogSource":
         log = find_log(path, settings)
         return cls(path, settings, log, layout_of(log, settings))
 

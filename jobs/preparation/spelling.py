@@ -2,7 +2,7 @@
 
 from pyspark.sql import DataFrame
 
-from tailwise.jobs.lake import Lake
+from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.lake.deliveries import EVENTS
 from tailwise.jobs.lake.spark_tables import SparkTables
 from tailwise.pipelines.logs.cells import float_twins, respelt
@@ -11,12 +11,14 @@ from tailwise.pipelines.logs.notes import on_float_id
 from tailwise.pipelines.materializing import materialize
 
 
-def may_hold_floats(lake: Lake) -> bool:
+def may_hold_floats(lake: LakeStore) -> bool:
     """Whether a delivery has brought such ids, or was made before that was recorded."""
     return any(step.result.get("float_ids", True) for step in EVENTS.standing(lake).values())
 
 
-def as_the_lake_spells(rows: DataFrame, layout: Layout, lake: Lake, tables: SparkTables) -> tuple[DataFrame, list[str]]:
+def as_the_lake_spells(
+    rows: DataFrame, layout: Layout, lake: LakeStore, tables: SparkTables
+) -> tuple[DataFrame, list[str]]:
     """Give ids that were read as numbers the lake's spelling. Text stays as it is, with a note if it has a twin."""
     notes: list[str] = []
     if not may_hold_floats(lake):

@@ -11,16 +11,16 @@ from safetensors.numpy import load, save
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.engines.pool import Engines
-from tailwise.jobs.lake.inputs import Lists, RunInputs
+from tailwise.jobs.lake.inputs import IdLists, RunInputs
 from tailwise.jobs.serving.worker import Listed, Served, served_model
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import write_whole
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
-from tailwise.recmodels.listing.allocation import Part, allocate
-from tailwise.recmodels.listing.exposure import Exposure, NamedLimits
-from tailwise.recmodels.listing.limits import Limits
-from tailwise.recmodels.listing.policy import PRICES
-from tailwise.recmodels.listing.pools import Pools
+from tailwise.recmodels.policy.allocation import Part, allocate
+from tailwise.recmodels.policy.exposure import Exposure, NamedLimits
+from tailwise.recmodels.policy.limits import Limits
+from tailwise.recmodels.policy.policy import PRICES
+from tailwise.recmodels.policy.pools import Pools
 
 
 def exposure_of(config: Config) -> Exposure:
@@ -32,7 +32,7 @@ def exposure_of(config: Config) -> Exposure:
 class _Files:
     """Where a worker finds the model, the policy and the parts."""
 
-    lists: Lists
+    lists: IdLists
     folder: Path
 
     def served(self, data: RunInputs) -> Served:
@@ -59,7 +59,7 @@ class _Files:
 class LakeParts:
     """The ``Parts`` of an allocation, for so many parts of users."""
 
-    def __init__(self, engines: Engines, data: RunInputs, lists: Lists, staged: Path, parts: int) -> None:
+    def __init__(self, engines: Engines, data: RunInputs, lists: IdLists, staged: Path, parts: int) -> None:
         self._engines, self._data, self._files, self._parts = engines, data, _Files(lists, staged), parts
 
     def allocated(self) -> tuple[pa.Table, list[str]]:

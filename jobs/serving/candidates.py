@@ -8,7 +8,7 @@ from tailwise.jobs.context import Context
 from tailwise.jobs.lake import predicate
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.lake.parts import Written, commit_parts
-from tailwise.jobs.preparation.sources import Source
+from tailwise.jobs.preparation.sources import LogSource
 from tailwise.jobs.serving.policies import policy_of, staged
 from tailwise.jobs.serving.recommend import histories, item_lists
 from tailwise.jobs.training.refit import served
@@ -39,7 +39,7 @@ def score_candidates(context: Context, path: str, run_id: str | None = None) -> 
     """Score the pairs of a table, in place of the run's earlier rows in ``scores``."""
     given = context.config.input
     names = {role: name for role in ("user", "item") if isinstance(name := getattr(given, role), str)}
-    source = Source.at(path, _Pairs(**given.model_dump(include=set(SHARED_INPUT)), **names, header=True))  # type: ignore[arg-type]
+    source = LogSource.at(path, _Pairs(**given.model_dump(include=set(SHARED_INPUT)), **names, header=True))  # type: ignore[arg-type]
     context = settled(context, run_id)
     lists, run = item_lists(context.config), final_fit(context, served(context, run_id))
     data, folder = histories(context, run), context.lake.scratch / f"candidates-{uuid.uuid4().hex}"
@@ -65,7 +65,7 @@ def score_candidates(context: Context, path: str, run_id: str | None = None) -> 
     )
 
 
-def _deal(context: Context, source: Source, data: RunInputs, folder: Path) -> dict[str, int]:
+def _deal(context: Context, source: LogSource, data: RunInputs, folder: Path) -> dict[str, int]:
     """Write each distinct pair beside the shard that holds its user's history. Returns why rows were rejected."""
     from tailwise.jobs.preparation.reading import read_source
     from tailwise.jobs.preparation.spelling import as_the_lake_spells

@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from tailwise.jobs.lake import Record
-from tailwise.jobs.lake.inputs import Lists, RunInputs
+from tailwise.jobs.lake.inputs import IdLists, RunInputs
 from tailwise.jobs.serving.worker import index_file, served_model
 from tailwise.pipelines.storage import write_whole
-from tailwise.recmodels.evaluation.bias import popularity_groups
-from tailwise.recmodels.retrieval.recall import Wanted, widened
+from tailwise.recmodels.data.groups import popularity_groups
+from tailwise.recmodels.ranking.index.recall import Wanted, widened
 
 
-def build_index(data: RunInputs, part: int, lists: Lists, staged: Path) -> Record:
+def build_index(data: RunInputs, part: int, lists: IdLists, staged: Path) -> Record:
     """Write an index beside the policy. Give its ``probes``, ``cells`` and ``recall``, or why lists stay ``exact``."""
     served, config = served_model(data, data.run_id, lists, staged), data.config
     model, askers, ask = served.stored.model, served.part(part), served.ask

@@ -12,7 +12,7 @@ from tailwise.jobs.config import Config, load_config
 from tailwise.jobs.context import Context, Results
 from tailwise.jobs.lake import runs
 from tailwise.jobs.lake.attributes import Role, attributes, blocks
-from tailwise.jobs.lake.inputs import Lists
+from tailwise.jobs.lake.inputs import IdLists
 from tailwise.jobs.lake.releases import last_listed, live_run, newest, releases
 from tailwise.jobs.preparation.attributes import describe
 from tailwise.jobs.serving.policies import FOLLOWED, followed
@@ -21,9 +21,9 @@ from tailwise.jobs.training.refit import served
 from tailwise.jobs.training.settling import settled
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import write_whole
-from tailwise.recmodels.catalogue.attributes import places_of
-from tailwise.recmodels.listing.blocks import BLOCKS
-from tailwise.recmodels.listing.policy import load_policy
+from tailwise.recmodels.data.attributes import places_of
+from tailwise.recmodels.policy.blocks import BLOCKS
+from tailwise.recmodels.policy.policy import load_policy
 
 _OF_LISTS = ("recommend", "rules", "exclude_seen")
 
@@ -110,5 +110,5 @@ def _as_they_were(context: Context, run_id: str) -> RecommendResult:
     machine = context.config.model_dump(mode="json", include={"spark", "ray", "lock"})
     config: Config = load_config(base=stored).updated(machine)
     policy = load_policy(lake.model(run_id))
-    lists = None if policy.exclude_seen is None else Lists(policy.allow, policy.block)
+    lists = None if policy.exclude_seen is None else IdLists(policy.allow, policy.block)
     return recommend(replace(context, config=config), run_id, lists)

@@ -6,25 +6,25 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tailwise.jobs.config import Config
-from tailwise.jobs.lake import Lake, Record, ids
+from tailwise.jobs.lake import LakeStore, Record, ids
 from tailwise.jobs.lake.attributes import attributes, blocks
-from tailwise.jobs.lake.inputs import Lists
+from tailwise.jobs.lake.inputs import IdLists
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import remove_folder, write_whole
-from tailwise.recmodels.catalogue.attributes import Attributes
-from tailwise.recmodels.listing.policy import FOLDER, Policy
-from tailwise.recmodels.listing.rules import Rules
+from tailwise.recmodels.data.attributes import Attributes
+from tailwise.recmodels.policy.policy import FOLDER, Policy
+from tailwise.recmodels.policy.rules import Rules
 
 FOLLOWED = ("item_attributes", "user_attributes", "blocks")
 
 
-def followed(lake: Lake) -> Record:
+def followed(lake: LakeStore) -> Record:
     """Identify the state of what live lists must follow, as far as the lake has any."""
     found: Record = {name: version for name in FOLLOWED[:2] if (version := lake.data_version(name)) is not None}
     return found | ({"blocks": ids.digest(sorted(blocked))} if (blocked := blocks(lake)) else {})
 
 
-def policy_of(lake: Lake, config: Config, lists: Lists) -> Policy:
+def policy_of(lake: LakeStore, config: Config, lists: IdLists) -> Policy:
     items, users = attributes(lake, "item"), attributes(lake, "user")
     check_rules(config, items, users)
     return Policy(
@@ -63,7 +63,7 @@ def write_policy(folder: Path, policy: Policy) -> None:
 
 
 @contextmanager
-def staged(lake: Lake, policy: Policy) -> Iterator[Path]:
+def staged(lake: LakeStore, policy: Policy) -> Iterator[Path]:
     """Put a policy where workers can read it, until the block ends."""
     folder = lake.scratch / f"lists-{uuid.uuid4().hex}"
     try:

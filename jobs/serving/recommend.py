@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from tailwise.jobs.config import Config
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import Record, ids
-from tailwise.jobs.lake.inputs import Lists, RunInputs
+from tailwise.jobs.lake.inputs import IdLists, RunInputs
 from tailwise.jobs.preparation.dataset import Dataset
 from tailwise.jobs.preparation.prepare import everyone
 from tailwise.jobs.serving.policies import followed, policy_of
@@ -19,7 +19,7 @@ from tailwise.jobs.training.settling import settled
 from tailwise.jobs.training.train import final_fit
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import place
-from tailwise.recmodels.listing.policy import Policy
+from tailwise.recmodels.policy.policy import Policy
 
 
 class KnownIds(TypedDict):
@@ -52,7 +52,7 @@ class RecommendResult(TypedDict):
     """In a large catalogue: an index's ``probes``, ``cells`` and ``recall`` by group, or why lists stayed ``exact``."""
 
 
-def recommend(context: Context, run_id: str | None = None, lists: Lists | None = None) -> RecommendResult:
+def recommend(context: Context, run_id: str | None = None, lists: IdLists | None = None) -> RecommendResult:
     """Write a run's lists, unless the same settings have done so. ``lists`` stand in for the config's files of ids."""
     context = settled(context, run_id)
     lists, run = lists or item_lists(context.config), final_fit(context, served(context, run_id))
@@ -74,11 +74,11 @@ def recommend(context: Context, run_id: str | None = None, lists: Lists | None =
     return cast(RecommendResult, {**place, **counts, **notes, "final_fit": run.final})
 
 
-def item_lists(config: Config) -> Lists:
+def item_lists(config: Config) -> IdLists:
     """Read the allowed and the blocked ids. This checks the other recommend settings too, for `run`."""
     if config.recommend.similar and not config.model.parts.learns:
         raise InputError(f"recommend.similar needs item vectors, and {config.model.name} learns none")
-    return Lists(_ids("recommend.allow", config.recommend.allow), _ids("recommend.block", config.recommend.block))
+    return IdLists(_ids("recommend.allow", config.recommend.allow), _ids("recommend.block", config.recommend.block))
 
 
 def _ids(key: str, path: str | None) -> tuple[str, ...] | None:
@@ -109,7 +109,7 @@ def _listable(run: RunInputs) -> list[pa.Array]:
     return [run.known_items()["item_id"].combine_chunks(), run.attributes("item").ids]
 
 
-def _check_lists(run: RunInputs, lists: Lists) -> dict[str, KnownIds]:
+def _check_lists(run: RunInputs, lists: IdLists) -> dict[str, KnownIds]:
     found = {}
     for name, listed in lists._asdict().items():
         if listed is not None:

@@ -14,24 +14,24 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tailwise.jobs.engines.worker_cache import cached
-from tailwise.jobs.lake.inputs import LakeShards, Lists, RunInputs
+from tailwise.jobs.lake.inputs import IdLists, LakeShards, RunInputs
 from tailwise.jobs.lake.parts import Written, write_part
 from tailwise.pipelines.storage import listing
-from tailwise.recmodels.catalogue.attributes import places_of
-from tailwise.recmodels.catalogue.features import Features
+from tailwise.recmodels.compute.devices import available, use_threads
+from tailwise.recmodels.data.attributes import places_of
+from tailwise.recmodels.data.features import Features
+from tailwise.recmodels.data.lists import Lists
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged, offsets_of
-from tailwise.recmodels.devices import available, use_threads
-from tailwise.recmodels.evaluation.ranker import TopLists
-from tailwise.recmodels.exploration import explore
-from tailwise.recmodels.listing.diversity import diversities
-from tailwise.recmodels.listing.exposure import position_weights
-from tailwise.recmodels.listing.lister import Ask, Lister
-from tailwise.recmodels.listing.lookalikes import taken_by_token
-from tailwise.recmodels.listing.policy import Policy, load_policy
-from tailwise.recmodels.listing.scorer import Askers
+from tailwise.recmodels.policy.diversity import diversities
+from tailwise.recmodels.policy.exploration import explore
+from tailwise.recmodels.policy.exposure import position_weights
+from tailwise.recmodels.policy.lister import Ask, Lister
+from tailwise.recmodels.policy.policy import Policy, load_policy
+from tailwise.recmodels.policy.rerankers.xquad import XQuAD
+from tailwise.recmodels.policy.scorer import Askers
+from tailwise.recmodels.ranking.index.index import Index, Search
 from tailwise.recmodels.recommender import Recommender
-from tailwise.recmodels.rerankers.xquad import XQuAD
-from tailwise.recmodels.retrieval.index import Index, Search
+from tailwise.recmodels.sources.lookalikes import taken_by_token
 
 _ITEMS_AT_ONCE = 256
 
@@ -55,7 +55,7 @@ class Listed:
 class Served:
     """What a worker process keeps from one part to the next. ``staged`` is the folder of a policy."""
 
-    def __init__(self, data: RunInputs, model_id: str, lists: Lists, staged: Path | None = None) -> None:
+    def __init__(self, data: RunInputs, model_id: str, lists: IdLists, staged: Path | None = None) -> None:
         self.shards, self._data, self._staged = LakeShards(data), data, staged
         self.recommender = Recommender(data.lake.model(model_id), available(data.config.train.device), final=data.final)
         self.serving, self.stored = self.recommender.serving, self.recommender.stored
@@ -95,12 +95,12 @@ class Served:
         rows = self.recommender.user_rows(user_ids.to_pylist())
         return Askers(rows, histories, self.lister.policy.users.of(user_ids))
 
-    def rows(self, owner: str, owners: pa.Array, lists: TopLists, listed: str = "item_id") -> pa.Table:
+    def rows(self, owner: str, owners: pa.Array, lists: Lists, listed: str = "item_id") -> pa.Table:
         ids = self.lister.item_ids.take(lists.items.values)
         columns = {owner: owners.take(lists.items.rows), "rank": lists.items.places + 1, listed: ids}
         return pa.table(columns | {"score": pa.array(lists.scores, from_pandas=True)})
 
-    def finished(self, index: int, model_id: str, askers: Askers, top: TopLists) -> tuple[pa.Table, Ragged]:
+    def finished(self, index: int, model_id: str, askers: Askers, top: Lists) -> tuple[pa.Table, Ragged]:
         """Explore in a part's lists. Give its rows of ``recommendations``, and their items."""
         settings, lister = self._data.config.recommend, self.lister
         explored, probabilities = np.zeros(len(top.scores), dtype=bool), np.ones(len(top.scores))
@@ -115,7 +115,7 @@ class Served:
         rows = rows.append_column("explored", pa.array(explored)).append_column("probability", pa.array(probabilities))
         return rows, top.items
 
-    def listed(self, index: int, model_id: str, askers: Askers, top: TopLists) -> Listed:
+    def listed(self, index: int, model_id: str, askers: Askers, top: Lists) -> Listed:
         """Finish a part's lists, and write them."""
         (rows, items), content = self.finished(index, model_id, askers, top), self.lister.scorer.content
         listed, at, exposure = np.unique(items.values, return_inverse=True, return_counts=True)
@@ -139,7 +139,7 @@ def newcomers_file(staged: Path, number: int) -> Path:
     return staged / f"newcomers-{number}.parquet"
 
 
-def served_model(data: RunInputs, model_id: str, lists: Lists, staged: Path | None = None) -> Served:
+def served_model(data: RunInputs, model_id: str, lists: IdLists, staged: Path | None = None) -> Served:
     use_threads(1)
     return cached(Served, data, model_id, lists, staged)
 
@@ -152,7 +152,7 @@ def _search(staged: Path, probes: int) -> Search:
     return Search(Index.from_bytes(index_file(staged).read_bytes()), probes)
 
 
-def listed_part(data: RunInputs, index: int, model_id: str, lists: Lists, staged: Path, probes: int = 0) -> Listed:
+def listed_part(data: RunInputs, index: int, model_id: str, lists: IdLists, staged: Path, probes: int = 0) -> Listed:
     """With ``probes``, search so many cells of the staged index."""
     served = served_model(data, model_id, lists, staged)
     lister = served.lister.within(cached(_search, staged, probes)) if probes else served.lister
@@ -160,7 +160,7 @@ def listed_part(data: RunInputs, index: int, model_id: str, lists: Lists, staged
     return served.listed(index, model_id, askers, lister.lists(askers, served.ask))
 
 
-def lists_of_shard(data: RunInputs, index: int, model_id: str, lists: Lists) -> pa.Table:
+def lists_of_shard(data: RunInputs, index: int, model_id: str, lists: IdLists) -> pa.Table:
     """Give a shard's rows of ``recommendations``, with no catalogue and no rules."""
     served = served_model(data, model_id, lists)
     askers = served.part(index)
@@ -173,12 +173,12 @@ def takes_of_shard(data: RunInputs, index: int, staged: Path) -> pa.Table:
     return taken_by_token(Features.of(cached(load_policy, staged).users.of(user_ids)).tokens, shard.items)
 
 
-def fallback_list(data: RunInputs, _: int, model_id: str, lists: Lists, staged: Path | None = None) -> pa.Table:
+def fallback_list(data: RunInputs, _: int, model_id: str, lists: IdLists, staged: Path | None = None) -> pa.Table:
     served, nobody = served_model(data, model_id, lists, staged), pa.array([""])
     return served.rows("user_id", nobody, served.lister.lists(served.askers(nobody), served.ask))
 
 
-def similar_part(data: RunInputs, index: int, model_id: str, lists: Lists, staged: Path | None = None) -> pa.Table:
+def similar_part(data: RunInputs, index: int, model_id: str, lists: IdLists, staged: Path | None = None) -> pa.Table:
     """Give the rows of ``similar_items``, for as large a share of the items as a shard has of the users."""
     served, k = served_model(data, model_id, lists, staged), data.config.recommend.similar
     lister = served.lister
@@ -191,7 +191,7 @@ def similar_part(data: RunInputs, index: int, model_id: str, lists: Lists, stage
 
 
 def scores_of_shard(
-    data: RunInputs, index: int, model_id: str, lists: Lists, folder: Path, staged: Path | None = None
+    data: RunInputs, index: int, model_id: str, lists: IdLists, folder: Path, staged: Path | None = None
 ) -> pa.Table | None:
     """Give the rows of ``scores``. An item that is unknown, or closed to its user, has no score and comes last."""
     served = served_model(data, model_id, lists, staged)
@@ -225,10 +225,10 @@ def write_scores(data: RunInputs, index: int, model_id: str, *rest: Any) -> tupl
     return ([], 0) if rows is None else (write_part(data.lake, "scores", model_id, rows), rows["score"].null_count)
 
 
-def write_similar(data: RunInputs, index: int, model_id: str, lists: Lists, staged: Path) -> list[Written]:
+def write_similar(data: RunInputs, index: int, model_id: str, lists: IdLists, staged: Path) -> list[Written]:
     return write_part(data.lake, "similar_items", model_id, similar_part(data, index, model_id, lists, staged))
 
 
 def recommend_shard(run: RunInputs, index: int) -> list[pa.Table]:
     """Give the rows of ``recommendations`` for the run's own users, from all items."""
-    return [lists_of_shard(run, index, run.run_id, Lists(None, None))]
+    return [lists_of_shard(run, index, run.run_id, IdLists(None, None))]

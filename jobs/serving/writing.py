@@ -12,13 +12,13 @@ import pyarrow.parquet as pq
 
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import Record
-from tailwise.jobs.lake.inputs import Lists, RunInputs
+from tailwise.jobs.lake.inputs import IdLists, RunInputs
 from tailwise.jobs.lake.parts import Written, commit_parts
 from tailwise.jobs.serving.policies import staged, write_policy
 from tailwise.pipelines.storage import write_whole
-from tailwise.recmodels.catalogue.attributes import places_of
-from tailwise.recmodels.listing.lookalikes import lifts_of, summed
-from tailwise.recmodels.listing.policy import Policy
+from tailwise.recmodels.data.attributes import places_of
+from tailwise.recmodels.policy.policy import Policy
+from tailwise.recmodels.sources.lookalikes import lifts_of, summed
 
 if TYPE_CHECKING:
     from tailwise.jobs.serving.worker import Listed
@@ -29,7 +29,7 @@ _NEWCOMERS = 20_000
 
 def write_lists(context: Context, data: RunInputs, policy: Policy) -> Record:
     """Write all that a run serves, and give its counts. Nothing is replaced before all of it has been made."""
-    lake, run_id, lists, map_shards = context.lake, data.run_id, Lists(None, None), context.engines.map_shards
+    lake, run_id, lists, map_shards = context.lake, data.run_id, IdLists(None, None), context.engines.map_shards
     counts: Record = {}
     with context.terminal.bar("recommend", data.shards) as advance:
         from tailwise.jobs.serving.allocating import LakeParts
@@ -71,7 +71,7 @@ def _added_up(
     parts: Iterator["Listed"], data: RunInputs, advance: Callable[[int, str], None]
 ) -> tuple[list[Written], Record]:
     """Give the parts' files, and what is said of their rows."""
-    from tailwise.recmodels.listing.exposure import spread
+    from tailwise.recmodels.policy.exposure import spread
 
     files: list[Written] = []
     counts, diversity, diverse = Counter[str](), 0.0, 0
@@ -105,7 +105,7 @@ def _with_lifts(context: Context, data: RunInputs, policy: Policy) -> Policy:
 def _stage_newcomers(data: RunInputs, policy: Policy, folder: Path) -> int:
     """Write in parts the users who have attributes and no event, or scores and no history. Returns how many parts."""
     from tailwise.jobs.serving.worker import newcomers_file
-    from tailwise.recmodels.store import load_users
+    from tailwise.recmodels.models.store import load_users
 
     users = policy.users.ids
     if len(users):

@@ -81,7 +81,7 @@ def _search_in_task(
     run: RunInputs, threads: int, seconds: float, exclude_seen: bool | None, progress: Path
 ) -> Found | None:
     """Search in a worker, which adds a line to the file ``progress`` for each trial."""
-    from tailwise.recmodels.devices import use_threads
+    from tailwise.recmodels.compute.devices import use_threads
 
     use_threads(threads)
     lines = []

@@ -8,8 +8,8 @@ from ray.train import TrainingFailedError as TrainingFailedError
 
 from tailwise.jobs.lake.inputs import checkpoints_of
 from tailwise.jobs.training.worker import FolderCheckpoints, fit
-from tailwise.recmodels import group
-from tailwise.recmodels.devices import use_threads
+from tailwise.recmodels.compute import group
+from tailwise.recmodels.compute.devices import use_threads
 
 
 def train_worker(arguments: dict[str, Any]) -> dict[str, Any]:

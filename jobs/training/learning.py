@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from tailwise.jobs.lake.run_data import RunData
-from tailwise.recmodels.catalogue.attributes import Attributes, places_of
-from tailwise.recmodels.catalogue.features import Features
+from tailwise.recmodels.data.attributes import Attributes, places_of
 from tailwise.recmodels.data.dataset import Part, Shards
+from tailwise.recmodels.data.features import Features
 from tailwise.recmodels.data.ragged import Floats, Ragged, offsets_of
-from tailwise.recmodels.heads.given import Given
-from tailwise.recmodels.model import Model
-from tailwise.recmodels.store import Stored
+from tailwise.recmodels.models.model import RankingModel
+from tailwise.recmodels.models.store import Stored
+from tailwise.recmodels.sources.given import Given
 from tailwise.recmodels.training.progress import Epoch, best_epoch, learning_rate
 from tailwise.recmodels.training.sharding import model_with_own_users
 from tailwise.recmodels.training.trainer import Trainer, seeded_model
@@ -23,7 +23,7 @@ from tailwise.recmodels.training.validation import Validation
 
 def learn(
     data: RunData,
-    model: Model,
+    model: RankingModel,
     shards: Shards,
     run_epochs: Callable[[Trainer], None],
     first_stage: Stored | None = None,
@@ -47,7 +47,7 @@ def learn(
     return [replace(epoch, knob=chosen[-1].knob) for epoch in curve] if chosen else curve
 
 
-def solve(data: RunData, model: Model, shards: Shards, first_stage: Stored | None = None) -> Epoch:
+def solve(data: RunData, model: RankingModel, shards: Shards, first_stage: Stored | None = None) -> Epoch:
     """Fit and validate a model that has no epochs: a control, a simple backbone, or a stage on a finished model."""
     settings, started = data.config.train, time.perf_counter()
     if first_stage is not None:
@@ -57,7 +57,7 @@ def solve(data: RunData, model: Model, shards: Shards, first_stage: Stored | Non
     return validation.epoch(model, shards, 1, None, started)
 
 
-def untrained(data: RunData, own_users: bool = False) -> Model:
+def untrained(data: RunData, own_users: bool = False) -> RankingModel:
     """Make the run's model, with the weights that its seed gives, and perhaps only this worker's users."""
     settings = data.config.model
     arguments = settings, data.user_rows, data.popularity(), data.config.seed

@@ -8,9 +8,9 @@ from tailwise.jobs.config import Config
 from tailwise.jobs.lake.run_data import RunData
 from tailwise.jobs.training.census import causes
 from tailwise.pipelines.errors import InputError
-from tailwise.recmodels.catalogue.features import Features
 from tailwise.recmodels.data.dataset import Part
-from tailwise.recmodels.settings import ModelSettings
+from tailwise.recmodels.data.features import Features
+from tailwise.recmodels.settings.model import ModelSettings
 
 _ADVICE = {
     "time": "move split.{part}_from or split.{part}_share",

@@ -42,8 +42,8 @@ def search_config(config: Config) -> Config:
 
 def find_settings(data: RunData, seconds: float, exclude_seen: bool | None, say: Callable[[str], None]) -> Found | None:
     """Search, and say a line on each trial. None if no validation user can judge."""
-    from tailwise.recmodels.auto.sample import Sample
-    from tailwise.recmodels.auto.search import search
+    from tailwise.recmodels.search.sample import Sample
+    from tailwise.recmodels.search.search import search
 
     config = data.config
     sample = Sample.of(data.open_shards(), data.popularity(), data.protocol(Part.VALIDATION), config.auto.sample_events)

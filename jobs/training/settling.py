@@ -7,7 +7,7 @@ from dataclasses import replace
 from tailwise.jobs.config import EARLIER_DEFAULTS, Config, from_first_release
 from tailwise.jobs.config.trees import Tree, merged
 from tailwise.jobs.context import Context
-from tailwise.jobs.lake import Lake, Record, ids
+from tailwise.jobs.lake import LakeStore, Record, ids
 from tailwise.recmodels.data.reactions import Traffic
 
 
@@ -62,7 +62,7 @@ def chosen_config(config: Config, settings: Tree) -> Config:
     )
 
 
-def lake_choice(lake: Lake) -> Record | None:
+def lake_choice(lake: LakeStore) -> Record | None:
     """The newest search's result. A lake in which the first release trained its default model keeps that model."""
     if steps := lake.records("steps", job="auto"):
         return dict(json.loads(max(steps, key=lambda step: step["finished_at"])["result"]))

@@ -1,7 +1,7 @@
 """Which earlier run a training starts from. It must not have learned from what this one holds out."""
 
 from tailwise.jobs.context import Context
-from tailwise.jobs.lake import Lake, Record, runs
+from tailwise.jobs.lake import LakeStore, Record, runs
 from tailwise.jobs.lake.deliveries import EVENTS, STREAMS
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.lake.releases import releases
@@ -44,7 +44,7 @@ def _choose(context: Context, run: RunInputs) -> str | None:
     return max(earlier, key=lambda row: (row["events_version"], row["updated_at"]))["run_id"] if earlier else None
 
 
-def _spoilt(lake: Lake) -> set[str]:
+def _spoilt(lake: LakeStore) -> set[str]:
     """Find the runs that were refused, rolled back or trained on withdrawn rows, and those that go on from them."""
     rows, starts = {row["run_id"]: row for row in lake.records("runs")}, runs.starts(lake)
     verdicts: dict[str, str] = {}

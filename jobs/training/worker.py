@@ -17,12 +17,12 @@ from tailwise.jobs.lake import ids
 from tailwise.jobs.lake.inputs import LakeShards, RunInputs, checkpoints_of
 from tailwise.jobs.training.learning import hold_scores, learn, untrained
 from tailwise.pipelines.storage import in_store, make_folder, remove_folder, write_whole
-from tailwise.recmodels import group
-from tailwise.recmodels.devices import out_of_memory, use_threads
-from tailwise.recmodels.evaluation.ranker import NotFiniteError
-from tailwise.recmodels.heads.given import Given
-from tailwise.recmodels.model import Model
-from tailwise.recmodels.store import Stored, load_model, load_users, save_model
+from tailwise.recmodels.compute import group
+from tailwise.recmodels.compute.devices import out_of_memory, use_threads
+from tailwise.recmodels.compute.errors import NotFiniteError
+from tailwise.recmodels.models.model import RankingModel
+from tailwise.recmodels.models.store import Stored, load_model, load_users, save_model
+from tailwise.recmodels.sources.given import Given
 from tailwise.recmodels.training.checkpoint import DamagedCheckpointError, checkpoint_files, load_checkpoint
 from tailwise.recmodels.training.progress import Epoch, best_epoch, stored_curve
 from tailwise.recmodels.training.sharding import shares_users, whole_user_table
@@ -92,7 +92,7 @@ def train_alone(run: RunInputs, threads: int, progress: Path) -> dict[str, Any]:
         return {"error": "the training ran out of memory", "advice": "lower train.batch_size or model.width"}
 
 
-def new_model(run: RunInputs, device: torch.device) -> Model:
+def new_model(run: RunInputs, device: torch.device) -> RankingModel:
     model = untrained(run, shares_users(run.config.model, run.config.train, run.user_rows, run.shards))
     if (folder := run.start_folder) and run.config.model.learns:
         carry_over(load_model(folder), load_users(folder), model, run.known_items()["item_id"])

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from tailwise.recmodels.data.layout import Layout
-from tailwise.recmodels.layers import Dropout
+from tailwise.recmodels.batching.layout import Layout
+from tailwise.recmodels.compute.layers import Dropout
 
 _STRIP = 64
 """Queries are taken in strips of about this many, each against only the keys up to its end."""

@@ -6,10 +6,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tailwise.recmodels.backbones.encoder import Encoder
-from tailwise.recmodels.data.layout import Layout
+from tailwise.recmodels.batching.layout import Layout
+from tailwise.recmodels.compute.layers import Dropout, Table, linear, lookup
 from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.layers import Dropout, Table, linear, lookup
-from tailwise.recmodels.settings import ModelSettings
+from tailwise.recmodels.settings.model import ModelSettings
 
 
 class Block(nn.Module):

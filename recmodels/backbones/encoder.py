@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
-from tailwise.recmodels.data.layout import Layout
+from tailwise.recmodels.batching.layout import Layout
+from tailwise.recmodels.compute.layers import lookup
 from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.layers import lookup
 
 
 class Encoder(nn.Module, ABC):

@@ -5,9 +5,9 @@ from torch.nn import functional as F
 
 from tailwise.recmodels.backbones.attention import causal_attention
 from tailwise.recmodels.backbones.encoder import Encoder
-from tailwise.recmodels.data.layout import Layout
-from tailwise.recmodels.layers import Dropout, Table, linear, lookup
-from tailwise.recmodels.settings import ModelSettings
+from tailwise.recmodels.batching.layout import Layout
+from tailwise.recmodels.compute.layers import Dropout, Table, linear, lookup
+from tailwise.recmodels.settings.model import ModelSettings
 
 
 class GatedBlock(nn.Module):

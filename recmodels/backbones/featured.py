@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tailwise.recmodels.backbones.tables import Rows, Tables
-from tailwise.recmodels.catalogue.features import Features
-from tailwise.recmodels.layers import Table, lookup
-from tailwise.recmodels.settings import ModelSettings
+from tailwise.recmodels.compute.layers import Table, lookup
+from tailwise.recmodels.data.features import Features
+from tailwise.recmodels.settings.model import ModelSettings
 
 _BLOCK = 1 << 14
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from tailwise.recmodels.backbones.encoder import Encoder
-from tailwise.recmodels.data.layout import Layout
-from tailwise.recmodels.layers import Dropout, linear, lookup
-from tailwise.recmodels.settings import ModelSettings
+from tailwise.recmodels.batching.layout import Layout
+from tailwise.recmodels.compute.layers import Dropout, linear, lookup
+from tailwise.recmodels.settings.model import ModelSettings
 
 
 class GRU4Rec(Encoder):

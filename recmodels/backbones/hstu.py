@@ -5,9 +5,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tailwise.recmodels.backbones.encoder import Encoder
-from tailwise.recmodels.data.layout import Layout
-from tailwise.recmodels.layers import Dropout, linear, lookup
-from tailwise.recmodels.settings import ModelSettings
+from tailwise.recmodels.batching.layout import Layout
+from tailwise.recmodels.compute.layers import Dropout, linear, lookup
+from tailwise.recmodels.settings.model import ModelSettings
 
 _GAP_BUCKETS = 80
 """Bucket b holds the gaps of about exp(0.301·b) seconds, and one more stands for a gap that is not known."""

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from tailwise.recmodels.backbones.tables import Rows, Tables
+from tailwise.recmodels.compute.layers import lookup
 from tailwise.recmodels.data.dataset import Shards
-from tailwise.recmodels.layers import lookup
-from tailwise.recmodels.settings import ModelSettings
+from tailwise.recmodels.settings.model import ModelSettings
 
 
 class GraphTables(Tables):

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from tailwise.recmodels.compute.layers import Table, lookup
 from tailwise.recmodels.data.dataset import Shards
-from tailwise.recmodels.layers import Table, lookup
-from tailwise.recmodels.settings import ModelSettings
+from tailwise.recmodels.settings.model import ModelSettings
 
 
 class Rows(NamedTuple):

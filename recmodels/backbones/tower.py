@@ -5,11 +5,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tailwise.recmodels.backbones.encoder import Encoder
-from tailwise.recmodels.data.layout import Layout
+from tailwise.recmodels.batching.layout import Layout
+from tailwise.recmodels.compute.layers import lookup, mlp
 from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.layers import lookup, mlp
-from tailwise.recmodels.registry import BACKBONES, resolve
-from tailwise.recmodels.settings import ModelSettings
+from tailwise.recmodels.settings.model import ModelSettings
+from tailwise.recmodels.settings.registry import BACKBONES, resolve
 
 
 class Tower(nn.Module):

@@ -1,1 +1,1 @@
-"""From ragged histories to batches, in NumPy, with no per-user Python."""
+"""Events, histories, attributes and lists as arrays."""

@@ -80,7 +80,3 @@ def fixed_uniform(keys: Ints, stream: int, n: int) -> Floats:
     z = (z ^ z >> 30) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ z >> 27) * np.uint64(0x94D049BB133111EB)
     return ((z ^ z >> 31) >> 11).astype(np.float64) / 2**53
-
-
-Outside = UnseenItems
-"""Its name in the first release."""

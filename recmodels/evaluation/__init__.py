@@ -1,1 +1,1 @@
-"""Ranking and metrics."""
+"""Measuring a recommender on held-out events."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged, offsets_of
-from tailwise.recmodels.settings import AccuracyMetric
+from tailwise.recmodels.settings.evaluation import AccuracyMetric
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from tailwise.recmodels.data.dataset import Part, Shard
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged
 from tailwise.recmodels.data.reactions import Traffic
 from tailwise.recmodels.data.sampling import UnseenItems, fixed_uniform
-from tailwise.recmodels.evaluation.ranker import Ranker, user_blocks
-from tailwise.recmodels.heads.base import Encoded
-from tailwise.recmodels.settings import Candidates, EvaluateSettings, MetricWeighting
+from tailwise.recmodels.debiasing.heads.base import Encoded
+from tailwise.recmodels.ranking.ranker import Ranker, user_blocks
+from tailwise.recmodels.settings.evaluation import CandidateSet, EvaluateSettings, MetricWeighting
 
 UNRANKED = 1 << 30
 """The rank of a target that no list holds."""
@@ -39,7 +39,7 @@ class Cases:
         return self.targets.values < self.known_items
 
     def ranks(
-        self, ranker: Ranker, users: Encoded, candidates: Candidates, knobs: Sequence[float], limit: int | None
+        self, ranker: Ranker, users: Encoded, candidates: CandidateSet, knobs: Sequence[float], limit: int | None
     ) -> Ints:
         """(knobs, targets) ranks, exact up to ``limit``. A cold target is a miss."""
         ranks, targets = np.full((len(knobs), len(self.warm)), UNRANKED), self.targets.keep(self.warm)

@@ -8,13 +8,14 @@ import numpy as np
 from tailwise.recmodels.data.dataset import Part, Shard
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
 from tailwise.recmodels.data.reactions import TEST_FOLD, VALIDATION_FOLDS, Reactions
+from tailwise.recmodels.debiasing.heads.base import Encoded
 from tailwise.recmodels.evaluation.accuracy import Accuracy
 from tailwise.recmodels.evaluation.cases import UNRANKED, Protocol
 from tailwise.recmodels.evaluation.off_policy import OffPolicy
-from tailwise.recmodels.evaluation.ranker import Ranker, user_blocks
 from tailwise.recmodels.evaluation.rates import Rates
-from tailwise.recmodels.heads.base import Encoded
-from tailwise.recmodels.settings import AccuracyMetric
+from tailwise.recmodels.models.model import RankingModel
+from tailwise.recmodels.ranking.ranker import Ranker, user_blocks
+from tailwise.recmodels.settings.evaluation import AccuracyMetric
 
 Judged = Sequence[tuple[Sequence[int], Ranker]]
 """Folds of reactions, each group with a ranker that has not learned from them."""
@@ -46,6 +47,13 @@ class Shown:
 
 def folds_of(part: Part) -> Sequence[int]:
     return VALIDATION_FOLDS if part == Part.VALIDATION else (TEST_FOLD,)
+
+
+def judged_by_fold(model: RankingModel, part: Part, ranker: Ranker) -> Judged:
+    """Pair a part's folds of reactions with rankers that they can judge. ``ranker`` is the model's usual one."""
+    if model.costs is not None and model.costs.cross_fitted:
+        return [((fold,), model.ranker(fold)) for fold in folds_of(part)]
+    return [(folds_of(part), ranker)]
 
 
 def shown(protocol: Protocol, shard: Shard, ranker: Ranker, folds: Sequence[int]) -> Iterator[Shown]:

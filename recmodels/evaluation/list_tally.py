@@ -9,7 +9,7 @@ from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
 from tailwise.recmodels.data.sampling import fixed_uniform
 from tailwise.recmodels.evaluation.accuracy import by_knob
 from tailwise.recmodels.evaluation.cases import Cases, Protocol
-from tailwise.recmodels.settings import Selection
+from tailwise.recmodels.settings.evaluation import Selection
 
 _BUCKETS = 2048
 _STREAM = 3

@@ -7,14 +7,15 @@ from typing import get_args
 import numpy as np
 
 from tailwise.recmodels.data.dataset import Shard
+from tailwise.recmodels.data.groups import popularity_groups
 from tailwise.recmodels.data.ragged import Floats, Ints
 from tailwise.recmodels.evaluation.accuracy import by_knob
-from tailwise.recmodels.evaluation.bias import exposure_metrics, popularity_groups
+from tailwise.recmodels.evaluation.bias import exposure_metrics
 from tailwise.recmodels.evaluation.cases import Protocol
 from tailwise.recmodels.evaluation.likes import Judged, smoothed_likes
-from tailwise.recmodels.evaluation.ranker import Ranker
 from tailwise.recmodels.evaluation.rates import Rates
-from tailwise.recmodels.settings import MetricWeighting, Selection
+from tailwise.recmodels.ranking.ranker import Ranker
+from tailwise.recmodels.settings.evaluation import MetricWeighting, Selection
 
 _WEIGHTINGS = get_args(MetricWeighting)
 

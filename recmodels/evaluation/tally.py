@@ -10,14 +10,21 @@ import numpy as np
 import pyarrow as pa
 
 from tailwise.recmodels.data.dataset import Shard
+from tailwise.recmodels.data.groups import GROUPS, popularity_groups
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
 from tailwise.recmodels.evaluation.accuracy import Accuracy
 from tailwise.recmodels.evaluation.bestsellers import Bestsellers
-from tailwise.recmodels.evaluation.bias import GROUPS, exposure_metrics, popularity_groups, pru
+from tailwise.recmodels.evaluation.bias import exposure_metrics, pru
 from tailwise.recmodels.evaluation.cases import Cases, Protocol
 from tailwise.recmodels.evaluation.list_tally import ListTally
-from tailwise.recmodels.evaluation.ranker import Ranker
-from tailwise.recmodels.settings import AccuracyMetric, Candidates, EvaluateSettings, MetricWeighting, Selection
+from tailwise.recmodels.ranking.ranker import Ranker
+from tailwise.recmodels.settings.evaluation import (
+    AccuracyMetric,
+    CandidateSet,
+    EvaluateSettings,
+    MetricWeighting,
+    Selection,
+)
 
 ACCURACY_METRICS: tuple[AccuracyMetric, ...] = get_args(AccuracyMetric)
 
@@ -83,7 +90,7 @@ class Evaluator:
             lists = {k: top.keep(top.places < k) for k in self._settings.ks}
             for k, shown in tally.exposure.items():
                 np.add.at(shown, lists[k].values, 1)
-            ranks = {each: cases.ranks(ranker, users, each, [knob], limit)[0] for each in get_args(Candidates)}
+            ranks = {each: cases.ranks(ranker, users, each, [knob], limit)[0] for each in get_args(CandidateSet)}
             for candidates, own in ranks.items():
                 per_user += self._count(tally, cases, candidates, Ragged(own, cases.targets.offsets), lists)
             asked = self._protocol, self.headline, shard, cases
@@ -105,7 +112,7 @@ class Evaluator:
                 yield Key("full", "none", "all", name, k), value, tally.evaluated
 
     def _count(
-        self, tally: Tally, cases: Cases, candidates: Candidates, ranks: Ragged, lists: dict[int, Ragged]
+        self, tally: Tally, cases: Cases, candidates: CandidateSet, ranks: Ragged, lists: dict[int, Ragged]
     ) -> list[pa.Table]:
         items, warm, correlation = cases.targets.values, cases.warm, np.full(len(ranks), np.nan)
         if candidates == "full":

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tailwise.recmodels.compute.layers import dropout_draws
 from tailwise.recmodels.data.ragged import Ints, offsets_of
 from tailwise.recmodels.kernels.attention import attend, attend_back, spare_size
 from tailwise.recmodels.kernels.compiling import Array, in_parallel, kernel, threaded
@@ -24,7 +25,6 @@ from tailwise.recmodels.kernels.layers import (
     relu_back,
 )
 from tailwise.recmodels.kernels.products import LANES, product
-from tailwise.recmodels.layers import dropout_draws
 
 _CHUNK = 192
 """About how many events a chunk has."""

@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
-from tailwise.recmodels import group
+from tailwise.recmodels.compute import group
 from tailwise.recmodels.training.progress import Epoch
 from tailwise.recmodels.training.trainer import Trainer
 

@@ -9,11 +9,11 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.optim.adam import adam
 
-from tailwise.recmodels import group
-from tailwise.recmodels.heads.base import Learner
-from tailwise.recmodels.layers import Table, by_rows
-from tailwise.recmodels.model import Model
-from tailwise.recmodels.settings import TrainSettings
+from tailwise.recmodels.compute import group
+from tailwise.recmodels.compute.layers import Table, by_rows
+from tailwise.recmodels.debiasing.heads.base import Learner
+from tailwise.recmodels.models.model import RankingModel
+from tailwise.recmodels.settings.training import TrainSettings
 
 LARGE_TABLE = 50_000
 """Rows from which ``updates: auto`` stops updating a table whole."""
@@ -33,7 +33,7 @@ def updated_by_rows(rows: int, device: torch.device, settings: TrainSettings) ->
 class Adam:
     """Dense parameters go through torch's fused kernel. A row that a step leaves out is not read or written."""
 
-    def __init__(self, model: Model, settings: TrainSettings, compiled: bool = False) -> None:
+    def __init__(self, model: RankingModel, settings: TrainSettings, compiled: bool = False) -> None:
         assert isinstance(model.head, Learner)
         self.learning_rate, self._settings = settings.learning_rate, settings
         self._parameters = dict(model.named_parameters())

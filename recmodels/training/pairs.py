@@ -5,13 +5,13 @@ import torch
 from torch import Tensor
 
 from tailwise.recmodels.backbones.tables import Tables
-from tailwise.recmodels.data.batches import Batch
-from tailwise.recmodels.heads.plain import Plain
-from tailwise.recmodels.layers import by_rows
-from tailwise.recmodels.model import Model
+from tailwise.recmodels.batching.batches import Batch
+from tailwise.recmodels.compute.layers import by_rows
+from tailwise.recmodels.debiasing.heads.plain import Plain
+from tailwise.recmodels.models.model import RankingModel
 
 
-def is_pairwise(model: Model) -> bool:
+def is_pairwise(model: RankingModel) -> bool:
     """Whether the model's loss is BPR on the dot products of two plain tables, whose gradients go by rows."""
     head, settings = model.head, model.settings
     if type(head) is not Plain or type(head.tables) is not Tables or settings.sequential or head.tables.users is None:

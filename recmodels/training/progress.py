@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tailwise.recmodels.settings import TrainSettings
+from tailwise.recmodels.settings.training import TrainSettings
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailwise.recmodels import group
 from tailwise.recmodels.backbones.tables import Tables
+from tailwise.recmodels.compute import group
 from tailwise.recmodels.data.dataset import Popularity, Shards
-from tailwise.recmodels.heads.base import Learner
-from tailwise.recmodels.model import USER_TABLE, Model
-from tailwise.recmodels.settings import ModelSettings, TrainSettings
+from tailwise.recmodels.debiasing.heads.base import Learner
+from tailwise.recmodels.models.model import USER_TABLE, RankingModel
+from tailwise.recmodels.settings.model import ModelSettings
+from tailwise.recmodels.settings.training import TrainSettings
 from tailwise.recmodels.training.optimiser import updated_by_rows
 from tailwise.recmodels.training.trainer import seeded_model
 
@@ -25,7 +26,7 @@ def shares_users(model: ModelSettings, train: TrainSettings, users: int, shards:
 
 def model_with_own_users(
     settings: ModelSettings, users: int, popularity: Popularity, seed: int, shards: Shards
-) -> Model:
+) -> RankingModel:
     """Make a model whose user table has rows only for this worker's shards. Its other weights are every worker's."""
     model = seeded_model(settings, 1, popularity, seed)
     owned = np.sort(np.concatenate([shard.users for shard in group.own(shards)]))
@@ -35,7 +36,7 @@ def model_with_own_users(
     return model
 
 
-def whole_user_table(model: Model) -> Iterator[Tensor]:
+def whole_user_table(model: RankingModel) -> Iterator[Tensor]:
     """Give all users' rows, a block at a time. Every worker must go through them. A user in no shard gets zeros."""
     owned, own = _tables(model).owned, model.get_parameter(USER_TABLE).detach()
     assert owned is not None
@@ -46,6 +47,6 @@ def whole_user_table(model: Model) -> Iterator[Tensor]:
         yield group.summed(block).cpu()
 
 
-def _tables(model: Model) -> Tables:
+def _tables(model: RankingModel) -> Tables:
     assert isinstance(model.head, Learner)
     return model.head.tables

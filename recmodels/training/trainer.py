@@ -12,18 +12,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from tailwise.recmodels import devices, group
 from tailwise.recmodels.backbones.encoder import Encoder
-from tailwise.recmodels.data.batcher import examples_of
-from tailwise.recmodels.data.batches import Batch
+from tailwise.recmodels.batching.batcher import examples_of
+from tailwise.recmodels.batching.batches import Batch
+from tailwise.recmodels.batching.replay import Replay
+from tailwise.recmodels.batching.stream import Stream
+from tailwise.recmodels.compute import devices, group
+from tailwise.recmodels.compute.errors import NotFiniteError
 from tailwise.recmodels.data.dataset import Popularity, Shards
-from tailwise.recmodels.data.replay import Replay
-from tailwise.recmodels.data.stream import Stream
+from tailwise.recmodels.debiasing.heads.base import Learner
 from tailwise.recmodels.evaluation.cases import Protocol
-from tailwise.recmodels.evaluation.ranker import NotFiniteError
-from tailwise.recmodels.heads.base import Learner
-from tailwise.recmodels.model import Model
-from tailwise.recmodels.settings import ModelSettings, TrainSettings
+from tailwise.recmodels.models.model import RankingModel
+from tailwise.recmodels.settings.model import ModelSettings
+from tailwise.recmodels.settings.training import TrainSettings
 from tailwise.recmodels.training.optimiser import Adam
 from tailwise.recmodels.training.pairs import is_pairwise, pairwise_backward
 from tailwise.recmodels.training.progress import Epoch, best_epoch, finished, learning_rate
@@ -34,17 +35,17 @@ _CHECK_EVERY = 100
 _COMPILED_FROM = 200_000
 
 
-def seeded_model(settings: ModelSettings, users: int, popularity: Popularity, seed: int) -> Model:
+def seeded_model(settings: ModelSettings, users: int, popularity: Popularity, seed: int) -> RankingModel:
     torch.manual_seed(seed)
-    return Model(settings, users, popularity)
+    return RankingModel(settings, users, popularity)
 
 
-def _compiles(model: Model, settings: TrainSettings) -> bool:
+def _compiles(model: RankingModel, settings: TrainSettings) -> bool:
     wanted = model.popularity.count.sum() >= _COMPILED_FROM if settings.compiled is None else settings.compiled
     return bool(wanted) and model.counts.is_cpu and settings.precision != "bfloat16"
 
 
-def in_parallel(model: Model, by_rows: list[str]) -> nn.Module:
+def in_parallel(model: RankingModel, by_rows: list[str]) -> nn.Module:
     """Wrap a model in DDP, which leaves alone what needs no gradient at that time. All workers start out equal."""
     tables = [model.get_parameter(name).requires_grad_(False) for name in by_rows]
     renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
@@ -60,7 +61,7 @@ class Trainer:
 
     def __init__(
         self,
-        model: Model,
+        model: RankingModel,
         shards: Shards,
         validation: Protocol,
         settings: TrainSettings,

@@ -8,17 +8,18 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 
-from tailwise.recmodels import group
+from tailwise.recmodels.compute import group
+from tailwise.recmodels.compute.errors import NotFiniteError
 from tailwise.recmodels.data.dataset import Part, Shard, Shards
 from tailwise.recmodels.data.ragged import Floats
 from tailwise.recmodels.evaluation.accuracy import by_knob
 from tailwise.recmodels.evaluation.bias import spearman
 from tailwise.recmodels.evaluation.cases import Cases, Protocol
-from tailwise.recmodels.evaluation.likes import smoothed_likes
-from tailwise.recmodels.evaluation.ranker import NotFiniteError, Ranker
+from tailwise.recmodels.evaluation.likes import judged_by_fold, smoothed_likes
 from tailwise.recmodels.evaluation.rates import Rates
-from tailwise.recmodels.model import Model
-from tailwise.recmodels.settings import Selection
+from tailwise.recmodels.models.model import RankingModel
+from tailwise.recmodels.ranking.ranker import Ranker
+from tailwise.recmodels.settings.evaluation import Selection
 from tailwise.recmodels.training.guard import SUMS, KnobFigures, knob_sums, surely_liked
 from tailwise.recmodels.training.progress import Epoch
 
@@ -38,14 +39,14 @@ class Validation:
         self._cases: WeakKeyDictionary[Shard, list[Cases]] = WeakKeyDictionary()
         """Kept for as long as their shard is."""
 
-    def sums(self, model: Model, shards: Iterable[Shard]) -> Floats:
+    def sums(self, model: RankingModel, shards: Iterable[Shard]) -> Floats:
         """The weighted sum of the metric per knob, then the sum of weights. Workers add these before dividing."""
         selected, _, _, weight, _ = self._sums(model.ranker(), model.settings.knobs, shards)
         return np.append(selected, weight[0])
 
     def epoch(
         self,
-        model: Model,
+        model: RankingModel,
         shards: Shards,
         number: int,
         loss: float | None,
@@ -59,7 +60,7 @@ class Validation:
             ranker = model.ranker()
             own = self._sums(ranker, knobs, group.own(shards))
             if self._by_likes:
-                judged = model.judged(Part.VALIDATION, ranker)
+                judged = judged_by_fold(model, Part.VALIDATION, ranker)
                 likes = sum((smoothed_likes(self._protocol, each, judged, knobs) for each in group.own(shards)), likes)
         except NotFiniteError:  # the other workers are waiting for this one's sums, and must stop with it
             own = np.full((SUMS, len(knobs)), np.nan)

@@ -3,15 +3,15 @@
 import pyarrow as pa
 import torch
 
-from tailwise.recmodels.heads.base import Learner
-from tailwise.recmodels.model import Model
-from tailwise.recmodels.store import Stored
+from tailwise.recmodels.debiasing.heads.base import Learner
+from tailwise.recmodels.models.model import RankingModel
+from tailwise.recmodels.models.store import Stored
 
 _PER_ITEM = ("tables.items.weight", "treatment.weight", "item_bias")
 
 
 @torch.no_grad()
-def carry_over(earlier: Stored, trained_users: pa.Table, model: Model, item_ids: pa.ChunkedArray) -> None:
+def carry_over(earlier: Stored, trained_users: pa.Table, model: RankingModel, item_ids: pa.ChunkedArray) -> None:
     """Copy every weight that has a counterpart. New users and items keep their fresh rows.
 
     Items are matched by id. A user has the same row in all models of a lake.

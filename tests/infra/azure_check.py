@@ -6,7 +6,7 @@ from pathlib import Path
 
 from infra.servers import Servers
 from infra.tables import differing_tables
-from tailwise.jobs.lake import Lake
+from tailwise.jobs.lake import LakeStore
 from tailwise.pipelines.storage import listing, place, write_whole
 from tests.jobs import shop
 from tests.jobs.processes import Command
@@ -32,7 +32,7 @@ with Servers(folder / "servers", []) as servers:
     for command in (["forget", "u9"], ["clean"]):
         for root in roots:
             tailwise(*command, f"--lake={root}/lake").succeeds()
-    stored, local = (Lake.at(f"{root}/lake") for root in roots)
+    stored, local = (LakeStore.at(f"{root}/lake") for root in roots)
     assert differing_tables(stored, local) == []
     assert {row["source_name"] for row in stored.records("events")} == {"night 0.csv", "night 1.csv"}
 

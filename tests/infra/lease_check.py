@@ -8,13 +8,13 @@ from pathlib import Path
 from infra.servers import Servers
 from tailwise.jobs.config.operations import LockSettings
 from tailwise.jobs.errors import JobError
-from tailwise.jobs.lake import Lake
+from tailwise.jobs.lake import LakeStore
 from tailwise.pipelines.storage import read_whole, write_whole
 
 WRITER = """
 import sys, time
-from tailwise.jobs.lake import Lake, LockSettings
-lake = Lake.at(sys.argv[2])
+from tailwise.jobs.lake import LakeStore, LockSettings
+lake = LakeStore.at(sys.argv[2])
 with lake.locked(LockSettings(wait=120, lease=8)):
     print(flush=True)
     counter = lake.root / "counter"
@@ -36,7 +36,7 @@ def contested(data):
 with Servers(Path(sys.argv[1]) / "servers", []) as servers:
     scheme = sys.argv[2]
     servers.s3("shop") if scheme == "s3" else servers.azure("firm", "shop")
-    lake = Lake.at(f"{scheme}://shop/lake")
+    lake = LakeStore.at(f"{scheme}://shop/lake")
     contents = [b"x" * size + b"." for size in range(64)]
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(contested, contents)) <= set(contents)

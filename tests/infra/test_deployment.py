@@ -17,8 +17,8 @@ from tailwise.jobs.cli import app
 from tailwise.jobs.config import load_config
 from tailwise.jobs.config.engines import SparkSettings
 from tailwise.jobs.engines.java import delta_jars, find_java
-from tailwise.jobs.lake import Lake
-from tailwise.jobs.releases import releases
+from tailwise.jobs.lake import LakeStore
+from tailwise.jobs.lake.releases import releases
 from tests.jobs import shop
 from tests.jobs.processes import TAILWISE
 
@@ -125,7 +125,7 @@ def test_airflow_runs_both_dags_and_a_refusal_fails_the_night_at_once(tmp_path):
     def call(*arguments):
         return subprocess.run([INFRA / "offline", airflow, *arguments], env=environment, timeout=280).returncode
 
-    lake = Lake.at(tmp_path / "the $lake")
+    lake = LakeStore.at(tmp_path / "the $lake")
     assert call("db", "migrate") == 0
     assert call("dags", "test", "tailwise_nightly") == 1
     config.write_text(json.dumps(settings | {"gate": {}}))

@@ -13,11 +13,11 @@ import tailwise
 from tailwise.jobs.config import load_config
 from tailwise.jobs.preparation.attribute_files import read_table
 from tailwise.jobs.preparation.attributes import merged
-from tailwise.recmodels.catalogue.attributes import Attributes
-from tailwise.recmodels.catalogue.features import Features, as_numbers
-from tailwise.recmodels.catalogue.matching import Content
+from tailwise.recmodels.data.attributes import Attributes
+from tailwise.recmodels.data.features import Features, as_numbers
 from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.listing.diversity import diversities
+from tailwise.recmodels.policy.diversity import diversities
+from tailwise.recmodels.sources.content import Content
 from tests.jobs.store import KNN, RULES, SOLD, UNSOLD, as_lists, catalogue, check_rules, events, number, people
 
 NEW = [f"i{n}" for n in range(SOLD, SOLD + UNSOLD)]

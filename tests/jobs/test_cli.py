@@ -67,7 +67,7 @@ def test_bad_input_exits_2_with_the_cause(tailwise, arguments, message):
 
 
 def test_a_second_writer_is_turned_away_until_the_first_has_died(tailwise, tmp_path):
-    hold = "from tailwise.jobs.lake import Lake\nwith Lake.at('busy').locked(): input('held\\n')"
+    hold = "from tailwise.jobs.lake import LakeStore\nwith LakeStore.at('busy').locked(): input('held\\n')"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", hold], cwd=tmp_path, **pipes) as first:
         first.stdout.readline()

@@ -10,7 +10,7 @@ from tailwise.jobs.config import config_keys, load_config
 from tailwise.jobs.config.sources import preset_names
 from tailwise.jobs.lake import ids
 from tailwise.pipelines.errors import InputError
-from tailwise.recmodels.registry import BACKBONES, LOSSES, METHODS, SIMPLE_BACKBONES
+from tailwise.recmodels.settings.registry import BACKBONES, LOSSES, METHODS, SIMPLE_BACKBONES
 
 DOCS = Path(__file__).parents[2] / "docs"
 FIRST_IDS = {

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tailwise.jobs.lake import Lake
+from tailwise.jobs.lake import LakeStore
 from tailwise.recmodels.recommender import Recommender
 from tests.recmodels import toys
 
@@ -129,7 +129,7 @@ def test_engines_stay_on_loopback_keep_quiet_and_end_with_the_command(interrupte
 
 
 def test_the_run_and_its_metrics_are_recorded(home, finished, run_id):
-    lake = Lake.at(home / "lake")
+    lake = LakeStore.at(home / "lake")
     (run,) = lake.records("runs", run_id=run_id)
     assert (run["status"], run["events_version"], json.loads(run["config"])["train"]["workers"]) == ("done", 0, 2)
     metrics = metrics_of(lake.records("metrics", run_id=run_id))
@@ -142,7 +142,7 @@ def test_the_run_and_its_metrics_are_recorded(home, finished, run_id):
 
 
 def test_every_user_gets_a_list_in_their_own_ids_from_their_whole_history(home, run_id):
-    lake = Lake.at(home / "lake")
+    lake = LakeStore.at(home / "lake")
     rows = sorted(lake.records("recommendations", run_id=run_id), key=lambda row: row["rank"])
     model = Recommender(lake.model(run_id))
     for user, history in HISTORIES.items():
@@ -177,7 +177,7 @@ def test_a_loss_that_is_not_finite_publishes_nothing(home, finished):
     outcome = tailwise(home, "train", "--set=train.learning_rate=1e30", "--set=model.backbone=mf")
     assert outcome.code == 1
     assert "not finite at step 2 of epoch 1" in outcome.err
-    lake = Lake.at(home / "lake")
+    lake = LakeStore.at(home / "lake")
     (run,) = lake.records("runs", status="failed")
     assert not lake.model(run["run_id"]).exists()
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from infra.tables import differing_tables
-from tailwise.jobs.lake import Lake
+from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.lake.catalogue import TABLES
 from tests.jobs import shop
 from tests.jobs.processes import Command, survivors
@@ -36,7 +36,7 @@ def undisturbed(log, tmp_path_factory):
     tailwise("prepare", lake, log).succeeds()
     shutil.copytree(lake, lake.with_name("prepared"))
     tailwise("run", lake, "--publish").succeeds()
-    return Lake.at(lake)
+    return LakeStore.at(lake)
 
 
 def weights(lake):
@@ -57,7 +57,7 @@ def reader(lake, whole):
         while not stop.wait(1):
             for name, size in sizes.items():
                 try:
-                    if (found := len(Lake.at(lake).records(name))) not in (0, size):
+                    if (found := len(LakeStore.at(lake).records(name))) not in (0, size):
                         halves.append((name, found))
                 except Exception as error:
                     halves.append((name, error))
@@ -89,20 +89,20 @@ def test_the_driver_is_killed_in_every_job(log, undisturbed, tmp_path):
         tailwise("run", lake, log).succeeds()
         publishing = tailwise("publish", lake)
         orphans += publishing.until(lambda: "gate: started" in publishing.process.stdout.readline()).kill()
-        assert not Lake.at(lake).records("releases")
+        assert not LakeStore.at(lake).records("releases")
         tailwise("publish", lake).succeeds()
-    assert differing_tables(Lake.at(lake), undisturbed) == []
+    assert differing_tables(LakeStore.at(lake), undisturbed) == []
     assert weights(lake) == weights(undisturbed.root)
 
     history, commits = "--set=clean.history_hours=0", set(lake.glob("*/_delta_log/*.json"))
     tailwise("clean", lake, history).until(lambda: set(lake.glob("*/_delta_log/*.json")) - commits, 0).kill()
     tailwise("clean", lake, history).succeeds()
-    assert differing_tables(Lake.at(lake), undisturbed) == []
-    tailwise("forget", lake, "u9").until(lambda: Lake.at(lake).data_version("sequences")).kill()
+    assert differing_tables(LakeStore.at(lake), undisturbed) == []
+    tailwise("forget", lake, "u9").until(lambda: LakeStore.at(lake).data_version("sequences")).kill()
     tailwise("forget", lake, "u9").succeeds()
     tailwise("forget", shutil.copytree(undisturbed.root, tmp_path / "other"), "u9").succeeds()
-    assert differing_tables(Lake.at(lake), Lake.at(tmp_path / "other")) == []
-    assert "events" in differing_tables(Lake.at(lake), undisturbed)
+    assert differing_tables(LakeStore.at(lake), LakeStore.at(tmp_path / "other")) == []
+    assert "events" in differing_tables(LakeStore.at(lake), undisturbed)
     assert survivors(orphans) == []
 
 
@@ -128,7 +128,7 @@ def test_a_scheduler_stops_training_and_the_same_command_resumes_it(undisturbed,
     training.process.terminate()
     code, output = training.end()
     assert (code, "interrupted" in output, survivors(children)) == (130, True, []), output
-    assert [row["status"] for row in Lake.at(lake).records("runs")] == ["interrupted"]
+    assert [row["status"] for row in LakeStore.at(lake).records("runs")] == ["interrupted"]
     output = Command("train", f"--lake={lake}", *own).succeeds()
     assert ("epoch 1," in output.split("epoch 99,")[0], "epoch 99," in output) == (False, True)
 
@@ -163,7 +163,7 @@ def test_a_full_disk_is_named_and_costs_nothing(log, undisturbed, tmp_path):
             (seen / "ballast").unlink()
         tailwise("run", lake, log, "--publish", before=inside).succeeds()
         copy = shutil.copytree(seen / "lake", tmp_path / "copy")
-    assert differing_tables(Lake.at(copy), undisturbed) == []
+    assert differing_tables(LakeStore.at(copy), undisturbed) == []
     assert weights(copy) == weights(undisturbed.root)
 
 
@@ -174,4 +174,4 @@ def test_of_two_schedulers_one_writes_and_the_other_waits_or_leaves(log, undistu
     code, output = tailwise("prepare", lake, log).end()
     assert (code, "another command is writing" in output) == (1, True)
     assert sorted("all read before" in each.succeeds() for each in both) == [False, True]
-    assert differing_tables(Lake.at(lake), Lake.at(undisturbed.root.with_name("prepared"))) == []
+    assert differing_tables(LakeStore.at(lake), LakeStore.at(undisturbed.root.with_name("prepared"))) == []

@@ -16,9 +16,9 @@ from tailwise.jobs.cli.summaries import describe
 from tailwise.jobs.config import load_config
 from tailwise.jobs.engines.pool import Engines
 from tailwise.jobs.evaluation.evaluate import evaluate
+from tailwise.jobs.lake.releases import current_model
 from tailwise.jobs.operations.forget import forget
 from tailwise.jobs.operations.publish import publish
-from tailwise.jobs.releases import current_model
 from tailwise.jobs.run import run
 from tailwise.jobs.serving.export import export
 from tailwise.jobs.serving.recommend import recommend

@@ -8,7 +8,7 @@ import pytest
 
 from tailwise.jobs.config import load_config
 from tailwise.jobs.evaluation.evaluate import evaluate
-from tailwise.jobs.lake import Lake, runs
+from tailwise.jobs.lake import LakeStore, runs
 from tailwise.jobs.lake.catalogue import TABLES
 from tailwise.jobs.operations.clean import clean
 from tailwise.jobs.operations.status import status
@@ -43,7 +43,7 @@ SIZES = {
 def lake(tmp_path):
     with tarfile.open(Path(__file__).with_name("format-1.tar.gz")) as archive:
         archive.extractall(tmp_path, filter="data")
-    return Lake.at(tmp_path / "lake")
+    return LakeStore.at(tmp_path / "lake")
 
 
 def test_its_tables_open_its_runs_keep_their_ids_and_its_models_give_their_stored_lists(lake, context_of):

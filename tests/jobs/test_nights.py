@@ -12,12 +12,12 @@ from tailwise.jobs.cli.summaries import describe
 from tailwise.jobs.evaluation.evaluate import figure
 from tailwise.jobs.lake import runs
 from tailwise.jobs.lake.catalogue import INPUTS, TABLES
+from tailwise.jobs.lake.releases import current_model, rollback
 from tailwise.jobs.operations.clean import clean
 from tailwise.jobs.operations.forget import forget
 from tailwise.jobs.operations.publish import publish
 from tailwise.jobs.operations.status import status
 from tailwise.jobs.preparation.ingest import ingest
-from tailwise.jobs.releases import current_model, rollback
 from tailwise.jobs.run import run
 from tailwise.jobs.serving.candidates import score_candidates
 from tailwise.jobs.serving.export import export

@@ -10,7 +10,7 @@ import pytest
 from deltalake import write_deltalake
 
 import tailwise
-from tailwise.jobs.lake import Lake, Step
+from tailwise.jobs.lake import LakeStore, Step
 from tailwise.jobs.lake.catalogue import SCHEMAS
 from tests.jobs import shop
 
@@ -53,7 +53,7 @@ def test_frames_go_through_every_job_on_the_callers_spark_and_nothing_else_chang
 
 def test_a_job_that_writes_needs_the_lakes_lock(tmp_path):
     lake = tailwise.open(tmp_path, KNN)
-    with Lake.at(tmp_path).locked(), pytest.raises(tailwise.JobError, match="another command is writing"):
+    with LakeStore.at(tmp_path).locked(), pytest.raises(tailwise.JobError, match="another command is writing"):
         lake.ingest(day(0))
 
 
@@ -67,7 +67,7 @@ def test_mistakes_are_named_at_once(tmp_path):
 
 
 def test_a_table_from_before_a_column_was_added_reads_as_null_and_takes_new_rows(tmp_path):
-    lake, earlier = Lake.at(tmp_path), SCHEMAS["steps"].remove(SCHEMAS["steps"].get_field_index("finished_at"))
+    lake, earlier = LakeStore.at(tmp_path), SCHEMAS["steps"].remove(SCHEMAS["steps"].get_field_index("finished_at"))
     row = {"job": "train", "key": "a", "settings": "{}", "result": "{}"}
     write_deltalake(lake.path("steps"), pa.Table.from_pylist([row], earlier))
     assert lake.records("steps") == [row | {"finished_at": None, "seconds": None}]

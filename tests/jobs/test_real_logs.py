@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tailwise.jobs.cli.summaries import describe
-from tailwise.jobs.lake import Lake
+from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.preparation.ingest import ingest
 from tailwise.jobs.preparation.inspection import inspect
 from tailwise.pipelines.errors import InputError
@@ -66,7 +66,7 @@ def test_a_bot_with_five_million_events_is_left_out_on_a_small_heap(tmp_path):
     pq.write_table(pa.table(bot), tmp_path / "log/bot.parquet")
     pq.write_table(pa.table(list(zip(*shop.rows(0), strict=True)), list(bot)), tmp_path / "log/people.parquet")
     output = Command("prepare", tmp_path / "log", "--lake", tmp_path / "lake", "--set=spark.memory=1g").succeeds()
-    lake = Lake.at(tmp_path / "lake")
+    lake = LakeStore.at(tmp_path / "lake")
     assert "filter.max_user_events" in output
     assert (lake.table("events").count(), sum(len(row["items"]) for row in lake.records("sequences"))) == (
         5_000_300,

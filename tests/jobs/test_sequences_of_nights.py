@@ -22,8 +22,8 @@ from tailwise.jobs.preparation.ingest import ingest
 from tailwise.jobs.run import run
 from tailwise.jobs.serving.live import block
 from tailwise.pipelines.errors import InputError
+from tailwise.recmodels.models.store import load_users
 from tailwise.recmodels.recommender import Recommender
-from tailwise.recmodels.store import load_users
 from tests.jobs import shop
 from tests.jobs.test_increments import counted, daily, events
 

@@ -1,10 +1,10 @@
 """Two short nights with all that is done to a release: refit, publish, export, rollback, forget and clean."""
 
 from tailwise.jobs.lake.catalogue import TABLES
+from tailwise.jobs.lake.releases import current_model, rollback
 from tailwise.jobs.operations.clean import clean
 from tailwise.jobs.operations.forget import forget
 from tailwise.jobs.operations.status import status
-from tailwise.jobs.releases import current_model, rollback
 from tailwise.jobs.run import run
 from tailwise.jobs.serving.export import export
 from tailwise.recmodels.recommender import Recommender

@@ -3,12 +3,12 @@
 import pytest
 
 from tailwise.jobs.engines.spark import side_by_side
-from tailwise.jobs.lake import Lake
+from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.lake.spark_tables import SparkTables
 
 
 def test_every_version_reads_as_through_delta_with_few_files_or_many(spark, tmp_path):
-    lake = Lake.at(tmp_path / ".a=1" / "_my {lake} 50% é*")
+    lake = LakeStore.at(tmp_path / ".a=1" / "_my {lake} 50% é*")
     tables, numbers = SparkTables(spark, lake), spark.range(3)
     tables.replace("sequences", numbers, "dataset_id", "007")
     tables.replace("sequences", numbers.selectExpr("id", "id * 2 AS later"), "dataset_id", "1e3")

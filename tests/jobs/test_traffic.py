@@ -238,8 +238,8 @@ def test_a_table_whose_pieces_read_the_lake_is_written_on_one_core(tmp_path):
 import os
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 from concurrent.futures import ThreadPoolExecutor
-from tailwise.jobs.lake import Lake, Step
-lake = Lake.at({str(tmp_path)!r})
+from tailwise.jobs.lake import LakeStore, Step
+lake = LakeStore.at({str(tmp_path)!r})
 lake.finish("job", "key", Step({{}}, {{}}))
 def pieces():
     print(len(ThreadPoolExecutor().submit(lake.records, "steps").result()))

@@ -6,8 +6,8 @@ from safetensors.torch import load_file
 from tailwise.jobs.evaluation.evaluate import figure
 from tailwise.jobs.run import run
 from tailwise.pipelines.errors import InputError
-from tailwise.recmodels.model import USER_TABLE
-from tailwise.recmodels.store import load_users
+from tailwise.recmodels.models.model import USER_TABLE
+from tailwise.recmodels.models.store import load_users
 from tests.jobs import arrivals, shop
 
 pytestmark = pytest.mark.slow

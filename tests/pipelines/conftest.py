@@ -1,7 +1,7 @@
 import pytest
 
 from tailwise.jobs.preparation.reading import parsed_rows
-from tailwise.jobs.preparation.sources import Source
+from tailwise.jobs.preparation.sources import LogSource
 from tailwise.pipelines.logs.read import number_rows
 from tailwise.pipelines.settings import InputSettings
 
@@ -11,7 +11,7 @@ def read(spark, engines):
     """A log's rows, good and bad, in their order."""
 
     def read(path, **settings):
-        source = Source.at(str(path), InputSettings(**settings))
+        source = LogSource.at(str(path), InputSettings(**settings))
         rows, root = parsed_rows(spark, engines.scratch, source)
         return number_rows(rows, root, source.log.root).toArrow().sort_by("position").to_pylist()
 

@@ -11,7 +11,7 @@ import pytest
 
 from tailwise.jobs.errors import JobError
 from tailwise.jobs.preparation.reading import read_source
-from tailwise.jobs.preparation.sources import Source
+from tailwise.jobs.preparation.sources import LogSource
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.logs.notes import on_columns
 from tailwise.pipelines.logs.read import number_rows
@@ -26,7 +26,7 @@ def take(spark, engines):
     """Read a log as `ingest` does. Gives its events as text, its rejects and its notes."""
 
     def take(path, source=None, **settings):
-        source = source or Source.at(str(AWKWARD / path), InputSettings(**settings))
+        source = source or LogSource.at(str(AWKWARD / path), InputSettings(**settings))
         read = read_source(spark, engines.scratch, source, first=True)
         rows = number_rows(read.rows, read.root).where("reason IS NULL").toArrow().sort_by("position").to_pylist()
         for row in rows:
@@ -202,7 +202,7 @@ def test_lines_that_the_parser_never_met_stop_the_read(take, tmp_path):
     (tmp_path / "b.csv").write_text("\ufeff")
     rows, _, notes = take(tmp_path, time=False)
     assert (len(rows), notes) == (2, "1 lines go on with a quoted cell of the line before")
-    source = Source.at(str(tmp_path), InputSettings())
+    source = LogSource.at(str(tmp_path), InputSettings())
     (tmp_path / "a.csv").write_text("user,item,note\nc,d,e\n")
     with pytest.raises(JobError, match="has 6 lines or rows, but 2 were read"):
         take(None, source)

@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from tailwise.recmodels.method_settings import CausESettings, DICESettings
-from tailwise.recmodels.registry import BACKBONES, METHODS
-from tailwise.recmodels.settings import ModelSettings, Selection
-from tailwise.recmodels.store import Stored, save_model
+from tailwise.recmodels.models.store import Stored, save_model
+from tailwise.recmodels.settings.evaluation import Selection
+from tailwise.recmodels.settings.methods import CausESettings, DICESettings
+from tailwise.recmodels.settings.model import ModelSettings
+from tailwise.recmodels.settings.registry import BACKBONES, METHODS
 from tailwise.recmodels.training.checkpoint import DamagedCheckpointError, load_checkpoint, save_checkpoint
 from tailwise.recmodels.training.sharding import model_with_own_users, whole_user_table
 from tests.recmodels import toys

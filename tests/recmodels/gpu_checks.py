@@ -9,10 +9,10 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
+from tailwise.recmodels.compute.layers import lookup
 from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.layers import lookup
-from tailwise.recmodels.registry import BACKBONES, METHODS
-from tailwise.recmodels.settings import ModelSettings
+from tailwise.recmodels.settings.model import ModelSettings
+from tailwise.recmodels.settings.registry import BACKBONES, METHODS
 from tailwise.recmodels.training.trainer import in_parallel
 from tests.recmodels import toys
 

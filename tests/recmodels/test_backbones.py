@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from tailwise.recmodels.backbones.tower import Tower
-from tailwise.recmodels.data.layout import Layout
+from tailwise.recmodels.batching.layout import Layout
+from tailwise.recmodels.compute.layers import Dropout
 from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.layers import Dropout
-from tailwise.recmodels.registry import BACKBONES
-from tailwise.recmodels.settings import ModelSettings
+from tailwise.recmodels.settings.model import ModelSettings
+from tailwise.recmodels.settings.registry import BACKBONES
 from tests.recmodels import toys
 from tests.recmodels.toys import CPU
 

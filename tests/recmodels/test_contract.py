@@ -8,10 +8,10 @@ import pyarrow as pa
 import pytest
 
 from tailwise.recmodels.data.ragged import Ragged
+from tailwise.recmodels.models.store import Stored, save_model
 from tailwise.recmodels.recommender import Recommender
-from tailwise.recmodels.registry import BACKBONES, LOSSES, METHODS
-from tailwise.recmodels.settings import ModelSettings
-from tailwise.recmodels.store import Stored, save_model
+from tailwise.recmodels.settings.model import ModelSettings
+from tailwise.recmodels.settings.registry import BACKBONES, LOSSES, METHODS
 from tests.recmodels import toys
 
 LEARNERS = [name for name in METHODS if ModelSettings(method=name).learns]

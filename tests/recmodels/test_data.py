@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 import torch
 
+from tailwise.recmodels.batching.stream import Stream
 from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.data.sampling import UnseenItems, fixed_uniform
-from tailwise.recmodels.data.stream import Stream
-from tailwise.recmodels.settings import ModelSettings, TrainSettings
+from tailwise.recmodels.settings.model import ModelSettings
+from tailwise.recmodels.settings.training import TrainSettings
 from tests.recmodels import toys
 from tests.recmodels.toys import CPU, lists
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.method_settings import DCRSettings
+from tailwise.recmodels.settings.methods import DCRSettings
 from tests.recmodels import toys
 from tests.recmodels.toys import sigmoid, softplus
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from tailwise.recmodels import store
-from tailwise.recmodels.model import USER_TABLE
-from tailwise.recmodels.settings import Selection
+from tailwise.recmodels.models import store
+from tailwise.recmodels.models.model import USER_TABLE
+from tailwise.recmodels.settings.evaluation import Selection
 from tests.recmodels import toys
 from tests.recmodels.ddp_worker import results
 

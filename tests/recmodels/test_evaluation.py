@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 import torch
 
+from tailwise.recmodels.compute.errors import NotFiniteError
 from tailwise.recmodels.data.dataset import Part
 from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.evaluation import ranker as ranker_module
-from tailwise.recmodels.evaluation.ranker import NotFiniteError, Ranker
 from tailwise.recmodels.evaluation.tally import Evaluator, Tally
-from tailwise.recmodels.settings import ModelSettings
+from tailwise.recmodels.ranking import ranker as ranker_module
+from tailwise.recmodels.ranking.ranker import Ranker
+from tailwise.recmodels.settings.model import ModelSettings
 from tailwise.recmodels.training.trainer import seeded_model
 from tests.recmodels import toys
 from tests.recmodels.toys import lists

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tailwise.recmodels.devices import prefetched
+from tailwise.recmodels.compute.devices import prefetched
 from tailwise.recmodels.training.optimiser import repeated_sums
 from tests.recmodels import gpu_checks, toys
 

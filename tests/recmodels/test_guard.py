@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from tailwise.recmodels.method_settings import MACRSettings
-from tailwise.recmodels.settings import TrainSettings
+from tailwise.recmodels.settings.methods import MACRSettings
+from tailwise.recmodels.settings.training import TrainSettings
 from tailwise.recmodels.training.guard import KnobFigures, knob_sums
 from tailwise.recmodels.training.progress import Epoch, best_epoch, finished
 from tests.recmodels import toys

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import torch
 
+from tailwise.recmodels.batching.samplers import SamplerInput
 from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.data.samplers import Source
-from tailwise.recmodels.heads.dice import MarginSampler, distance_correlation
-from tailwise.recmodels.method_settings import DICESettings, MACRSettings, PDSettings, RecentSettings
-from tailwise.recmodels.settings import ModelSettings
+from tailwise.recmodels.debiasing.heads.dice import MarginSampler, distance_correlation
+from tailwise.recmodels.settings.methods import DICESettings, MACRSettings, PDSettings, RecentSettings
+from tailwise.recmodels.settings.model import ModelSettings
 from tailwise.recmodels.training.trainer import seeded_model
 from tests.recmodels import toys
 from tests.recmodels.toys import sigmoid, softplus
@@ -117,7 +117,7 @@ def test_distance_correlation():
 def test_dices_sampler(pool, epoch, expected):
     counts = np.array([1.0, 2, 4, 6, 10, 18, 30, 40])
     settings = ModelSettings(dice=DICESettings(margin=10, pool=pool, decay=0.5))
-    sampler = MarginSampler(Source(settings, counts, Ragged.from_lists([[4, 2]]), epoch))
+    sampler = MarginSampler(SamplerInput(settings, counts, Ragged.from_lists([[4, 2]]), epoch))
     assert set(sampler.draw(np.array([0]), np.array([4]), 300, np.random.default_rng(0))[0]) == expected
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tailwise.recmodels.kernels.products import product
-from tailwise.recmodels.settings import ModelSettings
+from tailwise.recmodels.settings.model import ModelSettings
 from tailwise.recmodels.training.trainer import seeded_model
 from tests.recmodels import toys
 

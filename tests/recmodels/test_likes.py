@@ -9,14 +9,15 @@ import torch
 from sklearn.metrics import ndcg_score, roc_auc_score
 
 from tailwise.recmodels.data.dataset import Part
+from tailwise.recmodels.data.lists import Lists
 from tailwise.recmodels.data.ragged import Ragged, offsets_of
 from tailwise.recmodels.data.reactions import TEST_FOLD, Reactions, Traffic
 from tailwise.recmodels.evaluation.likes import LikeTally, among_shown
 from tailwise.recmodels.evaluation.off_policy import OffPolicy
-from tailwise.recmodels.evaluation.ranker import Ranker, TopLists
 from tailwise.recmodels.evaluation.rates import Rates
-from tailwise.recmodels.exploration import explore
-from tailwise.recmodels.settings import Selection
+from tailwise.recmodels.policy.exploration import explore
+from tailwise.recmodels.ranking.ranker import Ranker
+from tailwise.recmodels.settings.evaluation import Selection
 from tailwise.recmodels.training.guard import KnobFigures
 from tailwise.recmodels.training.validation import Validation
 from tests.recmodels import toys
@@ -156,7 +157,7 @@ def test_the_feedback_methods_rank_skipped_items_down_and_the_weighted_ones_reac
 
 def test_explored_items_come_as_often_as_their_probabilities_say():
     users, weights = 40_000, np.array([1, 2, 0, 3, 1, 0.5, 4, 1])
-    lists = TopLists(
+    lists = Lists(
         Ragged(np.tile([6, 3, 0], users), offsets_of(np.full(users, 3))), np.tile([3, 2, 1], users).astype("f")
     )
     hidden = Ragged.from_lists([[4, 1, 4]] * users)

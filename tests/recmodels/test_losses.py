@@ -7,10 +7,10 @@ from math import exp, log
 import pytest
 import torch
 
-from tailwise.recmodels.data import batches, samplers
-from tailwise.recmodels.losses import RankLoss, bce, bpr, gbce, softmax
-from tailwise.recmodels.matching import cosine, dot, match_listed
-from tailwise.recmodels.settings import ModelSettings
+from tailwise.recmodels.batching import batches, samplers
+from tailwise.recmodels.compute.matching import cosine, dot, match_listed
+from tailwise.recmodels.losses.ranking import RankLoss, bce, bpr, gbce, softmax
+from tailwise.recmodels.settings.model import ModelSettings
 from tests.recmodels import toys
 from tests.recmodels.toys import softplus
 

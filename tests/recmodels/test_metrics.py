@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from scipy.stats import spearmanr
 
+from tailwise.recmodels.data.groups import gini, popularity_groups
 from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.evaluation.accuracy import Accuracy
-from tailwise.recmodels.evaluation.bias import exposure_metrics, gini, popularity_groups, pru
+from tailwise.recmodels.evaluation.bias import exposure_metrics, pru
 
 
 @pytest.mark.parametrize(

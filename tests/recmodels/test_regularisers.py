@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from tailwise.recmodels.method_settings import IIDSettings, PIDSettings
-from tailwise.recmodels.regularisers.iid import IID
-from tailwise.recmodels.regularisers.pid import explained
-from tailwise.recmodels.settings import ModelSettings
+from tailwise.recmodels.debiasing.regularisers.iid import IID
+from tailwise.recmodels.debiasing.regularisers.pid import explained
+from tailwise.recmodels.settings.methods import IIDSettings, PIDSettings
+from tailwise.recmodels.settings.model import ModelSettings
 from tests.recmodels import toys
 from tests.recmodels.toys import softplus
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from tailwise.recmodels.settings import TrainSettings
+from tailwise.recmodels.settings.training import TrainSettings
 from tailwise.recmodels.training.trainer import Trainer
 from tests.recmodels import toys
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.method_settings import AllocationSettings, XQuADSettings
-from tailwise.recmodels.rerankers.allocation import exposure_prices
+from tailwise.recmodels.policy.rerankers.allocation import exposure_prices
+from tailwise.recmodels.settings.methods import AllocationSettings, XQuADSettings
 from tests.recmodels import toys
 
 

@@ -5,14 +5,14 @@ import pyarrow as pa
 import pytest
 import torch
 
+from tailwise.recmodels.data.groups import popularity_groups
 from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.evaluation.bias import popularity_groups
-from tailwise.recmodels.rerankers.penalty import penalised
-from tailwise.recmodels.rerankers.xquad import XQuAD
-from tailwise.recmodels.retrieval.index import Index, Search
-from tailwise.recmodels.retrieval.recall import Wanted, widened
-from tailwise.recmodels.serving import Serving
-from tailwise.recmodels.store import Stored
+from tailwise.recmodels.models.store import Stored
+from tailwise.recmodels.policy.rerankers.penalty import penalised
+from tailwise.recmodels.policy.rerankers.xquad import XQuAD
+from tailwise.recmodels.policy.serving import Serving
+from tailwise.recmodels.ranking.index.index import Index, Search
+from tailwise.recmodels.ranking.index.recall import Wanted, widened
 from tests.recmodels import toys
 
 USERS, ITEMS, K = 600, 16_000, 10

@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tailwise.recmodels.auto.sample import Sample
-from tailwise.recmodels.auto.search import search
-from tailwise.recmodels.settings import EvaluateSettings, TrainSettings
+from tailwise.recmodels.search.sample import Sample
+from tailwise.recmodels.search.search import search
+from tailwise.recmodels.settings.evaluation import EvaluateSettings
+from tailwise.recmodels.settings.training import TrainSettings
 from tests.jobs import arrivals
 from tests.recmodels import toys
 

@@ -7,10 +7,11 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from tailwise.recmodels import exporting, serving
+from tailwise.recmodels import exporting
+from tailwise.recmodels.models.store import Stored, load_model, load_users, save_model, without_users
+from tailwise.recmodels.policy import serving
 from tailwise.recmodels.recommender import Recommender
-from tailwise.recmodels.registry import BACKBONES, METHODS
-from tailwise.recmodels.store import Stored, load_model, load_users, save_model, without_users
+from tailwise.recmodels.settings.registry import BACKBONES, METHODS
 from tailwise.recmodels.training.warm_start import carry_over
 from tests.recmodels import toys
 

@@ -9,10 +9,11 @@ import torch
 from tailwise.recmodels import exporting
 from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.recommender import Recommender
-from tailwise.recmodels.registry import SIMPLE_BACKBONES
-from tailwise.recmodels.settings import ModelSettings, Selection
-from tailwise.recmodels.simple.history import History
-from tailwise.recmodels.simple_settings import ALSSettings, BlendSettings, EASESettings, ItemKNNSettings
+from tailwise.recmodels.settings.evaluation import Selection
+from tailwise.recmodels.settings.model import ModelSettings
+from tailwise.recmodels.settings.registry import SIMPLE_BACKBONES
+from tailwise.recmodels.settings.simple import ALSSettings, BlendSettings, EASESettings, ItemKNNSettings
+from tailwise.recmodels.sources.history import History
 from tailwise.recmodels.training.trainer import seeded_model
 from tailwise.recmodels.training.validation import Validation
 from tests.recmodels import toys

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from tailwise.recmodels.evaluation import ranker as ranking
 from tailwise.recmodels.evaluation.sweep import Sweep
 from tailwise.recmodels.evaluation.tally import Evaluator, Key
-from tailwise.recmodels.settings import Selection
+from tailwise.recmodels.ranking import ranker as ranking
+from tailwise.recmodels.settings.evaluation import Selection
 from tests.recmodels import toys
 
 

@@ -3,10 +3,11 @@ import pytest
 import torch
 
 from tailwise.jobs.training.worker import FolderCheckpoints
-from tailwise.recmodels.evaluation.ranker import NotFiniteError
-from tailwise.recmodels.registry import BACKBONES
-from tailwise.recmodels.regularisers.iid import IID
-from tailwise.recmodels.settings import ModelSettings, TrainSettings
+from tailwise.recmodels.compute.errors import NotFiniteError
+from tailwise.recmodels.debiasing.regularisers.iid import IID
+from tailwise.recmodels.settings.model import ModelSettings
+from tailwise.recmodels.settings.registry import BACKBONES
+from tailwise.recmodels.settings.training import TrainSettings
 from tailwise.recmodels.training.checkpoint import load_checkpoint, save_checkpoint
 from tailwise.recmodels.training.optimiser import LARGE_TABLE
 from tailwise.recmodels.training.progress import Epoch, best_epoch, finished, learning_rate

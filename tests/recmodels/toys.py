@@ -5,12 +5,14 @@ import math
 import numpy as np
 import torch
 
-from tailwise.recmodels.data.batcher import Batcher
-from tailwise.recmodels.data.batches import Batch
+from tailwise.recmodels.batching.batcher import Batcher
+from tailwise.recmodels.batching.batches import Batch
 from tailwise.recmodels.data.dataset import Part, Popularity, Shard
 from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.evaluation.cases import Protocol
-from tailwise.recmodels.settings import EvaluateSettings, ModelSettings, TrainSettings
+from tailwise.recmodels.settings.evaluation import EvaluateSettings
+from tailwise.recmodels.settings.model import ModelSettings
+from tailwise.recmodels.settings.training import TrainSettings
 from tailwise.recmodels.training.trainer import Trainer, seeded_model
 
 CPU = torch.device("cpu")

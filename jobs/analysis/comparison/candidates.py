@@ -7,8 +7,8 @@ from typing import get_args, get_type_hints
 from tailwise.jobs.config import Config
 from tailwise.jobs.config.trees import Tree
 from tailwise.pipelines.errors import InputError
-from tailwise.recmodels.registry import METHODS, RERANKERS, SIMPLE_BACKBONES
-from tailwise.recmodels.settings import SWITCHES, ModelSettings
+from tailwise.recmodels.settings.model import SWITCHES, ModelSettings
+from tailwise.recmodels.settings.registry import METHODS, RERANKERS, SIMPLE_BACKBONES
 
 DEFAULT_METHODS = ("dcr", "macr", "iid", "xquad")
 CONTROLS = ("penalty", "most_popular", "least_popular")

@@ -11,9 +11,9 @@ from tailwise.jobs.config.analysis import BiasMetric
 from tailwise.jobs.evaluation.evaluate import figure
 from tailwise.jobs.evaluation.intervals import Bootstrap, effective_size, seeds_p
 from tailwise.jobs.evaluation.like_figures import smoothed_change
-from tailwise.jobs.lake import Lake, Record
+from tailwise.jobs.lake import LakeStore, Record
 from tailwise.recmodels.data.ragged import Floats
-from tailwise.recmodels.settings import MetricWeighting, Selection
+from tailwise.recmodels.settings.evaluation import MetricWeighting, Selection
 
 WEIGHTINGS, BIASES = get_args(MetricWeighting), get_args(BiasMetric)
 _PER_USER = ("average_popularity", "tail_share")
@@ -32,7 +32,7 @@ class Tested:
     """For each seed, what random traffic says of it, if there is any."""
 
     @classmethod
-    def of(cls, lake: Lake, evaluations: Sequence[Mapping[str, Any]], accuracy: Selection) -> "Tested":
+    def of(cls, lake: LakeStore, evaluations: Sequence[Mapping[str, Any]], accuracy: Selection) -> "Tested":
         by_seed = {
             name: [float(own[name]) for own in figures(evaluations, "test", accuracy)]
             for name in (*WEIGHTINGS, *BIASES)

@@ -3,7 +3,7 @@
 from tailwise.jobs.analysis.comparison.choice import LikesRule, Rule
 from tailwise.jobs.config.analysis import CompareSettings
 from tailwise.jobs.evaluation.intervals import written
-from tailwise.jobs.evaluation.list_figures import surely_above, surely_below
+from tailwise.jobs.evaluation.list_figures import significantly_above, significantly_below
 from tailwise.jobs.lake import Record
 from tailwise.recmodels.training.guard import LEAST_COVERAGE
 
@@ -82,16 +82,16 @@ def _by_likes(rule: LikesRule, chosen: Record | None) -> tuple[bool, list[str]]:
     lifted = (
         objective == "likes"
         and settings.traffic_lifts_guard
-        and (surely_above(gain) or not rule.guarded(chosen["chosen"]))
+        and (significantly_above(gain) or not rule.guarded(chosen["chosen"]))
     )
-    if surely_below(gain) or (not lifted and cost["high"] is not None and cost["high"] < -settings.guard):
-        against = "it is liked less" if surely_below(gain) else f"it loses more than the guard of {guard}"
+    if significantly_below(gain) or (not lifted and cost["high"] is not None and cost["high"] < -settings.guard):
+        against = "it is liked less" if significantly_below(gain) else f"it loses more than the guard of {guard}"
         return False, [
             f"Keep the base. Validation chose {label(chosen)}, but test says that {against}: it changes {changes}.",
             *source,
         ]
     said = [f"Use {label(chosen)}: on test, it changes {changes}."]
-    said.append("Test confirms the gain." if surely_above(gain) else "Test is too small to confirm the gain.")
+    said.append("Test confirms the gain." if significantly_above(gain) else "Test is too small to confirm the gain.")
     if not rule.guarded(chosen["chosen"]):
         said.append(f"It loses more than {guard} of accuracy on the biased log, which the random traffic outweighs.")
     own, base = (point.get("coverage", 0) for point in (chosen["chosen"], rule.base))

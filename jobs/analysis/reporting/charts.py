@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from tailwise.jobs.analysis.comparison.verdict import titles
 from tailwise.jobs.config.analysis import CompareSettings
 from tailwise.jobs.lake import Record
-from tailwise.recmodels.evaluation.bias import GROUPS
+from tailwise.recmodels.data.groups import GROUPS
 
 GROUP_COLOURS = dict(zip(GROUPS, ("#d55e00", "#a6a6a6", "#0072b2"), strict=True))
 _COLOURS = ("#222222", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8c6d31", "#7b3fa0")

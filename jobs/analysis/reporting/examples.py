@@ -4,8 +4,8 @@ import numpy as np
 
 from tailwise.jobs.lake import Record
 from tailwise.jobs.lake.inputs import LakeShards, RunInputs
+from tailwise.recmodels.data.groups import GROUPS
 from tailwise.recmodels.data.ragged import Floats, Ints
-from tailwise.recmodels.evaluation.bias import GROUPS
 from tailwise.recmodels.recommender import Recommender
 
 _USERS, _HISTORY, _LENGTH = 3, 6, 10

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from tailwise.jobs.analysis.comparison.verdict import label
 from tailwise.jobs.evaluation.intervals import written
-from tailwise.jobs.evaluation.list_figures import surely_above, surely_below
+from tailwise.jobs.evaluation.list_figures import significantly_above, significantly_below
 from tailwise.jobs.lake import Record
 
 _FIGURES = {
@@ -82,7 +82,9 @@ def _consequences(result: Record, base: Record, featured: Record, items: int) ->
     accuracy = _changed(
         "It foresees people's next choices in the log", after["none"]["change"], "better", "worse", "about as well"
     )
-    said.append(f"The cost: {accuracy[0].lower()}{accuracy[1:]}" if surely_below(after["none"]["change"]) else accuracy)
+    said.append(
+        f"The cost: {accuracy[0].lower()}{accuracy[1:]}" if significantly_below(after["none"]["change"]) else accuracy
+    )
     covered, rare = (f"{after[key]['mean']:.0%} (the base: {before[key]['mean']:.0%})" for key in _SPREAD)
     said.append(f"The share of the catalogue in its lists is {covered}, and that of places for rare items is {rare}.")
     if "likes" not in after and result["settings"].get("liked_by") != "none":
@@ -93,7 +95,7 @@ def _consequences(result: Record, base: Record, featured: Record, items: int) ->
 def _changed(subject: str, change: Record, more: str, less: str, same: str) -> str:
     if change["value"] is None or round(change["value"], 2) == 0:
         return f"{subject} {same}."
-    doubt = "" if surely_above(change) or surely_below(change) else ", though that may be luck"
+    doubt = "" if significantly_above(change) or significantly_below(change) else ", though that may be luck"
     return f"{subject} {abs(change['value']):.0%} {more if change['value'] > 0 else less}{doubt}."
 
 

@@ -104,8 +104,8 @@ def _domain(values: tuple[Any, ...] | Range) -> Any:
 def _trial(run: RunInputs, point: Tree, threads: int) -> None:
     """A point that cannot be trained scores below any other, and the search goes on."""
     from tailwise.jobs.analysis.tuning.worker import reports
-    from tailwise.recmodels.devices import out_of_memory
-    from tailwise.recmodels.evaluation.ranker import NotFiniteError
+    from tailwise.recmodels.compute.devices import out_of_memory
+    from tailwise.recmodels.compute.errors import NotFiniteError
 
     try:
         for report in reports(trial_run(run, point), threads):

@@ -14,8 +14,8 @@ from tailwise.jobs.training.learning import solve
 from tailwise.jobs.training.worker import FolderCheckpoints, new_model
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import in_store, write_whole
+from tailwise.recmodels.compute.devices import use_threads
 from tailwise.recmodels.data.dataset import Part
-from tailwise.recmodels.devices import use_threads
 from tailwise.recmodels.training.progress import Epoch, best_epoch, finished
 from tailwise.recmodels.training.trainer import Trainer
 

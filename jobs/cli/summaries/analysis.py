@@ -10,7 +10,7 @@ from tailwise.jobs.cli.summaries.tables import table_of
 from tailwise.jobs.config import Config
 from tailwise.jobs.evaluation.intervals import written
 from tailwise.jobs.lake import Record
-from tailwise.recmodels.evaluation.bias import GROUPS
+from tailwise.recmodels.data.groups import GROUPS
 
 
 def comparison(result: Record) -> Iterator[RenderableType]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tailwise.jobs.config.serving import ServeSettings
 from tailwise.jobs.errors import JobError
-from tailwise.jobs.lake import Lake
+from tailwise.jobs.lake import LakeStore
 from tailwise.pipelines.errors import InputError
 
 TOKEN = "TAILWISE_TOKEN"
@@ -31,7 +31,7 @@ def serve(lake: str | Path, settings: ServeSettings, say: Callable[[str], None])
         listener = socket.create_server((settings.host, settings.port), family=family, backlog=2048)
     except OSError as error:
         raise InputError(f"cannot listen on {settings.host}, port {settings.port}: {error.strerror}") from error
-    with listener, Following(Lake.at(lake), settings.poll_seconds, say) as following:
+    with listener, Following(LakeStore.at(lake), settings.poll_seconds, say) as following:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         app = make_app(following, settings, os.environ.get(TOKEN))
         say(f"Serving run {following.live.run_id} at http://{settings.host}:{listener.getsockname()[1]}/docs")

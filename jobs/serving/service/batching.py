@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tailwise.recmodels.listing.scorer import Askers
+from tailwise.recmodels.policy.scorer import Askers
 from tailwise.recmodels.recommender import Recommender
 
 Pairs = list[tuple[str, float]]

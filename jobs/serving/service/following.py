@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
 from tailwise.jobs.errors import first_line
-from tailwise.jobs.lake import Lake
+from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.lake.releases import live_run
 from tailwise.pipelines.errors import InputError
+from tailwise.recmodels.compute.devices import use_threads
 from tailwise.recmodels.data.ragged import offsets_of
-from tailwise.recmodels.devices import use_threads
 from tailwise.recmodels.recommender import Recommender
 
 Stamp = tuple[str, object, int | None]
@@ -39,7 +39,7 @@ class _ByUser:
 class Live:
     """A run in memory: its model, its written lists and its users' histories."""
 
-    def __init__(self, lake: Lake, run_id: str) -> None:
+    def __init__(self, lake: LakeStore, run_id: str) -> None:
         step = lake.steps("recommend").get(run_id)
         if step is None:
             raise InputError(f"run {run_id} has no lists yet; `tailwise recommend` writes them")
@@ -79,7 +79,7 @@ class Live:
 class Following:
     """Loads the live run, and in a thread each later one. The one before answers until the next is whole."""
 
-    def __init__(self, lake: Lake, seconds: float, say: Callable[[str], None]) -> None:
+    def __init__(self, lake: LakeStore, seconds: float, say: Callable[[str], None]) -> None:
         self._lake, self._seconds, self._say = lake, seconds, say
         self.problem: str | None = None
         """Why the newest run is not the one that is served."""

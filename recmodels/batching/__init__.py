@@ -1,0 +1,1 @@
+"""From ragged histories to training batches, with no Python for each user."""

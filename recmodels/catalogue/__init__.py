@@ -1,1 +1,0 @@
-"""What is known of items and users beside their events, and what models make of it."""

@@ -1,0 +1,5 @@
+"""Failures of arithmetic."""
+
+
+class NotFiniteError(ArithmeticError):
+    """A loss or a score is NaN or infinite."""

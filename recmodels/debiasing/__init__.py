@@ -1,0 +1,1 @@
+"""Debiasing in training: causal heads and regularisers."""

@@ -1,0 +1,1 @@
+"""A whole model, built from its settings, and its folder."""

@@ -1,0 +1,59 @@
+"""All that shapes a model's lists beside its weights, and its files in the model's folder."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tailwise.recmodels.data.attributes import Attributes
+from tailwise.recmodels.settings.rules import RuleSettings
+from tailwise.recmodels.sources.lookalikes import LIFTS
+
+FOLDER, CARD = "listing", "listing.json"
+_ID_LISTS = ("allow", "block", "blocked")
+PRICES = pa.schema({"item_id": pa.string(), "price": pa.float64()})
+
+
+@dataclass(frozen=True)
+class Policy:
+    rules: RuleSettings = field(default_factory=RuleSettings)
+    items: Attributes = field(default_factory=Attributes)
+    users: Attributes = field(default_factory=Attributes)
+    prices: pa.Table = field(default_factory=PRICES.empty_table)
+    """From the allocation of exposure."""
+    lifts: pa.Table = field(default_factory=LIFTS.empty_table)
+    """For users with no history."""
+    allow: tuple[str, ...] | None = None
+    block: tuple[str, ...] | None = None
+    """The ids of ``recommend.allow`` and ``recommend.block``."""
+    blocked: tuple[str, ...] = ()
+    """The lake's blocks when the lists were made. They hold for a copy of the folder; in a lake, its own do."""
+    exclude_seen: bool | None = None
+    """The setting by which the run's lists were made."""
+
+    def files(self) -> Iterator[tuple[str, bytes]]:
+        """Give each file's name and content, in the order in which to write them."""
+        tables = {"items": self.items.rows(), "users": self.users.rows(), "prices": self.prices, "lifts": self.lifts}
+        for name, table in tables.items():
+            pq.write_table(table, sink := pa.BufferOutputStream())
+            yield f"{name}.parquet", sink.getvalue().to_pybytes()
+        card = {"rules": asdict(self.rules)} | {name: getattr(self, name) for name in (*_ID_LISTS, "exclude_seen")}
+        yield CARD, json.dumps(card, indent=1).encode()
+
+
+def load_policy(folder: Path) -> Policy:
+    """Read the policy of the model in this folder. A model that has none has no rules and no catalogue."""
+    if not (folder / FOLDER / CARD).exists():
+        return Policy()
+    card = json.loads((folder / FOLDER / CARD).read_bytes())
+    items, users, prices, lifts = (
+        pq.read_table(pa.BufferReader((folder / FOLDER / f"{name}.parquet").read_bytes()))
+        for name in ("items", "users", "prices", "lifts")
+    )
+    attributes = Attributes.from_rows(items), Attributes.from_rows(users)
+    ids: dict[str, Any] = {name: None if card[name] is None else tuple(card[name]) for name in _ID_LISTS}
+    return Policy(RuleSettings(**card["rules"]), *attributes, prices, lifts, **ids, exclude_seen=card["exclude_seen"])

@@ -1,0 +1,1 @@
+"""Rankers: from the sources' scores to one score for each user and item."""

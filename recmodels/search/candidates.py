@@ -1,0 +1,45 @@
+"""What a search's stages hand on, and the clock that they share."""
+
+import time
+from dataclasses import dataclass
+
+from tailwise.recmodels.search.panel import Scores
+from tailwise.recmodels.settings.model import ModelSettings
+from tailwise.recmodels.settings.training import TrainSettings
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A model that has been fitted to the sample."""
+
+    model: ModelSettings
+    scores: Scores
+    train: TrainSettings | None = None
+    """Of one that is trained in epochs."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One line of a search's account of itself."""
+
+    name: str
+    ndcg: float | None
+    """On validation, with seen items hidden. None for a model that was not fitted."""
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Deadline:
+    at: float
+
+    @classmethod
+    def after(cls, seconds: float) -> "Deadline":
+        return cls(time.monotonic() + seconds)
+
+    @property
+    def left(self) -> float:
+        return max(self.at - time.monotonic(), 0.0)
+
+    def share(self, share: float) -> "Deadline":
+        """The end of this share of the time that is left."""
+        return Deadline.after(share * self.left)

@@ -1,0 +1,64 @@
+"""Implicit ALS (Hu, Koren and Volinsky 2008), fitted by the library implicit."""
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from tailwise.recmodels.data.dataset import Popularity
+from tailwise.recmodels.settings.model import ModelSettings
+from tailwise.recmodels.sources.history import History
+from tailwise.recmodels.sources.simple import SimpleBackbone
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
+
+_STEPS = 8
+"""Of conjugate gradients, for a user's vector."""
+
+
+class ALS(SimpleBackbone):
+    """Only the item vectors are kept. A user's is solved from their history when they are scored."""
+
+    factors: Tensor
+    whitened: Tensor
+    """The factors Y times (YᵀY + λI)^-½, in which a user's equations are the identity plus their own items' terms."""
+
+    def __init__(self, settings: ModelSettings, users: int, popularity: Popularity) -> None:
+        super().__init__(settings.als, popularity)
+        self._settings, self._seed = settings.als, int(torch.randint(2**31, ()))
+        for name in ("factors", "whitened"):
+            self.register_buffer(name, torch.zeros(len(popularity.count), settings.als.factors))
+
+    def solve(self, matrix: "csr_matrix") -> None:
+        from implicit.cpu.als import AlternatingLeastSquares
+        from threadpoolctl import threadpool_limits
+
+        settings = self._settings
+        matrix.data = 1 + settings.confidence * matrix.data
+        options = {"iterations": settings.iterations, "num_threads": torch.get_num_threads()}
+        with threadpool_limits(1, "blas"):  # implicit has threads of its own
+            model = AlternatingLeastSquares(settings.factors, settings.ridge, random_state=self._seed, **options)
+            model.fit(matrix, show_progress=False)
+        factors = torch.from_numpy(model.item_factors).double()
+        values, directions = torch.linalg.eigh(factors.T @ factors)
+        self.factors.copy_(factors)
+        self.whitened.copy_(factors @ directions * (values.clamp(min=0) + settings.ridge).rsqrt())
+
+    def raw_scores(self, history: History, weights: Tensor) -> Tensor:
+        """The paper's Eq. 4, by a fixed number of steps, so that an exported graph gives the same."""
+        taken, table = (weights > 0).float(), self.whitened
+        extra = self._settings.confidence * weights * (history.total(taken) / history.total(weights))[history.rows]
+        own = table[history.items]
+        residual = direction = history.summed(table, taken + extra)
+        vectors, error = torch.zeros_like(residual), residual.square().sum(1, keepdim=True)
+        for _ in range(_STEPS):
+            image = direction + history.summed(table, extra * (own * direction[history.rows]).sum(1))
+            step = error / (direction * image).sum(1, keepdim=True).clamp(min=1e-30)
+            vectors, residual = vectors + step * direction, residual - step * image
+            before, error = error, residual.square().sum(1, keepdim=True)
+            direction = residual + error / before.clamp(min=1e-30) * direction
+        return vectors @ table.T
+
+    def item_vectors(self) -> dict[str, Tensor]:
+        return {"item": self.factors}
