@@ -11,12 +11,12 @@ from tailwise.jobs.operations.publish import PublishResult, publish
 from tailwise.jobs.preparation.attributes import AttributesResult, describe
 from tailwise.jobs.preparation.dataset import PopularityResult, PropensitiesResult, ShardsResult
 from tailwise.jobs.preparation.ingest import IngestResult
-from tailwise.jobs.preparation.prepare import prepare as prepare
+from tailwise.jobs.preparation.prepare import prepare
 from tailwise.jobs.serving.live import lists_of_run, refresh
 from tailwise.jobs.serving.policies import check_rules
 from tailwise.jobs.serving.recommend import RecommendResult, item_lists
 from tailwise.jobs.training.auto import AutoResult, choose
-from tailwise.jobs.training.lookup import finished_base as finished_base
+from tailwise.jobs.training.lookup import finished_base
 from tailwise.jobs.training.refit import RefitResult, refit
 from tailwise.jobs.training.train import TrainResult, check_resources, train
 from tailwise.pipelines.errors import InputError

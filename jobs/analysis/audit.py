@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.intervals import Bootstrap
 from tailwise.jobs.lake import Record, Step, ids
-from tailwise.jobs.preparation.sources import LogSource as LogSource
+from tailwise.jobs.preparation.sources import LogSource
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.settings import SHARED_INPUT, ShownInput
 from tailwise.recmodels.data.groups import GROUPS

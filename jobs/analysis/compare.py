@@ -19,7 +19,7 @@ from tailwise.jobs.evaluation.evaluate import evaluate
 from tailwise.jobs.lake import Record, ids
 from tailwise.jobs.preparation.prepare import prepare
 from tailwise.jobs.training.many import train_many
-from tailwise.jobs.training.settling import as_first_release, traffic_chooses, with_choice
+from tailwise.jobs.training.resolving import as_first_release, traffic_chooses, with_choice
 from tailwise.jobs.training.train import check_resources
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import make_folder

@@ -12,7 +12,7 @@ from tailwise.jobs.context import Context, Results
 from tailwise.jobs.errors import JobError
 from tailwise.jobs.lake import Record, ids
 from tailwise.jobs.preparation.prepare import prepare
-from tailwise.jobs.training.settling import as_first_release, with_choice
+from tailwise.jobs.training.resolving import as_first_release, with_choice
 from tailwise.jobs.training.tracking import tracking
 from tailwise.jobs.training.train import check_resources, pin
 from tailwise.pipelines.errors import InputError

@@ -26,8 +26,8 @@ from tailwise.jobs.progress import Progress
 from tailwise.jobs.serving.policies import check_rules
 from tailwise.jobs.training.learning import learn, untrained
 from tailwise.jobs.training.preconditions import check_features, check_measurable, check_memory, check_model
+from tailwise.jobs.training.resolving import chosen_config
 from tailwise.jobs.training.searching import UNSEARCHED, find_settings, given_exclude_seen, minutes_for, search_config
-from tailwise.jobs.training.settling import chosen_config
 from tailwise.jobs.training.train import check_resources
 from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.compute.devices import own_torch_state

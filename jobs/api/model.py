@@ -27,7 +27,7 @@ from tailwise.jobs.preparation.in_memory import MemoryData, in_order, positives,
 from tailwise.jobs.serving.allocating import exposure_of
 from tailwise.jobs.serving.policies import write_policy
 from tailwise.pipelines.errors import InputError
-from tailwise.recmodels.data.attributes import Attributes, places_of
+from tailwise.recmodels.data.attributes import Attributes, indices_in
 from tailwise.recmodels.data.features import Features
 from tailwise.recmodels.data.lists import Lists
 from tailwise.recmodels.data.ragged import Ints, Ragged, offsets_of
@@ -265,9 +265,9 @@ def fitted_model(stored: Stored, data: MemoryData, card: Card, scored: pa.Table 
     user_ids = _with_new(user_ids, pa.concat_arrays([user_ids.texts, newcomers]).unique())
     rows = np.append(rows, np.full(len(user_ids.texts) - len(rows), -1))
     if scored is not None:
-        rows = np.append(scored["user_index"].to_numpy(), -1)[places_of(user_ids.texts, scored["user_id"])]
+        rows = np.append(scored["user_index"].to_numpy(), -1)[indices_in(user_ids.texts, scored["user_id"])]
     own = items.take(np.arange(known))
-    listable = places_of(items.texts, listable_ids(stored, policy))[events.values]
+    listable = indices_in(items.texts, listable_ids(stored, policy))[events.values]
     events = replace(events, values=listable, offsets=np.pad(events.offsets, (0, len(rows) - len(events)), "edge"))
     model = Model(stored, own, _Users(user_ids, rows, events.keep(listable >= 0)), card, policy)
     return model._under(policy) if config.recommend.allocates else model

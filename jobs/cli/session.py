@@ -19,7 +19,7 @@ from tailwise.jobs.context import Context, opened
 from tailwise.jobs.errors import JobError, first_line
 from tailwise.jobs.lake import LakeStore, Record
 from tailwise.jobs.lake.runs import stored_config
-from tailwise.jobs.training.settling import settled
+from tailwise.jobs.training.resolving import resolve_config
 from tailwise.pipelines.errors import InputError
 
 Work = Callable[[Context], Iterable[tuple[str, Any]]]
@@ -76,7 +76,7 @@ def _work(request: Request, work: Work, terminal: Terminal) -> dict[str, Record]
         for job, result in work(context):
             results[job] = result
             of_model = job in ("train", "base_train", "evaluate")  # which may be one that a search has just chosen
-            used = settled(context, result["run_id"]).config if of_model else config
+            used = resolve_config(context, result["run_id"]).config if of_model else config
             for piece in describe(job, results, used, request.full):
                 (terminal.err if request.as_json else terminal.out).print(piece, soft_wrap=isinstance(piece, str))
     if request.as_json:

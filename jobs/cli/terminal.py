@@ -13,8 +13,7 @@ from rich import progress as rich_progress
 from rich.console import Console
 from rich.progress import BarColumn, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from tailwise.jobs.progress import Advance as Advance
-from tailwise.jobs.progress import Progress, printable
+from tailwise.jobs.progress import Advance, Progress, printable
 
 
 class Terminal(Progress):

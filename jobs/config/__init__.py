@@ -11,17 +11,12 @@ from pydantic_core import ErrorDetails
 
 from tailwise.jobs.config.analysis import CompareSettings, RerankSettings, TuneSettings
 from tailwise.jobs.config.catalogue import AttributeSettings, ItemSettings
-from tailwise.jobs.config.engines import RaySettings as RaySettings
-from tailwise.jobs.config.engines import SparkSettings as SparkSettings
+from tailwise.jobs.config.engines import RaySettings, SparkSettings
 from tailwise.jobs.config.operations import CleanSettings, GateSettings, LockSettings
-from tailwise.jobs.config.serving import RecommendSettings as RecommendSettings
-from tailwise.jobs.config.serving import ServeSettings
-from tailwise.jobs.config.sources import preset_names as preset_names
+from tailwise.jobs.config.serving import RecommendSettings, ServeSettings
 from tailwise.jobs.config.sources import read_file, read_preset, read_setting
 from tailwise.jobs.config.training import AutoSettings, TrackSettings
-from tailwise.jobs.config.trees import Tree as Tree
-from tailwise.jobs.config.trees import flattened as flattened
-from tailwise.jobs.config.trees import merged, nested, where_default
+from tailwise.jobs.config.trees import Tree, flattened, merged, nested, where_default
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.settings import (
     AuditSettings,

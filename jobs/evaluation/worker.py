@@ -5,7 +5,7 @@ from functools import cached_property
 import pyarrow as pa
 
 from tailwise.jobs.engines.worker_cache import cached
-from tailwise.jobs.evaluation.measuring import evaluators as evaluators
+from tailwise.jobs.evaluation.measuring import evaluators
 from tailwise.jobs.lake.inputs import LakeShards, RunInputs
 from tailwise.jobs.lake.parts import Written, write_part
 from tailwise.recmodels.compute.devices import available, use_threads

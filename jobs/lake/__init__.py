@@ -17,7 +17,7 @@ import pyarrow.dataset as ds
 from deltalake import DeltaTable, write_deltalake
 from deltalake.exceptions import TableNotFoundError
 
-from tailwise.jobs.config.operations import LockSettings as LockSettings
+from tailwise.jobs.config.operations import LockSettings
 from tailwise.jobs.lake.catalogue import BY_RUN, SCHEMAS
 from tailwise.jobs.lake.locks import check_lease, file_lock, lease
 from tailwise.pipelines.errors import InputError

@@ -16,7 +16,7 @@ from tailwise.jobs.operations.status import check_exists
 from tailwise.jobs.serving.policies import write_policy
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import remove_folder, write_whole
-from tailwise.recmodels.data.attributes import places_of
+from tailwise.recmodels.data.attributes import indices_in
 from tailwise.recmodels.data.dataset import FINAL
 from tailwise.recmodels.policy.policy import load_policy
 
@@ -98,7 +98,7 @@ def _clear_models(lake: LakeStore, users: list[str]) -> int:
         fits = dict.fromkeys((folder, served_folder(folder)))
         files = {fit / name: data for fit in fits for name, data in without_users(fit, users).items()}
         if len((described := load_policy(folder)).users):
-            staying = described.users.ids.filter(places_of(described.users.ids, pa.array(users)) < 0)
+            staying = described.users.ids.filter(indices_in(described.users.ids, pa.array(users)) < 0)
             write_policy(folder, replace(described, users=described.users.of(staying)))
         for file, data in files.items():
             write_whole(file, data)

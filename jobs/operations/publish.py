@@ -16,7 +16,7 @@ from tailwise.jobs.serving.live import refresh
 from tailwise.jobs.serving.recommend import recommend
 from tailwise.jobs.training import lookup
 from tailwise.jobs.training.refit import served
-from tailwise.jobs.training.settling import settled
+from tailwise.jobs.training.resolving import resolve_config
 from tailwise.recmodels.data.dataset import Part
 
 
@@ -40,7 +40,7 @@ def publish(context: Context, run_id: str | None = None, force: bool = False) ->
     A refit or a final fit has seen the test events, so the model that was evaluated is measured in its place.
     """
     check_prometheus(context.config)
-    context = settled(context, run_id)
+    context = resolve_config(context, run_id)
     lake, run_id = context.lake, served(context, run_id)
     earlier = releases(lake)
     current = newest(earlier, "current")

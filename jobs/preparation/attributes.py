@@ -15,7 +15,7 @@ from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.lake.attributes import Role, attributes
 from tailwise.jobs.preparation.attribute_files import attributes_of, read_table, uneven_vectors
 from tailwise.pipelines.errors import InputError
-from tailwise.recmodels.data.attributes import FLOATS, Attributes, Column, places_of
+from tailwise.recmodels.data.attributes import FLOATS, Attributes, Column, indices_in
 
 _EMBEDDED = "text by "
 """With a model's name, the column that holds its vectors of the items' text."""
@@ -84,7 +84,7 @@ def _embedded(items: Attributes, before: Attributes, model: str) -> Attributes:
     fresh = fresh if name in old.columns else list(range(len(texts)))
     filled = [row for row in fresh if texts[row]]
     vectors = Column("vector", pa.array(list(_encode(model, [texts[row] for row in filled])), FLOATS))
-    changed = vectors.take(places_of(pa.array(fresh, pa.int64()), pa.array(filled, pa.int64())))
+    changed = vectors.take(indices_in(pa.array(fresh, pa.int64()), pa.array(filled, pa.int64())))
     others = {key: column for key, column in items.columns.items() if key == name or not key.startswith(_EMBEDDED)}
     return Attributes(items.ids, others).updated(Attributes(items.ids.take(np.array(fresh, int)), {name: changed}))
 

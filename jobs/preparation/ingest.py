@@ -9,8 +9,7 @@ from tailwise.jobs.context import Context
 from tailwise.jobs.lake import Record, Step, ids
 from tailwise.jobs.lake.deliveries import EVENTS, IMPRESSIONS, RANDOM, Stream
 from tailwise.jobs.preparation.delta_source import changes, commit_mark
-from tailwise.jobs.preparation.sources import LogSource, source_table
-from tailwise.jobs.preparation.sources import layout_of as layout_of
+from tailwise.jobs.preparation.sources import LogSource, layout_of, source_table
 from tailwise.pipelines.errors import EmptyLogError, InputError
 from tailwise.pipelines.logs.columns import EARLIER_TIMES, plain_name
 from tailwise.pipelines.logs.files import Log, find_log

@@ -34,7 +34,6 @@ from tailwise.pipelines.events import (
     typed,
 )
 from tailwise.pipelines.logs.read import number_rows
-from tailwise.pipelines.logs.refusal import counted as counted
 from tailwise.pipelines.materializing import materialize
 
 _SHIFTED_ROWS, _SHIFTED_SHARE = 3, 0.9

@@ -13,7 +13,6 @@ from tailwise.pipelines.logs.notes import on_float_id
 from tailwise.pipelines.logs.parse import parse
 from tailwise.pipelines.logs.read import count_input, plain_log, read_cells, readable
 from tailwise.pipelines.logs.refusal import Tally, check_ids, check_rejects, tally
-from tailwise.pipelines.logs.refusal import counted as counted
 from tailwise.pipelines.materializing import materialize
 from tailwise.pipelines.settings import InputSettings
 

@@ -12,7 +12,7 @@ from tailwise.jobs.preparation.sources import LogSource
 from tailwise.jobs.serving.policies import policy_of, staged
 from tailwise.jobs.serving.recommend import histories, item_lists
 from tailwise.jobs.training.refit import served
-from tailwise.jobs.training.settling import settled
+from tailwise.jobs.training.resolving import resolve_config
 from tailwise.jobs.training.train import final_fit
 from tailwise.pipelines.settings import SHARED_INPUT, ColumnName, InputSettings
 from tailwise.pipelines.storage import for_spark, remove_folder
@@ -40,7 +40,7 @@ def score_candidates(context: Context, path: str, run_id: str | None = None) -> 
     given = context.config.input
     names = {role: name for role in ("user", "item") if isinstance(name := getattr(given, role), str)}
     source = LogSource.at(path, _Pairs(**given.model_dump(include=set(SHARED_INPUT)), **names, header=True))  # type: ignore[arg-type]
-    context = settled(context, run_id)
+    context = resolve_config(context, run_id)
     lists, run = item_lists(context.config), final_fit(context, served(context, run_id))
     data, folder = histories(context, run), context.lake.scratch / f"candidates-{uuid.uuid4().hex}"
     files: list[Written] = []

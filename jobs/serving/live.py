@@ -18,10 +18,10 @@ from tailwise.jobs.preparation.attributes import describe
 from tailwise.jobs.serving.policies import FOLLOWED, followed
 from tailwise.jobs.serving.recommend import RecommendResult, item_lists, recommend
 from tailwise.jobs.training.refit import served
-from tailwise.jobs.training.settling import settled
+from tailwise.jobs.training.resolving import resolve_config
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import write_whole
-from tailwise.recmodels.data.attributes import places_of
+from tailwise.recmodels.data.attributes import indices_in
 from tailwise.recmodels.policy.blocks import BLOCKS
 from tailwise.recmodels.policy.policy import load_policy
 
@@ -56,7 +56,7 @@ def block(context: Context, item_ids: Sequence[str], lift: bool = False) -> Bloc
         attributes(lake, "item").ids,
         *(lake.read("items")["item_id"].chunks if lake.version("items") is not None else ()),
     ]
-    places = places_of(pa.array(items, pa.string()), pa.concat_arrays(met))
+    places = indices_in(pa.array(items, pa.string()), pa.concat_arrays(met))
     written = refresh(context)
     return BlockResult(
         blocked=dict(sorted(after.items())),
@@ -91,7 +91,7 @@ def lists_of_run(context: Context, publishes: bool) -> RecommendResult:
     Even then, the items that they block stay out unless the config names a list of its own.
     """
     current = newest(releases(context.lake), "current")
-    if current is None or current["run_id"] != served(settled(context, None)):
+    if current is None or current["run_id"] != served(resolve_config(context, None)):
         return recommend(context)
     if not publishes:
         context.terminal.say("recommend: these lists are live, so only --publish or `recommend` changes their settings")

@@ -15,7 +15,7 @@ from tailwise.jobs.preparation.prepare import everyone
 from tailwise.jobs.serving.policies import followed, policy_of
 from tailwise.jobs.serving.writing import write_lists
 from tailwise.jobs.training.refit import served
-from tailwise.jobs.training.settling import settled
+from tailwise.jobs.training.resolving import resolve_config
 from tailwise.jobs.training.train import final_fit
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import place
@@ -54,7 +54,7 @@ class RecommendResult(TypedDict):
 
 def recommend(context: Context, run_id: str | None = None, lists: IdLists | None = None) -> RecommendResult:
     """Write a run's lists, unless the same settings have done so. ``lists`` stand in for the config's files of ids."""
-    context = settled(context, run_id)
+    context = resolve_config(context, run_id)
     lists, run = lists or item_lists(context.config), final_fit(context, served(context, run_id))
     notes, data = _check_lists(run, lists), histories(context, run)
     settings = ids.chosen(context.config, "recommend", "exclude_seen", "rules") | followed(context.lake)

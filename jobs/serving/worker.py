@@ -18,7 +18,7 @@ from tailwise.jobs.lake.inputs import IdLists, LakeShards, RunInputs
 from tailwise.jobs.lake.parts import Written, write_part
 from tailwise.pipelines.storage import listing
 from tailwise.recmodels.compute.devices import available, use_threads
-from tailwise.recmodels.data.attributes import places_of
+from tailwise.recmodels.data.attributes import indices_in
 from tailwise.recmodels.data.features import Features
 from tailwise.recmodels.data.lists import Lists
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged, offsets_of
@@ -61,7 +61,7 @@ class Served:
         self.serving, self.stored = self.recommender.serving, self.recommender.stored
         policy = Policy(allow=lists.allow, block=lists.block) if staged is None else load_policy(staged)
         self.lister = Lister(self.stored, self.recommender.ranker, policy)
-        self._to_listable = places_of(data.items("item_popularity")["item_id"], self.lister.item_ids)
+        self._to_listable = indices_in(data.items("item_popularity")["item_id"], self.lister.item_ids)
         self.to_model = np.where(self._to_listable < len(self.stored.item_ids), self._to_listable, -1)
         self.barred = self.lister.barred(self.lister.marked(policy.blocked))
 
@@ -202,9 +202,9 @@ def scores_of_shard(
     user_ids, sizes = pc.value_counts(pairs["user_id"]).flatten()
     shard, shard_ids = served.shards.with_ids(index)
     histories = Ragged.concat([served.listable(shard.events), Ragged.from_lists([[]])])  # the last is a stranger's
-    askers = served.askers(user_ids, histories.take(places_of(user_ids, shard_ids) % len(histories)))
+    askers = served.askers(user_ids, histories.take(indices_in(user_ids, shard_ids) % len(histories)))
 
-    items, offsets = places_of(pairs["item_id"], served.lister.item_ids), offsets_of(np.asarray(sizes))
+    items, offsets = indices_in(pairs["item_id"], served.lister.item_ids), offsets_of(np.asarray(sizes))
     for rows, unseen in served.lister.rules.audiences(askers.attributes):
         own = Ragged(np.arange(len(items)), offsets).take(rows).values
         items[own[(unseen if served.barred is None else unseen | served.barred)[items[own]]]] = -1

@@ -16,7 +16,7 @@ from tailwise.jobs.lake.inputs import IdLists, RunInputs
 from tailwise.jobs.lake.parts import Written, commit_parts
 from tailwise.jobs.serving.policies import staged, write_policy
 from tailwise.pipelines.storage import write_whole
-from tailwise.recmodels.data.attributes import places_of
+from tailwise.recmodels.data.attributes import indices_in
 from tailwise.recmodels.policy.policy import Policy
 from tailwise.recmodels.sources.lookalikes import lifts_of, summed
 
@@ -109,10 +109,12 @@ def _stage_newcomers(data: RunInputs, policy: Policy, folder: Path) -> int:
 
     users = policy.users.ids
     if len(users):
-        users = users.filter(places_of(users, data.lake.read("users")["user_id"]) < 0)
+        users = users.filter(indices_in(users, data.lake.read("users")["user_id"]) < 0)
     if data.config.model.backbone == "given":
         scored = load_users(data.lake.model(data.run_id))["user_id"].combine_chunks()
-        users = pa.concat_arrays([users, scored.filter(places_of(scored, data.user_numbers()["user_id"]) < 0)]).unique()
+        users = pa.concat_arrays(
+            [users, scored.filter(indices_in(scored, data.user_numbers()["user_id"]) < 0)]
+        ).unique()
     starts = range(0, len(users), _NEWCOMERS)
     for number, start in enumerate(starts):
         pq.write_table(pa.table({"user_id": users[start : start + _NEWCOMERS]}), sink := pa.BufferOutputStream())

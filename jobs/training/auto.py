@@ -12,6 +12,7 @@ from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.training import lookup
 from tailwise.jobs.training.curves import watching
 from tailwise.jobs.training.preconditions import check_measurable
+from tailwise.jobs.training.resolving import lake_choice, resolve_config, tonight
 from tailwise.jobs.training.searching import (
     UNSEARCHED,
     Found,
@@ -20,7 +21,6 @@ from tailwise.jobs.training.searching import (
     minutes_for,
     search_config,
 )
-from tailwise.jobs.training.settling import lake_choice, settled, tonight
 from tailwise.pipelines.storage import read_whole, write_whole
 
 _UNSEARCHED = {"settings": UNSEARCHED, "provisional": True}
@@ -40,10 +40,10 @@ class AutoResult(TypedDict):
 
 
 def choose(context: Context) -> tuple[Context, AutoResult | None]:
-    """Give the settled context, and for a config that names no model the choice behind it."""
+    """Give the resolved context, and for a config that names no model the choice behind it."""
     config, lake = context.config, context.lake
     if not config.automatic:
-        return settled(context), None
+        return resolve_config(context), None
     key, asked = context.dataset_id(), ids.chosen(config, "auto", "seed", "exclude_seen", "train")
     choice, step = lake_choice(lake), lake.steps("auto").get(key)
     again = config.auto.search_again and (step is None or step.settings != asked)
@@ -52,7 +52,9 @@ def choose(context: Context) -> tuple[Context, AutoResult | None]:
     if found or not lake.steps("auto"):  # the first release's default too, which must outlast its runs
         lake.finish("auto", key, Step(asked, choice, found["account"]["seconds"] if found else None))
     chosen = replace(context, config=tonight(context, cast(Record, choice["settings"])))
-    return settled(chosen), cast(AutoResult, choice | {"searched": bool(found), "model": chosen.config.model.title})
+    return resolve_config(chosen), cast(
+        AutoResult, choice | {"searched": bool(found), "model": chosen.config.model.title}
+    )
 
 
 def _search(context: Context) -> Record | None:

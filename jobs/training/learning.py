@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailwise.jobs.lake.run_data import RunData
-from tailwise.recmodels.data.attributes import Attributes, places_of
+from tailwise.recmodels.data.attributes import Attributes, indices_in
 from tailwise.recmodels.data.dataset import Part, Shards
 from tailwise.recmodels.data.features import Features
 from tailwise.recmodels.data.ragged import Floats, Ragged, offsets_of
@@ -66,7 +66,7 @@ def untrained(data: RunData, own_users: bool = False) -> RankingModel:
         items, users = data.attributes("item").of(data.known_items()["item_id"]), Attributes()
         if settings.user_encoder == "features":
             numbers = data.user_numbers()
-            rows = places_of(pa.array(np.arange(data.user_rows)), numbers["user_index"])
+            rows = indices_in(pa.array(np.arange(data.user_rows)), numbers["user_index"])
             users = data.attributes("user").of(numbers["user_id"].take(pa.array(rows, mask=rows < 0)))
         model.describe(Features.of(items), Features.of(users))
     return model
@@ -79,13 +79,13 @@ def hold_scores(data: RunData, model: Given) -> tuple[pa.Table, pa.Array]:
     for piece in data.given_scores():
         scored.append(piece["user_id"])
         items = pa.concat_arrays([items, piece["item_ids"].flatten()]).unique()
-    users, further = pa.concat_arrays(scored), items.filter(places_of(items, known) < 0).sort()
-    at, item_ids = places_of(users, numbers["user_id"]), pa.concat_arrays([known, further])
+    users, further = pa.concat_arrays(scored), items.filter(indices_in(items, known) < 0).sort()
+    at, item_ids = indices_in(users, numbers["user_id"]), pa.concat_arrays([known, further])
     rows = np.where(at >= 0, numbers["user_index"].to_numpy()[at], data.user_rows + np.cumsum(at < 0) - 1)
 
     def numbered(piece: pa.RecordBatch) -> tuple[Ragged, Floats]:
         offsets = offsets_of(np.asarray(piece["item_ids"].value_lengths()))
-        return Ragged(places_of(piece["item_ids"].flatten(), item_ids), offsets), np.asarray(piece["scores"].flatten())
+        return Ragged(indices_in(piece["item_ids"].flatten(), item_ids), offsets), np.asarray(piece["scores"].flatten())
 
     model.hold(rows, map(numbered, data.given_scores()))
     return pa.table({"user_id": users, "user_index": rows}), further

@@ -8,7 +8,7 @@ from tailwise.jobs.lake import ids
 from tailwise.jobs.lake.catalogue import INPUTS
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.lake.runs import finished_run
-from tailwise.jobs.training.settling import settled
+from tailwise.jobs.training.resolving import resolve_config
 
 
 def pinned(context: Context, run_id: str, dataset_id: str, versions: dict[str, int]) -> RunInputs:
@@ -31,7 +31,7 @@ def latest_inputs(context: Context) -> RunInputs:
 
 def trained(context: Context, run_id: str | None = None) -> RunInputs:
     """Give the inputs of a finished run: the one named, or else the one that the config describes."""
-    context = settled(context, run_id)
+    context = resolve_config(context, run_id)
     run_id = run_id or _on_either_device(context)
     row = finished_run(context.lake, run_id, "no model has been trained with these settings on the latest events")
     return pinned(context, run_id, row["dataset_id"], {table: row[f"{table}_version"] for table in INPUTS})

@@ -17,8 +17,7 @@ from tailwise.pipelines.errors import EmptyLogError, InputError
 from tailwise.pipelines.logs.columnar import footer, spark_type
 from tailwise.pipelines.logs.columns import Roles, further_roles, named_roles, names_columns, placed_roles
 from tailwise.pipelines.logs.delimited import check_first_row, count_titles, sample_rows, separator_of
-from tailwise.pipelines.logs.fields import Leaf, nested_fields, record_leaves, schema_leaves
-from tailwise.pipelines.logs.fields import Steps as Steps
+from tailwise.pipelines.logs.fields import Leaf, Steps, nested_fields, record_leaves, schema_leaves
 from tailwise.pipelines.logs.files import COLUMNAR, Log
 from tailwise.pipelines.logs.text import cells_of, count_lines, first_lines, unended_line
 from tailwise.pipelines.settings import InputSettings

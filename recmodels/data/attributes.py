@@ -64,7 +64,7 @@ class Attributes:
             own = rows.filter(pc.field("attribute") == name)
             kind = own["kind"][0].as_py()
             column = Column(kind, own["vector" if kind == "vector" else "values"].combine_chunks())
-            columns[name] = column.take(places_of(ids, own["id"]))
+            columns[name] = column.take(indices_in(ids, own["id"]))
         return cls(ids, columns)
 
     def rows(self) -> pa.Table:
@@ -79,13 +79,13 @@ class Attributes:
     def of(self, ids: pa.Array | pa.ChunkedArray) -> "Attributes":
         """Give the attributes of these ids, in their order. One that is not here has no values."""
         ids = ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else ids
-        rows = places_of(ids, self.ids)
+        rows = indices_in(ids, self.ids)
         return Attributes(ids, {name: column.take(rows) for name, column in self.columns.items()})
 
     def updated(self, newer: "Attributes") -> "Attributes":
         """Take the newer values of the ids and columns that it has. All others stay."""
         ids = pa.concat_arrays([self.ids, newer.ids]).unique().sort()
-        before, after = places_of(ids, self.ids), places_of(ids, newer.ids)
+        before, after = indices_in(ids, self.ids), indices_in(ids, newer.ids)
         columns = {name: column.take(before) for name, column in self.columns.items()}
         for name, column in newer.columns.items():
             if name in columns and columns[name].lists.type == column.lists.type:
@@ -103,7 +103,7 @@ class Attributes:
         return {key: str(values[0]) for key, values in pairs if values}
 
 
-def places_of(ids: pa.Array | pa.ChunkedArray, among: pa.Array | pa.ChunkedArray) -> Ints:
-    """Find each id's place among others, or -1."""
+def indices_in(ids: pa.Array | pa.ChunkedArray, among: pa.Array | pa.ChunkedArray) -> Ints:
+    """Find each id's index among others, or -1."""
     among = among.combine_chunks() if isinstance(among, pa.ChunkedArray) else among
     return np.asarray(pc.index_in(ids, among).fill_null(-1), dtype=np.int64)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from tailwise.recmodels.data.attributes import places_of
+from tailwise.recmodels.data.attributes import indices_in
 from tailwise.recmodels.data.lists import Lists
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, spans
 from tailwise.recmodels.models.store import Stored
@@ -54,7 +54,7 @@ class Lister:
             self._closed |= ~self.marked(policy.allow)
         self._prices: Floats | None = None
         if len(policy.prices):
-            at = places_of(self.item_ids, policy.prices["item_id"])
+            at = indices_in(self.item_ids, policy.prices["item_id"])
             self._prices = np.where(at >= 0, policy.prices["price"].to_numpy()[at], 0.0)
 
     def at(self, knob: float) -> "Lister":
@@ -81,7 +81,7 @@ class Lister:
         return barred if barred.any() else None
 
     def marked(self, item_ids: Sequence[str]) -> Bools:
-        return places_of(self.item_ids, pa.array(item_ids, pa.string())) >= 0
+        return indices_in(self.item_ids, pa.array(item_ids, pa.string())) >= 0
 
     def lists(self, askers: Askers, ask: Ask) -> Lists:
         if self.plain:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailwise.recmodels.data.attributes import Attributes, places_of
+from tailwise.recmodels.data.attributes import Attributes, indices_in
 from tailwise.recmodels.data.features import as_numbers
 from tailwise.recmodels.data.ragged import Bools, Ints, Ragged
 from tailwise.recmodels.settings.rules import RuleSettings
@@ -73,6 +73,6 @@ class Rules:
     def _unseen(self, values: tuple[tuple[str, ...], ...]) -> Bools:
         unseen = np.zeros(self._size, dtype=bool)
         for own, (_, codes, texts) in zip(values, self._audiences, strict=True):
-            theirs = places_of(pc.utf8_lower(texts), pc.utf8_lower(pa.array(own, pa.string()))) >= 0
+            theirs = indices_in(pc.utf8_lower(texts), pc.utf8_lower(pa.array(own, pa.string()))) >= 0
             unseen |= (codes.lengths > 0) & (codes.count(theirs[codes.values]) == 0)
         return unseen

@@ -10,7 +10,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from tailwise.recmodels.data.attributes import Attributes, Column, places_of
+from tailwise.recmodels.data.attributes import Attributes, Column, indices_in
 from tailwise.recmodels.data.features import Features
 from tailwise.recmodels.data.ragged import Ints, Ragged
 from tailwise.recmodels.models.growing import can_grow, grown
@@ -55,7 +55,7 @@ class Askers:
 def listable_ids(stored: Stored, policy: Policy) -> pa.Array:
     """Give the model's items, and then the new ones: those that it has never met."""
     own = pa.concat_arrays([stored.item_ids, *filter(None, [stored.further_ids])])
-    return pa.concat_arrays([own, policy.items.ids.filter(places_of(policy.items.ids, own) < 0)])
+    return pa.concat_arrays([own, policy.items.ids.filter(indices_in(policy.items.ids, own) < 0)])
 
 
 class Scorer:

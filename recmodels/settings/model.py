@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from tailwise.recmodels.settings import methods as methods
-from tailwise.recmodels.settings import simple as simple
+from tailwise.recmodels.settings import methods, simple
 from tailwise.recmodels.settings.entries import Backbone, Entry, Method, Solver
 from tailwise.recmodels.settings.registry import (
     BACKBONES,

@@ -6,8 +6,7 @@ from functools import cache
 from importlib.metadata import EntryPoints, entry_points
 from typing import Any, TypeVar
 
-from tailwise.recmodels.settings import methods as methods
-from tailwise.recmodels.settings import simple as simple
+from tailwise.recmodels.settings import methods, simple
 from tailwise.recmodels.settings.entries import (
     Backbone,
     Entry,

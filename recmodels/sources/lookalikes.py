@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tailwise.recmodels.data.attributes import places_of
+from tailwise.recmodels.data.attributes import indices_in
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged, offsets_of, spans
 
 LIFTS = pa.schema({"token": pa.int64(), "item_id": pa.string(), "lift": pa.float32()})
@@ -50,7 +50,7 @@ def lifts_of(counts: pa.Table, item_ids: pa.Array) -> pa.Table:
 
 class LookAlikes:
     def __init__(self, lifts: pa.Table, item_ids: pa.Array) -> None:
-        items = places_of(lifts["item_id"], item_ids)
+        items = indices_in(lifts["item_id"], item_ids)
         self._size, tokens = len(item_ids), lifts["token"].to_numpy()[items >= 0]
         self._tokens: Ints = tokens
         self._items, self._lifts = items[items >= 0], lifts["lift"].to_numpy()[items >= 0]

@@ -11,7 +11,7 @@ from tailwise.jobs.lake import LakeStore, Record, ids
 from tailwise.recmodels.data.reactions import Traffic
 
 
-def settled(context: Context, run_id: str | None = None) -> Context:
+def resolve_config(context: Context, run_id: str | None = None) -> Context:
     """The context in which to find or to use a run: the one named, or else the config's. Settling twice is harmless."""
     rows = {row["run_id"]: row for row in context.lake.records("runs", status="done")}
     stored = {key: json.loads(row["config"]) for key, row in rows.items()}
