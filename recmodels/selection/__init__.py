@@ -1,0 +1,1 @@
+"""The one rule that chooses epochs, knobs, models and releases."""
