@@ -11,6 +11,7 @@ from tailwise.jobs.config import Config
 from tailwise.jobs.config.trees import Tree
 from tailwise.jobs.engines.pool import Engines
 from tailwise.jobs.lake import LakeStore, Record, Step, ids
+from tailwise.jobs.lake.datasets import PopularityResult, ShardsResult
 from tailwise.jobs.lake.deliveries import EVENTS
 from tailwise.jobs.progress import Progress
 from tailwise.pipelines.errors import InputError
@@ -90,6 +91,14 @@ class Context:
         if step is None or step.settings != settings:
             raise InputError(f"run `tailwise {job}` first, with the same preset and settings as this command")
         return step.result
+
+    def popularity_of(self, dataset_id: str) -> PopularityResult:
+        """Give a dataset's size and split."""
+        return cast(PopularityResult, self.result_of("popularity", dataset_id, {}))
+
+    def shards_of(self, dataset_id: str) -> ShardsResult:
+        """Tell how a dataset's sequences lie in their table."""
+        return cast(ShardsResult, self.result_of("shards", dataset_id, {}))
 
 
 @contextmanager

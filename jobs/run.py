@@ -6,10 +6,10 @@ from typing import TypedDict
 from tailwise.jobs.context import Context, Results
 from tailwise.jobs.evaluation.evaluate import EvaluateResult, evaluate
 from tailwise.jobs.lake.attributes import attributes
+from tailwise.jobs.lake.datasets import PopularityResult, PropensitiesResult, ShardsResult
 from tailwise.jobs.operations.nights import check_prometheus, record_night
 from tailwise.jobs.operations.publish import PublishResult, publish
 from tailwise.jobs.preparation.attributes import AttributesResult, describe
-from tailwise.jobs.preparation.dataset import PopularityResult, PropensitiesResult, ShardsResult
 from tailwise.jobs.preparation.ingest import IngestResult
 from tailwise.jobs.preparation.prepare import prepare
 from tailwise.jobs.serving.live import lists_of_run, refresh

@@ -19,7 +19,7 @@ from tailwise.jobs.evaluation.evaluate import evaluate
 from tailwise.jobs.lake import Record, ids
 from tailwise.jobs.preparation.prepare import prepare
 from tailwise.jobs.training.many import train_many
-from tailwise.jobs.training.resolving import as_first_release, traffic_chooses, with_choice
+from tailwise.jobs.training.resolving import resolve_config, traffic_chooses
 from tailwise.jobs.training.train import check_resources
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import make_folder
@@ -52,11 +52,9 @@ def compare(context: Context, log: str | None = None, out: Path | None = None) -
     context.engines.expect_training()
     yield from prepare(context, log)
     context = _starting_point(context)
-    dataset_id, done = context.dataset_id(), context.lake.steps("compare")
+    dataset_id = context.dataset_id()
     sizes = context.result_of("popularity", dataset_id, {})
     dataset = Field(sizes["items"], sizes["events"], traffic_chooses(context))
-    if _key(context.config, dataset_id, dataset) not in done:
-        context = as_first_release(context, lambda config: _key(config, dataset_id, dataset) in done)
     field, key = candidates(context.config, dataset), _key(context.config, dataset_id, dataset)
     if not sizes["validation"] or not sizes["test"]:
         raise InputError("a comparison needs validation and test events; check the split settings")
@@ -71,7 +69,7 @@ def compare(context: Context, log: str | None = None, out: Path | None = None) -
 
 def _starting_point(context: Context) -> Context:
     """Take the lake's choice, unless the config names a model, or methods that the choice cannot take."""
-    chosen = with_k(with_choice(context).config)
+    chosen = with_k(resolve_config(context).config)
     try:
         candidates(chosen)
     except InputError:

@@ -6,13 +6,12 @@ from typing import TypedDict
 
 from tailwise.jobs.analysis.compare import check_out, write_config
 from tailwise.jobs.analysis.tuning.space import Space, applied, listed_points, shown, space_of, trial_config
-from tailwise.jobs.config import Config
 from tailwise.jobs.config.trees import Tree
 from tailwise.jobs.context import Context, Results
 from tailwise.jobs.errors import JobError
 from tailwise.jobs.lake import Record, ids
 from tailwise.jobs.preparation.prepare import prepare
-from tailwise.jobs.training.resolving import as_first_release, with_choice
+from tailwise.jobs.training.resolving import resolve_config
 from tailwise.jobs.training.tracking import tracking
 from tailwise.jobs.training.train import check_resources, pin
 from tailwise.pipelines.errors import InputError
@@ -29,7 +28,7 @@ class TuneResult(TypedDict):
 
 def tune(context: Context, log: str | None = None, out: Path | None = None) -> Results:
     """Run the Spark jobs and then the search. The same command resumes it, and more trials extend it."""
-    context = context if context.config.tune.space else with_choice(context)  # a space is written for a given model
+    context = context if context.config.tune.space else resolve_config(context)  # a space is written for a given model
     config = context.config
     check_out(out)
     check_resources(config)
@@ -42,13 +41,7 @@ def tune(context: Context, log: str | None = None, out: Path | None = None) -> R
 
     settings = ids.chosen(config, "tune").get("tune", {})
     trials = {"trials": settings.pop("trials", None)}
-
-    def key_of(config: Config) -> str:
-        return ids.digest(ids.run_id(config, dataset_id), settings)
-
-    if key_of(config) not in (done := context.lake.steps("tune")):
-        context = as_first_release(context, lambda config: key_of(config) in done)
-    config, key = context.config, key_of(context.config)
+    key = ids.digest(ids.run_id(config, dataset_id), settings)
     result = context.once("tune", key, trials, lambda: _search(context, key, space, points))
     best = applied(config, result["trials"][0]["settings"])
     file = write_config(best, context.lake.tuning / f"{key}.yaml", out)

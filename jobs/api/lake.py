@@ -23,7 +23,8 @@ from tailwise.jobs.context import Context, opened
 from tailwise.jobs.evaluation.evaluate import EvaluateResult, evaluate
 from tailwise.jobs.lake import runs
 from tailwise.jobs.lake.catalogue import TABLES
-from tailwise.jobs.lake.releases import RollbackResult, current_model, live_run
+from tailwise.jobs.lake.datasets import PopularityResult, PropensitiesResult, ShardsResult
+from tailwise.jobs.lake.releases import RollbackResult, live_run
 from tailwise.jobs.operations.clean import CleanResult, clean
 from tailwise.jobs.operations.doctor import DoctorResult, doctor
 from tailwise.jobs.operations.forget import ForgetResult, forget
@@ -31,7 +32,7 @@ from tailwise.jobs.operations.publish import PublishResult, publish, roll_back
 from tailwise.jobs.operations.status import StatusResult, status
 from tailwise.jobs.operations.withdraw import WithdrawResult, withdraw
 from tailwise.jobs.preparation.attributes import AttributesResult
-from tailwise.jobs.preparation.dataset import Dataset, PopularityResult, PropensitiesResult, ShardsResult
+from tailwise.jobs.preparation.dataset import Dataset
 from tailwise.jobs.preparation.ingest import IngestResult, ingest
 from tailwise.jobs.preparation.inspection import InspectResult, LayoutResult, inspect
 from tailwise.jobs.preparation.prepare import prepare
@@ -298,7 +299,9 @@ class Lake:
 
     def default_run(self) -> str:
         """Give the id of the current release's run, or with no releases, of the run with the newest lists."""
-        return live_run(self._lake) or current_model(self._lake.root).name
+        if (run_id := live_run(self._lake)) is None:
+            raise InputError(f"{self._lake.root} has no current model; run `tailwise publish` first")
+        return run_id
 
     def _do(self, job: Callable[[Context], T], run: str | None = None, writes: bool = True) -> T:
         with self._job(run=run, writes=writes) as (context, _):

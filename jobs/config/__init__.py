@@ -40,15 +40,6 @@ from tailwise.recmodels.settings.training import TrainSettings
 
 RUN_SECTIONS = {"seed", "exclude_seen", "input", "filter", "split", "shards", "popularity", "propensity"}
 RUN_SECTIONS |= {"traffic", "model", "train", "evaluate", "recommend", "rules", "worth", "items", "users"}
-EARLIER_DEFAULTS: Tree = {
-    "model": {"windows": "last", "normalise_weights": False, "macr": {"alpha": 0.001}},
-    "train": {"catalogue": "all", "guard": None, "refit": False},
-    "evaluate": {"new_users": False},
-    "compare": {"rule": "least_bias"},
-}
-"""Where the first release acted otherwise than today's defaults do. Its ids and its stored configs mean these."""
-_EARLIER_PRESETS: dict[str, Tree] = {"recommended-unordered": {"model": {"weighting": "ips"}}}
-"""Likewise what its presets set, and today's leave at the default."""
 
 
 class Config(Section):
@@ -87,7 +78,6 @@ class Config(Section):
     world: WorldSettings = WorldSettings()
     spark: SparkSettings = SparkSettings()
     ray: RaySettings = RaySettings()
-    _earlier: Tree = EARLIER_DEFAULTS
 
     @field_validator("model")
     @classmethod
@@ -118,10 +108,6 @@ class Config(Section):
         """A copy with these values for the keys that are at their own defaults."""
         return self.updated(where_default(defaults, self.model_dump(mode="json"), Config().model_dump(mode="json")))
 
-    def as_first_release(self) -> "Config":
-        """What the first release made of the same preset, file and settings."""
-        return self.with_defaults(self._earlier)
-
     def undebiased(self) -> "Config":
         """The base: the same backbone and loss with no debiasing."""
         switched_off = dict.fromkeys(("method", *SWITCHES), "none")
@@ -133,9 +119,7 @@ class Config(Section):
 
     def _derived(self, tree: Tree, settings: Sequence[str]) -> "Config":
         own = self.model_dump(mode="json", include=self.model_fields_set)  # so that the copy is automatic if this is
-        copy = load_config(settings=settings, base=merged(own, tree))
-        copy._earlier = self._earlier
-        return copy
+        return load_config(settings=settings, base=merged(own, tree))
 
 
 def load_config(
@@ -146,8 +130,6 @@ def load_config(
 ) -> Config:
     """Make a config of ``base``, the preset, the file and each setting in turn, of which later ones win."""
     tree = base or {}
-    if from_first_release(tree):
-        tree = merged(EARLIER_DEFAULTS, tree)
     if preset is not None:
         tree = merged(tree, read_preset(preset))
     if file is not None:
@@ -166,7 +148,6 @@ def load_config(
         raise InputError(f"model: {error}") from error
     if switched := _switches_on_numbers(tree, config):
         config = load_config(settings=dict.fromkeys(switched), base=tree)
-    config._earlier = merged(EARLIER_DEFAULTS, _EARLIER_PRESETS.get(preset or "", {}))
     return config
 
 
@@ -177,11 +158,6 @@ def _switches_on_numbers(tree: Tree, config: Config) -> list[str]:
     for key in filter(given.get, keys):
         raise InputError(f"{key} takes a number, not true")
     return keys
-
-
-def from_first_release(stored: Tree) -> bool:
-    """Whether this is a run's stored config from before ``EARLIER_DEFAULTS`` changed."""
-    return stored.keys() >= {"seed", "input", "split", "model", "train"} and "catalogue" not in stored["train"]
 
 
 def config_keys(tree: Tree | None = None, prefix: str = "") -> Iterator[str]:

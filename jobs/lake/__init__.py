@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, cast
 
 import pyarrow as pa
 import pyarrow.dataset as ds
@@ -18,6 +18,7 @@ from deltalake import DeltaTable, write_deltalake
 from deltalake.exceptions import TableNotFoundError
 
 from tailwise.jobs.config.operations import LockSettings
+from tailwise.jobs.lake import upgrade
 from tailwise.jobs.lake.catalogue import BY_RUN, SCHEMAS
 from tailwise.jobs.lake.locks import check_lease, file_lock, lease
 from tailwise.pipelines.errors import InputError
@@ -30,7 +31,18 @@ _UPKEEP = ("OPTIMIZE", "VACUUM", "SET TBLPROPERTIES")
 _FEW_COMMITS = 8
 _UNUSABLE = re.compile(r"[][|\\]|%[0-9a-fA-F]{2}")
 Record = dict[str, Any]
-"""A row of a table, or a JSON object in one of its cells."""
+"""A raw row of a Delta table, or a JSON object in one of its cells. Whoever knows its fields gives it a type."""
+
+
+class StepRow(TypedDict):
+    """A row of ``steps``, with its settings and its result as JSON."""
+
+    job: str
+    key: str
+    settings: str
+    result: str
+    finished_at: datetime
+    seconds: float | None
 
 
 @dataclass(frozen=True)
@@ -150,8 +162,10 @@ class LakeStore:
         return _rows(table, self.table(table, version), equal)
 
     def records(self, table: str, **equal: str) -> list[Record]:
+        """Read the same rows as dicts, in today's format. A table that does not exist has none."""
         found = self.table_if_any(table)
-        return [] if found is None else _rows(table, found, equal).to_pylist()
+        rows = [] if found is None else _rows(table, found, equal).to_pylist()
+        return [row | {"config": upgrade.config(row["config"])} for row in rows] if table == "runs" else rows
 
     def replace(self, table: str, pieces: Iterable[pa.Table], **key: str) -> None:
         """In one commit, replace the rows of a key by the pieces, which are streamed and need not hold the key.
@@ -186,11 +200,22 @@ class LakeStore:
             if failures:  # deltalake would pass on only its text
                 raise failures[0] from None
 
+    def step_rows(self, **equal: str) -> list[StepRow]:
+        """List the rows of ``steps``, oldest first."""
+        return sorted(cast(list[StepRow], self.records("steps", **equal)), key=lambda row: row["finished_at"])
+
     def steps(self, job: str) -> dict[str, Step]:
-        return {
+        """Give a job's finished steps by their keys, oldest first."""
+        steps = {
             row["key"]: Step(json.loads(row["settings"]), json.loads(row["result"]), row["seconds"])
-            for row in self.records("steps", job=job)
+            for row in self.step_rows(job=job)
         }
+        return {key: self.upgraded(job, key, step) for key, step in steps.items()}
+
+    def upgraded(self, job: str, key: str, step: Step) -> Step:
+        """Fill in the fields that a step of an earlier release lacks."""
+        upgrade.step(job, step.settings, step.result, lambda: self.records("runs", run_id=key)[0]["dataset_id"])
+        return step
 
     def finish(self, job: str, key: str, step: Step) -> None:
         """Record a job as done. This comes last, so a job that dies is simply run again."""
@@ -215,11 +240,7 @@ def _rows(name: str, table: DeltaTable, equal: dict[str, str]) -> pa.Table:
     wanted = ds.scalar(True)
     for column, value in equal.items():
         wanted &= ds.field(column) == value
-    rows = table.to_pyarrow_dataset().to_table(filter=wanted)
-    for known in SCHEMAS.get(name, ()):
-        if known.name not in rows.column_names:
-            rows = rows.append_column(known, pa.nulls(len(rows), known.type))
-    return rows
+    return upgrade.columns(name, table.to_pyarrow_dataset().to_table(filter=wanted))
 
 
 def delta_table(folder: Path, version: int | None = None) -> DeltaTable:

@@ -28,7 +28,7 @@ class Stream:
 
     def _noted(self, lake: LakeStore) -> dict[str, Step]:
         note = json.loads((lake.last_change(self.table) or {}).get("userMetadata") or "{}")
-        return {key: Step(**step) for key, step in note.items()}
+        return {key: lake.upgraded(self.job, key, Step(**step)) for key, step in note.items()}
 
     def fingerprints(self, lake: LakeStore) -> list[int]:
         """Give a hash of the rows of each delivery that added some, where the release that took it kept one."""

@@ -8,8 +8,9 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from tailwise.jobs.config import EARLIER_DEFAULTS, Config
+from tailwise.jobs.config import Config
 from tailwise.jobs.config.trees import Tree, merged
+from tailwise.jobs.lake.upgrade import EARLIER_DEFAULTS
 
 _DEFAULTS = Config().model_dump(mode="json")
 _FIRST_DEFAULTS = merged(_DEFAULTS, EARLIER_DEFAULTS)

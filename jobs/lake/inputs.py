@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
 from tailwise.jobs.config import Config
-from tailwise.jobs.lake import LakeStore, Record
+from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.lake.attributes import Role, attributes
+from tailwise.jobs.lake.datasets import TrafficSizes, datasets
 from tailwise.jobs.lake.run_data import RunData
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.schemas import SEQUENCES
@@ -42,7 +43,7 @@ class RunInputs(RunData):
     """The run whose weights a warm start takes."""
     final: bool = False
     """Whether these are the inputs of the run's final fit, for which every event is a training event."""
-    traffic: Record | None = field(default=None, hash=False)
+    traffic: TrafficSizes | None = field(default=None, hash=False)
 
     @property
     def folder(self) -> Path:
@@ -65,9 +66,9 @@ class RunInputs(RunData):
     def recent_from(self) -> int | None:
         if self.config.train.replay is None or (folder := self.start_folder) is None:
             return None
-        dataset = self.lake.steps("popularity")[json.loads((folder / "model.json").read_text())["dataset_id"]].result
+        dataset = datasets(self.lake)[json.loads((folder / "model.json").read_text())["dataset_id"]]
         held_out = None if folder.name == FINAL else dataset["held_out_from"]
-        return int(dataset["last_time"] if held_out is None else held_out)
+        return dataset["last_time"] if held_out is None else held_out
 
     def open_shards(self) -> "LakeShards":
         return LakeShards(self)

@@ -1,8 +1,9 @@
 """The nights table: a lake's figures night by night, which outlast its runs."""
 
 import json
+from typing import TypedDict, cast
 
-from tailwise.jobs.lake import LakeStore, Record
+from tailwise.jobs.lake import LakeStore
 
 _COLUMNS = {
     "accuracy": ("NDCG", ".4f"),
@@ -14,23 +15,42 @@ _COLUMNS = {
 }
 
 
-def nights(lake: LakeStore) -> list[Record]:
-    """List the nights, oldest first, with times as ISO text and ``seconds`` by job."""
+class Night(TypedDict):
+    """One night's figures on test. Times are ISO text, and a figure that was not measured is None."""
+
+    run_id: str
+    model: str
+    finished_at: str
+    last_event: str | None
+    events: int
+    k: int | None
+    accuracy: float | None
+    bestseller_accuracy: float | None
+    like_rate: float | None
+    average_popularity: float | None
+    gini: float | None
+    coverage: float | None
+    cold_share: float | None
+    seconds: dict[str, float]
+    """How long each job took."""
+
+
+def nights(lake: LakeStore) -> list[Night]:
+    """List the nights, oldest first."""
     rows = sorted(lake.records("nights"), key=lambda row: row["finished_at"])
-    times = ("finished_at", "last_event")
-    return [
-        row | {name: row[name] and row[name].isoformat() for name in times} | {"seconds": json.loads(row["seconds"])}
-        for row in rows
-    ]
+    for row in rows:
+        row |= {name: row[name] and row[name].isoformat() for name in ("finished_at", "last_event")}
+        row["seconds"] = json.loads(row["seconds"])
+    return cast(list[Night], rows)
 
 
-def night_grid(rows: list[Record]) -> tuple[list[str], list[list[str]]]:
+def night_grid(rows: list[Night]) -> tuple[list[str], list[list[str]]]:
     """Give the headings and rows of a table of nights. A figure that no night has is left out."""
-    shown = {name: both for name, both in _COLUMNS.items() if any(row[name] is not None for row in rows)}
+    shown = {name: both for name, both in _COLUMNS.items() if any(row.get(name) is not None for row in rows)}
     cells = [
         [
             row["finished_at"][:16].replace("T", " "),
-            *("" if row[name] is None else format(row[name], form) for name, (_, form) in shown.items()),
+            *("" if row.get(name) is None else format(row.get(name), form) for name, (_, form) in shown.items()),
             f"{sum(row['seconds'].values()):,.0f}",
         ]
         for row in rows

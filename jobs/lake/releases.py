@@ -1,15 +1,29 @@
 """Which run is current. Every change rewrites this small table in one commit, so exactly one ever is."""
 
 import json
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict, cast
 
 import pyarrow as pa
 
-from tailwise.jobs.lake import LakeStore, Record, Step
+from tailwise.jobs.lake import LakeStore, Step
 from tailwise.jobs.lake.catalogue import SCHEMAS
 from tailwise.pipelines.errors import InputError
+
+
+class ReleaseRow(TypedDict):
+    """A row of ``releases``: one decision of the gate."""
+
+    release: int
+    status: str
+    """``current``, ``replaced``, ``rolled_back`` or ``refused``."""
+    run_id: str
+    evaluated_run_id: str
+    """The run that the gate measured, which the released one may repeat on all events."""
+    checks: str
+    """The gate's checks, as JSON."""
+    decided_at: datetime
 
 
 class RollbackResult(TypedDict):
@@ -20,29 +34,20 @@ class RollbackResult(TypedDict):
     withdrawn: str
 
 
-def releases(lake: LakeStore) -> list[Record]:
+def releases(lake: LakeStore) -> list[ReleaseRow]:
     """List the lake's releases, oldest first."""
-    return sorted(lake.records("releases"), key=lambda row: row["release"])
+    return sorted(cast(list[ReleaseRow], lake.records("releases")), key=lambda row: row["release"])
 
 
-def newest(rows: list[Record], status: str) -> Record | None:
+def newest(rows: list[ReleaseRow], status: str) -> ReleaseRow | None:
     return next((row for row in reversed(rows) if row["status"] == status), None)
 
 
-def baseline(rows: list[Record]) -> str | None:
+def baseline(rows: list[ReleaseRow]) -> str | None:
     """Find the evaluated run that the gate found best when it last let a model through."""
     current = newest(rows, "current")
     checks = json.loads(current["checks"]) if current else []
     return next((check["against"] for check in checks if "against" in check), None)
-
-
-def current_model(lake: str | Path) -> Path:
-    """Give the folder of the current model, for ``Recommender``."""
-    found = LakeStore.at(lake)
-    current = newest(releases(found), "current")
-    if current is None:
-        raise InputError(f"{lake} has no current model; run `tailwise publish` first")
-    return found.model(current["run_id"])
 
 
 def last_listed(lake: LakeStore, run_id: str) -> Step | None:
@@ -54,9 +59,9 @@ def live_run(lake: LakeStore) -> str | None:
     """Find the run whose lists are in use: the current release's, or with no releases the one with the newest lists."""
     if decided := releases(lake):
         current = newest(decided, "current")
-        return str(current["run_id"]) if current else None
-    listed = [step for step in lake.records("steps") if step["job"] in ("recommend", "rewrite")]
-    return str(max(listed, key=lambda step: step["finished_at"])["key"]) if listed else None
+        return current["run_id"] if current else None
+    listed = [step for step in lake.step_rows() if step["job"] in ("recommend", "rewrite")]
+    return listed[-1]["key"] if listed else None
 
 
 def exploring_lists(lake: LakeStore) -> tuple[str, float] | None:
@@ -67,7 +72,9 @@ def exploring_lists(lake: LakeStore) -> tuple[str, float] | None:
     return (run_id, share) if run_id and share else None
 
 
-def decide(lake: LakeStore, status: str, run_id: str, evaluated_run_id: str, checks: list[Record]) -> Record:
+def decide(
+    lake: LakeStore, status: str, run_id: str, evaluated_run_id: str, checks: Sequence[Mapping[str, Any]]
+) -> ReleaseRow:
     """Add a ``current`` or a ``refused`` release. The same refusal again adds nothing."""
     rows = releases(lake)
     new = {"status": status, "run_id": run_id, "evaluated_run_id": evaluated_run_id, "checks": json.dumps(checks)}
@@ -75,7 +82,7 @@ def decide(lake: LakeStore, status: str, run_id: str, evaluated_run_id: str, che
         return rows[-1]
     if status == "current" and (current := newest(rows, "current")):
         current["status"] = "replaced"
-    rows.append(new | {"release": len(rows) + 1, "decided_at": datetime.now(UTC)})
+    rows.append(cast(ReleaseRow, new | {"release": len(rows) + 1, "decided_at": datetime.now(UTC)}))
     _store(lake, rows)
     return rows[-1]
 
@@ -93,5 +100,5 @@ def rollback(lake: LakeStore) -> RollbackResult:
     return {"release": previous["release"], "run_id": previous["run_id"], "withdrawn": current["run_id"]}
 
 
-def _store(lake: LakeStore, rows: list[Record]) -> None:
+def _store(lake: LakeStore, rows: list[ReleaseRow]) -> None:
     lake.replace("releases", [pa.Table.from_pylist(rows, SCHEMAS["releases"])])

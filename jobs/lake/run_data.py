@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailwise.jobs.config import Config
-from tailwise.jobs.lake import Record
 from tailwise.jobs.lake.attributes import Role
+from tailwise.jobs.lake.datasets import TrafficSizes
 from tailwise.recmodels.data.attributes import Attributes
 from tailwise.recmodels.data.dataset import Part, Popularity, Shard, Shards, cold_last
 from tailwise.recmodels.data.ragged import Floats, Ints
@@ -29,7 +29,7 @@ class RunData(ABC):
     config: Config
     user_rows: int
     final: bool
-    traffic: Record | None = None
+    traffic: TrafficSizes | None = None
     """The sizes of the dataset's random traffic, if it has any."""
 
     @abstractmethod

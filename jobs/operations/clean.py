@@ -13,8 +13,9 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from tailwise.jobs.context import Context
-from tailwise.jobs.lake import LakeStore, Record, history, runs
+from tailwise.jobs.lake import LakeStore, StepRow, history, runs
 from tailwise.jobs.lake.catalogue import BY_DATASET, CATALOGUE, INPUTS, SCHEMAS, TABLES
+from tailwise.jobs.lake.datasets import datasets
 from tailwise.jobs.lake.releases import baseline, newest, releases
 from tailwise.jobs.operations.status import check_exists
 from tailwise.pipelines.storage import in_store, listing, remove_folder
@@ -44,11 +45,11 @@ def clean(context: Context) -> CleanResult:
     """Remove old runs if that is asked for, join small files, and delete those that nothing reads."""
     lake, settings = context.lake, context.config.clean
     check_exists(lake)
-    before, known = _size(lake), {row["run_id"] for row in lake.records("runs")}
+    before, known = _size(lake), {row["run_id"] for row in runs.run_rows(lake)}
     with context.terminal.bar("clean"):
         if settings.keep_runs is not None:
             _keep_only(lake, _needed(lake, settings.keep_runs))
-        kept = lake.records("runs")
+        kept = runs.run_rows(lake)
         for name, versions in _pins(lake, kept).items():
             if lake.version(name) is not None:
                 _clean_table(lake, name, versions, settings.history_hours)
@@ -91,7 +92,7 @@ def _forgot_at(lake: LakeStore) -> int:
 
 def _needed(lake: LakeStore, newest_runs: int) -> set[str]:
     """Find the runs to keep: the newest, those of two releases and the gate, resumable ones, and what each needs."""
-    rows = {row["run_id"]: row for row in sorted(lake.records("runs"), key=lambda row: row["updated_at"], reverse=True)}
+    rows = {row["run_id"]: row for row in reversed(runs.run_rows(lake))}
     latest, decided, forgot_at = lake.data_version("events"), releases(lake), _forgot_at(lake)
     done = [key for key, row in rows.items() if row["status"] == "done"]
     unfinished = {key for key in rows.keys() - done if rows[key]["events_version"] == latest}
@@ -107,24 +108,24 @@ def _needed(lake: LakeStore, newest_runs: int) -> set[str]:
 
 
 def _keep_only(lake: LakeStore, run_ids: set[str]) -> None:
-    rows, steps = lake.records("runs"), lake.records("steps")
+    rows, steps = runs.run_rows(lake), lake.step_rows()
     gone = {row["run_id"] for row in rows} - run_ids
     change = lake.last_change("events")
     ingested = datetime.fromtimestamp(change["timestamp"] / 1000 if change else 0, UTC)
-    datasets = {row["dataset_id"] for row in rows if row["run_id"] in run_ids}
-    datasets |= {row["key"] for row in steps if row["job"] in BY_DATASET and row["finished_at"] >= ingested}
-    datasets |= _snapshots(lake)
+    dataset_ids = {row["dataset_id"] for row in rows if row["run_id"] in run_ids}
+    dataset_ids |= {row["key"] for row in steps if row["job"] in BY_DATASET and row["finished_at"] >= ingested}
+    dataset_ids |= _snapshots(lake)
 
-    def stays(step: Record) -> bool:
+    def stays(step: StepRow) -> bool:
         if step["job"] in BY_DATASET:
-            return step["key"] in datasets
+            return step["key"] in dataset_ids
         if step["job"] in _JOBS_OF_A_RUN:
             return step["key"][:_ID] in run_ids
         return step["job"] != "compare" or not any(run_id in step["result"] for run_id in gone)
 
     if len(staying := list(filter(stays, steps))) < len(steps):
         lake.replace("steps", [pa.Table.from_pylist(staying, SCHEMAS["steps"])])
-    for owner, keys in (("run_id", run_ids), ("dataset_id", datasets)):
+    for owner, keys in (("run_id", run_ids), ("dataset_id", dataset_ids)):
         for name in (name for name, table in CATALOGUE.items() if table.owner == owner):
             _delete_others(lake, name, owner, keys)
     for parent in (lake.root / "models", lake.checkpoints):
@@ -135,7 +136,7 @@ def _keep_only(lake: LakeStore, run_ids: set[str]) -> None:
 
 def _snapshots(lake: LakeStore) -> set[str]:
     """Find the counts as of a date, which belong to no run."""
-    return {key for key, step in lake.steps("popularity").items() if "as_of" in step.result}
+    return {key for key, dataset in datasets(lake).items() if "as_of" in dataset}
 
 
 def _delete_others(lake: LakeStore, name: str, column: str, keys: Collection[str]) -> None:
@@ -144,10 +145,11 @@ def _delete_others(lake: LakeStore, name: str, column: str, keys: Collection[str
         table.delete(f"{column} NOT IN ({listed})" if listed else None)
 
 
-def _pins(lake: LakeStore, kept: list[Record]) -> dict[str, set[int]]:
+def _pins(lake: LakeStore, kept: list[runs.RunRow]) -> dict[str, set[int]]:
     """Find the versions of each table that are still read: by a run, or by the next training."""
-    pins = {name: {row[f"{name}_version"] for row in kept} for name in INPUTS}
-    pins["events"] |= {lake.data_version("events")} - {None}
+    pins = {name: {runs.versions_of(row)[name] for row in kept} for name in INPUTS}
+    if (latest := lake.data_version("events")) is not None:
+        pins["events"].add(latest)
     snapshots = _snapshots(lake)
     for job, name in BY_DATASET.items():
         pins[name] |= {step.result["version"] for key, step in lake.steps(job).items() if key not in snapshots}

@@ -12,6 +12,7 @@ from tailwise.jobs.context import Context
 from tailwise.jobs.lake import LakeStore, Step, ids
 from tailwise.jobs.lake.catalogue import CATALOGUE, SCHEMAS
 from tailwise.jobs.lake.deliveries import STREAMS
+from tailwise.jobs.lake.runs import run_rows
 from tailwise.jobs.operations.status import check_exists
 from tailwise.jobs.serving.policies import write_policy
 from tailwise.pipelines.errors import InputError
@@ -75,8 +76,9 @@ def _delete_rows(context: Context, users: list[str]) -> dict[str, int]:
 
 def _pin_again(lake: LakeStore) -> None:
     """Point every run at the new sequences, or it would write the users' rows anew. Nothing else changes those."""
-    version, rows = lake.data_version("sequences"), lake.records("runs")
-    if any(row["sequences_version"] != version for row in rows):
+    version = lake.data_version("sequences")
+    if any(row["sequences_version"] != version for row in run_rows(lake)):
+        rows = lake.read("runs").to_pylist()  # with their configs as they were stored
         lake.replace("runs", [pa.Table.from_pylist([row | {"sequences_version": version} for row in rows])])
     for key, step in lake.steps("shards").items():
         if step.result["version"] != version:

@@ -76,7 +76,7 @@ def _night(lake: LakeStore, run_id: str, evaluation: Record, since: datetime) ->
     }
 
 
-def _seconds(lake: LakeStore, run: Record, since: datetime) -> dict[str, float]:
+def _seconds(lake: LakeStore, run: runs.RunRow, since: datetime) -> dict[str, float]:
     """Add up the steps of a run and its dataset, the ingests since the last night, and the epochs of its models."""
     seconds: dict[str, float] = defaultdict(float)
     ingests = [stream.job for stream in STREAMS]

@@ -9,7 +9,16 @@ from tailwise.jobs.evaluation.evaluate import evaluate
 from tailwise.jobs.evaluation.list_figures import difference, list_figures
 from tailwise.jobs.lake import Record, ids, runs
 from tailwise.jobs.lake.inputs import RunInputs
-from tailwise.jobs.lake.releases import RollbackResult, baseline, decide, last_listed, newest, releases, rollback
+from tailwise.jobs.lake.releases import (
+    ReleaseRow,
+    RollbackResult,
+    baseline,
+    decide,
+    last_listed,
+    newest,
+    releases,
+    rollback,
+)
 from tailwise.jobs.operations import gate
 from tailwise.jobs.operations.nights import check_prometheus, record_night
 from tailwise.jobs.serving.live import refresh
@@ -78,7 +87,7 @@ def roll_back(context: Context) -> RollbackResult:
     return rollback(context.lake)
 
 
-def _result(row: Record, current: str | None) -> PublishResult:
+def _result(row: ReleaseRow, current: str | None) -> PublishResult:
     return PublishResult(
         release=row["release"],
         status=row["status"],
@@ -89,7 +98,7 @@ def _result(row: Record, current: str | None) -> PublishResult:
     )
 
 
-def _checks(context: Context, test: RunInputs, earlier: list[Record]) -> list[Record]:
+def _checks(context: Context, test: RunInputs, earlier: list[ReleaseRow]) -> list[Record]:
     """Check a run against the recent releases, and the last baseline however old, so that losses cannot add up."""
     settings = context.config.gate
     released: list[str] = []
@@ -98,7 +107,7 @@ def _checks(context: Context, test: RunInputs, earlier: list[Record]) -> list[Re
             forced = not all(check["passed"] for check in json.loads(row["checks"]))
             released = [*([] if forced else released), row["evaluated_run_id"]]  # --force sets a new standard
     wanted = dict.fromkeys([*released[-settings.releases :], *(key for key in released if key == baseline(earlier))])
-    rows = [row for key in wanted for row in context.lake.records("runs", run_id=key, status="done")]
+    rows = [row for key in wanted for row in runs.run_rows(context.lake, run_id=key, status="done")]
     leaked = [row["run_id"] for row in rows if _saw_test(context, row, test)]
     found = _measured(context, test, [row["run_id"] for row in rows if row["run_id"] not in leaked])
     rivals = {key: gate.Rival(**rival) for key, rival in found["rivals"].items()}
@@ -111,7 +120,7 @@ def _checks(context: Context, test: RunInputs, earlier: list[Record]) -> list[Re
     ]
 
 
-def _saw_test(context: Context, row: Record, test: RunInputs) -> bool:
+def _saw_test(context: Context, row: runs.RunRow, test: RunInputs) -> bool:
     """Whether an earlier run's training events may include some of this run's test events."""
     if row["dataset_id"] == test.dataset_id:
         return False

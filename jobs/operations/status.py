@@ -1,14 +1,41 @@
 """The status command: what a lake holds, where each run came from, and which is current."""
 
 import json
-from typing import TypedDict
+from typing import Any, TypedDict, cast
 
-from tailwise.jobs.lake import LakeStore, Record, runs
-from tailwise.jobs.lake.catalogue import INPUTS
+from tailwise.jobs.lake import LakeStore, runs
 from tailwise.jobs.lake.deliveries import EVENTS
-from tailwise.jobs.lake.nights import nights
+from tailwise.jobs.lake.nights import Night, nights
 from tailwise.jobs.lake.releases import newest, releases
 from tailwise.pipelines.errors import InputError
+
+
+class RunStatus(TypedDict):
+    """A run with its outcome, the versions of the tables that it read, and the run that it came from."""
+
+    run_id: str
+    status: str
+    dataset_id: str
+    epochs: int | None
+    best_epoch: int | None
+    knob: float | None
+    validation: float | None
+    model: str
+    updated_at: str
+    versions: dict[str, int]
+    starts_from: str | None
+    refit_of: str | None
+
+
+class ReleaseStatus(TypedDict):
+    """A decision of the gate, with the checks behind it."""
+
+    release: int
+    status: str
+    run_id: str
+    evaluated_run_id: str
+    checks: list[dict[str, Any]]
+    decided_at: str
 
 
 class StatusResult(TypedDict):
@@ -19,11 +46,10 @@ class StatusResult(TypedDict):
     events_version: int | None
     deliveries: int
     current: str | None
-    runs: list[Record]
-    """Oldest first, each with its outcome, the versions that it read and the run that it came from."""
-    releases: list[Record]
-    nights: list[Record]
-    """Oldest first: accuracy, bias, the cold share and the ``seconds`` of each job."""
+    runs: list[RunStatus]
+    """Oldest first, as the next two are."""
+    releases: list[ReleaseStatus]
+    nights: list[Night]
 
 
 def check_exists(lake: LakeStore) -> None:
@@ -32,27 +58,29 @@ def check_exists(lake: LakeStore) -> None:
 
 
 def status(lake: LakeStore) -> StatusResult:
+    """Describe a lake's events, runs, releases and nights."""
     check_exists(lake)
     starts, refits, decided = runs.starts(lake), runs.refits(lake), releases(lake)
     current, events = newest(decided, "current"), lake.table_if_any("events")
-    found = []
-    for row in sorted(lake.records("runs"), key=lambda row: row["updated_at"]):
-        model, run_id = runs.config_of(row).model, row["run_id"]
-        found.append(
-            {name: row[name] for name in ("run_id", "status", "dataset_id", *runs.OUTCOME)}
-            | {"model": model.title, "updated_at": row["updated_at"].isoformat()}
-            | {"versions": {table: row[f"{table}_version"] for table in INPUTS}}
-            | {"starts_from": starts.get(run_id), "refit_of": refits.get(run_id)}
-        )
     return {
         "lake": str(lake.root),
         "events": 0 if events is None else events.count(),
         "events_version": lake.data_version("events"),
         "deliveries": len(EVENTS.standing(lake)),
         "current": current["run_id"] if current else None,
-        "runs": found,
+        "runs": [_run(row, starts, refits) for row in runs.run_rows(lake)],
         "releases": [
-            row | {"checks": json.loads(row["checks"]), "decided_at": row["decided_at"].isoformat()} for row in decided
+            cast(
+                ReleaseStatus, {**row, "checks": json.loads(row["checks"]), "decided_at": row["decided_at"].isoformat()}
+            )
+            for row in decided
         ],
         "nights": nights(lake),
     }
+
+
+def _run(row: runs.RunRow, starts: dict[str, str], refits: dict[str, str]) -> RunStatus:
+    found = {name: row.get(name) for name in ("run_id", "status", "dataset_id", *runs.OUTCOME)}
+    found |= {"model": runs.config_of(row).model.title, "updated_at": row["updated_at"].isoformat()}
+    found |= {"versions": runs.versions_of(row), "starts_from": starts.get(row["run_id"])}
+    return cast(RunStatus, found | {"refit_of": refits.get(row["run_id"])})

@@ -5,11 +5,12 @@ Each is skipped, without starting Spark, when the lake already holds its result.
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, NotRequired, TypedDict, cast
+from typing import TYPE_CHECKING, cast
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import Record, ids
+from tailwise.jobs.lake.datasets import PopularityResult, PropensitiesResult, ShardsResult
 from tailwise.jobs.lake.deliveries import EVENTS
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.settings import PopularitySettings
@@ -17,61 +18,6 @@ from tailwise.pipelines.settings import PopularitySettings
 if TYPE_CHECKING:
     from tailwise.jobs.preparation.dataset_spark import DatasetRows
     from tailwise.jobs.preparation.snapshot_spark import SnapshotRows
-
-
-class PopularityResult(TypedDict, total=False):
-    """A dataset's size and split. Counts ``as_of`` a day have no split, and only ``items`` and ``events``."""
-
-    dataset_id: str
-    split: str
-    users: int
-    items: int
-    gini: float
-    train: int
-    validation: int
-    test: int
-    at_random: int
-    """Events that are held out as their items were shown at random."""
-    events: int
-    repeats: int
-    dropped: dict[str, int]
-    """How many events each filter took."""
-    absent_types: list[str]
-    absent_worth: list[str]
-    first_time: int | None
-    """In Unix seconds, as the next four are."""
-    held_out_from: int | None
-    validation_from: int | None
-    test_from: int | None
-    last_time: int | None
-    as_of: str
-    extends: str
-    """The earlier dataset whose sequences were extended, in place of a rebuild."""
-    basis: Record
-    """What later jobs and datasets start from."""
-    version: int
-
-
-class PropensitiesResult(TypedDict):
-    """The version of ``propensities`` with a dataset's rows, and whether they come from impressions."""
-
-    dataset_id: str
-    exposure: NotRequired[bool]
-    position_decay: NotRequired[float]
-    version: int
-
-
-class ShardsResult(TypedDict):
-    """How a dataset's sequences lie in their table."""
-
-    dataset_id: str
-    shards: int
-    user_rows: int
-    longest_training_history: int
-    traffic: NotRequired[Record]
-    """The ``rows`` and ``likes`` of the reactions in ``validation`` and ``test``, and the rows that are ``unknown``."""
-    skipped: NotRequired[int]
-    version: int
 
 
 class Dataset:

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import ids
-from tailwise.jobs.lake.catalogue import INPUTS
 from tailwise.jobs.lake.inputs import RunInputs
-from tailwise.jobs.lake.runs import finished_run
+from tailwise.jobs.lake.runs import finished_run, versions_of
 from tailwise.jobs.training.resolving import resolve_config
 
 
@@ -34,7 +33,7 @@ def trained(context: Context, run_id: str | None = None) -> RunInputs:
     context = resolve_config(context, run_id)
     run_id = run_id or _on_either_device(context)
     row = finished_run(context.lake, run_id, "no model has been trained with these settings on the latest events")
-    return pinned(context, run_id, row["dataset_id"], {table: row[f"{table}_version"] for table in INPUTS})
+    return pinned(context, run_id, row["dataset_id"], versions_of(row))
 
 
 def _on_either_device(context: Context) -> str:

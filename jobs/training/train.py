@@ -64,8 +64,8 @@ def train(context: Context, final: bool = True) -> TrainResult:
             train(replace(context, config=config.before_reranking()), final=False)
         run = pin(context)
         with recorded({run_id: run}):
-            row = _fit(context, run)
-            finish(run, row)
+            finish(run, _fit(context, run))
+        row = runs.finished_run(context.lake, run_id, run_id)
     folder = context.lake.model(run_id)
     chosen = stored_curve(folder)[row["best_epoch"] - 1]
     return TrainResult(

@@ -34,7 +34,7 @@ def _choose(context: Context, run: RunInputs) -> str | None:
     spoilt = _spoilt(context.lake)
     earlier = [
         row
-        for row in context.lake.records("runs", status="done")
+        for row in runs.run_rows(context.lake, status="done")
         if row["events_version"] < run.versions["events"]
         and row["run_id"] not in spoilt
         and not _unfit(row, run, datasets)
@@ -46,7 +46,7 @@ def _choose(context: Context, run: RunInputs) -> str | None:
 
 def _spoilt(lake: LakeStore) -> set[str]:
     """Find the runs that were refused, rolled back or trained on withdrawn rows, and those that go on from them."""
-    rows, starts = {row["run_id"]: row for row in lake.records("runs")}, runs.starts(lake)
+    rows, starts = {row["run_id"]: row for row in runs.run_rows(lake)}, runs.starts(lake)
     verdicts: dict[str, str] = {}
     for release in releases(lake):
         for row in (rows[key] for key in (release["run_id"], release["evaluated_run_id"]) if key in rows):
@@ -61,7 +61,7 @@ def _spoilt(lake: LakeStore) -> set[str]:
     return spoilt
 
 
-def _unfit(row: Record, run: RunInputs, datasets: dict[str, Record]) -> str | None:
+def _unfit(row: runs.RunRow, run: RunInputs, datasets: dict[str, Record]) -> str | None:
     theirs, ours = runs.config_of(row), run.config
     for key in _SHAPE:
         if getattr(theirs.model, key) != getattr(ours.model, key):

@@ -9,6 +9,7 @@ from tailwise.jobs.cli.terminal import Terminal
 from tailwise.jobs.config import config_keys, load_config
 from tailwise.jobs.config.sources import preset_names
 from tailwise.jobs.lake import ids
+from tailwise.jobs.lake.upgrade import EARLIER_DEFAULTS
 from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.settings.registry import BACKBONES, LOSSES, METHODS, SIMPLE_BACKBONES
 
@@ -85,9 +86,11 @@ def test_a_runs_id_follows_what_decides_the_model_and_nothing_else():
 
 def test_ids_never_change_between_releases():
     assert (ids.dataset_id(load_config(), 0), run_id()) == ("cb4d2423efa0c9af", "fe169e182bde1700")
-    for config in (load_config().as_first_release(), load_config("paper-protocol")):
+    for config in (load_config(base=EARLIER_DEFAULTS), load_config("paper-protocol")):
         assert ids.run_id(config, "dataset") == "5e2a97f1861bfb1a"
-    assert ids.run_id(load_config(settings=["model.method=macr"]).as_first_release(), "dataset") == "03f90f58bdd6a8d1"
+    assert (
+        ids.run_id(load_config(settings=["model.method=macr"], base=EARLIER_DEFAULTS), "dataset") == "03f90f58bdd6a8d1"
+    )
 
 
 @pytest.mark.parametrize(("preset", "first_release"), FIRST_IDS.items())
@@ -100,8 +103,11 @@ def test_the_papers_presets_keep_their_ids(preset, first_release):
     [("recommended", "6c6008b105924d8b"), ("recommended-unordered", "2d1db2ea73b2d40b"), ("demo", "dd528296d299e5c3")],
 )
 def test_the_other_presets_can_name_their_runs_of_the_first_release(preset, first_release):
-    config = load_config(preset).changed("recommend.k=3")
-    assert ids.run_id(config.as_first_release(), "dataset") == first_release != ids.run_id(config, "dataset")
+    config = load_config(preset)
+    earlier = config.with_defaults(EARLIER_DEFAULTS).changed(
+        *["model.weighting=ips"] * (preset == "recommended-unordered")
+    )
+    assert ids.run_id(earlier, "dataset") == first_release != ids.run_id(config, "dataset")
 
 
 def test_any_model_key_turns_the_search_off_and_other_keys_do_not():

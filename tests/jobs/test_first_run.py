@@ -16,7 +16,7 @@ from tailwise.jobs.cli.summaries import describe
 from tailwise.jobs.config import load_config
 from tailwise.jobs.engines.pool import Engines
 from tailwise.jobs.evaluation.evaluate import evaluate
-from tailwise.jobs.lake.releases import current_model
+from tailwise.jobs.lake.releases import live_run
 from tailwise.jobs.operations.forget import forget
 from tailwise.jobs.operations.publish import publish
 from tailwise.jobs.run import run
@@ -73,7 +73,7 @@ def test_the_lists_are_far_better_than_the_bestsellers_and_spread_over_the_catal
 def test_the_evaluated_model_knows_only_training_items_and_the_served_one_all(first):
     lake, results = first
     folder, training = lake.model(results["train"]["run_id"]), GIVEN[: results["popularity"]["train"]]
-    evaluated, served = Recommender(folder, final=False), Recommender(current_model(lake.root))
+    evaluated, served = Recommender(folder, final=False), Recommender(lake.model(live_run(lake)))
     for model, rows in ((evaluated, training), (served, GIVEN)):
         counts = dict(zip(model.stored.item_ids.to_pylist(), model.stored.model.popularity.count, strict=True))
         assert counts == Counter(item for _, item, _ in rows)
@@ -146,7 +146,7 @@ def test_every_command_works_with_the_choice_and_with_each_simple_backbone(later
     served = context.changed("recommend.similar=3", *(["model.method=penalty"] if backbone else []))
     run_id = dict(run(served, None, publishes=not backbone))["train"]["run_id"]  # the choice is current already
     assert publish(served, force=True)["current"] == run_id
-    current = Recommender(current_model(served.lake.root)).stored.model.settings
+    current = Recommender(served.lake.model(live_run(served.lake))).stored.model.settings
     assert load_config(file=tmp_path / "best.yaml").model.backbone == current.backbone
     similar = shop.listed(served.lake, "similar_items", run_id, "item_id", "similar_item_id")
     assert np.mean([int(a[1:]) % 8 == int(b[1:]) % 8 for a, others in similar.items() for b in others]) > 0.5

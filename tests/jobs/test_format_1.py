@@ -7,14 +7,17 @@ from pathlib import Path
 import pytest
 
 from tailwise.jobs.config import load_config
+from tailwise.jobs.config.trees import flattened
 from tailwise.jobs.evaluation.evaluate import evaluate
-from tailwise.jobs.lake import LakeStore, runs
+from tailwise.jobs.lake import LakeStore, ids, runs
 from tailwise.jobs.lake.catalogue import TABLES
+from tailwise.jobs.lake.upgrade import EARLIER_DEFAULTS
 from tailwise.jobs.operations.clean import clean
 from tailwise.jobs.operations.status import status
 from tailwise.jobs.preparation.ingest import ingest
 from tailwise.jobs.run import run
 from tailwise.jobs.serving.recommend import recommend
+from tailwise.jobs.serving.service.following import Live
 from tailwise.jobs.training import lookup
 from tailwise.jobs.training.auto import choose
 from tailwise.jobs.training.train import train
@@ -22,6 +25,7 @@ from tailwise.recmodels.recommender import Recommender
 from tests.jobs import shop
 
 SETTINGS = ["model.width=8", "model.max_len=10", "train.epochs=4", "train.learning_rate=0.01", "evaluate.ks=[10]"]
+SETTINGS += [f"{key}={json.dumps(value)}" for key, value in flattened(EARLIER_DEFAULTS)]
 MF = [*SETTINGS, "model.backbone=mf", "model.method=iid"]
 SIZES = {
     "events": 900,
@@ -58,12 +62,22 @@ def test_its_tables_open_its_runs_keep_their_ids_and_its_models_give_their_store
             assert [item for item, _ in model.recommend(history, user)] == items
 
 
-def test_its_runs_are_found_done_by_their_old_commands(lake, context_of):
+def test_its_runs_are_found_done_by_commands_that_name_the_earlier_defaults(lake, context_of):
     ids_before, context = {row["run_id"] for row in lake.records("runs")}, context_of(lake.root, *MF)
     run_id = train(context)["run_id"]
     assert evaluate(context)["metrics"] == lake.records("metrics", run_id=run_id) != []
     assert {row["run_id"] for row in lake.records("runs")} == ids_before
     assert ((lake.model(run_id) / "final").exists(), len(lake.records("steps"))) == (False, SIZES["steps"])
+
+
+def test_its_runs_are_used_by_their_ids_alone_and_their_lists_are_served(lake, context_of):
+    for row in runs.run_rows(lake):
+        run_id, config = row["run_id"], runs.config_of(row)
+        assert ids.run_id(config, row["dataset_id"]) == runs.first_stage_id(row) == run_id
+        assert lookup.trained(context_of(lake.root), run_id).config.model == config.model
+        live = Live(lake, run_id)
+        for user, items in shop.listed(lake, "recommendations", run_id).items():
+            assert [item for item, _ in live.written(user, 10)] == items
 
 
 def test_it_keeps_sasrec_with_dcr_as_its_default_even_once_those_runs_are_gone(lake, context_of):

@@ -12,7 +12,7 @@ from tailwise.jobs.cli.summaries import describe
 from tailwise.jobs.evaluation.evaluate import figure
 from tailwise.jobs.lake import runs
 from tailwise.jobs.lake.catalogue import INPUTS, TABLES
-from tailwise.jobs.lake.releases import current_model, rollback
+from tailwise.jobs.lake.releases import live_run, rollback
 from tailwise.jobs.operations.clean import clean
 from tailwise.jobs.operations.forget import forget
 from tailwise.jobs.operations.publish import publish
@@ -70,7 +70,7 @@ def test_the_second_night_starts_warm_and_serves_a_refit(nights, tonight):
     found = status(lake)
     lineage = [(row["run_id"], row["starts_from"], row["refit_of"]) for row in found["runs"]]
     assert lineage == [(ids[0], None, None), (ids[1], ids[0], None), (ids[2], ids[0], ids[1])]
-    assert (found["events"], found["current"], current_model(lake.root)) == (900, ids[2], lake.model(ids[2]))
+    assert (found["events"], found["current"], lake.model(live_run(lake))) == (900, ids[2], lake.model(ids[2]))
     assert [row["status"] for row in found["releases"]] == ["replaced", "current"]
     assert (second["refit"]["epochs"], second["refit"]["knob"]) == (
         second["train"]["best_epoch"],
@@ -94,15 +94,15 @@ def test_a_worse_model_is_refused_and_a_forced_one_can_be_rolled_back(nights, to
     worse = tonight("model.method=least_popular", "train.refit=false", "recommend.similar=0", "gate.accuracy_loss=0.05")
     lake, run_id = worse.lake, train(worse)["run_id"]
     refusal = publish(worse)
-    assert (refusal["status"], current_model(lake.root).name) == ("refused", current)
+    assert (refusal["status"], live_run(lake)) == ("refused", current)
     passed = {check.get("setting"): check["passed"] for check in refusal["checks"]}
     assert (passed["accuracy_loss"], passed["bias_rise"]) == (False, True)
     assert not lake.records("recommendations", run_id=run_id)
     assert Command("publish", "--lake", lake.root, "--run", run_id).end()[0] == 3
 
     assert publish(worse, force=True)["status"] == "current"
-    assert (current_model(lake.root).name, bool(lake.records("recommendations", run_id=run_id))) == (run_id, True)
-    assert rollback(lake)["run_id"] == current_model(lake.root).name == current
+    assert (live_run(lake), bool(lake.records("recommendations", run_id=run_id))) == (run_id, True)
+    assert rollback(lake)["run_id"] == live_run(lake) == current
     assert publish(worse.changed("gate.accuracy_loss=null"))["checks"][-1]["check"] == "this run was rolled back"
     assert rollback(lake)["run_id"] == nights[1]["train"]["run_id"]
     with pytest.raises(InputError, match="no earlier release"):
@@ -171,7 +171,9 @@ def test_the_export_is_of_the_current_model_and_its_id_maps_fit(tonight, tmp_pat
     (user,) = [row["user_index"] for row in users.to_pylist() if row["user_id"] == "u9"]
     given = {"history": np.array([ids.index("i9")]), "user": np.array([user]), "items": np.arange(len(ids))}
     (scores,) = onnxruntime.InferenceSession(out / "model.onnx").run(None, given)
-    assert scores == pytest.approx(Recommender(current_model(context.lake.root)).score(["i9"], ids, "u9"), abs=1e-4)
+    assert scores == pytest.approx(
+        Recommender(context.lake.model(live_run(context.lake))).score(["i9"], ids, "u9"), abs=1e-4
+    )
     with pytest.raises(InputError, match="overwrites nothing"):
         export(context, out)
 

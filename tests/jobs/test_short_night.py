@@ -1,7 +1,7 @@
 """Two short nights with all that is done to a release: refit, publish, export, rollback, forget and clean."""
 
 from tailwise.jobs.lake.catalogue import TABLES
-from tailwise.jobs.lake.releases import current_model, rollback
+from tailwise.jobs.lake.releases import live_run, rollback
 from tailwise.jobs.operations.clean import clean
 from tailwise.jobs.operations.forget import forget
 from tailwise.jobs.operations.status import status
@@ -18,18 +18,18 @@ def test_a_refit_is_published_exported_rolled_back_and_cleaned_of_a_forgotten_us
     lake, rows = context.lake, shop.rows(0, 600)
     first = dict(run(context, shop.write(tmp_path / "log.csv", rows), publishes=True))["publish"]["current"]
     second = dict(run(context.changed("train.refit=true", "seed=1"), None, publishes=True))
-    assert current_model(lake.root).name == second["refit"]["run_id"] != first
-    assert Recommender(current_model(lake.root)).stored.model.popularity.count.sum() == len(rows)
+    assert live_run(lake) == second["refit"]["run_id"] != first
+    assert Recommender(lake.model(live_run(lake))).stored.model.popularity.count.sum() == len(rows)
 
     assert export(context, tmp_path / "onnx")["run_id"] == second["refit"]["run_id"]
     assert (tmp_path / "onnx" / "model.onnx").stat().st_size > 0
-    assert rollback(lake)["run_id"] == current_model(lake.root).name == first
+    assert rollback(lake)["run_id"] == live_run(lake) == first
 
     user = rows[0][0]
     assert user in shop.listed(lake, "recommendations", first)
     assert forget(context, [user])["rows"]["events"] == sum(row[0] == user for row in rows)
     assert user not in shop.listed(lake, "recommendations", first)
-    assert Recommender(current_model(lake.root)).user_rows([user])[0] == -1
+    assert Recommender(lake.model(live_run(lake))).user_rows([user])[0] == -1
 
     cleaned = clean(context.changed("clean.keep_runs=0"))
     checksums = list(lake.root.rglob(".*.parquet.crc"))
@@ -41,4 +41,4 @@ def test_a_refit_is_published_exported_rolled_back_and_cleaned_of_a_forgotten_us
     assert [lake.version(name) for name in TABLES] == versions
     assert set(cleaned["removed_runs"]) == {second["train"]["run_id"], second["refit"]["run_id"]}
     assert [row["run_id"] for row in status(lake)["runs"]] == [first]
-    assert len(Recommender(current_model(lake.root)).recommend([rows[0][1]])) == 10
+    assert len(Recommender(lake.model(live_run(lake))).recommend([rows[0][1]])) == 10

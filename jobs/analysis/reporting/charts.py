@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from tailwise.jobs.analysis.comparison.verdict import titles
 from tailwise.jobs.config.analysis import CompareSettings
 from tailwise.jobs.lake import Record
+from tailwise.jobs.lake.nights import Night
 from tailwise.recmodels.data.groups import GROUPS
 
 GROUP_COLOURS = dict(zip(GROUPS, ("#d55e00", "#a6a6a6", "#0072b2"), strict=True))
@@ -108,7 +109,7 @@ class Charts:
         return _finished(figure, panels[0])
 
 
-def night_chart(nights: list[Record]) -> bytes | None:
+def night_chart(nights: list[Night]) -> bytes | None:
     """Draw accuracy, bias, the cold share and each job's seconds, night by night."""
     if len(nights) < 2:
         return None
@@ -116,7 +117,7 @@ def night_chart(nights: list[Record]) -> bytes | None:
     places = np.arange(len(nights))
     lines = {"accuracy": "accuracy (NDCG)", "average_popularity": "popularity", "cold_share": "cold share"}
     for axes, (name, title) in zip(panels, lines.items(), strict=False):
-        axes.plot(places, np.array([night[name] for night in nights], dtype=float), ".-", color=_COLOURS[1])
+        axes.plot(places, np.array([night.get(name) for night in nights], dtype=float), ".-", color=_COLOURS[1])
         axes.set(ylabel=title, ylim=(0, None))
     panels[2].yaxis.set_major_formatter(PercentFormatter(1))
     below = np.zeros(len(nights))
