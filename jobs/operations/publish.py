@@ -67,7 +67,7 @@ def publish(context: Context, run_id: str | None = None, force: bool = False) ->
     refresh(context, run_id if accepted else None)
     row = decide(lake, "current" if accepted else "refused", run_id, evaluated.run_id, checks)
     record_night(context, evaluated.run_id)
-    return _result(row, run_id if accepted else current and current["run_id"])  # type: ignore[arg-type]
+    return _result(row, run_id if accepted else current and current["run_id"])
 
 
 def publish_unmeasured(context: Context, run_id: str) -> PublishResult:
