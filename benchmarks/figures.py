@@ -17,7 +17,7 @@ from tailwise.jobs.lake import LakeStore, Record
 from tailwise.jobs.operations.gate_worker import tally_shard
 from tailwise.jobs.preparation.prepare import prepare
 from tailwise.jobs.training import lookup
-from tailwise.jobs.training.many import train_many
+from tailwise.jobs.training.train import train_many
 
 _EDGES = (50, 100, 200, 500, 1000)
 """The paper gives only the last."""

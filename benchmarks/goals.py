@@ -16,7 +16,7 @@ from tailwise.jobs.config import load_config
 from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.evaluate import evaluate, figure
 from tailwise.jobs.lake import LakeStore, Record
-from tailwise.jobs.training.many import train_many
+from tailwise.jobs.training.train import train_many
 
 SEARCHES = {
     "games": {"model.loss": ["sampled_softmax", "corrected_softmax"], "model.width": [64, 128]},

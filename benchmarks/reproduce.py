@@ -20,7 +20,7 @@ from tailwise.jobs.evaluation.evaluate import EvaluateResult, evaluate, figure
 from tailwise.jobs.evaluation.intervals import written
 from tailwise.jobs.lake import LakeStore, Record, runs
 from tailwise.jobs.preparation.prepare import prepare
-from tailwise.jobs.training.many import train_many
+from tailwise.jobs.training.train import train_many
 from tailwise.recmodels.settings.evaluation import Selection
 from tailwise.recmodels.training.progress import stored_curve
 

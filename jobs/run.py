@@ -15,10 +15,12 @@ from tailwise.jobs.preparation.prepare import prepare
 from tailwise.jobs.serving.live import lists_of_run, refresh
 from tailwise.jobs.serving.policies import check_rules
 from tailwise.jobs.serving.recommend import RecommendResult, item_lists
-from tailwise.jobs.training.auto import AutoResult, choose
+from tailwise.jobs.training.auto import choose
 from tailwise.jobs.training.lookup import finished_base
+from tailwise.jobs.training.preconditions import check_resources
 from tailwise.jobs.training.refit import RefitResult, refit
-from tailwise.jobs.training.train import TrainResult, check_resources, train
+from tailwise.jobs.training.searching import AutoResult
+from tailwise.jobs.training.train import TrainResult, train
 from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.settings.registry import RERANKERS
 

@@ -12,7 +12,7 @@ from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.evaluate import evaluate, figure
 from tailwise.jobs.lake import Record, runs
 from tailwise.jobs.preparation.prepare import prepare
-from tailwise.jobs.training.many import train_many
+from tailwise.jobs.training.train import train_many
 
 METHODS = ("feedback", "feedback_ips", "feedback_dr")
 _GRID = {"train.weight_decay": (1e-3, 3e-3, 1e-2)}

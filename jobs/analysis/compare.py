@@ -18,9 +18,9 @@ from tailwise.jobs.context import Context, Results
 from tailwise.jobs.evaluation.evaluate import evaluate
 from tailwise.jobs.lake import Record, ids
 from tailwise.jobs.preparation.prepare import prepare
-from tailwise.jobs.training.many import train_many
+from tailwise.jobs.training.preconditions import check_resources
 from tailwise.jobs.training.resolving import resolve_config, traffic_chooses
-from tailwise.jobs.training.train import check_resources
+from tailwise.jobs.training.train import train_many
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import make_folder
 

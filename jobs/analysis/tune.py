@@ -1,6 +1,7 @@
 """The tune command: a search of the training settings, on validation alone."""
 
 import json
+from dataclasses import fields
 from pathlib import Path
 from typing import TypedDict
 
@@ -11,11 +12,13 @@ from tailwise.jobs.context import Context, Results
 from tailwise.jobs.errors import JobError
 from tailwise.jobs.lake import Record, ids
 from tailwise.jobs.preparation.prepare import prepare
+from tailwise.jobs.training.lake_workspace import LakeWorkspace
+from tailwise.jobs.training.preconditions import check_resources, check_run
 from tailwise.jobs.training.resolving import resolve_config
 from tailwise.jobs.training.tracking import tracking
-from tailwise.jobs.training.train import check_resources, pin
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import remove_folder, write_whole
+from tailwise.recmodels.training.progress import Epoch
 
 
 class TuneResult(TypedDict):
@@ -49,7 +52,9 @@ def tune(context: Context, log: str | None = None, out: Path | None = None) -> R
 
 
 def _search(context: Context, key: str, space: Space, points: list[Tree]) -> Record:
-    config, run, started = context.config, pin(context), context.lake.tuning / f"{key}.json"
+    config, workspace, started = context.config, LakeWorkspace(context), context.lake.tuning / f"{key}.json"
+    run = workspace.run_of(config)
+    check_run(run, workspace.facts(run), workspace.most_memory)
     if config.tune.search == "optuna" and started.exists():
         points = json.loads(started.read_text())
     seen: list[Tree] = []
@@ -61,7 +66,7 @@ def _search(context: Context, key: str, space: Space, points: list[Tree]) -> Rec
             advance(len(seen) - 1, f"trial {len(seen)}: {', '.join(f'{k}={shown(v)}' for k, v in point.items())}")
             write_whole(started, json.dumps(points + [p for p in seen if p not in points]).encode())
         elif report.get("fresh"):
-            track(trial_run(run, point), report)
+            track(trial_run(run, point), Epoch(**{each.name: report[each.name] for each in fields(Epoch)}))
 
     with context.terminal.bar("tune", total) as advance, tracking(context) as track:
         context.engines.on_ray()

@@ -14,17 +14,18 @@ from tailwise.jobs.analysis.comparison.choice import Point, Rule
 from tailwise.jobs.analysis.comparison.verdict import advice
 from tailwise.jobs.analysis.reranking import RERANKERS, at_strength, base_config, check_request
 from tailwise.jobs.api.card import Card
-from tailwise.jobs.api.fitting import attributes_given, check_supported, measures
+from tailwise.jobs.api.fitting import attributes_given, check_supported
 from tailwise.jobs.api.model import Model, fitted_model
 from tailwise.jobs.api.settings import Settings, config_from
 from tailwise.jobs.config import Config
 from tailwise.jobs.engines.ray import local_cores
 from tailwise.jobs.lake import Record
+from tailwise.jobs.memory import MemoryWorkspace
 from tailwise.jobs.preparation.frames import Events, Ids, as_frame, read_events
 from tailwise.jobs.preparation.in_memory import MemoryData, dataset_of
 from tailwise.jobs.preparation.scores import score_column
-from tailwise.jobs.training.learning import hold_scores, solve, untrained
-from tailwise.jobs.training.preconditions import check_measurable
+from tailwise.jobs.training.learning import untrained
+from tailwise.jobs.training.workspace import train_models
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.logs.columns import named_roles
 from tailwise.pipelines.settings import InputSettings
@@ -33,7 +34,6 @@ from tailwise.recmodels.data.dataset import Part
 from tailwise.recmodels.evaluation.rates import SURE
 from tailwise.recmodels.evaluation.sweep import Sweep, SweepTally
 from tailwise.recmodels.models.store import Stored
-from tailwise.recmodels.sources.given import Given
 
 
 def rerank(
@@ -60,18 +60,15 @@ def rerank(
     per_user = int(np.median(pc.value_counts(given["user_id"]).field("counts")))
     base = base_config(asked, "frame", per_user, ["frame"] * (later is not None))
     data = replace(dataset_of(read, base), described=attributes_given(asked, items, users), scores=given)
-    check_measurable(data, data.summary)
+    workspace = MemoryWorkspace(data)
     with own_torch_state(local_cores(asked.ray)):
-        model = untrained(data)
-        assert isinstance(model.head, Given)
-        scored, further = hold_scores(data, model.head)
-        first = Stored(model.eval(), 0.0, data.known_items()["item_id"].combine_chunks(), further)
+        train_models(workspace, [base])
         chosen, verdict = at_strength(base), list[str]()
         if later is not None and asked.rerank.strength is None:
-            chosen, verdict = _chosen(data, first)
-        data = replace(data, config=chosen)
-        stored = _on_top(data, first)
-        measured = measures(data, stored, [solve(replace(data, config=base), model, data.open_shards())])
+            chosen, verdict = _chosen(data, workspace.fitted(data).stored)
+        train_models(workspace, [chosen])
+        measured = workspace.measures(data := workspace.run_of(chosen))
+        stored, scored = workspace.fitted(data).stored, workspace.fitted(data).scored
     library = events.implementation.value
     card = Card(
         config=chosen.portable(), library=library, dataset=data.summary, search=None, verdict=verdict, **measured

@@ -16,7 +16,7 @@ from tailwise.jobs.errors import JobError, first_line
 from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.lake.catalogue import TABLES
 from tailwise.jobs.lake.inputs import RunInputs
-from tailwise.jobs.training.train import check_resources
+from tailwise.jobs.training.preconditions import check_resources
 from tailwise.pipelines.storage import for_spark, in_azure, in_s3, in_store, remove_folder, write_whole
 
 _PATIENCE = 180

@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from xxhash import xxh64_intdigest
 
 from tailwise.jobs.config import Config
-from tailwise.jobs.lake import Record
 from tailwise.jobs.lake.attributes import Role
 from tailwise.jobs.lake.run_data import RunData
+from tailwise.jobs.lake.datasets import DatasetSizes
 from tailwise.jobs.preparation.frames import Events, Ids
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.schemas import BUCKET_BITS
@@ -35,7 +35,7 @@ class MemoryData(RunData):
     """By the users' numbers in the shards."""
     item_ids: Ids
     """By the dataset's indices."""
-    summary: Record
+    summary: DatasetSizes
     """The dataset's sizes, as in the result of the popularity job."""
     user_rows: int
     final: bool = False
@@ -87,8 +87,8 @@ def dataset_of(events: Events, config: Config) -> MemoryData:
     }
     whole = Shard(distinct, Ragged(items, offsets_of(lengths)), parts, None if times is None else times // 10**6)
     whole = replace(whole, worth=worth_of(rows, config.worth))
-    summary = {"split": kind, "users": len(distinct), "items": len(numbers), "events": len(rows)}
-    summary |= {part.name.lower(): int(counts[part].sum()) for part in Part}
+    summary = DatasetSizes(split=kind, users=len(distinct), items=len(numbers), events=len(rows))
+    summary["train"], summary["validation"], summary["test"] = (int(counts[part].sum()) for part in Part)
     shards = _dealt(whole, events.users, config.shards)
     return MemoryData(config, tables, shards, events.users, item_ids, summary, int(distinct[-1]) + 1)
 

@@ -1,12 +1,14 @@
 """What a search tried, chose and gained, in a few lines."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
+
+from tailwise.jobs.training.searching import AutoResult
 
 _AGAIN = "--set auto.search_again=true searches anew"
 
 
-def describe_choice(result: Mapping[str, Any]) -> Iterator[str]:
+def describe_choice(result: AutoResult) -> Iterator[str]:
+    """Say which model a config with no ``model`` key gets, and why."""
     if "account" not in result:
         why = "validation has no user to choose by" if "provisional" in result else f"this lake's own; {_AGAIN}"
         yield f"Model: {result['model']}, {why}"
@@ -18,7 +20,7 @@ def describe_choice(result: Mapping[str, Any]) -> Iterator[str]:
         yield "  the lake has enough random traffic, so an item term that is learned from it replaces the penalty"
 
 
-def _search(result: Mapping[str, Any]) -> Iterator[str]:
+def _search(result: AutoResult) -> Iterator[str]:
     account, settings = result["account"], result["settings"]
     sample = f" in a sample of {account['events']:,} events" if account["events"] < result["of_events"] else ""
     yield f"Auto: searched for {account['seconds']:.0f} s, judged by {account['users']:,} validation users{sample}"
@@ -35,7 +37,7 @@ def _search(result: Mapping[str, Any]) -> Iterator[str]:
     repeats = "never recommends" if settings["exclude_seen"] else "also recommends"
     share = f": {account['repeat_share']:.0%} of validation's targets are such" if account["repeat_share"] else ""
     yield f"  it {repeats} items that the user has had{share}"
-    popular, before, chosen = (account[name] for name in ("most_popular", "undebiased", "chosen"))
+    popular, before, chosen = account["most_popular"], account["undebiased"], account["chosen"]
     yield (
         f"  on validation, NDCG@10 is {chosen['ndcg']:.4f} against the bestsellers' {popular['ndcg']:.4f}, and the "
         f"lists hold {chosen['items']:,} items against {popular['items']:,}"

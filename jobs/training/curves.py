@@ -8,17 +8,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tailwise.jobs.context import Context
-from tailwise.jobs.lake import Record
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.training.tracking import tracking
 from tailwise.pipelines.storage import in_store, read_whole, remove_folder
+from tailwise.recmodels.training.progress import Epoch
 
 
 @contextmanager
-def following(
-    context: Context, runs: list[RunInputs], show: Callable[[RunInputs, Record], None]
-) -> Iterator[dict[str, Path]]:
-    """Gives each run's file, by its id."""
+def following(context: Context, runs: list[RunInputs], show: Callable[[Epoch], None]) -> Iterator[dict[str, Path]]:
+    """Show and track the runs' epochs as they end. Gives each run's file, by its id."""
     folder = context.lake.scratch / f"curves-{uuid.uuid4().hex}"
     files = {run.run_id: folder / run.run_id for run in runs}
     shown = dict.fromkeys(files, 0)
@@ -26,10 +24,10 @@ def following(
     def look() -> None:
         for run in runs:
             with suppress(OSError):  # before the first epoch, there is no file
-                for epoch in json.loads(read_whole(files[run.run_id])):
-                    if epoch["epoch"] > shown[run.run_id]:
-                        shown[run.run_id] = epoch["epoch"]
-                        show(run, epoch)
+                for epoch in (Epoch(**each) for each in json.loads(read_whole(files[run.run_id]))):
+                    if epoch.epoch > shown[run.run_id]:
+                        shown[run.run_id] = epoch.epoch
+                        show(epoch)
                         if not run.final:  # whose epochs would overwrite the run's own
                             track(run, epoch)
 

@@ -4,28 +4,23 @@ from typing import Any
 
 import ray.train.torch
 import torch
-from ray.train import TrainingFailedError as TrainingFailedError
 
-from tailwise.jobs.lake.inputs import checkpoints_of
-from tailwise.jobs.training.worker import FolderCheckpoints, fit
+from tailwise.jobs.training.outcomes import Failed, Trained
+from tailwise.jobs.training.worker import fit
 from tailwise.recmodels.compute import group
 from tailwise.recmodels.compute.devices import use_threads
 
+GROUP_FAILURE = ray.train.TrainingFailedError
+"""What a group raises when its workers have died for good."""
 
-def train_worker(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Train one ``run`` with the other workers.
+
+def train_in_turn(arguments: dict[str, Any]) -> list[Trained | Failed]:
+    """Train several ``runs`` with the other workers, each with its file of progress, so that the group starts once.
 
     Checkpoints are ours, not Ray's: Ray offers only its latest, and fails for good if that or its index is cut.
     """
     use_threads(arguments["threads"])
-    run = arguments["run"]
-    checkpoints = FolderCheckpoints(checkpoints_of(run, alone=False))
-    return fit(run, ray.train.torch.get_device(), checkpoints, arguments["progress"])
-
-
-def train_in_turn(arguments: dict[str, Any]) -> list[dict[str, Any]]:
-    """Train several ``runs``, each with its file of progress, so that the group has to start only once."""
-    return [train_worker(arguments | {"run": run, "progress": progress}) for run, progress in arguments["runs"]]
+    return [fit(run, ray.train.torch.get_device(), progress, alone=False) for run, progress in arguments["runs"]]
 
 
 def count_workers(_: dict[str, Any]) -> int:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -21,20 +21,33 @@ from tailwise.recmodels.training.trainer import Trainer, seeded_model
 from tailwise.recmodels.training.validation import Validation
 
 
+@dataclass(frozen=True)
+class Fitted:
+    """A finished model, with its learning curve."""
+
+    stored: Stored
+    curve: list[Epoch]
+    scored: pa.Table | None = None
+    """Of given scores, the ``user_id`` and ``user_index`` of the users who have some."""
+
+
 def learn(
     data: RunData,
     model: RankingModel,
     shards: Shards,
     run_epochs: Callable[[Trainer], None],
-    first_stage: Stored | None = None,
+    first_stage: Fitted | None = None,
     evaluated: Sequence[Epoch] = (),
-) -> list[Epoch]:
-    """Fit a new model, and give its learning curve. It is left with the weights of its best epoch.
+) -> Fitted:
+    """Fit a new model. It is left with the weights of its best epoch.
 
     ``run_epochs`` takes a trainer to its end. A final fit repeats the number and the rates of the ``evaluated`` curve's
     epochs up to the chosen one, and takes that one's knob.
     """
     config, chosen = data.config, list(evaluated[: best_epoch(list(evaluated)).epoch] if evaluated else ())
+    scored, further = (first_stage.scored, first_stage.stored.further_ids) if first_stage else (None, None)
+    if isinstance(model.head, Given) and not first_stage:
+        scored, further = hold_scores(data, model.head)
     if config.model.learns:
         settings = replace(config.train, epochs=len(chosen)) if chosen else config.train
         trainer = Trainer(model, shards, data.protocol(Part.VALIDATION), settings, config.seed, data.recent_from())
@@ -43,8 +56,10 @@ def learn(
         model.load_state_dict(trainer.best_weights)
         curve = trainer.curve
     else:
-        curve = [solve(data, model, shards, first_stage)]
-    return [replace(epoch, knob=chosen[-1].knob) for epoch in curve] if chosen else curve
+        curve = [solve(data, model, shards, first_stage.stored if first_stage else None)]
+    curve = [replace(epoch, knob=chosen[-1].knob) for epoch in curve] if chosen else curve
+    item_ids = data.known_items()["item_id"].combine_chunks()
+    return Fitted(Stored(model.eval(), best_epoch(curve).knob, item_ids, further), curve, scored)
 
 
 def solve(data: RunData, model: RankingModel, shards: Shards, first_stage: Stored | None = None) -> Epoch:

@@ -6,26 +6,27 @@ from dataclasses import replace
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import ids
 from tailwise.jobs.lake.inputs import RunInputs
-from tailwise.jobs.lake.runs import finished_run, versions_of
+from tailwise.jobs.lake.runs import finished_run, run_rows, versions_of
 from tailwise.jobs.training.resolving import resolve_config
 
 
 def pinned(context: Context, run_id: str, dataset_id: str, versions: dict[str, int]) -> RunInputs:
-    shards = context.result_of("shards", dataset_id, {})
+    """Give the inputs of a run that reads these versions of a dataset's tables."""
+    shards = context.shards_of(dataset_id)
     sizes = shards["shards"], shards["user_rows"]
     return RunInputs(context.lake, context.config, run_id, dataset_id, versions, *sizes, traffic=shards.get("traffic"))
 
 
 def latest_inputs(context: Context) -> RunInputs:
     """Give the inputs of the config's run, at the versions that the earlier jobs wrote."""
-    events_version, dataset_id = context.events_version(), context.dataset_id()
-    results = {
-        "item_popularity": context.result_of("popularity", dataset_id, {}),
-        "propensities": context.result_of("propensities", dataset_id, ids.propensity_settings(context.config)),
-        "sequences": context.result_of("shards", dataset_id, {}),
+    dataset_id, weights = context.dataset_id(), ids.propensity_settings(context.config)
+    versions = {
+        "events": context.events_version(),
+        "item_popularity": context.popularity_of(dataset_id)["version"],
+        "propensities": context.result_of("propensities", dataset_id, weights)["version"],
+        "sequences": context.shards_of(dataset_id)["version"],
     }
-    versions = {table: result["version"] for table, result in results.items()}
-    return pinned(context, ids.run_id(context.config, dataset_id), dataset_id, versions | {"events": events_version})
+    return pinned(context, ids.run_id(context.config, dataset_id), dataset_id, versions)
 
 
 def trained(context: Context, run_id: str | None = None) -> RunInputs:
@@ -40,14 +41,14 @@ def _on_either_device(context: Context) -> str:
     """Give the id of the config's run, or if only that is done, of the same run on the other device."""
     dataset_id, config = context.dataset_id(), context.config
     other = config.updated({"train.device": "cuda" if config.train.device == "cpu" else "cpu"})
-    done = {row["run_id"] for row in context.lake.records("runs", dataset_id=dataset_id, status="done")}
+    done = {row["run_id"] for row in run_rows(context.lake, dataset_id=dataset_id, status="done")}
     own, others = (ids.run_id(each, dataset_id) for each in (config, other))
     return others if others in done and own not in done else own
 
 
 def finished_base(base: Context, dataset_id: str) -> Context | None:
     """Find the base's run, trained with any number of workers, since the batch size is global."""
-    for row in base.lake.records("runs", dataset_id=dataset_id, status="done"):
+    for row in run_rows(base.lake, dataset_id=dataset_id, status="done"):
         config = base.config.updated({"train.workers": json.loads(row["config"])["train"]["workers"]})
         if ids.run_id(config, dataset_id) == row["run_id"]:
             return replace(base, config=config)

@@ -1,17 +1,24 @@
-"""What must hold of a dataset before a model is trained on it."""
+"""What must hold of a machine and a dataset before a model is trained."""
 
+import os
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from tailwise.jobs.config import Config
+from tailwise.jobs.engines.ray import has_cluster
 from tailwise.jobs.lake.run_data import RunData
+from tailwise.jobs.preparation.dataset import check_trainable
+from tailwise.jobs.lake.datasets import DatasetSizes
 from tailwise.jobs.training.census import causes
 from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.data.dataset import Part
 from tailwise.recmodels.data.features import Features
 from tailwise.recmodels.settings.model import ModelSettings
 
+Run = TypeVar("Run", bound=RunData)
+_WORKERS_PER_CORE = 2
 _ADVICE = {
     "time": "move split.{part}_from or split.{part}_share",
     "leave_one_out": "split.kind=leave_one_out needs users with three events or more; check input.user",
@@ -20,17 +27,55 @@ _ADVICE = {
 }
 
 
-def check_model(model: ModelSettings, longest: int, timed: bool) -> None:
-    """Refuse a model that needs sequences or times which the log lacks. ``longest`` is of the training histories."""
-    if model.learns and model.sequential and longest < 2:
+@dataclass(frozen=True)
+class DatasetFacts:
+    """What decides whether a dataset can train a model."""
+
+    sizes: DatasetSizes
+    timed: bool
+    longest_history: int
+    """In training events."""
+    has_skipped: bool = False
+    """Whether it holds items that users were shown and did not take."""
+
+
+def check_run(run: Run, facts: DatasetFacts, most_memory: Callable[[Run], int]) -> None:
+    """Refuse a run that could not be trained or measured."""
+    check_resources(run.config)
+    _check_model(run.config.model, facts)
+    _check_traffic(run, facts)
+    _check_features(run)
+    check_memory(run, most_memory)
+    if not run.config.model.takes_over:
+        check_measurable(run, facts.sizes)
+
+
+def check_resources(config: Config) -> None:
+    """Refuse more workers than this machine takes. A cluster is checked once it has been joined."""
+    check_trainable(config)
+    if has_cluster(config.ray):
+        return
+    workers, cores = config.train.workers, config.ray.cpus or os.cpu_count() or 1
+    if workers > _WORKERS_PER_CORE * cores:
+        raise InputError(f"train.workers is {workers}, but {cores} cores take at most {_WORKERS_PER_CORE * cores}")
+    if config.train.device == "cuda":
+        import torch
+
+        if workers > (gpus := torch.cuda.device_count()):
+            raise InputError(f"train.device=cuda needs a GPU per worker: train.workers is {workers}, GPUs {gpus}")
+
+
+def _check_model(model: ModelSettings, facts: DatasetFacts) -> None:
+    """Refuse a model that needs sequences or times which the log lacks."""
+    if model.learns and model.sequential and facts.longest_history < 2:
         raise InputError("no user has two training events, so there is no sequence to learn; try model.backbone=mf")
     by_time = [f"{name}.half_life_days" for name in model.solved if getattr(model.section(name), "half_life_days", 0)]
     by_time += [key for key, used in (("time_gaps", model.time_gaps), ("blend.trend", model.blend.trend)) if used]
-    if by_time and not timed:
+    if by_time and not facts.timed:
         raise InputError(f"model.{by_time[0]} needs a log with times")
 
 
-def check_features(data: RunData) -> None:
+def _check_features(data: RunData) -> None:
     """Refuse an encoder that would have no features to read."""
     model = data.config.model
     for role in ("item", "user"):
@@ -40,25 +85,25 @@ def check_features(data: RunData) -> None:
                 raise InputError(f"model.{role}_encoder=features needs attributes of the log's {role}s; give --{role}s")
 
 
-def check_traffic(config: Config, shards: Mapping[str, Any]) -> None:
-    """Refuse a config that needs random traffic or skipped items which the result of the shards job lacks."""
-    model, usable = config.model, shards.get("traffic", {}).get("validation", {}).get("likes")
+def _check_traffic(run: RunData, facts: DatasetFacts) -> None:
+    """Refuse a config that needs random traffic or skipped items which the dataset lacks."""
+    config, model, usable = run.config, run.config.model, run.traffic and run.traffic["validation"]["likes"]
     needs = "train.evidence=random" if config.train.evidence == "random" else None
     needs = model.name if model.needs_traffic else needs
     if model.needs_traffic and (config.train.refit or not config.split.hold_out):
         raise InputError(f"{needs} learns from reactions that are held out; leave train.refit and split.hold_out unset")
     if needs and not usable and config.split.hold_out:
         raise InputError(f"{needs} needs random traffic with likes; add some with `tailwise ingest --random`")
-    if model.learns and model.parts.needs_skipped and not shards.get("skipped"):
+    if model.learns and model.parts.needs_skipped and not facts.has_skipped:
         advice = "no label is 0 and no rating is under filter.min_rating" if config.traffic.negatives else ""
         raise InputError(f"{model.name} learns from what users skipped; {advice or 'set traffic.negatives=true'}")
 
 
-def check_memory(data: RunData, memory: int) -> None:
-    """Refuse a model whose items × items weights would not fit in so many bytes."""
-    items = len(data.items("item_popularity"))  # the final fit will know them all
-    for name in data.config.model.dense:
-        if (needed := data.config.model.section(name).bytes_needed(items)) > memory:
+def check_memory(run: Run, most_memory: Callable[[Run], int]) -> None:
+    """Refuse a model whose items × items weights would not fit in a worker's memory."""
+    for name in run.config.model.dense:
+        items, memory = len(run.items("item_popularity")), most_memory(run)  # the final fit will know all items
+        if (needed := run.config.model.section(name).bytes_needed(items)) > memory:
             raise InputError(
                 f"{name.upper()} needs {needed / 1e9:,.1f} GB for {items:,} items, and a worker has "
                 f"{memory / 1e9:,.1f} GB; use model.backbone=als or itemknn, or shrink the catalogue with "
@@ -66,14 +111,15 @@ def check_memory(data: RunData, memory: int) -> None:
             )
 
 
-def check_measurable(run: RunData, dataset: Mapping[str, Any]) -> None:
+def check_measurable(run: RunData, dataset: DatasetSizes) -> None:
     """Refuse a split in which no user can be evaluated. A part that the settings leave out on purpose may be empty."""
     split = run.config.split
     if not split.hold_out:
         return
     kind, shards = dataset["split"], run.open_shards()
     shares = {"validation": split.validation_share, "test": split.test_share}
-    parts = [name for name, share in shares.items() if dataset[name] or (share != 0 and kind != "files")]
+    events = {"validation": dataset["validation"], "test": dataset["test"]}
+    parts = [name for name, share in shares.items() if events[name] or (share != 0 and kind != "files")]
     if not parts and not run.traffic:
         raise InputError(
             "split.validation_share and split.test_share are 0, which leaves nothing to measure; to train on all "
@@ -91,6 +137,6 @@ def check_measurable(run: RunData, dataset: Mapping[str, Any]) -> None:
             advice += ", or set exclude_seen=false" if census["users", "repeats"] else ""
             advice += ", or raise evaluate.user_share" if run.config.evaluate.user_share < 1 else ""
             raise InputError(
-                f"the {kind} split leaves no user to measure on {name}, which has {dataset[name]:,} events "
+                f"the {kind} split leaves no user to measure on {name}, which has {events[name]:,} events "
                 f"(users: {why or 'none'}); {advice}; or set split.hold_out=false to train unmeasured"
             )

@@ -18,6 +18,7 @@ class RefitResult(TrainResult):
 
 
 def refit(context: Context, run_id: str | None = None) -> RefitResult:
+    """Train the named run, or the config's, on a dataset that holds nothing out."""
     parent, whole = _whole(context, run_id)
     dataset = Dataset(whole)
     for job in (dataset.popularity, dataset.propensities, dataset.shards):

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import TypedDict
+from typing import NotRequired, TypedDict, cast
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.config.trees import Tree
-from tailwise.jobs.lake import Record, ids
+from tailwise.jobs.lake import ids
 from tailwise.jobs.lake.run_data import RunData
 from tailwise.recmodels.data.dataset import Part
 
@@ -17,12 +17,53 @@ UNSEARCHED: Tree = {"model": {"backbone": "als", "method": "none"}}
 """The settings that stand while no validation user can choose any."""
 
 
+class TriedModel(TypedDict):
+    """A model of a search, with its NDCG@10 on validation, or None and why it was not fitted."""
+
+    name: str
+    ndcg: float | None
+    note: str
+
+
+class ListFigures(TypedDict):
+    """How accurate and how spread some lists are, for the search's validation users."""
+
+    ndcg: float
+    gini: float
+    items: int
+
+
+class SearchAccount(TypedDict):
+    """What a search tried and gained, as it is stored."""
+
+    events: int
+    users: int
+    seconds: float
+    trials: list[TriedModel]
+    repeat_share: float
+    most_popular: ListFigures
+    undebiased: ListFigures
+    chosen: ListFigures
+
+
 class Found(TypedDict):
-    """What a search chose."""
+    """The settings that a search chose. Only a search that ran gives the other fields."""
 
     settings: Tree
-    account: Record
-    """What it tried and gained: the fields of ``Account``."""
+    account: NotRequired[SearchAccount]
+    of_events: NotRequired[int]
+    """In the dataset, of which the search may have seen a sample."""
+    dataset_id: NotRequired[str]
+    provisional: NotRequired[bool]
+    """Whether the settings stand in until there are validation users to search by."""
+
+
+class AutoResult(Found):
+    """The model that a config with no ``model`` key stands for."""
+
+    searched: bool
+    """Whether this command searched, rather than found an earlier choice."""
+    model: str
 
 
 def minutes_for(config: Config, events: int) -> float:
@@ -40,18 +81,19 @@ def search_config(config: Config) -> Config:
     return config.updated({"exclude_seen": bool(given_exclude_seen(config)), "train.catalogue": "training"})
 
 
-def find_settings(data: RunData, seconds: float, exclude_seen: bool | None, say: Callable[[str], None]) -> Found | None:
+def find_settings(data: RunData, minutes: float, exclude_seen: bool | None, say: Callable[[str], None]) -> Found | None:
     """Search, and say a line on each trial. None if no validation user can judge."""
     from tailwise.recmodels.search.sample import Sample
     from tailwise.recmodels.search.search import search
 
     config = data.config
     sample = Sample.of(data.open_shards(), data.popularity(), data.protocol(Part.VALIDATION), config.auto.sample_events)
-    choice = search(sample, config.train, seconds, config.seed, exclude_seen, say, config.auto.reranker)
+    choice = search(sample, config.train, 60 * minutes, config.seed, exclude_seen, say, config.auto.reranker)
     if choice is None:
         return None
     own = asdict(config.train)
     train = {key: value for key, value in asdict(choice.train).items() if value != own[key]}
     model = ids.non_default(config.updated({"model": asdict(choice.model)}), "model")["model"]
     settings = {"model": {"backbone": choice.model.backbone} | model, "train": train}
-    return Found(settings=settings | {"exclude_seen": choice.exclude_seen}, account=asdict(choice.account))
+    account = cast(SearchAccount, asdict(choice.account))
+    return Found(settings=settings | {"exclude_seen": choice.exclude_seen}, account=account)

@@ -11,9 +11,10 @@ from tailwise.jobs.config.trees import flattened
 from tailwise.jobs.context import Context
 from tailwise.jobs.engines.interrupts import environment
 from tailwise.jobs.errors import JobError
-from tailwise.jobs.lake import Record, ids
+from tailwise.jobs.lake import ids
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.pipelines.errors import InputError
+from tailwise.recmodels.training.progress import Epoch
 
 Sink = Callable[[RunInputs, int, dict[str, float]], None]
 """Takes a run, the number of an epoch and its figures."""
@@ -21,16 +22,17 @@ _MLFLOW = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
 
 
 @contextmanager
-def tracking(context: Context) -> Iterator[Callable[[RunInputs, Record], None]]:
+def tracking(context: Context) -> Iterator[Callable[[RunInputs, Epoch], None]]:
     """Open the trackers. One that cannot be reached stops the command; one that fails later costs only its curves."""
     settings = context.config.track
     sinks: dict[str, Sink] = {}
 
-    def track(run: RunInputs, epoch: Record) -> None:
-        figures = {name: epoch[name] for name in ("loss", "validation", "knob", "seconds") if epoch[name] is not None}
+    def track(run: RunInputs, epoch: Epoch) -> None:
+        named = {"loss": epoch.loss, "validation": epoch.validation, "knob": epoch.knob, "seconds": epoch.seconds}
+        figures = {name: value for name, value in named.items() if value is not None}
         for name, sink in list(sinks.items()):
             try:
-                sink(run, epoch["epoch"], figures)
+                sink(run, epoch.epoch, figures)
             except Exception as error:
                 del sinks[name]
                 context.terminal.say(f"{name} gets no more curves ({type(error).__name__}); the model folder has them")

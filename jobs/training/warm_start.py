@@ -1,7 +1,8 @@
 """Which earlier run a training starts from. It must not have learned from what this one holds out."""
 
 from tailwise.jobs.context import Context
-from tailwise.jobs.lake import LakeStore, Record, runs
+from tailwise.jobs.lake import LakeStore, runs
+from tailwise.jobs.lake.datasets import PopularityResult, datasets
 from tailwise.jobs.lake.deliveries import EVENTS, STREAMS
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.lake.releases import releases
@@ -12,7 +13,7 @@ _SHAPE = ("backbone", "method", "matching", "width", "user_width", "max_len", "b
 
 
 def start_of(context: Context, run: RunInputs) -> str | None:
-    """Chosen once, so that a resumed training has the same start."""
+    """Give the run that a training starts from, if any. It is chosen once, so that a resumed one has the same start."""
     if not run.config.train.warm_start or not run.config.model.learns:
         return None
     if run.config.train.replay is not None and run.config.split.kind_for(EVENTS.timed(context.lake)) != "time":
@@ -25,10 +26,10 @@ def _choose(context: Context, run: RunInputs) -> str | None:
     wanted, split = run.config.train.warm_start, run.config.split
     if split.hold_out and split.kind in _RANDOM_SPLITS:
         raise InputError(f"train.warm_start cannot go with the {split.kind} split, which holds out old events too")
-    datasets = {key: step.result for key, step in context.lake.steps("popularity").items()}
+    known = datasets(context.lake)
     if isinstance(wanted, str):
         row = runs.finished_run(context.lake, wanted, f"train.warm_start names no finished run ({wanted})")
-        if reason := _unfit(row, run, datasets):
+        if reason := _unfit(row, run, known):
             raise InputError(f"train.warm_start cannot start from {wanted}: {reason}")
         return wanted
     spoilt = _spoilt(context.lake)
@@ -37,7 +38,7 @@ def _choose(context: Context, run: RunInputs) -> str | None:
         for row in runs.run_rows(context.lake, status="done")
         if row["events_version"] < run.versions["events"]
         and row["run_id"] not in spoilt
-        and not _unfit(row, run, datasets)
+        and not _unfit(row, run, known)
     ]
     if not earlier:
         context.terminal.say("train: the lake has no earlier model to start from, so this one starts afresh")
@@ -61,21 +62,21 @@ def _spoilt(lake: LakeStore) -> set[str]:
     return spoilt
 
 
-def _unfit(row: runs.RunRow, run: RunInputs, datasets: dict[str, Record]) -> str | None:
+def _unfit(row: runs.RunRow, run: RunInputs, known: dict[str, PopularityResult]) -> str | None:
     theirs, ours = runs.config_of(row), run.config
     for key in _SHAPE:
         if getattr(theirs.model, key) != getattr(ours.model, key):
             return f"its model.{key} is another"
     if theirs.model.takes_over or _layers(theirs.model.dcr) != _layers(ours.model.dcr):
         return "its model has other parts"
-    if ours.train.replay is not None and datasets[row["dataset_id"]].get("last_time") is None:
+    if ours.train.replay is not None and known[row["dataset_id"]]["last_time"] is None:
         return "its dataset does not say when it ends, which train.replay needs"
     if not ours.split.hold_out:
         return None
-    before, now = datasets[row["dataset_id"]], datasets[run.dataset_id]
-    cuts = before.get("held_out_from"), now.get("held_out_from")
-    later = now["split"] == "time" and (theirs.split != ours.split if None in cuts else cuts[0] > cuts[1])  # type: ignore[operator]
-    if not theirs.split.hold_out or before["split"] != now["split"] or later:
+    before, now = known[row["dataset_id"]], known[run.dataset_id]
+    their_cut, our_cut = before["held_out_from"], now["held_out_from"]
+    later = theirs.split != ours.split if their_cut is None or our_cut is None else their_cut > our_cut
+    if not theirs.split.hold_out or before["split"] != now["split"] or (now["split"] == "time" and later):
         return "it has learned from events that this run holds out"
     return None
 

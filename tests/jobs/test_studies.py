@@ -23,8 +23,8 @@ from tailwise.jobs.evaluation.evaluate import evaluate, figure
 from tailwise.jobs.lake import ids, runs
 from tailwise.jobs.preparation.dataset import Dataset
 from tailwise.jobs.preparation.ingest import ingest
-from tailwise.jobs.training.many import train_many
-from tailwise.jobs.training.train import pin
+from tailwise.jobs.training.lookup import latest_inputs
+from tailwise.jobs.training.train import train_many
 from tests.recmodels import toys
 
 MARKUP = "<script>document.title='run'</script><img src=x>&amp;{{7*7}}"
@@ -183,7 +183,7 @@ def test_optuna_stops_poor_trials_and_a_longer_search_keeps_those_that_it_has(co
 
 
 def test_a_trial_that_is_cut_off_goes_on_to_the_curve_of_one_that_was_not(context):
-    run = pin(changed(context, "seed=4", "train.epochs=4"))
+    run = latest_inputs(changed(context, "seed=4", "train.epochs=4"))
     whole = [report["loss"] for report in reports(replace(run, run_id="undisturbed"), 1)]
     with closing(reports(run, 1)) as cut_off:
         next(cut_off), next(cut_off)

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 
 from tailwise.jobs.config import Config
-from tailwise.jobs.lake import Record
+from tailwise.jobs.training.refit import RefitResult
+from tailwise.jobs.training.train import TrainResult
 
 
-def run(r: Record, config: Config, title: str) -> Iterator[str]:
+def run(r: TrainResult, config: Config, title: str) -> Iterator[str]:
+    """Say what validation chose for a run."""
     select, model = config.train.select, config.model
     knob = model.knob and model.knob.rpartition(".")[2]
     chosen = f"epoch {r['best_epoch']} of {r['epochs']}" if model.learns else "no training of its own"
@@ -30,5 +32,5 @@ def run(r: Record, config: Config, title: str) -> Iterator[str]:
         yield "  what is served was fitted once more, to all events; the figures are of the fit that held some out"
 
 
-def refit(r: Record) -> Iterator[str]:
+def refit(r: RefitResult) -> Iterator[str]:
     yield f"Refit {r['run_id']}: run {r['refit_of']} again, on all events"

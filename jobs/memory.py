@@ -1,0 +1,119 @@
+"""The jobs with no lake: models are fitted, kept and measured in this process, with no JVM, no Ray and no file."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import TypedDict
+
+import numpy as np
+import psutil
+
+from tailwise.jobs.config import Config
+from tailwise.jobs.errors import JobError
+from tailwise.jobs.evaluation import collapse
+from tailwise.jobs.evaluation.measuring import evaluators, metric_rows, overview
+from tailwise.jobs.lake import Record, ids
+from tailwise.jobs.preparation.in_memory import MemoryData
+from tailwise.jobs.progress import Progress
+from tailwise.jobs.training.learning import Fitted, learn, untrained
+from tailwise.jobs.training.outcomes import Failed
+from tailwise.jobs.training.preconditions import DatasetFacts
+from tailwise.jobs.training.searching import Found, find_settings
+from tailwise.jobs.training.workspace import Workspace
+from tailwise.recmodels.compute.errors import NotFiniteError
+from tailwise.recmodels.data.dataset import Part
+from tailwise.recmodels.evaluation.sweep import Sweep
+from tailwise.recmodels.evaluation.tally import Tally
+from tailwise.recmodels.models.knob import Knob
+from tailwise.recmodels.settings.evaluation import Selection
+from tailwise.recmodels.training.progress import best_epoch, epoch_words
+from tailwise.recmodels.training.trainer import Trainer
+
+
+class Measures(TypedDict):
+    """How a model did on the events that it held out."""
+
+    metrics: list[Record]
+    overview: Record
+    """For each split, who was evaluated and how the bestsellers did."""
+    tradeoff: list[dict[str, float]]
+    """Accuracy and bias on validation, at each value of the knob."""
+    warnings: list[str]
+
+
+class MemoryWorkspace(Workspace[MemoryData]):
+    """Fits models to one dataset in this process, one after another, and holds them."""
+
+    refits_apart = False
+
+    def __init__(self, data: MemoryData) -> None:
+        self._data = data
+        self._fitted: dict[tuple[str, bool], Fitted] = {}
+
+    def fitted(self, run: MemoryData) -> Fitted:
+        """Give a finished run's model, or that of its final fit."""
+        return self._fitted[_key(run)]
+
+    def run_of(self, config: Config) -> MemoryData:
+        return replace(self._data, config=config)
+
+    def facts(self, run: MemoryData) -> DatasetFacts:
+        longest = max(shard.train.lengths.max(initial=0) for shard in run.shards)
+        return DatasetFacts(run.summary, run.shards[0].times is not None, longest)
+
+    def most_memory(self, run: MemoryData) -> int:
+        return int(psutil.virtual_memory().available)
+
+    def search(self, run: MemoryData, minutes: float, exclude_seen: bool | None) -> Found | None:
+        return find_settings(run, minutes, exclude_seen, Progress().say)
+
+    def unfinished(self, configs: Iterable[Config]) -> list[MemoryData]:
+        distinct = {_key(run): run for run in map(self.run_of, configs)}
+        return [run for key, run in distinct.items() if key not in self._fitted]
+
+    def fit(self, runs: Sequence[MemoryData]) -> None:
+        for run in runs:
+            first_stage = self.fitted(first) if (first := self.first_stage(run)) else None
+            evaluated = self.fitted(replace(run, final=False)).curve if run.final else []
+            model = untrained(run).to(run.config.train.device)
+            try:
+                self._fitted[_key(run)] = learn(run, model, run.open_shards(), _run_epochs, first_stage, evaluated)
+            except NotFiniteError as error:
+                raise JobError(f"{error}; {Failed.advice}") from error
+
+    def first_stage(self, run: MemoryData) -> MemoryData | None:
+        return replace(run, config=run.config.before_reranking()) if run.config.model.takes_over else None
+
+    def has_final_fit(self, run: MemoryData) -> bool:
+        return _key(replace(run, final=True)) in self._fitted
+
+    def fit_final(self, run: MemoryData) -> None:
+        self.fit([replace(run, final=True)])
+
+    def measures(self, run: MemoryData) -> Measures:
+        """Evaluate a finished run on validation and test, and follow accuracy and bias along its knob on validation."""
+        stored, learned = self.fitted(run).stored, self.fitted(self.first_stage(run) or run).curve
+        shards, ranker, tallies = run.open_shards(), stored.model.ranker(), {}
+        for split, evaluator in evaluators(run).items():
+            tallies[split] = Tally()
+            for shard in shards:
+                tallies[split].add(evaluator.shard(shard, ranker, stored.knob)[0])
+        found, knob = overview(run, tallies), Knob.of(stored)
+        sweep = Sweep(run.protocol(Part.VALIDATION), Selection(), knob.values)
+        sums, exposure = map(sum, zip(*(sweep.shard(shard, knob.ranker) for shard in shards), strict=True))
+        return Measures(
+            metrics=metric_rows(run, tallies).to_pylist(),
+            overview=found,
+            tradeoff=sweep.points(np.asarray(sums), np.asarray(exposure), stored.model.popularity.count),
+            warnings=list(collapse.warnings(run.config, stored.knob, best_epoch(learned).epoch, len(learned), found)),
+        )
+
+
+def _key(run: MemoryData) -> tuple[str, bool]:
+    return ids.run_id(run.config, "memory"), run.final
+
+
+def _run_epochs(trainer: Trainer) -> None:
+    with Progress().bar(f"train {trainer.model.settings.title}") as advance:
+        while not trainer.finished:
+            epoch = trainer.run_epoch()
+            advance(epoch.epoch, epoch_words(epoch))

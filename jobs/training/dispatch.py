@@ -1,0 +1,135 @@
+"""Handing a lake's runs to workers, while this side shows their progress and records how they end."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from tailwise.jobs.context import Context
+from tailwise.jobs.errors import JobError, first_line
+from tailwise.jobs.lake.inputs import RunInputs, checkpoints_of
+from tailwise.jobs.lake.runs import record
+from tailwise.jobs.training.curves import following
+from tailwise.jobs.training.outcomes import Failed, Trained
+from tailwise.pipelines.storage import remove_folder
+from tailwise.recmodels.training.progress import epoch_words
+
+
+def fit_one(context: Context, run: RunInputs) -> None:
+    """Fit a run or its final fit, and show each epoch."""
+    settings, model = run.config.train, run.config.model
+    title = f"{'final fit' if run.final else 'train'} {model.title}"
+    with _recorded({} if run.final else {run.run_id: run}):
+        with (
+            context.terminal.bar(title, settings.epochs if model.learns and not run.final else None) as advance,
+            following(context, [run], lambda epoch: advance(epoch.epoch, epoch_words(epoch))) as progress,
+        ):
+            if model.learns and (settings.workers > 1 or settings.device == "cuda"):
+                (outcome,) = _in_group(context, [run], progress)
+            else:
+                outcome = context.engines.executor(run).call(_train_in_task, run, progress[run.run_id])
+        _finish(run, outcome)
+
+
+def fit_many(context: Context, runs: Sequence[RunInputs]) -> None:
+    """Fit several runs. Those that learn on several workers go through Ray Train in turn, the others side by side."""
+    by_workers: dict[int, list[RunInputs]] = {}
+    for run in runs:
+        by_workers.setdefault(run.config.train.workers if run.config.model.learns else 1, []).append(run)
+    for workers, alike in by_workers.items():
+        _fit_alike(context, alike, workers)
+
+
+def _fit_alike(context: Context, runs: list[RunInputs], workers: int) -> None:
+    """Fit runs of so many workers each. One that fails does not stop the others."""
+    unfinished, failed = {run.run_id: run for run in runs}, []
+    with (
+        context.terminal.bar("train", len(runs)) as advance,
+        following(context, runs, lambda epoch: None) as progress,
+        _recorded(unfinished),
+    ):
+        for place, outcome in (_in_turn if workers > 1 else _side_by_side)(context, runs, progress):
+            run = runs[place]
+            if isinstance(outcome, Failed):
+                failed.append((run, outcome))
+                continue
+            _finish(run, outcome)
+            del unfinished[run.run_id]
+            advance(len(runs) - len(unfinished), _words(run, outcome))
+        if failed:
+            _finish(*failed[0])
+
+
+def _side_by_side(
+    context: Context, runs: list[RunInputs], progress: dict[str, Path]
+) -> Iterator[tuple[int, Trained | Failed]]:
+    learners = sum(run.config.model.learns for run in runs)
+    dense = any(run.config.model.dense for run in runs)  # each may need most of a node's memory
+    executor = context.engines.executor(runs[0], processes=learners > 1 and not dense)
+    calls = [(run, progress[run.run_id]) for run in runs]
+    return executor.each(_train_in_task, calls, 1 if dense else learners or len(runs))
+
+
+def _in_turn(
+    context: Context, runs: list[RunInputs], progress: dict[str, Path]
+) -> Iterator[tuple[int, Trained | Failed]]:
+    """Train in one group. If that fails, as when a run has too little memory, each run gets a group of its own."""
+    context.engines.start_ray()
+    from tailwise.jobs.training.group_worker import GROUP_FAILURE
+
+    try:
+        outcomes = _in_group(context, runs, progress)
+    except GROUP_FAILURE as error:
+        if len(runs) == 1:
+            yield 0, Failed(f"its workers failed: {first_line(error)}", "see whether memory ran out")
+        for place, run in enumerate(runs if len(runs) > 1 else ()):
+            yield from ((place, outcome) for _, outcome in _in_turn(context, [run], progress))
+    else:
+        yield from enumerate(outcomes)
+
+
+def _in_group(context: Context, runs: list[RunInputs], progress: dict[str, Path]) -> list[Trained | Failed]:
+    """Train runs that have the same workers, one after another, through Ray Train."""
+    executor = context.engines.on_ray()
+    from tailwise.jobs.training.group_worker import train_in_turn
+
+    return executor.in_group(train_in_turn, runs[0], runs=[(run, progress[run.run_id]) for run in runs])
+
+
+def _train_in_task(run: RunInputs, threads: int, progress: Path) -> Trained | Failed:
+    """Train in one process, and leave the import of torch to the worker."""
+    from tailwise.jobs.training.worker import train_alone
+
+    return train_alone(run, threads, progress)
+
+
+@contextmanager
+def _recorded(unfinished: dict[str, RunInputs]) -> Iterator[None]:
+    """Mark runs as running, and after a failure, those that are still in the dict as failed or interrupted."""
+    try:
+        for run in unfinished.values():
+            record(run, "running")
+        yield
+    except BaseException as failure:
+        for run in unfinished.values():
+            with suppress(Exception):  # on a full disk, say, this fails too, and would hide the cause
+                record(run, "failed" if isinstance(failure, Exception) else "interrupted")
+        raise
+
+
+def _finish(run: RunInputs, outcome: Trained | Failed) -> None:
+    """Raise the training's error, or else record it and remove its checkpoints."""
+    model = run.config.model
+    if isinstance(outcome, Failed):
+        advice = f"; {outcome.advice}" if model.learns else ""
+        raise JobError(f"{outcome.error}, so no model of {model.name} was stored{advice}")
+    if not run.final:
+        record(run, "done", asdict(outcome))
+    for alone in (False, True):
+        remove_folder(checkpoints_of(run, alone))
+
+
+def _words(run: RunInputs, outcome: Trained) -> str:
+    epochs = f", epoch {outcome.best_epoch} of {outcome.epochs}" if run.config.model.learns else ""
+    figure = "" if outcome.validation is None else f", validation {outcome.validation:.4f}"
+    return f"{run.config.model.title}, seed {run.config.seed}{epochs}{figure}"

@@ -1,0 +1,87 @@
+"""The order in which a model is made: the search, the checks, its stages and the final fit.
+
+It is the same in a lake and in memory. A ``Workspace`` does each step in its own way, and keeps the results.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Generic
+
+from tailwise.jobs.config import Config
+from tailwise.jobs.training.preconditions import DatasetFacts, Run, check_measurable, check_run
+from tailwise.jobs.training.searching import Found, given_exclude_seen, minutes_for, search_config
+
+
+class Workspace(ABC, Generic[Run]):
+    """Where models are fitted and kept: in a lake by its workers, or in this process's memory."""
+
+    refits_apart: bool
+    """Whether ``train.refit=true`` asks for a run of its own, in place of a final fit."""
+
+    @abstractmethod
+    def run_of(self, config: Config) -> Run:
+        """Give the data that a config's model is fitted to."""
+
+    @abstractmethod
+    def facts(self, run: Run) -> DatasetFacts:
+        """Describe a run's dataset."""
+
+    @abstractmethod
+    def most_memory(self, run: Run) -> int:
+        """Give the bytes that a fit can use."""
+
+    @abstractmethod
+    def search(self, run: Run, minutes: float, exclude_seen: bool | None) -> Found | None:
+        """Call ``find_settings``, and show its progress."""
+
+    @abstractmethod
+    def unfinished(self, configs: Iterable[Config]) -> list[Run]:
+        """Give the runs of these configs that are not fitted yet, each once."""
+
+    @abstractmethod
+    def fit(self, runs: Sequence[Run]) -> None:
+        """Fit and keep some runs. The first stage of each is finished."""
+
+    @abstractmethod
+    def first_stage(self, run: Run) -> Run | None:
+        """Find the finished run whose model this one took over, if it did."""
+
+    @abstractmethod
+    def has_final_fit(self, run: Run) -> bool:
+        """Tell whether a finished run has been fitted to all events too."""
+
+    @abstractmethod
+    def fit_final(self, run: Run) -> None:
+        """Fit a finished run to all events. That is done for its first stage."""
+
+
+def search_model(workspace: Workspace[Run], config: Config) -> Found | None:
+    """Search for the settings of a config that names no model. None if no validation user can judge."""
+    run = workspace.run_of(search_config(config))
+    sizes = workspace.facts(run).sizes
+    check_measurable(run, sizes)
+    if not sizes["validation"]:
+        return None
+    found = workspace.search(run, minutes_for(config, sizes["events"]), given_exclude_seen(config))
+    return found and {**found, "of_events": sizes["events"]}
+
+
+def train_models(workspace: Workspace[Run], configs: Sequence[Config]) -> None:
+    """Fit the models that are not done. All are checked first, and a blend or a re-ranker follows its first stage."""
+    first_stages = [config.before_reranking() for config in configs if config.model.takes_over]
+    runs = workspace.unfinished([*first_stages, *configs])
+    for run in runs:
+        check_run(run, workspace.facts(run), workspace.most_memory)
+    workspace.fit([run for run in runs if not run.config.model.takes_over])
+    workspace.fit([run for run in runs if run.config.model.takes_over])
+
+
+def fit_for_serving(workspace: Workspace[Run], run: Run) -> bool:
+    """Give a finished run its final fit where ``train.refit`` asks for one, and tell whether that is what is served."""
+    sizes, refit = workspace.facts(run).sizes, run.config.train.refit
+    wanted = sizes["split"] == "time" if refit is None else refit and not workspace.refits_apart
+    if wanted and sizes["train"] < sizes["events"] and not workspace.has_final_fit(run):
+        if first := workspace.first_stage(run):
+            fit_for_serving(workspace, first)
+        workspace.fit_final(run)
+    return refit is not False and workspace.has_final_fit(run)
