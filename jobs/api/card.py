@@ -1,8 +1,8 @@
 """What a fitted model knows about itself. It is stored as JSON, in ``model.json``."""
 
 from tailwise.jobs.config.trees import Tree
-from tailwise.jobs.memory import Measures
 from tailwise.jobs.lake.datasets import DatasetSizes
+from tailwise.jobs.memory import Measures
 from tailwise.jobs.training.searching import AutoResult
 
 

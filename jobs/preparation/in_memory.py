@@ -10,8 +10,8 @@ from xxhash import xxh64_intdigest
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.lake.attributes import Role
-from tailwise.jobs.lake.run_data import RunData
 from tailwise.jobs.lake.datasets import DatasetSizes
+from tailwise.jobs.lake.run_data import RunData
 from tailwise.jobs.preparation.frames import Events, Ids
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.schemas import BUCKET_BITS

@@ -4,14 +4,12 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import cast
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import ids, runs
 from tailwise.jobs.lake.deliveries import EVENTS
 from tailwise.jobs.lake.inputs import RunInputs
-from tailwise.jobs.preparation.dataset import PopularityResult
 from tailwise.jobs.training import lookup
 from tailwise.jobs.training.curves import watching
 from tailwise.jobs.training.dispatch import fit_many, fit_one

@@ -2,15 +2,15 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.engines.ray import has_cluster
+from tailwise.jobs.lake.datasets import DatasetSizes
 from tailwise.jobs.lake.run_data import RunData
 from tailwise.jobs.preparation.dataset import check_trainable
-from tailwise.jobs.lake.datasets import DatasetSizes
 from tailwise.jobs.training.census import causes
 from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.data.dataset import Part
