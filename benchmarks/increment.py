@@ -50,7 +50,7 @@ def measure(engines: Engines, folder: Path, events: int) -> list[tuple[float, fl
 
 def main(events: int, folder: Path) -> None:
     with Engines(load_config(settings=["spark.memory=6g"])) as engines:
-        engines.spark(10 * events)
+        engines.spark_for(10 * events)
         measure(engines, folder / "warm", 10_000)
         rebuild, increment = measure(engines, folder / "timed", events)
     print("| Work | Rebuild, s | 1% more, s | Share |\n|---|---|---|---|")

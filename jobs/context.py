@@ -40,9 +40,9 @@ class Context:
         """Start Spark, sized for the lake's events and any files or folders about to join them."""
         from tailwise.jobs.lake.spark_tables import SparkTables
 
-        places = [self.lake.root / "events", *(incoming or [])]
-        size = sum(stamp.size for each in places for stamp in listing(each).values())
-        return SparkTables(self.engines.spark_for(size, *places), self.lake)
+        paths = [self.lake.root / "events", *(incoming or [])]
+        size = sum(stamp.size for each in paths for stamp in listing(each).values())
+        return SparkTables(self.engines.spark_for(size, *paths), self.lake)
 
     def events_version(self) -> int:
         version = self.lake.data_version("events")
@@ -73,7 +73,7 @@ class Context:
     def updated(self, tree: Tree) -> "Context":
         return replace(self, config=self.config.updated(tree))
 
-    def once(self, job: str, key: str, settings: Record, work: Callable[[], R]) -> R:
+    def once(self, job: str, key: str, settings: Tree, work: Callable[[], R]) -> R:
         """Give the job's result for a key: found in the lake if these settings made it, and otherwise made now."""
         step = self.lake.steps(job).get(key)
         if step is None or step.settings != settings:
@@ -85,7 +85,7 @@ class Context:
             self.engines.free_gpus()
         return cast(R, step.result)
 
-    def result_of(self, job: str, key: str, settings: Record) -> Record:
+    def result_of(self, job: str, key: str, settings: Tree) -> Record:
         """Give the result of an earlier job that this one needs."""
         step = self.lake.steps(job).get(key)
         if step is None or step.settings != settings:

@@ -61,8 +61,8 @@ def rerank(
     if later and afterwards:
         yield "later", ingest(context, later)
         deliveries = EVENTS.standing(context.lake).items()
-        held = sorted(key for key, step in deliveries if step.settings["files"].items() <= afterwards.items())
-        if not any(step.result["events"] for key, step in deliveries if key in held):
+        held = sorted(key for key, each in deliveries if each.files.items() <= afterwards.items())
+        if not any(each.events for key, each in deliveries if key in held):
             raise InputError(f"the log already holds the events of {later}, so they cannot judge what it led to")
     yield "given", (given := store_scores(context, source))
 

@@ -31,19 +31,19 @@ def accuracy_sums(shown: DataFrame, later: DataFrame, k: int | None) -> DataFram
     """A row per arm and user who has later events. Without ranks, ``k`` is None and there is no NDCG."""
     targets = later.select("user_id", "item_id").distinct()
     lists = shown.groupBy("arm", "user_id", "item_id").agg(F.min("rank").alias("rank"))
-    # Impressions can repeat a rank, and two items must not share a place.
+    # Impressions can repeat a rank, and two items must not share a slot.
     nth = F.row_number().over(Window.partitionBy("arm", "user_id").orderBy("rank", "item_id"))
-    lists = lists.withColumn("place", F.greatest("rank", nth))
+    lists = lists.withColumn("slot", F.greatest("rank", nth))
     marked = lists.join(targets.withColumn("hit", F.lit(1)), ["user_id", "item_id"], "left")
-    gain = F.when(F.col("place") <= F.lit(k), F.col("hit") * _discount(F.col("place")))
+    gain = F.when(F.col("slot") <= F.lit(k), F.col("hit") * _discount(F.col("slot")))
     users = marked.groupBy("arm", "user_id").agg(
         F.count("hit").alias("hits"), F.count("*").alias("length"), F.coalesce(F.sum(gain), F.lit(0.0)).alias("gain")
     )
     hits, wanted = F.col("hits"), F.col("count")
     sums = {"judged": F.lit(1), "hit_rate": hits > 0, "recall": hits / wanted, "precision": hits / F.col("length")}
     if k is not None:
-        places = F.sequence(F.lit(1), F.least(wanted, F.lit(k)))
-        sums["ndcg"] = F.col("gain") / F.aggregate(places, F.lit(0.0), lambda total, place: total + _discount(place))
+        slots = F.sequence(F.lit(1), F.least(wanted, F.lit(k)))
+        sums["ndcg"] = F.col("gain") / F.aggregate(slots, F.lit(0.0), lambda total, slot: total + _discount(slot))
     judged = users.join(targets.groupBy("user_id").count(), "user_id", "inner")
     return judged.select("arm", "user_id", *(value.cast("double").alias(name) for name, value in sums.items()))
 
@@ -55,8 +55,8 @@ def by_bucket(users: DataFrame, buckets: int) -> DataFrame:
     return users.groupBy("arm", bucket).agg(F.count("*").alias("users"), *sums).fillna(0)
 
 
-def _discount(place: Column) -> Column:
-    return 1 / F.log2(place + 1)
+def _discount(slot: Column) -> Column:
+    return 1 / F.log2(slot + 1)
 
 
 def ranked_from_one(rows: DataFrame, arm: str, ranked: bool, k: int | None) -> DataFrame:

@@ -15,8 +15,8 @@ def given_scores(rows: DataFrame, scores_id: str, ranked: bool) -> DataFrame:
     return schemas.conform(by_user.withColumns(lists), schemas.GIVEN_SCORES)
 
 
-def sizes(scores: DataFrame) -> dict[str, int]:
+def sizes(scores: DataFrame) -> list[int]:
     """Count the pairs, the users, and the pairs of the median user."""
     pairs = F.size("scores")
-    counts = F.sum(pairs).alias("rows"), F.count("*").alias("users"), F.percentile_approx(pairs, 0.5).alias("per_user")
-    return {name: int(value or 0) for name, value in scores.agg(*counts).collect()[0].asDict().items()}
+    counts = scores.agg(F.sum(pairs), F.count("*"), F.percentile_approx(pairs, 0.5)).collect()[0]
+    return [int(value or 0) for value in counts]

@@ -18,11 +18,15 @@ SHARED_INPUT = ("missing_ids", "max_rejected", "damage", "max_line_length", "max
 """The input settings that also hold for tables other than the log."""
 
 
-class Section(BaseModel):
+class ConfigSection(BaseModel):
+    """A section of the config. It cannot be changed, and refuses unknown keys."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class InputSettings(Section):
+class InputSettings(ConfigSection):
+    """How a log is read: its format, its columns, and which rows are rejected."""
+
     format: Literal["auto", "text", "json", "parquet", "orc", "arrow", "delta"] = "auto"
     """``auto`` goes by the file name's ending."""
     encoding: str = "utf-8"
@@ -122,7 +126,9 @@ class ImpressionInput(InputSettings):
         return self._given(*(role for role in ROLES if role != "weight"), "clock", *IMPRESSION_ROLES)
 
 
-class AuditSettings(Section):
+class AuditSettings(ConfigSection):
+    """How `audit` reads another system's lists, and groups their users and items."""
+
     user: ColumnName | None = None
     """A column of the audited tables, where its name is not a usual one. Likewise the three below."""
     item: ColumnName | None = None
@@ -168,7 +174,9 @@ class ShownInput(InputSettings):
         return "audit.outcomes" if role.startswith("outcome") else f"audit.{role}"
 
 
-class FilterSettings(Section):
+class FilterSettings(ConfigSection):
+    """Which of a log's events enter a dataset."""
+
     model_config = ConfigDict(coerce_numbers_to_str=True)  # event types can be codes
 
     min_rating: float | None = None
@@ -187,14 +195,18 @@ class FilterSettings(Section):
     """Repeat the two minimums until both hold (a k-core), rather than apply them once."""
 
 
-class WorthSettings(Section):
+class WorthSettings(ConfigSection):
+    """How much each event weighs, by its type and its ``input.weight``."""
+
     by_type: dict[Annotated[str, BeforeValidator(str)], PositiveFloat] = Field(default_factory=dict)
     """What an event of each type is worth, in any letter case. Other types are worth 1."""
     scale: Literal["log", "linear"] = "log"
     """An event with w in ``input.weight`` is worth log₂(1 + w) times as much, or w times."""
 
 
-class SplitSettings(Section):
+class SplitSettings(ConfigSection):
+    """How a dataset's events are divided into training, validation and test."""
+
     kind: Literal["auto", "leave_one_out", "time", "per_item", "intervened", "files", "later"] = "auto"
     """``auto`` is ``time`` for a log with times and ``leave_one_out`` for one without."""
     validation_share: float | None = Field(default=None, ge=0, lt=1)
@@ -254,7 +266,9 @@ class SplitSettings(Section):
         )
 
 
-class TrafficSettings(Section):
+class TrafficSettings(ConfigSection):
+    """How reactions to items that were shown at random are held out."""
+
     test_share: float = Field(default=0.2, ge=0, lt=1)
     """Of the reactions to random traffic. The rest is for validation."""
     split_by: Literal["user", "row"] = "user"
@@ -269,7 +283,9 @@ class TrafficSettings(Section):
     """Keep what each user was shown and did not take, for the methods that learn from it."""
 
 
-class ShardSettings(Section):
+class ShardSettings(ConfigSection):
+    """How many shards a dataset's users are dealt to."""
+
     events: int = Field(default=1_000_000, ge=1)
     """About the most events in a shard."""
     at_least: int = Field(default=4, ge=1)
@@ -280,7 +296,9 @@ class ShardSettings(Section):
         return -(-events // max(self.at_least, -(-events // self.events)))
 
 
-class PopularitySettings(Section):
+class PopularitySettings(ConfigSection):
+    """Which days count towards an item's popularity."""
+
     as_of: date | None = None
     """Count all events up to the end of this UTC day, from the daily counts alone and apart from any dataset."""
     window_days: int | None = Field(default=None, ge=1, le=100_000)
@@ -293,7 +311,9 @@ class PopularitySettings(Section):
         return bool(self.window_days or self.half_life_days)
 
 
-class PropensitySettings(Section):
+class PropensitySettings(ConfigSection):
+    """How items' counts become propensities and inverse-propensity weights."""
+
     exposure: bool = True
     """Where the lake has impressions, count how often an item was shown, not how often it was taken."""
     position_decay: float | None = Field(default=None, ge=0)
@@ -312,7 +332,9 @@ class PropensitySettings(Section):
     """Applied last to the three IPS weights."""
 
 
-class WorldSettings(Section):
+class WorldSettings(ConfigSection):
+    """The users and items of the simulated world, which runs day by day."""
+
     merit: float = Field(default=0.5, ge=-1, le=1)
     """The correlation of an item's fame with its quality."""
     quality: float = Field(default=0.7, ge=0)
@@ -333,7 +355,9 @@ class WorldSettings(Section):
     """The share of slots that show an item at random."""
 
 
-class SimulateSettings(Section):
+class SimulateSettings(ConfigSection):
+    """The kind and the size of a simulated log."""
+
     kind: Literal["shop", "world"] = "shop"
     """``shop`` runs on Spark at any size. ``world`` runs in memory, day by day, with the ``world`` settings."""
     users: int = Field(default=3000, ge=1)

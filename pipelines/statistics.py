@@ -38,10 +38,6 @@ def dates(split: DataFrame) -> dict[str, int | None]:
     return dict(zip([*firsts, "last_time"], found, strict=True))
 
 
-def users_and_dates(split: DataFrame) -> tuple[int, dict[str, int | None]]:
-    return distinct(split)[1], dates(split)
-
-
 def taken_at_random(split: DataFrame) -> int:
     return split.where(F.col("part") == AT_RANDOM).count()
 
@@ -58,10 +54,6 @@ def distinct(events: DataFrame) -> tuple[int, int, int]:
     lists = in_bins(events, user=user, pair=pair).select(F.size("user"), *counts).toDF("events", "users", "pairs")
     _, count, users, pairs = totals(lists, *lists.columns)
     return count, users, pairs
-
-
-def events_and_pairs(events: DataFrame) -> tuple[int, int]:
-    return distinct(events)[::2]
 
 
 def event_types(events: DataFrame) -> set[str]:

@@ -21,6 +21,8 @@ _CONTAINER = re.compile(r"([a-z0-9-]+)(?:@([a-z0-9]+)\.dfs\.core\.windows\.net)?
 
 
 class Stamp(NamedTuple):
+    """A file's size and version, by which a change to it is seen."""
+
     size: int
     mark: str
     """Changes when the file does."""

@@ -28,7 +28,7 @@ def engines():
 
 @pytest.fixture(scope="session")
 def spark(engines):
-    return engines.spark(0)
+    return engines.spark_for(0)
 
 
 @pytest.fixture(scope="session")

@@ -34,7 +34,7 @@ def audit_rows(
 
     def read(source: LogSource, parser: Parser) -> DataFrame:
         found = read_source(spark, context.engines.scratch, source, parser)
-        rejects[source.path] = found.reasons
+        rejects[source.path] = found.counts.reasons
         return found.rows.where("reason IS NULL")
 
     events = filters.positives(read(log, parse), config.filter)

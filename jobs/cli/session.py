@@ -17,7 +17,7 @@ from tailwise.jobs.cli.terminal import Terminal, quiet_terminal
 from tailwise.jobs.config import load_config
 from tailwise.jobs.context import Context, opened
 from tailwise.jobs.errors import JobError, first_line
-from tailwise.jobs.lake import LakeStore, Record
+from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.lake.runs import stored_config
 from tailwise.jobs.training.resolving import resolve_config
 from tailwise.pipelines.errors import InputError
@@ -68,10 +68,10 @@ def execute(request: Request, work: Work) -> int:
     return 0 if results.get("doctor", {}).get("passed", True) else 1
 
 
-def _work(request: Request, work: Work, terminal: Terminal) -> dict[str, Record]:
+def _work(request: Request, work: Work, terminal: Terminal) -> dict[str, Any]:
     lake = LakeStore.at(request.lake)
     config = load_config(request.preset, request.file, request.settings or (), stored_config(lake, request.run_id))
-    results: dict[str, Record] = {}
+    results: dict[str, Any] = {}
     with opened(config, lake, terminal, request.writes) as context:
         for job, result in work(context):
             results[job] = result

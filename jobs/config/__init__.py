@@ -20,11 +20,11 @@ from tailwise.jobs.config.trees import Tree, flattened, merged, nested, where_de
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.settings import (
     AuditSettings,
+    ConfigSection,
     FilterSettings,
     InputSettings,
     PopularitySettings,
     PropensitySettings,
-    Section,
     ShardSettings,
     SimulateSettings,
     SplitSettings,
@@ -42,7 +42,7 @@ RUN_SECTIONS = {"seed", "exclude_seen", "input", "filter", "split", "shards", "p
 RUN_SECTIONS |= {"traffic", "model", "train", "evaluate", "recommend", "rules", "worth", "items", "users"}
 
 
-class Config(Section):
+class Config(ConfigSection):
     """Every setting of every job."""
 
     seed: int = Field(default=0, ge=0, lt=2**31)

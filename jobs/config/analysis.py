@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from tailwise.pipelines.settings import Section
+from tailwise.pipelines.settings import ConfigSection
 from tailwise.recmodels.settings.evaluation import MetricWeighting, Selection
 
 BiasMetric = Literal["average_popularity", "gini", "tail_share", "coverage", "novelty"]
@@ -15,10 +15,14 @@ Value = bool | int | float | str
 
 @dataclass(frozen=True)
 class PlainAccuracy(Selection):
+    """An accuracy metric that by default gives every target the same weight."""
+
     weighting: MetricWeighting = "none"
 
 
-class CompareSettings(Section):
+class CompareSettings(ConfigSection):
+    """Which methods `compare` tries, and the rule by which one wins."""
+
     rule: Literal["likes", "least_bias"] = "likes"
     """What wins. Giving ``budget``, ``bias`` or ``least_gain`` makes ``least_bias`` the default."""
     methods: tuple[str, ...] | None = Field(default=None, min_length=1)
@@ -30,7 +34,7 @@ class CompareSettings(Section):
     guard: float = Field(default=0.1, ge=0, le=1)
     """Under ``likes``, the share of the base's plain accuracy that may be lost."""
     traffic_lifts_guard: bool = True
-    """Whether a setting may lose more if random traffic shows that people surely like it better."""
+    """Whether a setting may lose more if random traffic shows that people like it significantly better."""
     liked_by: MetricWeighting = "ipw"
     """The accuracy that stands for likes without random traffic. ``none`` suits held-out parts that are unbiased."""
     budget: float = Field(default=0.01, ge=0, le=1)
@@ -47,7 +51,9 @@ class CompareSettings(Section):
         return {"rule": "least_bias"} | given if budgeted else given
 
 
-class Range(Section):
+class Range(ConfigSection):
+    """The numbers from which `tune` draws a key's values."""
+
     low: int | float
     high: int | float
     """If both are whole numbers, so are the values."""
@@ -60,7 +66,9 @@ class Range(Section):
         return self
 
 
-class TuneSettings(Section):
+class TuneSettings(ConfigSection):
+    """Which values `tune` tries, and how it searches among them."""
+
     space: dict[str, Annotated[tuple[Value, ...], Field(min_length=1)] | Range] = Field(default_factory=dict)
     """For each config key, a list of values or a range. By default, those that matter most for the model."""
     search: Literal["optuna", "grid", "each"] = "optuna"
@@ -71,7 +79,9 @@ class TuneSettings(Section):
     """``optuna`` stops a trial that lags after this many epochs, and again at each doubling."""
 
 
-class RerankSettings(Section):
+class RerankSettings(ConfigSection):
+    """How `rerank` reads another system's scores, and how strongly it debiases them."""
+
     user: str | None = None
     """A column of the table of scores, where its name is not a usual one. Likewise the two below."""
     item: str | None = None

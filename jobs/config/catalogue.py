@@ -2,11 +2,13 @@
 
 from pydantic import Field, field_validator
 
-from tailwise.pipelines.settings import InputSettings, Section
+from tailwise.pipelines.settings import ConfigSection, InputSettings
 from tailwise.recmodels.data.attributes import Kind
 
 
-class AttributeSettings(Section):
+class AttributeSettings(ConfigSection):
+    """How a table of items' or users' attributes is read."""
+
     id: str | None = None
     """The column of ids, where its name is not a usual one."""
     encoding: str = "utf-8"
@@ -25,5 +27,7 @@ class AttributeSettings(Section):
 
 
 class ItemSettings(AttributeSettings):
+    """How the catalogue is read, and what turns its text into vectors."""
+
     text_model: str | None = None
     """A sentence-transformers model, by its name on the hub or its folder, which turns text into vectors."""

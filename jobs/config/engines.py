@@ -4,10 +4,10 @@ from pathlib import Path
 
 from pydantic import Field
 
-from tailwise.pipelines.settings import Section
+from tailwise.pipelines.settings import ConfigSection
 
 
-class SparkSettings(Section):
+class SparkSettings(ConfigSection):
     """Where Spark runs, and with what."""
 
     master: str | None = None
@@ -24,7 +24,7 @@ class SparkSettings(Section):
     """Further Spark properties."""
 
 
-class RaySettings(Section):
+class RaySettings(ConfigSection):
     """Where the work of training and scoring runs."""
 
     address: str | None = None

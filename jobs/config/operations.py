@@ -3,17 +3,21 @@
 from pydantic import Field
 
 from tailwise.jobs.config.analysis import BiasMetric
-from tailwise.pipelines.settings import Section
+from tailwise.pipelines.settings import ConfigSection
 from tailwise.recmodels.settings.evaluation import AccuracyMetric, MetricWeighting
 
 
-class GateAccuracy(Section):
+class GateAccuracy(ConfigSection):
+    """The accuracy metric by which the gate compares models."""
+
     metric: AccuracyMetric = "ndcg"
     k: int = Field(default=10, ge=1)
     weighting: MetricWeighting = "none"
 
 
-class GateSettings(Section):
+class GateSettings(ConfigSection):
+    """The checks that a model must pass before it is published."""
+
     accuracy: GateAccuracy = GateAccuracy()
     """Over the whole catalogue."""
     bias: BiasMetric = "average_popularity"
@@ -31,14 +35,18 @@ class GateSettings(Section):
     """The share by which the bias may be worse than that release's."""
 
 
-class CleanSettings(Section):
+class CleanSettings(ConfigSection):
+    """What `clean` keeps."""
+
     keep_runs: int | None = Field(default=None, ge=0)
     """Remove all finished runs but this many of the newest, and those that the last two releases need."""
     history_hours: int = Field(default=168, ge=0)
     """Files that a table stopped using this recently stay, for readers that are still at work."""
 
 
-class LockSettings(Section):
+class LockSettings(ConfigSection):
+    """How writers of one lake wait for each other."""
+
     wait: float = Field(default=0, ge=0)
     """Seconds to wait for another writer of the lake."""
     lease: float = Field(default=120, ge=4)

@@ -4,12 +4,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from tailwise.pipelines.settings import Section
+from tailwise.pipelines.settings import ConfigSection
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
-class RecommendSettings(Section):
+class RecommendSettings(ConfigSection):
+    """Which lists are written: how long, for whom, and under which limits of exposure."""
+
     k: int = Field(default=10, ge=1)
     """The length of each user's list."""
     users: Literal["dataset", "all"] = "dataset"
@@ -31,7 +33,7 @@ class RecommendSettings(Section):
     max_exposure: int | None = Field(default=None, ge=1)
     """The most."""
     floors: dict[str, Share] = Field(default_factory=dict)
-    """A group's least share of all places: ``tail``, ``mid``, ``head``, ``new``, ``COLUMN=VALUE`` or ``COLUMN``."""
+    """A group's least share of all slots: ``tail``, ``mid``, ``head``, ``new``, ``COLUMN=VALUE`` or ``COLUMN``."""
     caps: dict[str, Share] = Field(default_factory=dict)
     """Likewise the greatest. A bare column limits each of its values."""
     exact_up_to: float = Field(default=1e11, ge=0)
@@ -51,7 +53,9 @@ class RecommendSettings(Section):
         return self
 
 
-class ServeSettings(Section):
+class ServeSettings(ConfigSection):
+    """Where the HTTP service listens, and which requests it takes."""
+
     host: str = "127.0.0.1"
     """The address to listen on. ``0.0.0.0`` is every one that the machine has."""
     port: int = Field(default=8000, ge=0, le=65535)

@@ -5,10 +5,12 @@ from typing import Literal
 
 from pydantic import Field
 
-from tailwise.pipelines.settings import Section
+from tailwise.pipelines.settings import ConfigSection
 
 
-class AutoSettings(Section):
+class AutoSettings(ConfigSection):
+    """How a run that names no model searches for one."""
+
     minutes: float | None = Field(default=None, gt=0)
     """About how long the search may take. Default: 1.25 for 100,000 events, and twice that for four times as many."""
     sample_events: int = Field(default=2_000_000, ge=1000)
@@ -19,7 +21,9 @@ class AutoSettings(Section):
     """What spreads the chosen model's lists, as far as ``train.guard`` allows."""
 
 
-class TrackSettings(Section):
+class TrackSettings(ConfigSection):
+    """Where learning curves and each night's figures are sent."""
+
     tensorboard: Path | None = None
     """A folder for TensorBoard's event files, with one below it per run."""
     mlflow: str | None = None

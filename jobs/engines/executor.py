@@ -24,7 +24,7 @@ class Executor(ABC):
     ) -> Iterator[tuple[int, T]]:
         """Run ``function(run, threads, *arguments)`` for each ``(run, *arguments)``, up to so many at once.
 
-        Each result comes when it is ready, with the place of its call.
+        Each result comes when it is ready, with the index of its call.
         """
 
     @abstractmethod
@@ -55,10 +55,10 @@ class InProcess(Executor):
     ) -> Iterator[tuple[int, T]]:
         from tailwise.recmodels.compute.devices import own_torch_state
 
-        for place, (run, *arguments) in enumerate(calls):
+        for index, (run, *arguments) in enumerate(calls):
             with own_torch_state(self._cores):
                 result = function(run, self._cores, *arguments)
-            yield place, result
+            yield index, result
 
     def map(self, function: Callable[..., T], run: RunInputs, *shared: Any, count: int | None = None) -> Iterator[T]:
         from tailwise.recmodels.compute.devices import own_torch_state

@@ -54,11 +54,8 @@ class Engines:
         """Have torch imported while this process waits for Spark, if Spark is needed at all."""
         self._will_train = True
 
-    def spark_for(self, data_bytes: int, *places: Path) -> "SparkSession":
-        """Start Spark with the clients of the stores that hold these places."""
-        return self.spark(data_bytes, any(map(in_s3, places)), any(map(in_azure, places)))
-
-    def spark(self, data_bytes: int, s3: bool = False, azure: bool = False) -> "SparkSession":
+    def spark_for(self, data_bytes: int, *paths: Path) -> "SparkSession":
+        """Start Spark, tuned for so much data and with the clients of the stores that hold these paths."""
         if self._spark is None:
             from tailwise.jobs.engines.spark import borrowed_session, on_cluster, running_session, spark_session
 
@@ -74,7 +71,7 @@ class Engines:
             else:
                 self.scratch = Path(tempfile.mkdtemp(prefix="tailwise-spark-"))
             stack.callback(remove_folder, self.scratch)
-            s3, azure = s3 or in_s3(self.scratch), azure or in_azure(self.scratch)
+            s3, azure = (any(map(in_store, (*paths, self.scratch))) for in_store in (in_s3, in_azure))
             if given is None:
                 self._spark = stack.enter_context(spark_session(settings, data_bytes, self.scratch, s3, azure))
             else:

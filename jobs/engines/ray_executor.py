@@ -13,7 +13,6 @@ from tailwise.jobs.engines import capacity
 from tailwise.jobs.engines.capacity import check_cluster, cores_each, nodes
 from tailwise.jobs.engines.executor import Executor
 from tailwise.jobs.engines.interrupts import keeping_ctrl_c
-from tailwise.jobs.lake import Record
 from tailwise.jobs.lake.inputs import RunInputs
 
 T = TypeVar("T")
@@ -35,16 +34,16 @@ class OnRay(Executor):
         self, function: Callable[..., T], calls: Sequence[tuple[Any, ...]], at_once: int
     ) -> Iterator[tuple[int, T]]:
         self.free_gpus()
-        pending, failures = {_submit(function, at_once, *call): place for place, call in enumerate(calls)}, []
+        pending, failures = {_submit(function, at_once, *call): index for index, call in enumerate(calls)}, []
         while pending:
             (ready,), _ = ray.wait(list(pending))
-            place = pending.pop(ready)
+            index = pending.pop(ready)
             try:
                 result = ray.get(ready)
             except RayError as failure:  # raised once the other calls are done
                 failures.append(failure)
             else:
-                yield place, result
+                yield index, result
         if failures:
             raise failures[0]
 
@@ -52,7 +51,7 @@ class OnRay(Executor):
         gpus = int(ray.cluster_resources().get("GPU", 0)) if run.config.train.device == "cuda" else 0
         if not gpus:
             return map_shards(function, run, *shared, count=count)
-        scorer: Any = ray.remote(num_cpus=0, num_gpus=1, max_restarts=3, max_task_retries=3)(_Scorer)
+        scorer: Any = ray.remote(num_cpus=0, num_gpus=1, max_restarts=3, max_task_retries=3)(_GpuActor)
         self._scorers = self._scorers or [scorer.remote() for _ in range(gpus)]
         scorers, stored = list(self._scorers), [ray.put(each) for each in shared]
         indices = range(run.shards if count is None else count)
@@ -61,8 +60,8 @@ class OnRay(Executor):
     def most_memory(self) -> int:
         return capacity.most_memory()
 
-    def on_each_node(self, function: Callable[..., T], *arguments: Any, seconds: float) -> list[tuple[Record, T]]:
-        """Run a function, with all the GPUs, on each node that has cores. Gives each node and its result."""
+    def on_each_node(self, function: Callable[..., T], *arguments: Any, seconds: float) -> list[tuple[str, float, T]]:
+        """Run a function, with all the GPUs, on each node that has cores. Gives its name, cores and result."""
         self.free_gpus()
         task: Any = ray.remote(num_cpus=0, max_calls=1)(function)
         working = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
@@ -73,7 +72,8 @@ class OnRay(Executor):
             ).remote(*arguments)
             for node in working
         ]
-        return list(zip(working, ray.get(asked, timeout=seconds), strict=True))
+        results = zip(working, ray.get(asked, timeout=seconds), strict=True)
+        return [(node["NodeName"], node["Resources"]["CPU"], result) for node, result in results]
 
     def in_group(self, function: Callable[[dict[str, Any]], T], run: RunInputs, **arguments: Any) -> T:
         """Run a function in each worker of the run's process group, and give the first one's result.
@@ -109,7 +109,7 @@ class OnRay(Executor):
                 return cast(T, trainer.fit().return_value)  # type: ignore[attr-defined]
 
 
-class _Scorer:
+class _GpuActor:
     """A process with a GPU of its own, which keeps its model from one shard to the next."""
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:

@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -188,16 +187,6 @@ def _tuned(data_bytes: int, scratch: Path) -> dict[str, str]:
     partitions = max(os.cpu_count() or 1, data_bytes // _PARTITION_BYTES)
     sized = {"spark.sql.shuffle.partitions": str(partitions), SCRATCH_KEY: for_spark(scratch)}
     return _REQUIRED | _PREFERRED | (_WHEN_SMALL if data_bytes < _SMALL_BYTES else {}) | sized
-
-
-@contextmanager
-def embedded_spark(settings: SparkSettings, data_bytes: int) -> Iterator[SparkSession]:
-    """Start Spark with scratch space of its own, for a local lake."""
-    with (
-        tempfile.TemporaryDirectory(prefix="tailwise-spark-", ignore_cleanup_errors=True) as scratch,
-        spark_session(settings, data_bytes, Path(scratch), s3=False) as spark,
-    ):
-        yield spark
 
 
 def check_master(settings: SparkSettings) -> None:

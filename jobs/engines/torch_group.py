@@ -64,6 +64,8 @@ def _open_store() -> tuple[str, int]:
 
 @dataclass
 class OneMachineTorchConfig(TorchConfig):
+    """Has the workers of one machine find each other through a file in ``folder``, with no port."""
+
     folder: str = ""
 
     @property
@@ -72,6 +74,8 @@ class OneMachineTorchConfig(TorchConfig):
 
 
 class ClusterTorchConfig(TorchConfig):
+    """Has a cluster's workers find each other at the first one's address on Ray's network."""
+
     @property
     def backend_cls(self) -> type[_NodeBackend]:
         return _NodeBackend

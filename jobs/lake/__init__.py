@@ -18,6 +18,7 @@ from deltalake import DeltaTable, write_deltalake
 from deltalake.exceptions import TableNotFoundError
 
 from tailwise.jobs.config.operations import LockSettings
+from tailwise.jobs.config.trees import Tree
 from tailwise.jobs.lake import upgrade
 from tailwise.jobs.lake.catalogue import BY_RUN, SCHEMAS
 from tailwise.jobs.lake.locks import check_lease, file_lock, lease
@@ -49,7 +50,7 @@ class StepRow(TypedDict):
 class Step:
     """A job that finished: what it was asked, and what it found."""
 
-    settings: Record
+    settings: Tree
     result: Record
     seconds: float | None = field(default=None, compare=False)
 

@@ -15,7 +15,7 @@ from tailwise.recmodels.settings.evaluation import AccuracyMetric
 
 
 @dataclass(frozen=True)
-class Table:
+class TableSpec:
     """One table of the lake."""
 
     columns: pa.Schema | Schema
@@ -73,33 +73,35 @@ _RELEASES = pa.schema(
 )
 
 CATALOGUE = {
-    "events": Table(schemas.EVENTS, by_user=True, by_item=True),
-    "item_popularity": Table(
+    "events": TableSpec(schemas.EVENTS, by_user=True, by_item=True),
+    "item_popularity": TableSpec(
         schemas.ITEM_POPULARITY, by_item=True, owner="dataset_id", partitioned=True, job="popularity"
     ),
-    "propensities": Table(schemas.PROPENSITIES, by_item=True, owner="dataset_id", partitioned=True, job="propensities"),
-    "sequences": Table(schemas.SEQUENCES, by_user=True, owner="dataset_id", partitioned=True, job="shards"),
-    "impressions": Table(schemas.IMPRESSIONS, by_user=True, by_item=True),
-    "random_impressions": Table(schemas.IMPRESSIONS, by_user=True, by_item=True),
-    "rejects": Table(schemas.REJECTS),
-    "users": Table(schemas.USERS, by_user=True),
-    "items": Table(schemas.ITEMS, by_item=True),
-    "daily_counts": Table(schemas.DAILY_COUNTS, by_item=True),
-    "daily_impressions": Table(schemas.DAILY_COUNTS, by_item=True),
-    "item_attributes": Table(ROWS.set(0, pa.field("item_id", _TEXT)), by_item=True),
-    "user_attributes": Table(ROWS.set(0, pa.field("user_id", _TEXT)), by_user=True),
-    "given_scores": Table(schemas.GIVEN_SCORES, by_user=True),
-    "steps": Table(_STEPS),
-    "runs": Table(_RUNS, owner="run_id"),
-    "metrics": Table(_METRICS, owner="run_id"),
-    "user_metrics": Table(_USER_METRICS, by_user=True, owner="run_id", partitioned=True),
-    "recommendations": Table(_LISTED, by_user=True, by_item=True, owner="run_id", partitioned=True),
-    "scores": Table(_RANKED, by_user=True, by_item=True, owner="run_id", partitioned=True),
-    "fallback": Table(_FALLBACK, by_item=True, owner="run_id"),
-    "similar_items": Table(_SIMILAR_ITEMS, by_item=True, owner="run_id", partitioned=True),
-    "releases": Table(_RELEASES),
-    "nights": Table(_NIGHTS),
-    "forgotten": Table(pa.schema({"user_hash": _TEXT, "forgotten_at": _TIME})),
+    "propensities": TableSpec(
+        schemas.PROPENSITIES, by_item=True, owner="dataset_id", partitioned=True, job="propensities"
+    ),
+    "sequences": TableSpec(schemas.SEQUENCES, by_user=True, owner="dataset_id", partitioned=True, job="shards"),
+    "impressions": TableSpec(schemas.IMPRESSIONS, by_user=True, by_item=True),
+    "random_impressions": TableSpec(schemas.IMPRESSIONS, by_user=True, by_item=True),
+    "rejects": TableSpec(schemas.REJECTS),
+    "users": TableSpec(schemas.USERS, by_user=True),
+    "items": TableSpec(schemas.ITEMS, by_item=True),
+    "daily_counts": TableSpec(schemas.DAILY_COUNTS, by_item=True),
+    "daily_impressions": TableSpec(schemas.DAILY_COUNTS, by_item=True),
+    "item_attributes": TableSpec(ROWS.set(0, pa.field("item_id", _TEXT)), by_item=True),
+    "user_attributes": TableSpec(ROWS.set(0, pa.field("user_id", _TEXT)), by_user=True),
+    "given_scores": TableSpec(schemas.GIVEN_SCORES, by_user=True),
+    "steps": TableSpec(_STEPS),
+    "runs": TableSpec(_RUNS, owner="run_id"),
+    "metrics": TableSpec(_METRICS, owner="run_id"),
+    "user_metrics": TableSpec(_USER_METRICS, by_user=True, owner="run_id", partitioned=True),
+    "recommendations": TableSpec(_LISTED, by_user=True, by_item=True, owner="run_id", partitioned=True),
+    "scores": TableSpec(_RANKED, by_user=True, by_item=True, owner="run_id", partitioned=True),
+    "fallback": TableSpec(_FALLBACK, by_item=True, owner="run_id"),
+    "similar_items": TableSpec(_SIMILAR_ITEMS, by_item=True, owner="run_id", partitioned=True),
+    "releases": TableSpec(_RELEASES),
+    "nights": TableSpec(_NIGHTS),
+    "forgotten": TableSpec(pa.schema({"user_hash": _TEXT, "forgotten_at": _TIME})),
 }
 """A table stands after those that it is made from."""
 

@@ -48,11 +48,11 @@ class SparkTables:
         """In one commit, replace all rows, or those that meet ``where``."""
         self._replacing(table, _writer(rows, note), where).save(self._path(table))
 
-    def replace(self, table: str, rows: DataFrame, column: str, key: str, *partitions: str) -> int | None:
+    def replace(self, table: str, rows: DataFrame, column: str, key: str, *partitions: str) -> int:
         """In one commit, replace the rows that have ``key`` in ``column``. Returns the table's version."""
         writer = _writer(keyed(rows, column, key), None).partitionBy(column, *partitions)
         self._replacing(table, writer, predicate(**{column: key})).save(self._path(table))
-        return self._lake.version(table)
+        return self._lake.table(table).version()
 
     def _replacing(self, table: str, writer: DataFrameWriter, where: str | None) -> DataFrameWriter:
         """Make a writer replace rows. A new table has none, and is written faster without."""

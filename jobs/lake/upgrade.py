@@ -45,10 +45,8 @@ def default_model(stored_configs: Iterable[str]) -> Tree | None:
 
 def step(job: str, settings: Tree, result: dict[str, Any], run_dataset: Callable[[], str]) -> None:
     """Fill in the fields that are newer than a step. ``run_dataset`` looks up the dataset of the step's run."""
-    if job in ("ingest", "impressions") and "turn" not in result:
-        result.update({"forgotten": 0, "removed": 0, "turn": -1, "as_before": True} | result)
     if job in ("ingest", "impressions"):
-        result.setdefault("float_ids", True)  # unknown, so the lake's ids must be looked at
+        result.update({"turn": -1, "as_before": "turn" not in result, "float_ids": True} | result)
     elif job == "popularity" and "as_of" not in result:
         result.update(dict.fromkeys((*_DATES, "basis")) | result)
         result["dropped"].setdefault("of_bots", 0)

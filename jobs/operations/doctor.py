@@ -107,15 +107,13 @@ class _Doctor:
 
     def ray(self) -> str:
         nodes = self._engines.on_ray().on_each_node(_on_a_node, self._probe / "probe", seconds=_PATIENCE)
-        for node, (version, sees_lake, gpus) in nodes:
+        for name, _, (version, sees_lake, gpus) in nodes:
             if version != __version__:
-                raise JobError(f"{node['NodeName']} has Tailwise {version}, and this machine {__version__}")
+                raise JobError(f"{name} has Tailwise {version}, and this machine {__version__}")
             if not sees_lake:
-                raise JobError(
-                    f"{node['NodeName']} does not see the lake; use an object store, or a folder that all nodes mount"
-                )
+                raise JobError(f"{name} does not see the lake; use an object store, or a folder that all nodes mount")
             self._gpus += gpus
-        cores = sum(node["Resources"]["CPU"] for node, _ in nodes)
+        cores = sum(own for _, own, _ in nodes)
         return f"{cores:g} cores on {len(nodes)} node{'s' * (len(nodes) != 1)}, which can read the lake"
 
     def gpus(self) -> str:

@@ -5,19 +5,33 @@ from dataclasses import replace
 from typing import TypedDict
 
 from tailwise.jobs.context import Context
-from tailwise.jobs.lake import LakeStore, Record, Step
-from tailwise.jobs.lake.deliveries import STREAMS, Stream
+from tailwise.jobs.lake import LakeStore
+from tailwise.jobs.lake.deliveries import STREAMS, Delivery, Stream
+from tailwise.jobs.lake.runs import run_rows
 from tailwise.jobs.operations.status import check_exists
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import place, resolved
 
 
+class ListedDelivery(TypedDict):
+    """A delivery as `withdraw` lists it."""
+
+    id: str
+    table: str
+    files: list[str]
+    events: int
+    """How many rows it added."""
+    at: str
+    delta: bool
+    """Whether it came from a Delta table."""
+
+
 class WithdrawResult(TypedDict):
     """What was taken back, and what stands."""
 
-    withdrawn: list[Record]
-    deliveries: list[Record]
-    """Oldest first. Each has its ``id``, its ``table``, its ``files``, the ``events`` that it added, and when."""
+    withdrawn: list[ListedDelivery]
+    deliveries: list[ListedDelivery]
+    """Oldest first."""
     again: list[str]
     """Later files whose rows were duplicates, perhaps of withdrawn ones. The next ingest of each reads it again."""
     runs: list[str]
@@ -42,7 +56,7 @@ def withdraw(context: Context, named: Sequence[str] = ()) -> WithdrawResult:
     tables = {(row["table"], *row["files"]) for row in chosen if row["delta"]}
     chosen += [row for row in listed if row not in chosen and (row["table"], *row["files"]) in tables]
     since = min((row["at"] for row in chosen), default=None)
-    runs = sorted(row["run_id"] for row in lake.records("runs") if since and row["updated_at"].isoformat() > since)
+    runs = sorted(row["run_id"] for row in run_rows(lake) if since and row["updated_at"].isoformat() > since)
     again: list[str] = []
     for stream in STREAMS:
         if keys := [row["id"] for row in chosen if row["table"] == stream.table]:
@@ -50,24 +64,30 @@ def withdraw(context: Context, named: Sequence[str] = ()) -> WithdrawResult:
     return {"withdrawn": chosen, "deliveries": _listed(lake), "again": sorted(set(again)), "runs": runs}
 
 
-def _listed(lake: LakeStore) -> list[Record]:
-    finished = {(row["job"], row["key"]): row["finished_at"].isoformat() for row in lake.records("steps")}
+def _listed(lake: LakeStore) -> list[ListedDelivery]:
+    finished = {(row["job"], row["key"]): row["finished_at"].isoformat() for row in lake.step_rows()}
     rows = [
-        {"id": key, "table": stream.table, "files": list(step.settings["files"]), "events": step.result["events"]}
-        | {"at": step.result.get("at") or finished[stream.job, key], "delta": _of_delta(step)}
+        ListedDelivery(
+            id=key,
+            table=stream.table,
+            files=list(each.files),
+            events=each.events,
+            at=each.at or finished[stream.job, key],
+            delta=_of_delta(each),
+        )
         for stream in STREAMS
-        for key, step in stream.standing(lake).items()
+        for key, each in stream.standing(lake).items()
         if (stream.job, key) in finished
     ]
     return sorted(rows, key=lambda row: row["at"])
 
 
-def _of_delta(step: Step) -> bool:
+def _of_delta(delivery: Delivery) -> bool:
     """A table's stamp starts with its id, and a file's with its size."""
-    return not all(stamp.split()[0].isdigit() for stamp in step.settings["files"].values())
+    return not all(stamp.split()[0].isdigit() for stamp in delivery.files.values())
 
 
-def _matches(delivery: Record, name: str) -> bool:
+def _matches(delivery: ListedDelivery, name: str) -> bool:
     path = str(resolved(place(name)))
     return name == delivery["id"] or any(f"{file}/".startswith(f"{path}/") for file in delivery["files"])
 
@@ -76,13 +96,13 @@ def _take_back(context: Context, stream: Stream, keys: list[str], runs: list[str
     from tailwise.jobs.preparation.daily_counts import keep_counts
     from tailwise.pipelines.events import delivered_by
 
-    lake, steps = context.lake, stream.standing(context.lake)
+    lake, standing = context.lake, stream.standing(context.lake)
     times = {row["id"]: row["at"] for row in _listed(lake)}
     first = min(times[key] for key in keys)
-    later = [key for key, step in steps.items() if key not in keys and times[key] > first and step.result["duplicates"]]
+    later = [key for key, each in standing.items() if key not in keys and times[key] > first and each.duplicates]
     for key in [*later, *keys]:  # from here on, an ingest passes over none of their files
-        steps[key] = replace(steps[key], result=steps[key].result | {"again": True, "at": times[key]})
-        lake.finish(stream.job, key, steps[key])
+        standing[key] = replace(standing[key], again=True, at=times[key])
+        lake.finish(stream.job, key, standing[key].step)
     with context.terminal.bar("withdraw"):
         tables = context.tables()
         for table in (stream.table, "rejects"):
@@ -90,5 +110,5 @@ def _take_back(context: Context, stream: Stream, keys: list[str], runs: list[str
                 tables.delete_where(table, delivered_by(*keys))
         keep_counts(context, stream)
     for key in keys:
-        lake.finish(stream.job, key, replace(steps[key], result=steps[key].result | {"withdrawn": True, "runs": runs}))
-    return [file for key in later for file in steps[key].settings["files"]]
+        lake.finish(stream.job, key, replace(standing[key], withdrawn=True, runs=runs).step)
+    return [file for key in later for file in standing[key].files]

@@ -69,7 +69,7 @@ def _read(file: Path, kind: str, settings: AttributeSettings, reading: InputSett
     for row in rows:
         if len(row) < len(header) or (any(row[len(header) :]) and not settings.names):
             raise InputError(f"the row that starts with {row[0]!r} has {len(row)} cells, not {len(header)}")
-    return pa.table([pa.array([row[place] for row in rows], pa.string()) for place in range(len(header))], header)
+    return pa.table([pa.array([row[index] for row in rows], pa.string()) for index in range(len(header))], header)
 
 
 def _json_column(values: list[Any]) -> pa.Array:
@@ -149,8 +149,8 @@ def _column(name: str, values: pa.Array, kind: Kind | None) -> Column:
             raise InputError(f"column {name} must hold vectors, as lists of numbers such as [0.1, 0.5]")
         return Column(kind, pa.array([[]] * len(values), FLOATS))
     if kind == "tags" or (kind == "unused" and listed):
-        barred = pc.any(pc.match_substring(values, "|")).as_py()
-        return Column(kind, _present(pc.split_pattern_regex(values, r"\|" if barred else "[,;]")))
+        has_bars = pc.any(pc.match_substring(values, "|")).as_py()
+        return Column(kind, _present(pc.split_pattern_regex(values, r"\|" if has_bars else "[,;]")))
     return Column(kind, _present(pa.ListArray.from_arrays(np.arange(len(values) + 1), values)))
 
 

@@ -8,8 +8,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, cast
 
 from tailwise.jobs.config import Config
-from tailwise.jobs.context import Context
-from tailwise.jobs.lake import Record, ids
+from tailwise.jobs.config.trees import Tree
+from tailwise.jobs.context import Context, R
+from tailwise.jobs.lake import ids
 from tailwise.jobs.lake.datasets import PopularityResult, PropensitiesResult, ShardsResult
 from tailwise.jobs.lake.deliveries import EVENTS
 from tailwise.pipelines.errors import InputError
@@ -33,33 +34,36 @@ class Dataset:
             self.id = ids.digest(self.id, ids.chosen(self._config, "popularity"))
 
     def popularity(self) -> PopularityResult:
+        """Count each item's events in each part of the split."""
         result = self._once("popularity", {}, lambda: self._rows.write_popularity())
         if self._whole:
             self._whole.popularity()
-        return cast(PopularityResult, result)
+        return result
 
     def propensities(self) -> PropensitiesResult:
+        """Turn those counts into propensities and weights."""
         if self._config.popularity.as_of:  # which is as cheap as asking for it
             self.popularity()
-        self._context.result_of("popularity", self.id, {})
+        self._context.popularity_of(self.id)
         result = self._once(
             "propensities", ids.propensity_settings(self._config), lambda: self._rows.write_propensities()
         )
         if self._whole:
             self._whole.propensities()
-        return cast(PropensitiesResult, result)
+        return result
 
     def shards(self) -> ShardsResult:
+        """Write each user's split history, in shards."""
         check_trainable(self._config)
         result = self._once("shards", {}, lambda: cast("DatasetRows", self._rows).write_shards())
         if self._whole:
             self._whole.shards()
-        return cast(ShardsResult, result)
+        return result
 
-    def _once(self, job: str, settings: Record, write: Callable[[], Record]) -> Record:
-        def work() -> Record:
+    def _once(self, job: str, settings: Tree, write: Callable[[], R]) -> R:
+        def work() -> R:
             with self._context.terminal.bar(job):
-                return {"dataset_id": self.id, **write()}
+                return write()
 
         return self._context.once(job, self.id, settings, work)
 

@@ -2,12 +2,14 @@
 
 from datetime import date, timedelta
 from functools import cache, cached_property
+from typing import cast
 
 from pyspark.sql import DataFrame
 
 from tailwise.jobs.context import Context
-from tailwise.jobs.lake import Record, Step, ids, predicate
-from tailwise.jobs.lake.deliveries import EVENTS, IMPRESSIONS
+from tailwise.jobs.lake import ids, predicate
+from tailwise.jobs.lake.datasets import Basis, PopularityResult, PropensitiesResult, ShardsResult, datasets
+from tailwise.jobs.lake.deliveries import EVENTS, IMPRESSIONS, Delivery
 from tailwise.jobs.preparation import daily_counts
 from tailwise.jobs.preparation.extension_spark import Extended, Extension
 from tailwise.jobs.preparation.traffic_spark import TrafficRows, drawn_reactions, has_reactions, skipped_pairs
@@ -35,34 +37,47 @@ class DatasetRows:
             raise InputError(f"with the {self._kind} split, recent days hold test events; use split.kind=time")
         self._tables = context.tables()
         self._extended: Extended | None = None
-        self._no_bots = self._counted.get("dropped", {}).get("of_bots") == 0
+        self._no_bots = bool(counted := self._counted) and not counted["dropped"]["of_bots"]
         """Whether that is known without a pass over the events."""
         self._distinct = cache(statistics.distinct)
 
-    def write_popularity(self) -> Record:
+    def write_popularity(self) -> PopularityResult:
         self._extended = self._extend()
         sizes = self._sizes
         version = self._tables.replace("item_popularity", self._popularity, "dataset_id", self._id)
         values, items = statistics.histogram(self._popularity, "count + validation_count + test_count")
         same_users = self._core if self._kind != "later" else self._split
-        users = self._extended.users if self._extended else self._distinct(same_users)[1]
-        found = {"split": self._kind, "users": users, "items": int(items.sum()), "gini": gini(values, items)}
+        positions = sum(each.rows for each in EVENTS.deliveries(self._context.lake).values())
+        found = PopularityResult(
+            dataset_id=self._id,
+            split=self._kind,
+            users=self._extended.users if self._extended else self._distinct(same_users)[1],
+            items=int(items.sum()),
+            gini=gini(values, items),
+            basis=Basis(view=self._view, positions=positions, cuts=self._cuts),
+            version=version,
+        )
+        found.update(cast(PopularityResult, sizes | self._dates))
+        found["repeats"], found["dropped"] = self._left_out(sizes["events"])
         if wanted := self._config.filter.event_types:  # a misspelt one would lose its events in silence
-            there = statistics.event_types(filters.of_types(self._log, self._config.filter))
-            found["absent_types"] = [name for name in wanted if name.lower() not in there]
-        if by_type := self._config.worth.by_type:
-            there = statistics.event_types(filters.of_types(self._log, FilterSettings(event_types=tuple(by_type))))
-            if absent := [name for name in by_type if name.lower() not in there]:
-                found["absent_worth"] = absent
+            found["absent_types"] = self._absent(wanted)
+        if absent := self._absent(tuple(self._config.worth.by_type)):
+            found["absent_worth"] = absent
         if self._traffic:
-            taken = statistics.taken_at_random(self._split)
-            sizes = sizes | {"test": sizes["test"] - taken, "at_random": taken}
-        positions = sum(step.result["rows"] for step in EVENTS.deliveries(self._context.lake).values())
-        found["basis"] = {"view": self._view, "positions": positions, "cuts": self._cuts}
-        found |= {"extends": self._extended.earlier_id} if self._extended else {}
-        return found | sizes | self._left_out(sizes["events"]) | self._dates | {"version": version}
+            found["at_random"] = statistics.taken_at_random(self._split)
+            found["test"] -= found["at_random"]
+        if self._extended:
+            found["extends"] = self._extended.earlier_id
+        return found
 
-    def write_propensities(self) -> Record:
+    def _absent(self, types: tuple[str, ...]) -> list[str]:
+        """Find those of some event types that no event has."""
+        if not types:
+            return []
+        there = statistics.event_types(filters.of_types(self._log, FilterSettings(event_types=types)))
+        return [name for name in types if name.lower() not in there]
+
+    def write_propensities(self) -> PropensitiesResult:
         counts = self._stored_items()
         context, exposure = self._context, daily_counts.exposed(self._context)
         if self._config.popularity.by_age:
@@ -70,58 +85,63 @@ class DatasetRows:
             if recent.isEmpty():
                 raise InputError("no whole day of training events lies in the window; check the popularity settings")
             counts = recounted(counts, recent)
-        found: Record = {"exposure": exposure}
+        decay = self._config.propensity.position_decay
         if exposure:
-            decay = self._config.propensity.position_decay
             if decay is None and self._traffic and IMPRESSIONS.has_traffic(context.lake):
                 decay = self._traffic.position_decay()
             counts = daily_counts.with_exposure(context, counts, self._last_training_day, decay)
-            found |= {"position_decay": decay} if decay else {}
         if self._traffic:
             counts = self._traffic.with_like_effects(counts)
         rows = propensities(counts, self._config.propensity, self._config.train.catalogue == "all")
-        return found | {"version": self._tables.replace("propensities", rows, "dataset_id", self._id)}
+        version = self._tables.replace("propensities", rows, "dataset_id", self._id)
+        found = PropensitiesResult(dataset_id=self._id, exposure=exposure, version=version)
+        if exposure and decay:
+            found["position_decay"] = decay
+        return found
 
-    def write_shards(self) -> Record:
-        found = {} if "extends" in self._counted else self._write_sequences()  # an extension has written them
-        version = self._context.lake.version("sequences")
+    def write_shards(self) -> ShardsResult:
+        skipped = None if "extends" in self._counted else self._write_sequences()  # an extension has written them
+        version = self._context.lake.table("sequences").version()
         written = self._tables.read("sequences", version).where(predicate(dataset_id=self._id))
         shards, user_rows, longest = statistics.of_sequences(written)
-        found |= {"shards": shards, "user_rows": user_rows, "longest_training_history": longest}
-        return found | {"version": version}
-
-    def _write_sequences(self) -> Record:
-        shard_events = self._config.shards.events_each(self._sizes["events"])
-        found: Record = {}
-        beside = []
+        found = ShardsResult(
+            dataset_id=self._id, shards=shards, user_rows=user_rows, longest_training_history=longest, version=version
+        )
         if self._traffic:
-            beside.append(reactions.by_user(self._traffic.usable))
             found["traffic"] = self._traffic.sizes
+        if skipped is not None:
+            found["skipped"] = skipped
+        return found
+
+    def _write_sequences(self) -> int | None:
+        """Write the sequences, and count the pairs that were shown and skipped if those are kept."""
+        shard_events = self._config.shards.events_each(self._sizes["events"])
+        beside, skipped = [reactions.by_user(self._traffic.usable)] if self._traffic else [], None
         if self._config.traffic.negatives:
             pairs = skipped_pairs(self._context, self._log, self._kind, self._dates["held_out_from"])
             beside.append(reactions.skipped_by_user(pairs, self._split, self._reactions, self._popularity))
-            found["skipped"] = statistics.lengths(beside[-1], "skipped")
+            skipped = statistics.lengths(beside[-1], "skipped")
         items = self._stored_items() if self._counted else self._popularity  # Spark knows a table's size beforehand
         rows = sequences(self._split, items, self._tables.read("users"), shard_events, *beside)
         self._tables.replace("sequences", rows, "dataset_id", self._id, "shard")
-        return found
+        return skipped
 
     def _stored_items(self) -> DataFrame:
         return self._tables.read("item_popularity").where(predicate(dataset_id=self._id))
 
     @property
-    def _counted(self) -> Record:
+    def _counted(self) -> PopularityResult:
         """The popularity job's result, if it has run. The later jobs take from it what it has found."""
-        step = self._context.lake.steps("popularity").get(self._id)
-        return {} if step is None else step.result
+        return datasets(self._context.lake).get(self._id, {})
 
     @cached_property
     def _last_training_day(self) -> date | None:
         """The last whole day before any held-out event. None where the split is not by time."""
         if self._kind != "time":
             return None
-        found = self._context.result_of("popularity", self._id, {})
-        start = found["held_out_from"] if "held_out_from" in found else self._dates["held_out_from"]
+        start = self._context.popularity_of(self._id)["held_out_from"]
+        if start is None and self._config.split.hold_out:
+            start = self._dates["held_out_from"]
         if start is not None:
             return date(1970, 1, 1) + timedelta(start // 86_400 - 1)
         counts = daily_counts.counts_of(self._context, EVENTS)
@@ -156,22 +176,22 @@ class DatasetRows:
     @cached_property
     def _cuts(self) -> list[float | None]:
         """The microseconds at which the time split's validation and test start."""
-        if "basis" in (counted := self._counted):
-            return list(counted["basis"]["cuts"])
+        if basis := self._counted.get("basis"):
+            return basis["cuts"]
         split = self._config.split
         return time_cuts(self._core, split) if self._kind == "time" and split.hold_out else []
 
     @cached_property
-    def _deliveries(self) -> list[Step]:
+    def _deliveries(self) -> list[Delivery]:
         return list(EVENTS.standing(self._context.lake).values())
 
     @property
     def _backfilled(self) -> bool:
-        return any(step.result.get("backfill") for step in self._deliveries)
+        return any(each.backfill for each in self._deliveries)
 
     @property
     def _weighed(self) -> bool:
-        return any(step.settings.get("input", {}).get("weight") for step in self._deliveries)
+        return any(each.input.get("weight") for each in self._deliveries)
 
     @cached_property
     def _log(self) -> DataFrame:
@@ -240,12 +260,12 @@ class DatasetRows:
         return hold(item_popularity(self._split, self._tables.read("items")))
 
     @cached_property
-    def _sizes(self) -> Record:
+    def _sizes(self) -> dict[str, int]:
         """The events in each part. A dataset that cannot be trained on is refused here."""
         columns = {"train": "count", "validation": "validation_count", "test": "test_count"}
         sizes = dict(zip(columns, statistics.totals(self._popularity, *columns.values())[1:], strict=True))
         if not any(sizes.values()):
-            dropped = self._left_out(0)["dropped"]
+            dropped = self._left_out(0)[1]
             why = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in dropped.items() if count)
             keys = ", ".join(f"filter.{key}" for key in self._config.filter.model_dump(exclude_defaults=True))
             raise InputError(
@@ -258,8 +278,8 @@ class DatasetRows:
             raise InputError(f"no file with events matches split.test_files ({self._config.split.test_files})")
         return sizes | {"events": sum(sizes.values())}
 
-    def _left_out(self, events: int) -> Record:
-        """Count the events that each filter took, if this many are left."""
+    def _left_out(self, events: int) -> tuple[int, dict[str, int]]:
+        """Count the repeats, and the events that each filter took, if this many are left."""
         bots = 0 if self._bots is None else statistics.totals(self._bots, "count")[1]
         if self._extended:
             positives, singles, pairs = events, events, self._extended.pairs
@@ -271,7 +291,7 @@ class DatasetRows:
             pairs = singles
         dropped = {"not_positive": self._log_size - positives - bots, "repeats": positives - singles}
         dropped |= {"too_few": singles - events, "of_bots": bots}
-        return {"repeats": positives - pairs, "dropped": dropped}
+        return positives - pairs, dropped
 
     def _types(self) -> str:
         """Say what the user could have meant by filter.event_types."""

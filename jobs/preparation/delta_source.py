@@ -10,6 +10,8 @@ from tailwise.jobs.lake import Record, delta_table, ids
 
 @dataclass(frozen=True)
 class Changes:
+    """What a Delta table has gained or lost between two versions."""
+
     appended: list[Path] | None
     """The Parquet files with the new rows. None if rows were also removed, or the files cannot be read alone."""
     overwritten: bool = False

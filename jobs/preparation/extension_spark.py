@@ -8,6 +8,7 @@ from pyspark.sql import DataFrame
 
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import predicate
+from tailwise.jobs.lake.datasets import datasets
 from tailwise.pipelines import extending, schemas, statistics
 from tailwise.pipelines.materializing import hold, materialize
 from tailwise.pipelines.popularity import part_counts, renumbered
@@ -26,6 +27,8 @@ class Extended(NamedTuple):
 
 @dataclass(frozen=True)
 class Extension:
+    """An earlier dataset with the events that have come since, from which the new dataset is made."""
+
     context: Context
     earlier_id: str
     sequences: DataFrame
@@ -39,12 +42,14 @@ class Extension:
     def find(cls, context: Context, view: str, log: DataFrame, positives: DataFrame) -> "Extension | None":
         """Find the latest dataset with this view of the events, if the log still has all of its own."""
         sharded = context.lake.steps("shards")
-        results = (step.result for key, step in context.lake.steps("popularity").items() if key in sharded)
-        alike = [result for result in results if result.get("basis", {}).get("view") == view]
-        earlier = max(alike, key=lambda result: (result["basis"]["positions"], result["version"]), default=None)
-        if earlier is None or earlier["dropped"]["of_bots"]:
+        results = (result for key, result in datasets(context.lake).items() if key in sharded)
+        alike = [(basis["positions"], each) for each in results if (basis := each["basis"]) and basis["view"] == view]
+        if not alike:
             return None
-        new = log.where(f"position >= {earlier['basis']['positions']:d}")
+        positions, earlier = max(alike, key=lambda pair: (pair[0], pair[1]["version"]))
+        if earlier["dropped"]["of_bots"]:
+            return None
+        new = log.where(f"position >= {positions:d}")
         if log.count() - new.count() != earlier["events"] + sum(earlier["dropped"].values()):
             return None
         sequences = context.tables().read("sequences").where(predicate(dataset_id=earlier["dataset_id"]))

@@ -74,8 +74,8 @@ def as_frame(frame: object) -> "nw.DataFrame[Any]":
 def role_columns(frame: "nw.DataFrame[Any]", settings: InputSettings) -> dict[str, tuple[str, pa.Array]]:
     """Find each role's column as the command does, and give its name and values. The others are never converted."""
     found = {}
-    for role, place in named_roles(frame.columns, settings).items():
-        name = frame.columns[place]
+    for role, index in named_roles(frame.columns, settings).items():
+        name = frame.columns[index]
         with _naming(name, f"hold the {role}"):
             values = frame.select(name).to_arrow().column(0).combine_chunks()
         found[role] = name, values.dictionary_decode() if pa.types.is_dictionary(values.type) else values

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import date
 from functools import partial
 
@@ -10,13 +10,13 @@ from pyspark.sql import DataFrame
 
 from tailwise.jobs.context import Context
 from tailwise.jobs.engines.spark import side_by_side
-from tailwise.jobs.lake import LakeStore, Step
-from tailwise.jobs.lake.deliveries import EVENTS, IMPRESSIONS
+from tailwise.jobs.lake import LakeStore
+from tailwise.jobs.lake.deliveries import EVENTS, IMPRESSIONS, RANDOM, Delivery
 from tailwise.jobs.lake.releases import exploring_lists
 from tailwise.jobs.lake.spark_tables import SparkTables
 from tailwise.jobs.preparation.daily_counts import keep_counts
-from tailwise.jobs.preparation.ingest import Delivery
 from tailwise.jobs.preparation.reading import read_source
+from tailwise.jobs.preparation.sources import Incoming
 from tailwise.jobs.preparation.spelling import as_the_lake_spells, may_hold_floats
 from tailwise.pipelines import daily, reactions, schemas
 from tailwise.pipelines.errors import InputError
@@ -39,57 +39,63 @@ from tailwise.pipelines.materializing import materialize
 _SHIFTED_ROWS, _SHIFTED_SHARE = 3, 0.9
 
 
-def store_delivery(context: Context, delivery: Delivery) -> Step:
+def store_delivery(context: Context, incoming: Incoming) -> Delivery:
     """Store a delivery's rows, once all have been read. Every write before the events' can be repeated."""
-    lake, stream, source = context.lake, delivery.stream, delivery.source
+    lake, stream, source = context.lake, incoming.stream, incoming.source
     tables = context.tables(source.log.files)
     read = read_source(tables.spark, context.engines.scratch, source, first=not stream.standing(lake))
-    rows = of_delivery(number_rows(read.rows, read.root, source.log.root), delivery.key, delivery.first_position)
+    rows = of_delivery(number_rows(read.rows, read.root, source.log.root), incoming.key, incoming.first_position)
     rows, twins = as_the_lake_spells(rows, source.layout, lake, tables)
-    total = remembered = read.good + sum(read.reasons.values())
+    total = remembered = read.counts.good + sum(read.counts.reasons.values())
     if (forgotten := tables.read_if_any("forgotten")) is not None:
         rows = less_forgotten(rows, forgotten, "user" in source.layout.numbers and may_hold_floats(lake))
-        rows = less_their_rejects(rows, forgotten) if read.reasons else rows
+        rows = less_their_rejects(rows, forgotten) if read.counts.reasons else rows
         remembered = rows.count()
 
     earlier = tables.read_if_any(stream.table)
     days = [] if earlier is None else daily.stretches(read.rows)
     schema = schemas.EVENTS if stream is EVENTS else schemas.IMPRESSIONS
-    events, lost = _new_events(schemas.widened(rows.where("reason IS NULL"), schema), earlier, days, delivery)
+    events, lost = _new_events(schemas.widened(rows.where("reason IS NULL"), schema), earlier, days, incoming)
     if stream is IMPRESSIONS and (exploring := exploring_lists(lake)):
         events = reactions.with_served(events, tables.read("recommendations"), *exploring)
     (added, fingerprint), removed = count_and_hash(events), 0 if lost is None else lost.count()
-    if removed and delivery.doubt:
+    if removed and incoming.doubt:
         raise InputError(
-            f"{source.log.root} lacks {removed:,} events that the lake has from it, and {delivery.doubt}; "
+            f"{source.log.root} lacks {removed:,} events that the lake has from it, and {incoming.doubt}; "
             "set input.removed=follow to remove them, or input.removed=keep"
         )
     if earlier is not None and added and not source.ordered and source.log.stamps:
-        _refuse_shifted(events, added, earlier, delivery, lake)
-    rejects, reasons = rows.where("reason IS NOT NULL"), read.reasons
+        _refuse_shifted(events, added, earlier, incoming, lake)
+    rejects, reasons = rows.where("reason IS NOT NULL"), read.counts.reasons
     if reasons and (lake.version("rejects") is not None or forgotten is not None):
-        rejects = _new_rejects(rejects, tables, delivery.key)
+        rejects = _new_rejects(rejects, tables, incoming.key)
         reasons = dict(map(tuple, rejects.groupBy("reason").count().collect()))
     rejected = sum(reasons.values())
-    counts = {"rows": total, "events": added, "rejects": rejected, "duplicates": remembered - added - rejected}
-    counts |= {"forgotten": total - remembered, "removed": removed}
-    if stream is not EVENTS:
-        counts["logged"] = reactions.count_logged(events) if stream is IMPRESSIONS else added
-    assert read.tally is not None
-    about = {"reasons": reasons, "float_ids": bool(read.tally.float_id), "instant": read.tally.one_instant}
-    about |= {"fingerprint": fingerprint}
-    about |= {"notes": delivery.step.result["notes"] + read.notes + twins * (not read.tally.float_id)}
-    step = Step(delivery.step.settings, delivery.step.result | counts | about)
+    delivery = replace(
+        incoming.delivery,
+        rows=total,
+        events=added,
+        rejects=rejected,
+        duplicates=remembered - added - rejected,
+        forgotten=total - remembered,
+        removed=removed,
+        logged=reactions.count_logged(events) if stream is IMPRESSIONS else added if stream is RANDOM else 0,
+        reasons=reasons,
+        float_ids=bool(read.counts.float_id),
+        instant=read.counts.one_instant,
+        fingerprint=fingerprint,
+        notes=incoming.delivery.notes + read.notes + twins * (not read.counts.float_id),
+    )
 
     lake.create()
     writes: list[Callable[[], object]] = []
     if rejected or lake.version("rejects") is None:
         rejects = schemas.conform(rejects, schemas.REJECTS)
-        writes.append(partial(tables.replace, "rejects", rejects, "ingest_id", delivery.key))
+        writes.append(partial(tables.replace, "rejects", rejects, "ingest_id", incoming.key))
     if added and stream is EVENTS:
         writes += [partial(_index_new, tables, events, kind) for kind in ("user", "item")]
     side_by_side(tables.spark, *writes)
-    events, note = schemas.conform(events, schema), json.dumps({delivery.key: asdict(step)})
+    events, note = schemas.conform(events, schema), json.dumps({incoming.key: asdict(delivery.step)})
     if lost is not None and removed:
         tables.swap(stream.table, schemas.widened(lost, schema), events, "position", note)
         keep_counts(context, stream)
@@ -97,19 +103,17 @@ def store_delivery(context: Context, delivery: Delivery) -> Step:
         in_step = earlier is not None and stream.counted(lake)
         tables.append(stream.table, events, note)
         keep_counts(context, stream, (events, days) if in_step else None)
-    return step
+    return delivery
 
 
-def _refuse_shifted(events: DataFrame, added: int, earlier: DataFrame, delivery: Delivery, lake: LakeStore) -> None:
+def _refuse_shifted(events: DataFrame, added: int, earlier: DataFrame, incoming: Incoming, lake: LakeStore) -> None:
     """Refuse a file with no times that has come again with its rows moved, which would all be added once more."""
-    files = delivery.step.settings["files"].keys()
-    if added < _SHIFTED_ROWS or not any(
-        files & step.settings["files"] for step in delivery.stream.standing(lake).values()
-    ):
+    files, earlier_deliveries = incoming.delivery.files.keys(), incoming.stream.standing(lake).values()
+    if added < _SHIFTED_ROWS or not any(files & each.files.keys() for each in earlier_deliveries):
         return
     if (repeats := moved(events, earlier).count()) > _SHIFTED_SHARE * added:
         raise InputError(
-            f"{delivery.source.log.place} has no times and has changed: {repeats:,} rows that the lake has now stand "
+            f"{incoming.source.log.place} has no times and has changed: {repeats:,} rows that the lake has now stand "
             "on other lines; take the earlier delivery back with `tailwise withdraw`, or if they are new events, "
             "give the file a new name"
         )
@@ -120,17 +124,17 @@ def _index_new(tables: SparkTables, events: DataFrame, kind: str) -> None:
 
 
 def _new_events(
-    events: DataFrame, earlier: DataFrame | None, days: list[tuple[date, date]], delivery: Delivery
+    events: DataFrame, earlier: DataFrame | None, days: list[tuple[date, date]], incoming: Incoming
 ) -> tuple[DataFrame, DataFrame | None]:
     """Give the events that the lake lacks, and those of its own that their source has lost."""
-    source, lost = delivery.source, None
+    source, lost = incoming.source, None
     if not source.ordered and len(source.log.stamps) > 1:
         events = drop_copies(events)
-    if earlier is not None and delivery.supersedes:
-        own = delivered_by(*delivery.supersedes)
+    if earlier is not None and incoming.supersedes:
+        own = delivered_by(*incoming.supersedes)
         events, lost = differences(drop_duplicates(events, None, source.ordered), typed(earlier).where(own))
         earlier = earlier.where(~own)
-    if earlier is None or (not source.ordered and (delivery.appended or delivery.supersedes)):
+    if earlier is None or (not source.ordered and (incoming.appended or incoming.supersedes)):
         return drop_duplicates(events, None, source.ordered), lost
     return drop_duplicates(events, earlier.where(daily.within("event_time", days, time=True)), source.ordered), lost
 

@@ -5,7 +5,6 @@ from typing import TypedDict, cast
 import numpy as np
 
 from tailwise.jobs.context import Context, Results
-from tailwise.jobs.lake import Record
 from tailwise.jobs.preparation.sources import LogSource
 from tailwise.pipelines.logs.notes import on_columns
 from tailwise.pipelines.storage import listing
@@ -31,10 +30,24 @@ class LayoutResult(TypedDict):
     """That the log has no times, or that an unused column looks needed."""
 
 
+class Rejected(TypedDict):
+    """How many rows are rejected for one reason, and one of them."""
+
+    rows: int
+    example: str
+
+
+class CurvePoint(TypedDict):
+    """The ``share`` of the events that so many of the most popular ``items`` hold."""
+
+    items: int
+    share: float
+
+
 class InspectResult(TypedDict, total=False):
     """What a log holds. One with no good row has only ``rejects`` and ``events``."""
 
-    rejects: dict[str, Record]
+    rejects: dict[str, Rejected]
     events: int
     users: int
     items: int
@@ -43,8 +56,7 @@ class InspectResult(TypedDict, total=False):
     last_time: str | None
     event_types: dict[str, int]
     gini: float
-    curve: list[Record]
-    """The ``share`` of the events that so many of the most popular ``items`` hold."""
+    curve: list[CurvePoint]
     sample: list[dict[str, str | None]]
     notes: list[str]
 
@@ -75,7 +87,7 @@ def inspect(context: Context, path: str) -> Results:
         spark = context.engines.spark_for(size, log.root)
         read = read_unchecked(spark, context.engines.scratch, source)
         events = read.rows.where("reason IS NULL")
-        found: Record = {
+        found = {
             "rejects": statistics.rejects_by_reason(read.rows),
             "notes": read.notes,
             **statistics.of_log(events, [role for role in layout.roles if role != "clock"], _SAMPLE),
@@ -87,7 +99,7 @@ def inspect(context: Context, path: str) -> Results:
     check(read, source, first=True)
 
 
-def long_tail(values: Ints, items: Ints) -> list[Record]:
+def long_tail(values: Ints, items: Ints) -> list[CurvePoint]:
     """Give the share of the events that the most popular items hold, where ``items[i]`` have ``values[i]``, rising."""
     ranks, events = offsets_of(items[::-1]), offsets_of((values * items)[::-1])
     tops = sorted({max(1, round(share * int(items.sum()))) for share in _SHARES})

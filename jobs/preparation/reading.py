@@ -1,7 +1,7 @@
 """Spark's one full read of a log."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from pyspark.sql import DataFrame, Observation, SparkSession
@@ -12,7 +12,7 @@ from tailwise.pipelines.logs.columns import Roles
 from tailwise.pipelines.logs.notes import on_float_id
 from tailwise.pipelines.logs.parse import parse
 from tailwise.pipelines.logs.read import count_input, plain_log, read_cells, readable
-from tailwise.pipelines.logs.refusal import Tally, check_ids, check_rejects, tally
+from tailwise.pipelines.logs.refusal import RowCounts, check_ids, check_rejects, row_counts
 from tailwise.pipelines.materializing import materialize
 from tailwise.pipelines.settings import InputSettings
 
@@ -27,10 +27,8 @@ class Read:
     """Cheap to read again, with ``reason`` null where they are good."""
     root: Path
     """The folder below which Spark found the files."""
-    good: int
-    reasons: dict[str, int]
-    tally: Tally | None = None
-    notes: list[str] = field(default_factory=list)
+    counts: RowCounts
+    notes: list[str]
 
 
 def read_source(
@@ -44,14 +42,7 @@ def read_source(
 
 def check(read: Read, source: LogSource, first: bool) -> None:
     check_ids(read.rows, source.log, source.layout, source.settings, first)
-    check_rejects(read.rows, read.tally or tally(read.rows), source.log, source.settings)
-
-
-def parsed_rows(
-    spark: SparkSession, scratch: Path, source: LogSource, parser: Parser = parse
-) -> tuple[DataFrame, Path]:
-    read = read_unchecked(spark, scratch, source, parser)
-    return read.rows, read.root
+    check_rejects(read.rows, read.counts, source.log, source.settings)
 
 
 def read_unchecked(spark: SparkSession, scratch: Path, source: LogSource, parser: Parser = parse) -> Read:
@@ -62,7 +53,7 @@ def read_unchecked(spark: SparkSession, scratch: Path, source: LogSource, parser
         cells = read_cells(spark, log, layout, source.version, settings.max_line_length, skipped)
         rows = materialize(parser(cells, layout.roles, settings))
         lines = count_input(spark, log, layout, source.version)
-    found, notes = tally(rows), []
+    found, notes = row_counts(rows), []
     met = found.lines + log.continued + (skipped.get.get("lines", 0) if log.format in ("text", "json") else 0)
     if met != lines:
         raise JobError(
@@ -75,4 +66,4 @@ def read_unchecked(spark: SparkSession, scratch: Path, source: LogSource, parser
         notes.append(f"the lists in {found.lines:,} rows give {total:,}")
     if found.float_id:
         notes.append(on_float_id(found.float_id))
-    return Read(rows, log.root, found.good, found.reasons, found, notes)
+    return Read(rows, log.root, found, notes)

@@ -1,9 +1,9 @@
 """The job that stores another system's scores in a lake."""
 
-from typing import TypedDict, cast
+from typing import TypedDict
 
 from tailwise.jobs.context import Context
-from tailwise.jobs.lake import Record, ids
+from tailwise.jobs.lake import ids
 from tailwise.jobs.preparation.ingest import stamps_of
 from tailwise.jobs.preparation.sources import LogSource
 from tailwise.pipelines.errors import InputError
@@ -62,7 +62,7 @@ def store_scores(context: Context, source: LogSource) -> GivenResult:
     """Replace the lake's given scores, unless it holds these."""
     key = ids.digest(stamps_of(source.log), source.layout.columns)
 
-    def work() -> Record:
+    def work() -> GivenResult:
         from tailwise.jobs.preparation.reading import read_source
         from tailwise.jobs.preparation.spelling import as_the_lake_spells
         from tailwise.pipelines.materializing import materialize
@@ -73,9 +73,13 @@ def store_scores(context: Context, source: LogSource) -> GivenResult:
             read = read_source(tables.spark, context.engines.scratch, source)
             rows, _ = as_the_lake_spells(read.rows, source.layout, context.lake, tables)
             rows = given_scores(rows.where("reason IS NULL"), key, "sequence" in source.layout.roles)
-            if not (found := sizes(rows := materialize(rows)))["rows"]:
+            pairs, users, per_user = sizes(rows := materialize(rows))
+            if not pairs:
                 raise InputError(f"no row of {source.path} has a score")
             tables.overwrite("given_scores", rows, key)
-        return found | {"scores_id": key, "unscored": read.good - found["rows"], "reasons": read.reasons}
+        unscored = read.counts.good - pairs
+        return GivenResult(
+            scores_id=key, rows=pairs, unscored=unscored, users=users, per_user=per_user, reasons=read.counts.reasons
+        )
 
-    return cast(GivenResult, context.once("given", "scores", {"scores_id": key}, work))
+    return context.once("given", "scores", {"scores_id": key}, work)

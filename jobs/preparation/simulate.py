@@ -42,7 +42,7 @@ def _write_shop(config: Config, engines: Engines, folder: Path) -> int:
     from tailwise.jobs.engines.spark import side_by_side
     from tailwise.pipelines.simulate import Shop
 
-    spark = engines.spark(config.simulate.events * _BYTES_PER_EVENT)
+    spark = engines.spark_for(config.simulate.events * _BYTES_PER_EVENT)
     shop = Shop(spark, config.simulate, config.seed)
     parts = {
         "log/train": shop.log(),

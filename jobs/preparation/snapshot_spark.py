@@ -5,7 +5,7 @@ from functools import cached_property
 from pyspark.sql import DataFrame
 
 from tailwise.jobs.context import Context
-from tailwise.jobs.lake import Record
+from tailwise.jobs.lake.datasets import PopularityResult, PropensitiesResult
 from tailwise.jobs.lake.deliveries import EVENTS
 from tailwise.jobs.preparation import daily_counts
 from tailwise.pipelines import daily, filters, statistics
@@ -21,19 +21,20 @@ class SnapshotRows:
         self._context, self._id, self._day = context, snapshot_id, context.config.popularity.as_of
         self._tables = context.tables()
 
-    def write_popularity(self) -> Record:
+    def write_popularity(self) -> PopularityResult:
         items, events = statistics.totals(self._items, "count")
         if not events:
             raise InputError(f"no event counts on {self._day}; check the popularity and filter.event_types settings")
         version = self._tables.replace("item_popularity", unsplit(self._items), "dataset_id", self._id)
-        return {"as_of": str(self._day), "items": items, "events": events, "version": version}
+        return {"dataset_id": self._id, "as_of": str(self._day), "items": items, "events": events, "version": version}
 
-    def write_propensities(self) -> Record:
+    def write_propensities(self) -> PropensitiesResult:
         exposure = daily_counts.exposed(self._context)
         decay = self._context.config.propensity.position_decay
         items = daily_counts.with_exposure(self._context, self._items, self._day, decay) if exposure else self._items
         rows = propensities(items, self._context.config.propensity)
-        return {"exposure": exposure, "version": self._tables.replace("propensities", rows, "dataset_id", self._id)}
+        version = self._tables.replace("propensities", rows, "dataset_id", self._id)
+        return {"dataset_id": self._id, "exposure": exposure, "version": version}
 
     @cached_property
     def _items(self) -> DataFrame:

@@ -6,24 +6,24 @@ from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.lake.deliveries import EVENTS
 from tailwise.jobs.lake.spark_tables import SparkTables
 from tailwise.pipelines.logs.cells import float_twins, respelt
-from tailwise.pipelines.logs.layout import Layout
+from tailwise.pipelines.logs.layout import LogLayout
 from tailwise.pipelines.logs.notes import on_float_id
 from tailwise.pipelines.materializing import materialize
 
 
 def may_hold_floats(lake: LakeStore) -> bool:
     """Whether a delivery has brought such ids, or was made before that was recorded."""
-    return any(step.result.get("float_ids", True) for step in EVENTS.standing(lake).values())
+    return any(each.float_ids for each in EVENTS.standing(lake).values())
 
 
 def as_the_lake_spells(
-    rows: DataFrame, layout: Layout, lake: LakeStore, tables: SparkTables
+    rows: DataFrame, layout: LogLayout, lake: LakeStore, tables: SparkTables
 ) -> tuple[DataFrame, list[str]]:
     """Give ids that were read as numbers the lake's spelling. Text stays as it is, with a note if it has a twin."""
     notes: list[str] = []
     if not may_hold_floats(lake):
         return rows, notes
-    withdrawn = any(step.result.get("withdrawn") for step in EVENTS.deliveries(lake).values())
+    withdrawn = any(each.withdrawn for each in EVENTS.deliveries(lake).values())
     for kind in ("user", "item"):
         column = f"{kind}_id"
         if (known := tables.read_if_any(f"{kind}s")) is None:

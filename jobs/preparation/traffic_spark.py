@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from pyspark.sql import DataFrame
 
 from tailwise.jobs.context import Context
-from tailwise.jobs.lake import Record
+from tailwise.jobs.lake.datasets import TrafficSizes
 from tailwise.jobs.lake.deliveries import IMPRESSIONS, RANDOM
 from tailwise.pipelines import reactions, splits
 from tailwise.recmodels.data.reactions import ENOUGH_LIKES
@@ -42,10 +43,12 @@ class TrafficRows:
         return reactions.usable(self.drawn, self.split, self.items)
 
     @cached_property
-    def sizes(self) -> Record:
+    def sizes(self) -> TrafficSizes:
         """The ``rows`` and ``likes`` of each part, and how many rows are of ``unknown`` users or items."""
         parts = reactions.sizes(self.usable)
-        return parts | {"unknown": self.drawn.count() - sum(part["rows"] for part in parts.values())}
+        return cast(
+            TrafficSizes, parts | {"unknown": self.drawn.count() - sum(part["rows"] for part in parts.values())}
+        )
 
     def with_like_effects(self, items: DataFrame) -> DataFrame:
         part = self.sizes["validation"]

@@ -79,18 +79,18 @@ class World:
             np.argsort(-(closed + each + rng.gumbel(size=closed.shape)))[:, :SLOTS] for each in (appeal, 0)
         )
         random = rng.random(shelves.shape) < random_share
-        rows, places = np.indices(shelves.shape).reshape(2, -1)
+        rows, slots = np.indices(shelves.shape).reshape(2, -1)
         users, items, random = visitors[rows], np.where(random, at_random, shelves).ravel(), random.ravel()
         followed = ~random * _FOLLOWED * self._conformity[users] * np.sqrt(sales[items] / max(sales.max(), 1))
-        return self._shown(users, items, places, followed, rng).append_column("random", pa.array(random))
+        return self._shown(users, items, slots, followed, rng).append_column("random", pa.array(random))
 
     def answer(self, lists: pa.Table) -> pa.Table:
         """Show today's visitors their rows of ``recommendations``. ``label`` is 1 for what they look at and like."""
         rng = np.random.default_rng([self._seed, self.day, 2])
         users, items = numbers(lists["user_id"]), numbers(lists["item_id"])
-        places = lists["rank"].to_numpy() - 1
-        shown = self._come(rng, 1.0)[users] & (places < SLOTS)
-        return self._shown(users[shown], items[shown], places[shown], np.zeros(shown.sum()), rng)
+        slots = lists["rank"].to_numpy() - 1
+        shown = self._come(rng, 1.0)[users] & (slots < SLOTS)
+        return self._shown(users[shown], items[shown], slots[shown], np.zeros(shown.sum()), rng)
 
     def next_day(self) -> None:
         drift, rng = self._settings.drift, np.random.default_rng([self._seed, self.day, 3])
@@ -105,15 +105,15 @@ class World:
             (rng.random(len(self._tastes)) < share * self._settings.visits) & (self.user_arrives <= self.day)
         )
 
-    def _shown(self, users: Ints, items: Ints, places: Ints, followed: Floats, rng: np.random.Generator) -> pa.Table:
-        looked = rng.random(len(users)) < _ATTENTION[places]
+    def _shown(self, users: Ints, items: Ints, slots: Ints, followed: Floats, rng: np.random.Generator) -> pa.Table:
+        looked = rng.random(len(users)) < _ATTENTION[slots]
         wanted = (rng.random(len(users)) < self.like_chances()[users, items]) | (rng.random(len(users)) < followed)
         takes = looked & wanted & ~self._taken[users, items]
         self._taken[users[takes], items[takes]] = True
-        seconds = _START + self.day * _DAY + rng.integers(_DAY - SLOTS, size=len(self._tastes))[users] + places
+        seconds = _START + self.day * _DAY + rng.integers(_DAY - SLOTS, size=len(self._tastes))[users] + slots
         times = pa.array(seconds * 10**6, pa.timestamp("us", "UTC"))
         ids = {"user_id": named("user", users), "item_id": named("item", items)}
-        return pa.table(ids | {"event_time": times, "rank": places + 1, "label": takes.astype(np.int8)})
+        return pa.table(ids | {"event_time": times, "rank": slots + 1, "label": takes.astype(np.int8)})
 
 
 def events_of(impressions: pa.Table) -> pa.Table:

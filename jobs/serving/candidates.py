@@ -77,4 +77,4 @@ def _deal(context: Context, source: LogSource, data: RunInputs, folder: Path) ->
     rows, _ = as_the_lake_spells(read.rows, source.layout, context.lake, tables)
     pairs = beside_histories(rows.where("reason IS NULL"), sequences, data.shards)
     pairs.write.partitionBy("shard").parquet(for_spark(folder))
-    return read.reasons
+    return read.counts.reasons

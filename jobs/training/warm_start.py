@@ -54,9 +54,7 @@ def _spoilt(lake: LakeStore) -> set[str]:
             learner = runs.first_stage_id(row)
             verdicts[learner] = "current" if verdicts.get(learner) == "current" else release["status"]
     spoilt = {key for key, status in verdicts.items() if status in ("refused", "rolled_back")}
-    spoilt |= {
-        key for stream in STREAMS for step in stream.deliveries(lake).values() for key in step.result.get("runs", ())
-    }
+    spoilt |= {key for stream in STREAMS for each in stream.deliveries(lake).values() for key in each.runs}
     while heirs := {key for key, start in starts.items() if start in spoilt and key not in verdicts} - spoilt:
         spoilt |= heirs
     return spoilt

@@ -7,7 +7,7 @@ from operator import or_
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from tailwise.pipelines.logs.layout import Layout
+from tailwise.pipelines.logs.layout import LogLayout
 
 SPREADSHEET_ID = r"^\d([.,]\d+)?E\+\d\d$"
 ROUNDED = "id too large for its floats"
@@ -49,7 +49,7 @@ def of_folder(name: str, values: set[str]) -> Column:
     return F.when(value != _NO_PARTITION, value)
 
 
-def as_cells(rows: DataFrame, layout: Layout) -> DataFrame:
+def as_cells(rows: DataFrame, layout: LogLayout) -> DataFrame:
     """Turn each role's column into text, unless it is a timestamp. Add ``element``, a row's place in its list."""
     rows = _elements(rows, layout)
     kinds, cells, rounded = dict(rows.dtypes), {}, [F.lit(False)]
@@ -74,7 +74,7 @@ def as_cells(rows: DataFrame, layout: Layout) -> DataFrame:
     return rows.withColumns(cells | {"fault": F.coalesce("fault", F.when(reduce(or_, rounded), ROUNDED))})
 
 
-def _elements(rows: DataFrame, layout: Layout) -> DataFrame:
+def _elements(rows: DataFrame, layout: LogLayout) -> DataFrame:
     texts = (role for role in layout.cut if dict(rows.dtypes)[role] == "string")
     rows = rows.withColumns({role: _split(F.col(role), layout.cut[role]) for role in texts})
     listed = [role for role in layout.roles if dict(rows.dtypes)[role].startswith("array")]

@@ -14,6 +14,8 @@ _SIGNED = {8: pa.int16(), 16: pa.int32(), 32: pa.int64(), 64: pa.decimal128(20)}
 
 
 class Footer(NamedTuple):
+    """What a Parquet, ORC or Arrow file says of itself: its columns and its number of rows."""
+
     schema: pa.Schema
     rows: int
     foreign: set[str]

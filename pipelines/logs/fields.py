@@ -10,6 +10,8 @@ Steps = tuple[str, ...]
 
 
 class Leaf(NamedTuple):
+    """An innermost field of a nested record, with the path to it."""
+
     steps: Steps
     lists: tuple[Steps, ...]
     """The fields on its way, itself included, that are lists."""

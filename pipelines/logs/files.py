@@ -21,6 +21,8 @@ _UNREAD[".avro"] = "Avro; save it as Parquet"
 
 @dataclass(frozen=True)
 class Log:
+    """The files that make up a log, and their format."""
+
     format: str
     root: Path
     """The folder below which the files are named."""

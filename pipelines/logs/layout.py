@@ -30,7 +30,9 @@ _FORMAT_NAMES = {"parquet": "Parquet", "orc": "ORC", "arrow": "Arrow"}
 
 
 @dataclass(frozen=True)
-class Layout:
+class LogLayout:
+    """The columns of a log's files, the role of each, and how their text is divided."""
+
     names: list[str]
     roles: Roles
     separator: str | None = None
@@ -87,9 +89,9 @@ class Layout:
         return columns + separated + (f"; lines skipped above the header: {self.titles}" if self.titles else "")
 
 
-def find_layout(log: Log, settings: InputSettings) -> Layout:
+def find_layout(log: Log, settings: InputSettings) -> LogLayout:
     """Find the layout that all the files share. Empty files have none, and are passed over."""
-    layouts: dict[Path, Layout] = {}
+    layouts: dict[Path, LogLayout] = {}
     unscanned, lines = _SCANNED, []
     with ExitStack() as stack:
         stack.callback((pool := ThreadPoolExecutor(_OPEN_FILES)).shutdown, cancel_futures=True)
@@ -111,7 +113,7 @@ def find_layout(log: Log, settings: InputSettings) -> Layout:
     return replace(_shared(layouts), lines=None if None in lines else sum(filter(None, lines)))
 
 
-def _of_file(log: Log, settings: InputSettings, file: Path) -> Layout | None:
+def _of_file(log: Log, settings: InputSettings, file: Path) -> LogLayout | None:
     if log.format in COLUMNAR:
         return _columnar(log, file, settings)
     if not (first := first_lines(file, settings, _SAMPLE_LINES)):
@@ -122,7 +124,7 @@ def _of_file(log: Log, settings: InputSettings, file: Path) -> Layout | None:
     return layout
 
 
-def _shared(layouts: dict[Path, Layout]) -> Layout:
+def _shared(layouts: dict[Path, LogLayout]) -> LogLayout:
     (first, shared), every = next(iter(layouts.items())), layouts.values()
     for file, layout in layouts.items():
         if _shape(layout) != _shape(shared):
@@ -144,13 +146,13 @@ def _shared(layouts: dict[Path, Layout]) -> Layout:
     )
 
 
-def _shape(layout: Layout) -> object:
+def _shape(layout: LogLayout) -> object:
     if layout.separator is None:
         return layout.columns, layout.own
     return layout.columns | {role: layout.roles[role] for role in layout.own}, layout.separator, layout.width
 
 
-def schema_layout(schema: pa.Schema, settings: InputSettings, more: Iterable[str] = ()) -> Layout:
+def schema_layout(schema: pa.Schema, settings: InputSettings, more: Iterable[str] = ()) -> LogLayout:
     """Lay out a table. ``more`` are the columns that its folders hold."""
     leaves = [leaf._replace(value=spark_type(leaf.value)) for leaf in schema_leaves(schema)]
     numeric = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
@@ -158,7 +160,7 @@ def schema_layout(schema: pa.Schema, settings: InputSettings, more: Iterable[str
     return _named(leaves, numbers, settings, more)
 
 
-def _named(leaves: list[Leaf], numbers: set[Steps], settings: InputSettings, more: Iterable[str]) -> Layout:
+def _named(leaves: list[Leaf], numbers: set[Steps], settings: InputSettings, more: Iterable[str]) -> LogLayout:
     by_name = {".".join(leaf.steps): leaf for leaf in sorted(leaves, key=lambda leaf: len(leaf.lists))}
     names = list(dict.fromkeys(".".join(leaf.steps) for leaf in leaves))
     folders = [name for name in more if name not in by_name]
@@ -174,7 +176,7 @@ def _named(leaves: list[Leaf], numbers: set[Steps], settings: InputSettings, mor
         elif len(leaf.lists) > of_ids:
             what = "lists of lists" if of_ids else "lists, and the user and the item do not"
             raise InputError(f"{'.'.join(leaf.steps)} holds {what}; name another column with {settings.key(role)}")
-    return Layout(
+    return LogLayout(
         [*names, *folders],
         roles,
         nested={name: leaf.steps for name, leaf in by_name.items()},
@@ -194,11 +196,11 @@ def _whole(settings: InputSettings) -> set[str]:
     return {"user", "item"} if settings.whole_ids else set()
 
 
-def _in_folders(layout: Layout, values: dict[str, str]) -> Layout:
+def _in_folders(layout: LogLayout, values: dict[str, str]) -> LogLayout:
     return replace(layout, folders={name: {values[name]} for name in layout.folders})
 
 
-def _columnar(log: Log, file: Path, settings: InputSettings) -> Layout:
+def _columnar(log: Log, file: Path, settings: InputSettings) -> LogLayout:
     schema, rows, foreign = footer(file, log.format)
     layout = _in_folders(schema_layout(schema, settings, folders := log.folders(file)), folders)
     wanted = set(map(layout.steps, layout.own.values()))
@@ -207,7 +209,7 @@ def _columnar(log: Log, file: Path, settings: InputSettings) -> Layout:
     return replace(layout, lines=rows, stored={log.name(file): stored}, foreign=bool(foreign & set(stored.names)))
 
 
-def _text(log: Log, file: Path, lines: list[str], settings: InputSettings) -> Layout:
+def _text(log: Log, file: Path, lines: list[str], settings: InputSettings) -> LogLayout:
     if settings.format == "auto" and _record(lines[0]):
         raise InputError("its lines are JSON; read them with --set input.format=json")
     titles, folders = count_titles(lines, settings), log.folders(file)
@@ -226,7 +228,7 @@ def _text(log: Log, file: Path, lines: list[str], settings: InputSettings) -> La
         names, more, headers = [f"column {index + 1}" for index in range(width)], list(folders), set()
         roles = further_roles(placed_roles(rows, width, settings), dict(enumerate(more, width)), settings)
     time = roles.get("time", len(names))
-    return Layout(
+    return LogLayout(
         [*names, *more],
         roles,
         separator,
@@ -241,7 +243,7 @@ def _text(log: Log, file: Path, lines: list[str], settings: InputSettings) -> La
     )
 
 
-def _check_end(line: str, layout: Layout) -> None:
+def _check_end(line: str, layout: LogLayout) -> None:
     """A last row with no line end was cut if it lacks cells, or ends in a time shorter than all the others'."""
     if not line or layout.multiline:
         return
@@ -258,7 +260,7 @@ def _check_end(line: str, layout: Layout) -> None:
         )
 
 
-def _json(log: Log, file: Path, lines: list[str], settings: InputSettings) -> Layout:
+def _json(log: Log, file: Path, lines: list[str], settings: InputSettings) -> LogLayout:
     leaves = [leaf for record in map(_record, lines) if record for leaf in record_leaves(record)]
     if not leaves:  # Spark rejects single lines that are no objects
         raise InputError("JSON must have one object on each line, with no list around them")

@@ -13,14 +13,14 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from tailwise.pipelines.logs.fields import Leaf, nested_fields
-from tailwise.pipelines.logs.layout import Layout
+from tailwise.pipelines.logs.layout import LogLayout
 
 NESTED_ID = "a list or an object where an id belongs"
 _BROKEN = "_tailwise_broken"
 _OPTIONS = {"columnNameOfCorruptRecord": _BROKEN}
 
 
-def line_values(lines: DataFrame, layout: Layout, longest: int | None, skipped: Observation | None) -> DataFrame:
+def line_values(lines: DataFrame, layout: LogLayout, longest: int | None, skipped: Observation | None) -> DataFrame:
     """Replace each line's ``value`` by a column for each role that it holds, ``raw`` and ``fault``."""
     raw = F.make_valid_utf8("value")
     blank = re.escape(f'{layout.separator or ""}"\xa0\x1a')  # a spreadsheet saves an empty row as its separators
@@ -36,7 +36,7 @@ def line_values(lines: DataFrame, layout: Layout, longest: int | None, skipped: 
     return lines.select(*(column.alias(name) for name, column in values.items()), "uri", "block")
 
 
-def _delimited(lines: DataFrame, layout: Layout) -> tuple[DataFrame, dict[str, Column], Column]:
+def _delimited(lines: DataFrame, layout: LogLayout) -> tuple[DataFrame, dict[str, Column], Column]:
     separator, line, cells = str(layout.separator), F.col("raw"), F.col("cells")
     if separator == " ":
         line = F.regexp_replace(F.trim(line), " +", " ")
@@ -53,7 +53,7 @@ def _delimited(lines: DataFrame, layout: Layout) -> tuple[DataFrame, dict[str, C
     return lines, values, F.when(cells[_BROKEN].isNotNull(), f"not {layout.width} fields")
 
 
-def _json(lines: DataFrame, layout: Layout) -> tuple[DataFrame, dict[str, Column], Column]:
+def _json(lines: DataFrame, layout: LogLayout) -> tuple[DataFrame, dict[str, Column], Column]:
     fields = {role: layout.steps(name) for role, name in layout.own.items()}
     above = {role: steps for role, steps in layout.lists.items() if steps != fields[role]}
     leaves = [Leaf(steps, (above[role],) if role in above else (), pa.string()) for role, steps in fields.items()]

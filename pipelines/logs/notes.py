@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from tailwise.pipelines.logs.columns import DAY_NAMES, USUAL_NAMES, plain_name
-from tailwise.pipelines.logs.layout import Layout
+from tailwise.pipelines.logs.layout import LogLayout
 from tailwise.pipelines.settings import InputSettings
 
 _LIKE = {
@@ -13,7 +13,7 @@ _LIKE = {
 }
 
 
-def on_columns(layout: Layout, settings: InputSettings) -> Iterator[str]:
+def on_columns(layout: LogLayout, settings: InputSettings) -> Iterator[str]:
     """Say that a log has no times, and which unused columns look needed."""
     used, guessed = layout.columns, {role for role, given in settings.columns.items() if given is None}
     if "time" in guessed and not {"time", "sequence"} & used.keys():

@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, time, timedelta
 import numpy as np
 
 from tailwise.pipelines.errors import InputError
-from tailwise.pipelines.logs.layout import Layout
+from tailwise.pipelines.logs.layout import LogLayout
 from tailwise.pipelines.settings import InputSettings
 
 TOO_EARLY, TOO_LATE, HUGE_RATING = "time before input.earliest", "time after input.latest", "rating in the millions"
@@ -47,7 +47,7 @@ def time_advice(micros: int) -> str:
     )
 
 
-def check_items(items: Sequence[str], layout: Layout, settings: InputSettings) -> None:
+def check_items(items: Sequence[str], layout: LogLayout, settings: InputSettings) -> None:
     """Refuse a guessed column whose first items are times or lists. One that the config names is believed."""
     if settings.columns["item"] is not None:
         return
@@ -65,7 +65,7 @@ def check_items(items: Sequence[str], layout: Layout, settings: InputSettings) -
         )
 
 
-def count_rows(users: Sequence[str], layout: Layout, settings: InputSettings) -> bool:
+def count_rows(users: Sequence[str], layout: LogLayout, settings: InputSettings) -> bool:
     """Whether the users of a column that was guessed by its place rise by one from row to row."""
     if not layout.placed or settings.user is not None or len(users) < _FEWEST_ROWS or _share(users, r"\d{1,18}") < 1:
         return False

@@ -19,7 +19,7 @@ from tailwise.pipelines.logs.cells import as_cells, of_folder
 from tailwise.pipelines.logs.columnar import copy_columns
 from tailwise.pipelines.logs.fields import Steps
 from tailwise.pipelines.logs.files import Log
-from tailwise.pipelines.logs.layout import Layout
+from tailwise.pipelines.logs.layout import LogLayout
 from tailwise.pipelines.logs.lines import line_values
 from tailwise.pipelines.logs.text import copy_plain
 from tailwise.pipelines.materializing import hold
@@ -43,7 +43,7 @@ def readable() -> Iterator[None]:
         raise
 
 
-def plain_log(log: Log, layout: Layout, settings: InputSettings, scratch: Path) -> Log:
+def plain_log(log: Log, layout: LogLayout, settings: InputSettings, scratch: Path) -> Log:
     """Give the log itself, or a copy below ``scratch`` if Spark cannot read it as it is."""
     root = scratch / f"plain-{uuid.uuid4().hex}"
     copies = {file: root / log.name(file) for file in log.files}
@@ -63,7 +63,7 @@ def plain_log(log: Log, layout: Layout, settings: InputSettings, scratch: Path) 
 def read_cells(
     spark: SparkSession,
     log: Log,
-    layout: Layout,
+    layout: LogLayout,
     version: int | None = None,
     longest: int | None = None,
     skipped: Observation | None = None,
@@ -94,7 +94,7 @@ def read_cells(
     return rows.withColumns(lacking | ({} if "raw" in rows.columns else {"raw": raw}))
 
 
-def count_input(spark: SparkSession, log: Log, layout: Layout, version: int | None = None) -> int:
+def count_input(spark: SparkSession, log: Log, layout: LogLayout, version: int | None = None) -> int:
     """Count a log's lines, or a table's rows, with nothing parsed."""
     if layout.lines is not None:
         return layout.lines
@@ -103,7 +103,7 @@ def count_input(spark: SparkSession, log: Log, layout: Layout, version: int | No
     return sum(table.count() for table in _tables(spark, log, layout, version))
 
 
-def _tables(spark: SparkSession, log: Log, layout: Layout, version: int | None) -> list[DataFrame]:
+def _tables(spark: SparkSession, log: Log, layout: LogLayout, version: int | None) -> list[DataFrame]:
     """Read the files that store the wanted columns alike as one table. No other column is looked at."""
     if log.format == "delta":
         pinned = {} if version is None else {"versionAsOf": version}

@@ -9,7 +9,7 @@ from tailwise.pipelines.errors import EmptyLogError, InputError
 from tailwise.pipelines.logs import plausibility
 from tailwise.pipelines.logs.cells import ROUNDED
 from tailwise.pipelines.logs.files import Log
-from tailwise.pipelines.logs.layout import Layout
+from tailwise.pipelines.logs.layout import LogLayout
 from tailwise.pipelines.logs.lines import NESTED_ID
 from tailwise.pipelines.logs.text import LONG_LINE, WRONG_BYTES
 from tailwise.pipelines.settings import InputSettings
@@ -42,7 +42,9 @@ _HINTS |= {
 
 
 @dataclass(frozen=True)
-class Tally:
+class RowCounts:
+    """How many of a log's rows are good, and why the others are bad."""
+
     good: int
     reasons: dict[str, int]
     """The bad rows, by cause."""
@@ -54,24 +56,17 @@ class Tally:
     """In microseconds, the time that all good rows have, if they do."""
 
 
-def tally(rows: DataFrame) -> Tally:
+def row_counts(rows: DataFrame) -> RowCounts:
     lacking = {name: F.lit(None) for name in ("element", "float_id", "event_time") if name not in rows.columns}
     moment, first = F.unix_micros(F.col("event_time").cast("timestamp")), F.coalesce("element", F.lit(0)) == 0
     sums = F.count("*"), F.count_if(first), F.max("float_id"), F.when(F.min(moment) == F.max(moment), F.min(moment))
     found = {reason: own for reason, *own in rows.withColumns(lacking).groupBy("reason").agg(*sums).collect()}
     lines = sum(own[1] for own in found.values())
     good, _, float_id, instant = found.pop(None, (0, 0, None, None))
-    return Tally(good, {reason: own[0] for reason, own in found.items()}, lines, float_id, instant)
+    return RowCounts(good, {reason: own[0] for reason, own in found.items()}, lines, float_id, instant)
 
 
-def counted(rows: DataFrame, log: Log, settings: InputSettings) -> tuple[int, dict[str, int]]:
-    """Count the good rows, and the bad ones by their reason. Too many bad ones are refused."""
-    found = tally(rows)
-    check_rejects(rows, found, log, settings)
-    return found.good, found.reasons
-
-
-def check_rejects(rows: DataFrame, found: Tally, log: Log, settings: InputSettings) -> None:
+def check_rejects(rows: DataFrame, found: RowCounts, log: Log, settings: InputSettings) -> None:
     good, reasons, bad = found.good, found.reasons, sum(found.reasons.values())
     if not good + bad:
         raise EmptyLogError(f"{log.place} has no rows")
@@ -93,7 +88,7 @@ def check_rejects(rows: DataFrame, found: Tally, log: Log, settings: InputSettin
         )
 
 
-def check_ids(rows: DataFrame, log: Log, layout: Layout, settings: InputSettings, first: bool) -> None:
+def check_ids(rows: DataFrame, log: Log, layout: LogLayout, settings: InputSettings, first: bool) -> None:
     """Refuse a log whose guessed item or user is something else. Only a lake's ``first`` must have a user twice."""
     rows = rows.dropna(subset=["user_id", "item_id"])
     sample = rows.select("user_id", "item_id").take(_SAMPLE_ROWS)

@@ -69,13 +69,11 @@ def first_lines(file: Path, settings: InputSettings, count: int) -> list[str]:
     return lines
 
 
-def scan(file: Path, settings: InputSettings, most: int) -> int:
-    """Read up to ``most`` characters, to meet wrong bytes or an endless line before Spark does. Returns how many."""
-    return count_lines(file, settings, most)[0]
-
-
 def count_lines(file: Path, settings: InputSettings, most: int) -> tuple[int, int | None]:
-    """Do as ``scan``, and give the number of lines too if the file ends within the limit."""
+    """Read up to ``most`` characters, to meet wrong bytes or an endless line before Spark does.
+
+    Gives how many were read, and the number of lines if the file ends within the limit.
+    """
     read = unended = lines = 0
     with opened(file, settings) as text:
         while read < most and (block := text.read(min(settings.max_line_length, 1 << 20))):
@@ -100,11 +98,6 @@ def unended_line(file: Path, settings: InputSettings) -> str:
 def cells_of(line: str, separator: str) -> list[str]:
     tidy = re.sub(" +", " ", line.strip(" ")) if separator == " " else line
     return [cell.replace(_ONE_CHARACTER, separator).strip() for cell in next(_reader([tidy], separator, False))]
-
-
-def joined_rows(lines: Iterable[str], separator: str) -> Iterator[str]:
-    """A line per row, with a space for each line break inside quotes."""
-    return map(" ".join, quoted_rows(lines, separator))
 
 
 def quoted_rows(lines: Iterable[str], separator: str) -> Iterator[list[str]]:

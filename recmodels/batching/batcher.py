@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from tailwise.recmodels.batching.batches import Batch
-from tailwise.recmodels.batching.examples import Events, Examples, MaskedItems, NextItems
+from tailwise.recmodels.batching.examples import Examples, MaskedItems, NextItems, SingleEvents
 from tailwise.recmodels.batching.layout import Layout
 from tailwise.recmodels.batching.samplers import SamplerInput, Shared, Uniform
 from tailwise.recmodels.compute.devices import to_device
@@ -19,13 +19,15 @@ from tailwise.recmodels.settings.registry import BACKBONES, LOSSES, resolve
 
 def examples_of(settings: ModelSettings) -> Examples:
     if not settings.sequential:
-        return Events()
+        return SingleEvents()
     if BACKBONES[settings.backbone].masked:
         return MaskedItems(settings.max_len, settings.windows == "all", settings.mask_share)
     return NextItems(settings.max_len, settings.windows == "all")
 
 
 class Batcher:
+    """Turns the examples of some shards into batches of tensors, with sampled negatives."""
+
     def __init__(self, shards: Sequence[Shard], settings: ModelSettings, counts: Floats, epoch: int) -> None:
         self._train = Ragged.concat([shard.train for shard in shards])
         self._users = np.concatenate([shard.users for shard in shards])

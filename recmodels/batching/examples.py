@@ -10,6 +10,8 @@ from tailwise.recmodels.data.ragged import Bools, Ints, Ragged, offsets_of, span
 
 @dataclass(frozen=True)
 class Positions:
+    """The events that a batch predicts, each with its user's row and any history that predicts it."""
+
     rows: Ints
     events: Ints
     """Where each positive is among the training values."""
@@ -19,6 +21,8 @@ class Positions:
 
 
 class Examples(ABC):
+    """A way to divide training histories into examples."""
+
     @abstractmethod
     def of(self, train: Ragged) -> Ints:
         """A number that names each example in ``train``."""
@@ -31,7 +35,7 @@ class Examples(ABC):
         return examples
 
 
-class Events(Examples):
+class SingleEvents(Examples):
     """Each event is an example."""
 
     def of(self, train: Ragged) -> Ints:

@@ -20,6 +20,8 @@ _WORTH_A_BUCKET = {"cpu": 96, "cuda": 4096}
 
 @dataclass(frozen=True)
 class Layout:
+    """A batch's histories, packed into one tensor of slots with little padding."""
+
     buckets: list[tuple[int, int]]
     """(histories, padded length) of each bucket, the longest first."""
     items: Tensor

@@ -10,6 +10,8 @@ from tailwise.recmodels.data.ragged import Bools, Ragged
 
 @dataclass(frozen=True)
 class Replay:
+    """Picks an epoch's examples after a warm start: all new ones, and a ``share`` of the old."""
+
     kind: Examples
     recent_from: int
     """In Unix seconds."""

@@ -21,7 +21,9 @@ from tailwise.recmodels.settings.training import TrainSettings
 
 
 @dataclass(frozen=True)
-class Stream:
+class BatchStream:
+    """The batches that one worker trains on, epoch by epoch."""
+
     shards: Shards
     sizes: Ints
     """Examples in each shard."""

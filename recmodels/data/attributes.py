@@ -20,6 +20,8 @@ _TITLES = ("title", "name", "productname", "product_name", "description")
 
 @dataclass(frozen=True)
 class Column:
+    """One attribute, such as the genres, with a list of values for each id."""
+
     kind: Kind
     lists: pa.ListArray
     """For each id its texts, or a vector's floats. It is empty, and never null, where the id has no value."""
@@ -49,6 +51,8 @@ class Column:
 
 @dataclass(frozen=True)
 class Attributes:
+    """A table that describes items or users: their ids, and a column for each attribute."""
+
     ids: pa.Array = field(default_factory=lambda: pa.array([], pa.string()))
     columns: Mapping[str, Column] = field(default_factory=dict)
 

@@ -15,6 +15,8 @@ FINAL = "final"
 
 
 class Part(IntEnum):
+    """Which part of a dataset an event is in: training, validation or test."""
+
     TRAIN = 0
     VALIDATION = 1
     TEST = 2

@@ -23,6 +23,8 @@ _PLAIN_VALUES = (0, 1)
 
 @dataclass(frozen=True)
 class Features:
+    """The attributes of items or users, as the numbers that a model takes."""
+
     tokens: Ragged
     """Each id's distinct categories, tags, words and ranges of numbers, as 32-bit hashes."""
     vectors: NDArray[np.float32]

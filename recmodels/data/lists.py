@@ -10,6 +10,8 @@ from tailwise.recmodels.data.ragged import Ragged
 
 @dataclass(frozen=True)
 class Lists:
+    """A ranked list of items for each of some users, with the items' scores."""
+
     items: Ragged
     """Best first. A list is short when its user has fewer candidates."""
     scores: NDArray[np.float32]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tailwise.recmodels.settings.sections import Section, added, bounded
+from tailwise.recmodels.settings.sections import Section, bounded
 
 AccuracyMetric = Literal["ndcg", "hit_rate", "recall", "precision", "mrr", "map"]
 
@@ -24,6 +24,8 @@ class Selection(Section):
 
 @dataclass(frozen=True)
 class EvaluateSettings(Section):
+    """Which users and targets are measured, and how their metrics are weighted."""
+
     ks: tuple[int, ...] = (5, 10, 20)
     """List lengths at which metrics are taken."""
     negatives: int = bounded(100, ge=1)
@@ -34,9 +36,9 @@ class EvaluateSettings(Section):
     """See ``weight_floor``."""
     validation_in_history: bool = True
     """Whether validation events join the history, and so the seen items, at test."""
-    new_users: bool = added(True)
+    new_users: bool = True
     """Evaluate a user who first appears in a held-out part, with the first half of their events as the history."""
-    targets: Literal["all", "next"] = added("all")
+    targets: Literal["all", "next"] = "all"
     """All of a user's events in a part, or only the last one, predicted from every event before it."""
     average: Literal["evaluated", "all_users", "pid_iid"] = "evaluated"
     """Whom plain accuracy is averaged over. ``pid_iid`` is all users and two empty rows, as in that paper's code."""

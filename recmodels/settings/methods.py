@@ -10,6 +10,8 @@ _C: tuple[float, ...] = (0, 0.5, 1, 2, 3, 5, 7, 10, 15, 20, 30, 40, 50, 60, 70, 
 
 @dataclass(frozen=True)
 class DCRSettings(Section):
+    """Settings of DCR, which learns interest and conformity apart and takes off popularity's direct effect."""
+
     KNOB: ClassVar[str] = "c"
     alpha: float = bounded(0.02, ge=0)
     """Weight of the interest and conformity losses (Eq. 30)."""
@@ -29,6 +31,8 @@ class DCRSettings(Section):
 
 @dataclass(frozen=True)
 class IIDSettings(Section):
+    """Settings of IID, which keeps popularity out of every column of the item vectors."""
+
     orthogonality: float = bounded(0.05, ge=0)
     """α₁ of Eq. 1: the weight that makes the item table's columns orthonormal."""
     neutrality: float = bounded(0.05, ge=0)
@@ -41,12 +45,16 @@ class IIDSettings(Section):
 
 @dataclass(frozen=True)
 class PIDSettings(Section):
+    """Settings of PID, which gathers popularity in one column of the item vectors, apart from the others."""
+
     alpha: float = bounded(0.2, ge=0, lt=1)
     """Weight of the term that keeps the free columns from predicting popularity."""
 
 
 @dataclass(frozen=True)
 class MACRSettings(Section):
+    """Settings of MACR, which takes off what the item and the user would score without their match."""
+
     KNOB: ClassVar[str] = "c"
     alpha: float = bounded(1.0, ge=0)
     """Weight of the item head's loss. At its authors' 0.001, our row-wise gate falls with popularity."""
@@ -58,6 +66,8 @@ class MACRSettings(Section):
 
 @dataclass(frozen=True)
 class DICESettings(Section):
+    """Settings of DICE, which gives interest and conformity each half of every vector."""
+
     weight: float = bounded(0.1, ge=0)
     """Of the interest and conformity losses, in the first epoch."""
     discrepancy: float = bounded(0.01, ge=0)
@@ -72,6 +82,8 @@ class DICESettings(Section):
 
 @dataclass(frozen=True)
 class PDSettings(Section):
+    """Settings of PD and PDA, which train with popularity as a factor, and rank without it or with a forecast."""
+
     gamma: float = bounded(0.1, ge=0)
     """The exponent of popularity."""
     stages: int = bounded(10, ge=1)
@@ -82,6 +94,8 @@ class PDSettings(Section):
 
 @dataclass(frozen=True)
 class CausESettings(Section):
+    """Settings of CausE, which ties the item vectors to ones learned from an evenly exposed sample."""
+
     share: float = bounded(0.1, gt=0, lt=1)
     """About this share of training events stands in for a uniformly exposed sample."""
     pull: float = bounded(0.01, ge=0)
@@ -90,12 +104,16 @@ class CausESettings(Section):
 
 @dataclass(frozen=True)
 class RecentSettings(Section):
+    """Settings of the list of recent bestsellers."""
+
     share: float = bounded(0.1, gt=0, le=1)
     """The last part of the training period in which events count; without times, of each history."""
 
 
 @dataclass(frozen=True)
 class PenaltySettings(Section):
+    """Settings of the re-ranker that lowers each score by the item's popularity."""
+
     KNOB: ClassVar[str] = "tau"
     tau: tuple[float, ...] = bounded((0, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 1, 1.25, 1.5, 2, 3), min_length=1)
     """τ of s − τ·ln(n + 1)."""
@@ -103,6 +121,8 @@ class PenaltySettings(Section):
 
 @dataclass(frozen=True)
 class CentringSettings(Section):
+    """Settings of the re-ranker that lowers each score by the item's mean score."""
+
     KNOB: ClassVar[str] = "weight"
     weight: tuple[float, ...] = bounded((0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1), min_length=1)
     """The share of an item's mean score that is taken off."""
@@ -110,6 +130,8 @@ class CentringSettings(Section):
 
 @dataclass(frozen=True)
 class QualitySettings(Section):
+    """Settings of the re-ranker that adds an item term learned from random traffic."""
+
     KNOB: ClassVar[str] = "weight"
     weight: tuple[float, ...] = bounded((0, 0.1, 0.25, 0.5, 0.75, 1, 1.25), min_length=1)
     """The share of the learned item term that is added."""
@@ -117,20 +139,24 @@ class QualitySettings(Section):
 
 @dataclass(frozen=True)
 class AllocationSettings(Section):
+    """Settings of the re-ranker that prices items, so that each gets a fair share of the slots."""
+
     KNOB: ClassVar[str] = "weight"
     weight: tuple[float, ...] = bounded((0, 0.2, 0.4, 0.6, 0.7, 0.8, 0.9, 1), min_length=1)
     """The share of each item's price that is taken off its score."""
     floor: float = bounded(0.2, ge=0, lt=1)
-    """At full prices, each item has about this share of the places that an even spread would give it."""
+    """At full prices, each item has about this share of the slots that an even spread would give it."""
     cap: float = bounded(10.0, gt=1)
     """Likewise, at most this multiple."""
 
 
 @dataclass(frozen=True)
 class XQuADSettings(Section):
+    """Settings of xQuAD, which mixes head and tail items in each list as the user's history does."""
+
     KNOB: ClassVar[str] = "weight"
     weight: tuple[float, ...] = bounded((0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1), min_length=1)
-    """λ: how much a group's want of places counts against relevance."""
+    """λ: how much a group's want of slots counts against relevance."""
     pool: int = bounded(100, ge=1)
     """How many of the model's best items are put in a new order."""
     head_share: float = bounded(0.8, gt=0, lt=1)

@@ -15,7 +15,7 @@ from tailwise.recmodels.settings.registry import (
     is_plugin,
     plugin,
 )
-from tailwise.recmodels.settings.sections import Section, added, bounded
+from tailwise.recmodels.settings.sections import Section, bounded
 
 SWITCHES = ("weighting", "regulariser", "reranker")
 """The kinds of debiasing that can join any method."""
@@ -23,13 +23,15 @@ SWITCHES = ("weighting", "regulariser", "reranker")
 
 @dataclass(frozen=True)
 class ModelSettings(Section):
+    """What a model is: its backbone, its loss, its kinds of debiasing, and the sizes of each."""
+
     backbone: str = "sasrec"
     """What encodes users and items."""
     method: str = "dcr"
     """The debiasing method."""
     weighting: Literal["none", "ips", "ips_c", "ips_cn", "ipw"] = "none"
     """Adds inverse-propensity weights to the method's loss."""
-    normalise_weights: bool = added(True)
+    normalise_weights: bool = True
     """Scale those weights to a mean of 1 over the training events, so that the loss's other terms keep their share."""
     regulariser: Literal["none", "iid"] = "none"
     """Adds a term on the item table to the method's loss."""
@@ -53,21 +55,21 @@ class ModelSettings(Section):
     """Length of an item's vector."""
     user_width: int | None = bounded(None, ge=1, le=1 << 16)
     """Gives a sequential backbone a user table of this width too (DCR Eq. 6)."""
-    item_encoder: Literal["ids", "features"] = added("ids")
+    item_encoder: Literal["ids", "features"] = "ids"
     """``features`` adds a vector learned from the catalogue's columns to each item's own."""
-    user_encoder: Literal["ids", "features"] = added("ids")
+    user_encoder: Literal["ids", "features"] = "ids"
     """Likewise from users' attributes, for a model with a user table."""
-    feature_rows: int = added(1 << 14, ge=1)
+    feature_rows: int = bounded(1 << 14, ge=1)
     """The size of the table into which an encoder hashes categories, tags and words."""
-    id_dropout: float = added(0.2, ge=0, le=1)
+    id_dropout: float = bounded(0.2, ge=0, le=1)
     """The share of ids that a training step hides from an encoder, so that features learn to stand alone."""
     max_len: int = bounded(50, ge=1)
     """How many of the newest items a sequential backbone reads."""
-    windows: Literal["all", "last"] = added("all")
+    windows: Literal["all", "last"] = "all"
     """Learn from a whole history, cut into windows of ``max_len``, or only from its newest window."""
-    mask_share: float = added(0.2, gt=0, lt=1)
+    mask_share: float = bounded(0.2, gt=0, lt=1)
     """The share of a window that BERT4Rec hides in training."""
-    time_gaps: bool = added(False)
+    time_gaps: bool = False
     """Give HSTU its bias for the time between two events."""
     blocks: int = bounded(2, ge=1)
     """Depth of a sequential backbone, or LightGCN's layers."""
@@ -87,10 +89,10 @@ class ModelSettings(Section):
     recent: methods.RecentSettings = methods.RecentSettings()
     penalty: methods.PenaltySettings = methods.PenaltySettings()
     xquad: methods.XQuADSettings = methods.XQuADSettings()
-    centring: methods.CentringSettings = added(methods.CentringSettings())
-    quality: methods.QualitySettings = added(methods.QualitySettings())
-    allocation: methods.AllocationSettings = added(methods.AllocationSettings())
-    given: simple.GivenSettings = added(simple.GivenSettings())
+    centring: methods.CentringSettings = methods.CentringSettings()
+    quality: methods.QualitySettings = methods.QualitySettings()
+    allocation: methods.AllocationSettings = methods.AllocationSettings()
+    given: simple.GivenSettings = simple.GivenSettings()
     als: simple.ALSSettings = simple.ALSSettings()
     ease: simple.EASESettings = simple.EASESettings()
     itemknn: simple.ItemKNNSettings = simple.ItemKNNSettings()

@@ -7,6 +7,8 @@ from tailwise.recmodels.settings.sections import Section, bounded
 
 @dataclass(frozen=True)
 class RuleSettings(Section):
+    """The business rules that every list obeys, in terms of the catalogue's columns."""
+
     available: str | None = None
     """A column of the catalogue. Only an item with true, yes or a number above 0 in it is listed."""
     most_per: dict[str, int] = field(default_factory=dict, hash=False)

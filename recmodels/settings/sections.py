@@ -11,11 +11,6 @@ def bounded(default: T, **bounds: float) -> T:
     return field(default=default, metadata=bounds)
 
 
-def added(default: T, **bounds: float) -> T:
-    """A field that only a keyword can set, so that it may stand among released fields without moving them."""
-    return field(default=default, metadata=bounds, kw_only=True)
-
-
 class Section:
     """Tells pydantic, where it is used, to refuse unknown keys."""
 

@@ -10,6 +10,8 @@ _EASE_MATRICES = 4
 
 @dataclass(frozen=True)
 class SimpleSettings(Section):
+    """How a backbone that is fitted without epochs weighs old events."""
+
     half_life_days: float | None = bounded(None, gt=0)
     """A training event this old counts half."""
     recency: float = bounded(0.0, ge=0, le=4)
@@ -18,12 +20,16 @@ class SimpleSettings(Section):
 
 @dataclass(frozen=True)
 class GivenSettings(Section):
+    """Which of another system's scores stand in for a trained model."""
+
     scores: str | None = None
     """The id under which `tailwise rerank` has stored another system's scores."""
 
 
 @dataclass(frozen=True)
 class ALSSettings(SimpleSettings):
+    """Settings of ALS, a matrix factorisation by alternating least squares."""
+
     factors: int = bounded(64, ge=1, le=4096)
     """Length of an item's vector."""
     ridge: float = bounded(30.0, gt=0)
@@ -36,6 +42,8 @@ class ALSSettings(SimpleSettings):
 
 @dataclass(frozen=True)
 class EASESettings(SimpleSettings):
+    """Settings of EASE, a linear item-to-item model that is solved in closed form."""
+
     ridge: float = bounded(300.0, gt=0)
     """λ, the L2 penalty on the weights."""
 
@@ -46,6 +54,8 @@ class EASESettings(SimpleSettings):
 
 @dataclass(frozen=True)
 class ItemKNNSettings(SimpleSettings):
+    """Settings of item neighbours, which score an item by how often it occurs with the user's own."""
+
     neighbours: int = bounded(100, ge=1, le=10_000)
     """How many each item keeps."""
     damping: float = bounded(0.5, ge=0, le=1)
@@ -54,6 +64,8 @@ class ItemKNNSettings(SimpleSettings):
 
 @dataclass(frozen=True)
 class BlendSettings(Section):
+    """The weights with which a model's score, simple backbones and plain counts are added up."""
+
     own: float = 1.0
     """Weight of the score of the backbone with its method."""
     als: float = 0.0

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tailwise.recmodels.settings.evaluation import Selection
-from tailwise.recmodels.settings.sections import Section, added, bounded
+from tailwise.recmodels.settings.sections import Section, bounded
 
 
 @dataclass(frozen=True)
 class TrainSettings(Section):
+    """How a model is trained, on what, and which epoch is kept."""
+
     epochs: int = bounded(100, ge=1)
     """The most passes over the training events."""
     patience: int = bounded(20, ge=1)
@@ -39,7 +41,7 @@ class TrainSettings(Section):
     """Start from the weights of the last like model of earlier events, or of the run with this id."""
     refit: bool | None = None
     """Train again on all events, and serve that: as a run of its own, or by default within a run of the time split."""
-    catalogue: Literal["training", "all"] = added("training")
+    catalogue: Literal["training", "all"] = "training"
     """The items that a model knows: those of its training events, or as in the papers those of the whole dataset."""
     select: Selection = Selection()
     guard: float | None = bounded(0.05, ge=0, le=1)

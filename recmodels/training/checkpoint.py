@@ -39,11 +39,6 @@ def checkpoint_files(trainer: Trainer) -> Iterator[tuple[str, bytes]]:
         yield "curve.json", json.dumps([asdict(epoch) for epoch in trainer.curve]).encode()
 
 
-def save_checkpoint(trainer: Trainer, folder: Path) -> None:
-    for name, content in checkpoint_files(trainer):
-        (folder / name).write_bytes(content)
-
-
 def load_checkpoint(trainer: Trainer, folder: Path) -> None:
     """A damaged one leaves the trainer as it was. Workers with parts of their own all take it, or none does."""
     own, fault = trainer.model.own_parameters, None

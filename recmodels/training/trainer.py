@@ -16,7 +16,7 @@ from tailwise.recmodels.backbones.encoder import Encoder
 from tailwise.recmodels.batching.batcher import examples_of
 from tailwise.recmodels.batching.batches import Batch
 from tailwise.recmodels.batching.replay import Replay
-from tailwise.recmodels.batching.stream import Stream
+from tailwise.recmodels.batching.stream import BatchStream
 from tailwise.recmodels.compute import devices, group
 from tailwise.recmodels.compute.errors import NotFiniteError
 from tailwise.recmodels.data.dataset import Popularity, Shards
@@ -100,7 +100,7 @@ class Trainer:
         ]
         sizes = group.summed(torch.as_tensor(sizes, device=self.device)).cpu().numpy()
         counts, place = model.popularity.count, (group.rank(), group.size(), bool(model.own_parameters))
-        self.stream = Stream(shards, sizes, model.settings, counts, settings, seed, *place, replay)
+        self.stream = BatchStream(shards, sizes, model.settings, counts, settings, seed, *place, replay)
 
     @property
     def finished(self) -> bool:

@@ -29,8 +29,9 @@ def table_of(rows):
 
 def as_released(lake):
     """Strip the deliveries' records to what the first release wrote."""
+    later = ("turn", "as_before", "float_ids", "notes")
     for key, step in lake.steps("ingest").items():
-        result = {name: value for name, value in step.result.items() if name not in ("turn", "float_ids", "notes")}
+        result = {name: value for name, value in step.result.items() if name not in later}
         lake.finish("ingest", key, replace(step, result=result))
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tailwise.jobs.preparation.reading import parsed_rows
+from tailwise.jobs.preparation.reading import read_unchecked
 from tailwise.jobs.preparation.sources import LogSource
 from tailwise.pipelines.logs.read import number_rows
 from tailwise.pipelines.settings import InputSettings
@@ -12,7 +12,7 @@ def read(spark, engines):
 
     def read(path, **settings):
         source = LogSource.at(str(path), InputSettings(**settings))
-        rows, root = parsed_rows(spark, engines.scratch, source)
-        return number_rows(rows, root, source.log.root).toArrow().sort_by("position").to_pylist()
+        found = read_unchecked(spark, engines.scratch, source)
+        return number_rows(found.rows, found.root, source.log.root).toArrow().sort_by("position").to_pylist()
 
     return read

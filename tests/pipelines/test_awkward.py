@@ -31,7 +31,7 @@ def take(spark, engines):
         rows = number_rows(read.rows, read.root).where("reason IS NULL").toArrow().sort_by("position").to_pylist()
         for row in rows:
             row["time"] = row["event_time"] and f"{row['event_time'].astimezone(UTC):%F %T}"
-        return rows, read.reasons, " ".join([*on_columns(source.layout, source.settings), *read.notes])
+        return rows, read.counts.reasons, " ".join([*on_columns(source.layout, source.settings), *read.notes])
 
     return take
 

@@ -14,7 +14,7 @@ from tailwise.recmodels.settings.evaluation import Selection
 from tailwise.recmodels.settings.methods import CausESettings, DICESettings
 from tailwise.recmodels.settings.model import ModelSettings
 from tailwise.recmodels.settings.registry import BACKBONES, METHODS
-from tailwise.recmodels.training.checkpoint import DamagedCheckpointError, load_checkpoint, save_checkpoint
+from tailwise.recmodels.training.checkpoint import DamagedCheckpointError, load_checkpoint
 from tailwise.recmodels.training.sharding import model_with_own_users, whole_user_table
 from tests.recmodels import toys
 
@@ -82,7 +82,7 @@ def with_own_users(rank, folder):
     trainer, resumed, refused = started(), started(), started()
     for _ in range(29):
         trainer.run_epoch()
-    save_checkpoint(trainer, folder)
+    toys.save_checkpoint(trainer, folder)
     torch.distributed.barrier()
     load_checkpoint(resumed, folder)
     for each in (trainer, resumed):

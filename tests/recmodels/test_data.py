@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from tailwise.recmodels.batching.stream import Stream
+from tailwise.recmodels.batching.stream import BatchStream
 from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.data.sampling import UnseenItems, fixed_uniform
 from tailwise.recmodels.settings.model import ModelSettings
@@ -90,7 +90,7 @@ class Watched(list):
 
 def stream(shards, rank, workers, **settings):
     sizes = np.array([len(shard.train.values) for shard in shards])
-    return Stream(
+    return BatchStream(
         shards, sizes, ModelSettings(backbone="mf"), np.ones(toys.ITEMS), TrainSettings(**settings), 0, rank, workers
     )
 

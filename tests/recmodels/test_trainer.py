@@ -8,7 +8,7 @@ from tailwise.recmodels.debiasing.regularisers.iid import IID
 from tailwise.recmodels.settings.model import ModelSettings
 from tailwise.recmodels.settings.registry import BACKBONES
 from tailwise.recmodels.settings.training import TrainSettings
-from tailwise.recmodels.training.checkpoint import load_checkpoint, save_checkpoint
+from tailwise.recmodels.training.checkpoint import load_checkpoint
 from tailwise.recmodels.training.optimiser import LARGE_TABLE
 from tailwise.recmodels.training.progress import Epoch, best_epoch, finished, learning_rate
 from tailwise.recmodels.training.trainer import seeded_model
@@ -36,7 +36,7 @@ def test_the_seed_decides_the_weights():
 
 
 def test_a_resumed_training_gives_the_same_weights(tmp_path):
-    save_checkpoint(finish(toys.trainer(toys.model(), epochs=2)), tmp_path)
+    toys.save_checkpoint(finish(toys.trainer(toys.model(), epochs=2)), tmp_path)
     resumed = toys.trainer(toys.model(seed=9), epochs=4)
     load_checkpoint(resumed, tmp_path)
     straight = finish(toys.trainer(toys.model(), epochs=4))

@@ -13,6 +13,7 @@ from tailwise.recmodels.evaluation.cases import Protocol
 from tailwise.recmodels.settings.evaluation import EvaluateSettings
 from tailwise.recmodels.settings.model import ModelSettings
 from tailwise.recmodels.settings.training import TrainSettings
+from tailwise.recmodels.training.checkpoint import checkpoint_files
 from tailwise.recmodels.training.trainer import Trainer, seeded_model
 
 CPU = torch.device("cpu")
@@ -102,3 +103,8 @@ def fixed_scores(scores):
 
 def lists(ragged):
     return [row.tolist() for row in np.split(ragged.values, ragged.offsets[1:-1])]
+
+
+def save_checkpoint(trainer, folder):
+    for name, content in checkpoint_files(trainer):
+        (folder / name).write_bytes(content)

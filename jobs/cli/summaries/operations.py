@@ -5,14 +5,20 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from tailwise.jobs.cli.summaries.tables import table_of
-from tailwise.jobs.lake import Record
 from tailwise.jobs.lake.nights import night_grid
+from tailwise.jobs.lake.releases import RollbackResult
+from tailwise.jobs.operations.clean import CleanResult
+from tailwise.jobs.operations.doctor import DoctorResult
+from tailwise.jobs.operations.forget import ForgetResult
+from tailwise.jobs.operations.publish import PublishResult
+from tailwise.jobs.operations.status import ReleaseStatus, RunStatus, StatusResult
+from tailwise.jobs.operations.withdraw import ListedDelivery, WithdrawResult
 from tailwise.jobs.progress import printable
 
 _LATEST = 15
 
 
-def publish(r: Record) -> Iterator[RenderableType]:
+def publish(r: PublishResult) -> Iterator[RenderableType]:
     if r["status"] == "refused":
         stays = f"Run {r['current']} stays current" if r["current"] else "No run is current"
         yield f"Refused: run {r['run_id']}. {stays}; --force would overrule the gate."
@@ -23,11 +29,11 @@ def publish(r: Record) -> Iterator[RenderableType]:
     yield from [] if r["checks"] else ["  the gate had nothing to check"]
 
 
-def rollback(r: Record) -> Iterator[RenderableType]:
+def rollback(r: RollbackResult) -> Iterator[RenderableType]:
     yield f"Release {r['release']}: run {r['run_id']} is current again, in place of {r['withdrawn']}"
 
 
-def status(r: Record) -> Iterator[RenderableType]:
+def status(r: StatusResult) -> Iterator[RenderableType]:
     yield f"{r['lake']}: {r['events']:,} events at version {r['events_version']}; deliveries: {r['deliveries']:,}"
     yield f"Current: {r['current'] or 'none; `tailwise publish` makes a run current'}"
     if r["runs"]:
@@ -35,11 +41,11 @@ def status(r: Record) -> Iterator[RenderableType]:
         yield table_of(headings, [_run(run, r["current"]) for run in r["runs"][-_LATEST:]])
     if r["releases"]:
         rows = [
-            [str(row["release"]), row["status"], row["run_id"], _minute(row["decided_at"]), _failures(row["checks"])]
+            [str(row["release"]), row["status"], row["run_id"], _minute(row["decided_at"]), _failures(row)]
             for row in r["releases"][-_LATEST:]
         ]
         yield table_of(["Release", "Status", "Run", "Decided, UTC", "Failed checks"], rows)
-    if nights := r.get("nights", []):
+    if nights := r["nights"]:
         yield table_of(*night_grid(nights[-_LATEST:]))
         yield "The last night's seconds: " + ", ".join(
             f"{job} {took:,.0f}" for job, took in nights[-1]["seconds"].items()
@@ -48,21 +54,21 @@ def status(r: Record) -> Iterator[RenderableType]:
         yield f"These are the latest {_LATEST}; --json gives all."
 
 
-def clean(r: Record) -> Iterator[RenderableType]:
+def clean(r: CleanResult) -> Iterator[RenderableType]:
     before, after = (f"{size['files']:,} files, {size['bytes'] / 1e6:,.1f} MB" for size in (r["before"], r["after"]))
     yield f"Clean: from {before} to {after}; runs removed: {len(r['removed_runs']):,}"
     if held := r["runs_from_before_forgetting"]:
         yield f"  forgotten users' events stay in the history that these runs pin: {', '.join(held)}"
 
 
-def forget(r: Record) -> Iterator[RenderableType]:
+def forget(r: ForgetResult) -> Iterator[RenderableType]:
     rows = ", ".join(f"{table} {count:,}" for table, count in r["rows"].items()) or "none, as no table has them"
     yield f"Ids given: {r['users']:,}, of which the lake had {r['rows'].get('users', 0):,} as users."
     yield f"Rows removed: {rows}. Models changed: {r['models']:,}."
     yield "  old versions of the tables hold the rows until `tailwise clean` has removed them"
 
 
-def withdraw(r: Record) -> Iterator[RenderableType]:
+def withdraw(r: WithdrawResult) -> Iterator[RenderableType]:
     if not r["withdrawn"]:
         rows = [[d["id"], d["table"], _minute(d["at"]), f"{d['events']:,}", _files(d)] for d in r["deliveries"]]
         yield table_of(["Delivery", "Table", "Ingested, UTC", "Rows added", "Files"], rows[-_LATEST:])
@@ -74,24 +80,24 @@ def withdraw(r: Record) -> Iterator[RenderableType]:
         yield f"  these runs may have learned from them, and stay until they are replaced: {', '.join(r['runs'])}"
 
 
-def _files(delivery: Record) -> str:
+def _files(delivery: ListedDelivery) -> str:
     first, *more = delivery["files"]
     return printable(first) + (f" and {len(more):,} more" if more else "")
 
 
-def doctor(r: Record) -> Iterator[RenderableType]:
+def doctor(r: DoctorResult) -> Iterator[RenderableType]:
     for name, check in r["checks"].items():
         yield f"{'ok' if check['passed'] else 'FAILED':<7}{name}: {check['found']}"
 
 
-def _run(run: Record, current: str | None) -> list[str]:
+def _run(run: RunStatus, current: str | None) -> list[str]:
     origin = f"refit {run['refit_of']}" if run["refit_of"] else run["starts_from"] and f"warm {run['starts_from']}"
     state, events = "current" if run["run_id"] == current else run["status"], f"v{run['versions']['events']}"
     return [run["run_id"], state, run["model"], events, run["dataset_id"], origin or "", _minute(run["updated_at"])]
 
 
-def _failures(checks: list[Record]) -> str:
-    return "; ".join(check["check"] for check in checks if not check["passed"])
+def _failures(release: ReleaseStatus) -> str:
+    return "; ".join(check["check"] for check in release["checks"] if not check["passed"])
 
 
 def _minute(time: str) -> str:

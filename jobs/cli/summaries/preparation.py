@@ -2,19 +2,25 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from typing import Final
 
 from rich.console import RenderableType
 
 from tailwise.jobs.cli.summaries.tables import table_of
 from tailwise.jobs.config import Config
-from tailwise.jobs.lake import Record
+from tailwise.jobs.lake.datasets import PopularityResult, PropensitiesResult, ShardsResult
+from tailwise.jobs.preparation.attributes import AttributesResult
+from tailwise.jobs.preparation.ingest import IngestResult
+from tailwise.jobs.preparation.inspection import InspectResult, LayoutResult
+from tailwise.jobs.preparation.scores import GivenResult
+from tailwise.jobs.preparation.simulate import SimulateResult
 from tailwise.jobs.progress import printable
 from tailwise.recmodels.data.reactions import ENOUGH_LIKES
 
-_HELD_OUT = ("validation", "test")
+_HELD_OUT: Final = ("validation", "test")
 
 
-def layout(r: Record) -> Iterator[RenderableType]:
+def layout(r: LayoutResult) -> Iterator[RenderableType]:
     separated = f", separated by {r['separator']!r}" if r["separator"] else ""
     titles = f"; lines skipped above the header: {r['titles']}" if r["titles"] else ""
     yield f"Files: {r['files']:,} of {r['format']}{separated}{titles}"
@@ -23,7 +29,7 @@ def layout(r: Record) -> Iterator[RenderableType]:
     yield from _notes(r)
 
 
-def inspect(r: Record) -> Iterator[RenderableType]:
+def inspect(r: InspectResult) -> Iterator[RenderableType]:
     if r["events"]:
         yield table_of(list(r["sample"][0]), [[printable(cell or "") for cell in row.values()] for row in r["sample"]])
         yield f"{r['events']:,} good rows, duplicates included, of {r['users']:,} users and {r['items']:,} items"
@@ -43,17 +49,17 @@ def inspect(r: Record) -> Iterator[RenderableType]:
             yield f"  {point['items']:>12,} ({point['items'] / r['items']:>4.0%})  {point['share']:>6.1%}  {bar}"
 
 
-def simulation(r: Record) -> Iterator[str]:
+def simulation(r: SimulateResult) -> Iterator[str]:
     yield f"Simulated {r['events']:,} events of {r['users']:,} users and {r['items']:,} items in {r['log']}"
 
 
-def propensities(r: Record) -> Iterator[str]:
+def propensities(r: PropensitiesResult) -> Iterator[str]:
     source = ", from exposure" if r.get("exposure") else ""
     source += f", in which slot r counts 1/r^{r['position_decay']:g}" if r.get("position_decay") else ""
     yield f"Propensities of {r['dataset_id']}: version {r['version']} of the table{source}"
 
 
-def shards(r: Record) -> Iterator[str]:
+def shards(r: ShardsResult) -> Iterator[str]:
     yield f"Shards: {r['shards']:,}"
     if traffic := r.get("traffic"):
         parts = (f"{traffic[part]['rows']:,} for {part} ({traffic[part]['likes']:,} liked)" for part in _HELD_OUT)
@@ -63,7 +69,7 @@ def shards(r: Record) -> Iterator[str]:
     yield from [f"  shown and skipped: {r['skipped']:,} pairs"] if "skipped" in r else []
 
 
-def delivery(r: Record, title: str) -> Iterator[str]:
+def delivery(r: IngestResult, title: str) -> Iterator[str]:
     parts = f"{r['events']:,} events + {r['rejects']:,} rejects + {r['duplicates']:,} duplicates"
     parts += f" + {r['forgotten']:,} of forgotten users" if r["forgotten"] else ""
     new = f" (new files: {r['new_files']:,} of {r['files']:,})" if r["new_files"] < r["files"] else ""
@@ -74,11 +80,11 @@ def delivery(r: Record, title: str) -> Iterator[str]:
     yield from _notes(r)
 
 
-def _notes(r: Record) -> Iterator[str]:
+def _notes(r: LayoutResult | InspectResult | IngestResult) -> Iterator[str]:
     return (f"  note: {printable(note)}" for note in r.get("notes", ()))
 
 
-def dataset(r: Record, config: Config) -> Iterator[str]:
+def dataset(r: PopularityResult, config: Config) -> Iterator[str]:
     if "as_of" in r:
         yield f"Counts {r['dataset_id']}, as of {r['as_of']}: {r['events']:,.0f} events of {r['items']:,} items"
         return
@@ -91,9 +97,9 @@ def dataset(r: Record, config: Config) -> Iterator[str]:
     yield from [f"  extended from dataset {r['extends']}"] if "extends" in r else []
     if r.get("at_random"):
         yield f"  {r['at_random']:,} more are held out, as their items were shown at random"
-    if r["split"] == "time" and r.get("first_time") is not None:
-        starts = {"training": "first_time", "validation": "validation_from", "test": "test_from"}
-        dates = ", ".join(f"{part} from {_date(r[key])}" for part, key in starts.items() if r[key] is not None)
+    if r["split"] == "time" and r["last_time"] is not None:
+        starts = {"training": r["first_time"], "validation": r["validation_from"], "test": r["test_from"]}
+        dates = ", ".join(f"{part} from {_date(start)}" for part, start in starts.items() if start is not None)
         yield f"  {dates}, to {_date(r['last_time'])} UTC"
     yield (
         f"  left out: {dropped['not_positive']:,} by type, label or rating, {dropped['repeats']:,} of {r['repeats']:,} "
@@ -103,7 +109,7 @@ def dataset(r: Record, config: Config) -> Iterator[str]:
         yield f"  no event has these of filter.event_types: {', '.join(absent)}"
     if absent := r.get("absent_worth"):
         yield f"  no event has these of worth.by_type: {', '.join(absent)}"
-    if dropped.get("of_bots"):
+    if dropped["of_bots"]:
         yield f"  left out: {dropped['of_bots']:,} of users past filter.max_user_events, who are taken for bots"
 
 
@@ -111,13 +117,13 @@ def _date(seconds: int) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M}"
 
 
-def attributes(r: Record, title: str) -> Iterator[str]:
+def attributes(r: AttributesResult, title: str) -> Iterator[str]:
     yield f"{title}: {r['rows']:,} rows, of which {r['new']:,} are new ids; the lake has {r['total']:,}"
     yield "  " + ", ".join(f"{printable(name)} ({kind})" for name, kind in r["kinds"].items())
     yield from [f"  left out: {r['forgotten']:,} forgotten users"] if r["forgotten"] else []
 
 
-def given(r: Record) -> Iterator[str]:
+def given(r: GivenResult) -> Iterator[str]:
     yield f"Scores: {r['rows']:,} pairs of {r['users']:,} users, usually {r['per_user']:,} each"
     yield from [f"  left out, with no score: {r['unscored']:,}"] if r["unscored"] else []
     yield from (f"  rejected, {reason}: {count:,}" for reason, count in r["reasons"].items())
