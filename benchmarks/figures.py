@@ -14,7 +14,7 @@ from tailwise.jobs.config import Config, load_config
 from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.evaluate import evaluate, figure
 from tailwise.jobs.lake import LakeStore, Record
-from tailwise.jobs.operations.gate_worker import tally_shard
+from tailwise.jobs.operations.gate_worker import measure_release
 from tailwise.jobs.preparation.prepare import prepare
 from tailwise.jobs.training import lookup
 from tailwise.jobs.training.train import train_many
@@ -49,7 +49,7 @@ def exposure(context: Context, options: argparse.Namespace) -> tuple[Figure, dic
     items = runs["MF"].known_items()
     amounts = {"items": np.ones(len(items)), "test events": items["test_count"].to_numpy()}
     for name, run in runs.items():
-        amounts[name] = sum(tally.exposure for tally in context.engines.map_shards(tally_shard, run, run.run_id))
+        amounts[name] = sum(own.exposure[0] for own in context.engines.map_shards(measure_release, run, run.run_id))
     groups = np.searchsorted(_EDGES, items["count"].to_numpy())
     shares = {name: (np.bincount(groups, each) / each.sum()).tolist() for name, each in amounts.items()}
     picture = Figure(figsize=(8, 3.2), layout="constrained")

@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.workloads import BPR, LOGS, SASREC, TOP
 from tailwise.recmodels.data.dataset import Part, Popularity, Shard
 from tailwise.recmodels.data.ragged import Floats, Ragged, offsets_of
-from tailwise.recmodels.evaluation.cases import Protocol
+from tailwise.recmodels.evaluation.cases import HeldOut
 from tailwise.recmodels.models.model import RankingModel
 from tailwise.recmodels.ranking.ranker import user_blocks
 from tailwise.recmodels.settings.evaluation import EvaluateSettings
@@ -34,10 +34,10 @@ def popularity_of(counts: Floats) -> Popularity:
     return Popularity(counts, share**0.5, np.maximum((1 - share) ** 0.5, 0.1), *[1 / share] * 3)
 
 
-def model_and_protocol(shards: list[Shard], items: int, model: ModelSettings) -> tuple[RankingModel, Protocol]:
+def model_and_protocol(shards: list[Shard], items: int, model: ModelSettings) -> tuple[RankingModel, HeldOut]:
     counts = sum((np.bincount(shard.train.values, minlength=items) for shard in shards), np.zeros(items))
     net = seeded_model(model, sum(len(shard.users) for shard in shards), popularity_of(counts), 0)
-    return net, Protocol(Part.VALIDATION, EvaluateSettings(), True, counts)
+    return net, HeldOut(Part.VALIDATION, EvaluateSettings(), True, counts, counts)
 
 
 def trainer_of(shards: list[Shard], items: int, model: ModelSettings, train: TrainSettings) -> Trainer:

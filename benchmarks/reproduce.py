@@ -16,11 +16,12 @@ from tailwise.jobs.analysis.comparison.evidence import Tested
 from tailwise.jobs.cli.session import Request, execute
 from tailwise.jobs.config import load_config
 from tailwise.jobs.context import Context
-from tailwise.jobs.evaluation.evaluate import EvaluateResult, evaluate, figure
-from tailwise.jobs.evaluation.intervals import written
+from tailwise.jobs.evaluation.evaluate import evaluate, figure
+from tailwise.jobs.evaluation.results import EvaluateResult
 from tailwise.jobs.lake import LakeStore, Record, runs
 from tailwise.jobs.preparation.prepare import prepare
 from tailwise.jobs.training.train import train_many
+from tailwise.recmodels.evaluation.intervals import written
 from tailwise.recmodels.settings.evaluation import Selection
 from tailwise.recmodels.training.progress import stored_curve
 

@@ -13,7 +13,7 @@ from benchmarks.chooser.bench import heading, row
 from benchmarks.ours import popularity_of, random_shard
 from benchmarks.worker import peak
 from tailwise.recmodels.data.dataset import Part, Shard
-from tailwise.recmodels.evaluation.cases import Protocol
+from tailwise.recmodels.evaluation.cases import HeldOut
 from tailwise.recmodels.settings.evaluation import EvaluateSettings
 from tailwise.recmodels.settings.model import ModelSettings
 from tailwise.recmodels.settings.training import TrainSettings
@@ -44,7 +44,7 @@ def worker(rank: int, workers: int, users: int, folder: str) -> None:
     arguments = settings, users, popularity_of(counts), 0
     shared = shares_users(settings, train, users, len(shards))
     model = model_with_own_users(*arguments, shards) if shared else seeded_model(*arguments)
-    trainer = Trainer(model, shards, Protocol(Part.VALIDATION, EvaluateSettings(), True, counts), train, 0)
+    trainer = Trainer(model, shards, HeldOut(Part.VALIDATION, EvaluateSettings(), True, counts, counts), train, 0)
     trainer.train(islice(trainer.stream.epoch(1, trainer.device), _STEPS))
     trainer.best_weights = {name: value.clone() for name, value in model.state_dict().items()}  # as after an epoch
     if rank == 0:

@@ -73,7 +73,7 @@ def main(lake: LakeStore, events: int) -> None:
     def rank() -> None:
         for cases in blocks:
             users = ranker.encode(cases.users, cases.histories)
-            cases.ranks(ranker, users, "full", [0.0], None)
+            ranker.full_ranks(users, cases.targets.keep(cases.warm), cases.hidden, [0.0])
             ranker.top(users, cases.hidden, 10, 0.0)
 
     print(

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TypedDict
 
-import numpy as np
 import psutil
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.errors import JobError
 from tailwise.jobs.evaluation import collapse
-from tailwise.jobs.evaluation.measuring import evaluators, metric_rows, overview
+from tailwise.jobs.evaluation.measuring import evaluate_in_memory
+from tailwise.jobs.evaluation.results import Overview
 from tailwise.jobs.lake import Record, ids
 from tailwise.jobs.preparation.in_memory import MemoryData
 from tailwise.jobs.progress import Progress
@@ -21,8 +21,8 @@ from tailwise.jobs.training.searching import Found, find_settings
 from tailwise.jobs.training.workspace import Workspace
 from tailwise.recmodels.compute.errors import NotFiniteError
 from tailwise.recmodels.data.dataset import Part
-from tailwise.recmodels.evaluation.sweep import Sweep
-from tailwise.recmodels.evaluation.tally import Tally
+from tailwise.recmodels.evaluation.measure import measure
+from tailwise.recmodels.evaluation.subjects import Scored
 from tailwise.recmodels.models.knob import Knob
 from tailwise.recmodels.settings.evaluation import Selection
 from tailwise.recmodels.training.progress import best_epoch, epoch_words
@@ -33,7 +33,7 @@ class Measures(TypedDict):
     """How a model did on the events that it held out."""
 
     metrics: list[Record]
-    overview: Record
+    overview: Overview
     """For each split, who was evaluated and how the bestsellers did."""
     tradeoff: list[dict[str, float]]
     """Accuracy and bias on validation, at each value of the knob."""
@@ -92,18 +92,13 @@ class MemoryWorkspace(Workspace[MemoryData]):
     def measures(self, run: MemoryData) -> Measures:
         """Evaluate a finished run on validation and test, and follow accuracy and bias along its knob on validation."""
         stored, learned = self.fitted(run).stored, self.fitted(self.first_stage(run) or run).curve
-        shards, ranker, tallies = run.open_shards(), stored.model.ranker(), {}
-        for split, evaluator in evaluators(run).items():
-            tallies[split] = Tally()
-            for shard in shards:
-                tallies[split].add(evaluator.shard(shard, ranker, stored.knob)[0])
-        found, knob = overview(run, tallies), Knob.of(stored)
-        sweep = Sweep(run.protocol(Part.VALIDATION), Selection(), knob.values)
-        sums, exposure = map(sum, zip(*(sweep.shard(shard, knob.ranker) for shard in shards), strict=True))
+        (metrics, found), knob = evaluate_in_memory(run, stored.model.ranker(), stored.knob), Knob.of(stored)
+        subject = Scored(knob.ranker, knob.values)
+        swept = measure(subject, run.protocol(Part.VALIDATION), run.open_shards(), Selection())
         return Measures(
-            metrics=metric_rows(run, tallies).to_pylist(),
+            metrics=metrics.to_pylist(),
             overview=found,
-            tradeoff=sweep.points(np.asarray(sums), np.asarray(exposure), stored.model.popularity.count),
+            tradeoff=swept.points(knob.values),
             warnings=list(collapse.warnings(run.config, stored.knob, best_epoch(learned).epoch, len(learned), found)),
         )
 

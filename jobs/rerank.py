@@ -8,7 +8,8 @@ from tailwise.jobs.analysis.compare import CompareResult, check_out, compare
 from tailwise.jobs.analysis.report import ReportResult, report
 from tailwise.jobs.analysis.reranking import at_strength, base_config, check_request
 from tailwise.jobs.context import Context, Results
-from tailwise.jobs.evaluation.evaluate import EvaluateResult, evaluate
+from tailwise.jobs.evaluation.evaluate import evaluate
+from tailwise.jobs.evaluation.results import EvaluateResult
 from tailwise.jobs.lake import runs
 from tailwise.jobs.lake.deliveries import EVENTS
 from tailwise.jobs.operations.publish import PublishResult, publish, publish_unmeasured

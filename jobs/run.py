@@ -4,7 +4,8 @@ from dataclasses import replace
 from typing import TypedDict
 
 from tailwise.jobs.context import Context, Results
-from tailwise.jobs.evaluation.evaluate import EvaluateResult, evaluate
+from tailwise.jobs.evaluation.evaluate import evaluate
+from tailwise.jobs.evaluation.results import EvaluateResult
 from tailwise.jobs.lake.attributes import attributes
 from tailwise.jobs.lake.datasets import PopularityResult, PropensitiesResult, ShardsResult
 from tailwise.jobs.operations.nights import check_prometheus, record_night

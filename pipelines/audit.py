@@ -1,4 +1,4 @@
-"""Sums that describe what each arm showed. They come per bucket of users, which a bootstrap can resample."""
+"""Sums that describe what each arm showed. They come per bucket of users, from which their intervals follow."""
 
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F

@@ -18,7 +18,8 @@ from tailwise.plugins import Plain
 from tailwise.recmodels.compute.devices import use_threads
 from tailwise.recmodels.data.dataset import Part
 from tailwise.recmodels.data.ragged import Floats
-from tailwise.recmodels.evaluation.accuracy import sums_by_knob
+from tailwise.recmodels.evaluation.accuracy import by_knob
+from tailwise.recmodels.evaluation.cases import ranks_in
 from tailwise.recmodels.models.model import RankingModel
 from tailwise.recmodels.training.trainer import Trainer
 
@@ -61,9 +62,10 @@ def measured(data: MemoryData, lister: methods.Lister) -> Floats:
     for protocol in map(data.protocol, (Part.VALIDATION, Part.TEST)):
         total = 0
         for cases in (cases for shard in data.open_shards() for cases in protocol.cases(shard)):
-            ranks = np.stack([cases.ranks_in(lists) for lists in lister(cases)])
+            ranks = np.stack([ranks_in(lists, cases.targets) for lists in lister(cases)])
             weights = (protocol.weights(cases.targets.values, weighting) for weighting in ("none", "ipw"))
-            total += np.stack([sums_by_knob(ranks, cases.targets, each, "ndcg", methods.K) for each in weights], 1)
+            by_user = (by_knob(ranks, cases.targets, each, "ndcg", methods.K) for each in weights)
+            total += np.stack([np.append(values @ users, users.sum()) for values, users in by_user], 1)
         sums.append(total[:-1] / total[-1])
     return np.stack(sums, 1)
 

@@ -1,38 +1,20 @@
 """The audit command: the bias and accuracy of somebody else's lists, and the read-out of an A/B test."""
 
-from typing import TypedDict, cast
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailwise.jobs.analysis.audit_results import Arm, ArmSpread, AuditResult, SampleRatio
 from tailwise.jobs.context import Context
-from tailwise.jobs.evaluation.intervals import Bootstrap
-from tailwise.jobs.lake import Record, Step, ids
+from tailwise.jobs.lake import Step, ids
 from tailwise.jobs.preparation.sources import LogSource
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.settings import SHARED_INPUT, ShownInput
 from tailwise.recmodels.data.groups import GROUPS
 from tailwise.recmodels.data.ragged import Floats
+from tailwise.recmodels.evaluation.intervals import UNDEFINED, Estimate, Interval, ratio_of
 
 _MISMATCH = 0.001
-
-
-class AuditResult(TypedDict):
-    """The log's popularity groups, and each arm's figures with the control first."""
-
-    items: int
-    events: int
-    k: int | None
-    tail_below: int
-    head_above: int
-    catalogue: dict[str, float]
-    """Each group's share of the items."""
-    log: dict[str, float]
-    """Each group's share of the events."""
-    rejects: dict[str, dict[str, int]]
-    arms: list[Record]
-    sample_ratio: Record | None
 
 
 def audit(context: Context, log: str, shown: list[str], later: str | None = None, keep: bool = False) -> AuditResult:
@@ -51,17 +33,17 @@ def audit(context: Context, log: str, shown: list[str], later: str | None = None
     with context.terminal.bar("audit"):
         from tailwise.jobs.analysis.audit_spark import audit_rows
 
-        result, buckets = audit_rows(context, *sources)
-    result |= {"arms": _arms(result["arms"], buckets, config.audit.outcomes)}
-    result |= {"sample_ratio": _sample_ratio(result["arms"], config.audit.shares)}
+        log_figures, spreads, buckets = audit_rows(context, *sources)
+    arms = _arms(spreads, buckets, config.audit.outcomes)
+    result = AuditResult(**log_figures, arms=arms, sample_ratio=_sample_ratio(arms, config.audit.shares))
     if keep:
         asked = {"log": log, "shown": shown, "later": later} | ids.chosen(config, "audit", "input", "filter")
         context.lake.create()
-        context.lake.finish("audit", ids.digest(asked), Step(asked, result))
-    return cast(AuditResult, result)
+        context.lake.finish("audit", ids.digest(asked), Step(asked, dict(result)))
+    return result
 
 
-def _sample_ratio(arms: list[Record], shares: dict[str, float]) -> Record | None:
+def _sample_ratio(arms: list[Arm], shares: dict[str, float]) -> SampleRatio | None:
     """Test the arms' users by chi-squared against the planned shares. None for a single arm."""
     from scipy import stats
 
@@ -72,10 +54,10 @@ def _sample_ratio(arms: list[Record], shares: dict[str, float]) -> Record | None
         return None
     users, planned = np.array([arm["users"] for arm in arms]), np.array([shares.get(name, 1.0) for name in names])
     p = float(stats.chisquare(users, users.sum() * planned / planned.sum()).pvalue)
-    return {"p": p, "mismatch": p < _MISMATCH}
+    return SampleRatio(p=p, mismatch=p < _MISMATCH)
 
 
-def _arms(arms: list[Record], buckets: pa.Table, outcomes: tuple[str, ...]) -> list[Record]:
+def _arms(spreads: list[ArmSpread], buckets: pa.Table, outcomes: tuple[str, ...]) -> list[Arm]:
     """Add each arm's figures with their intervals, and for all but the first arm, their changes from it."""
     ratios = {name: (name, "rows") for name in ("average_popularity", "novelty")}
     ratios |= {f"{group}_share": (group, "rows") for group in (*GROUPS, "unknown")}
@@ -83,26 +65,41 @@ def _arms(arms: list[Record], buckets: pa.Table, outcomes: tuple[str, ...]) -> l
     ratios |= {name: (name, "judged") for name in ("hit_rate", "recall", "precision", "ndcg")}
     ratios |= {f"outcome:{name}": (f"outcome{place}", "users") for place, name in enumerate(outcomes)}
     ratios = {name: pair for name, pair in ratios.items() if set(pair) <= set(buckets.column_names)}
-    distinct, places = np.unique(buckets["bucket"].to_numpy(), return_inverse=True)
-    bootstrap = Bootstrap(len(distinct))
+    places = np.unique(buckets["bucket"].to_numpy(), return_inverse=True)[1]
 
-    def sums(arm: Record, *columns: str) -> list[Floats]:
-        own = pc.equal(buckets["arm"], arm["name"]).to_numpy()
-        return [np.bincount(places, own * buckets[name].to_numpy()).astype(float) for name in columns]
+    def sums(arm: str, column: str) -> Floats:
+        return np.bincount(places, pc.equal(buckets["arm"], arm).to_numpy() * buckets[column].to_numpy()).astype(float)
 
-    for arm in arms:
-        arm |= {
-            name: int(sums(arm, name)[0].sum()) for name in ("users", "rows", "judged") if name in buckets.column_names
-        }
-        arm["figures"] = {name: bootstrap.interval(np.divide, *sums(arm, *pair)) for name, pair in ratios.items()}
-    for arm in arms[1:]:
-        arm["changes"] = {
-            name: bootstrap.interval(
-                lambda a, m, b, n: (b / n - a / m) / abs(a / m),
-                *sums(arms[0], *pair),
-                *sums(arm, *pair),
-                comparisons=len(arms) - 1,
-            )
-            for name, pair in ratios.items()
-        }
+    def estimates(arm: str) -> dict[str, Estimate | None]:
+        pairs = {name: (sums(arm, top), sums(arm, bottom)) for name, (top, bottom) in ratios.items()}
+        return {name: ratio_of(totals, weights) if weights.any() else None for name, (totals, weights) in pairs.items()}
+
+    arms: list[Arm] = []
+    control = estimates(spreads[0]["name"])
+    for spread in spreads:
+        own = estimates(spread["name"])
+        arm = Arm(
+            name=spread["name"],
+            gini=spread["gini"],
+            coverage=spread["coverage"],
+            users=int(sums(spread["name"], "users").sum()),
+            rows=int(sums(spread["name"], "rows").sum()),
+            figures={name: _interval(name, each) for name, each in own.items()},
+        )
+        if "judged" in buckets.column_names:
+            arm["judged"] = int(sums(spread["name"], "judged").sum())
+        if arms:
+            arm["changes"] = {
+                name: each.change_from(base, len(spreads) - 1) if each and (base := control[name]) else UNDEFINED
+                for name, each in own.items()
+            }
+        arms.append(arm)
     return arms
+
+
+def _interval(name: str, figure: Estimate | None) -> Interval:
+    """Give a figure's interval. Only an outcome can be negative, so that of any other stops at 0."""
+    if figure is None:
+        return UNDEFINED
+    found = figure.interval()
+    return found if found["low"] is None or name.startswith("outcome:") else found | {"low": max(found["low"], 0.0)}

@@ -6,10 +6,9 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
+from tailwise.jobs.analysis.audit_results import ArmSpread, AuditedLog
 from tailwise.jobs.config import Config
 from tailwise.jobs.context import Context
-from tailwise.jobs.evaluation.intervals import BUCKETS
-from tailwise.jobs.lake import Record
 from tailwise.jobs.preparation.reading import Parser, read_source
 from tailwise.jobs.preparation.sources import LogSource
 from tailwise.pipelines import audit, filters, statistics
@@ -20,14 +19,15 @@ from tailwise.pipelines.settings import AuditSettings
 from tailwise.pipelines.shown import parse_shown
 from tailwise.recmodels.data.groups import GROUPS, count_groups, gini
 from tailwise.recmodels.data.ragged import Ints
+from tailwise.recmodels.evaluation.intervals import BUCKETS
 
 MOST_ARMS = 20
 
 
 def audit_rows(
     context: Context, log: LogSource, tables: list[LogSource], later: LogSource | None
-) -> tuple[Record, pa.Table]:
-    """Give what needs no interval, with the control arm first, and the sums per arm and bucket."""
+) -> tuple[AuditedLog, list[ArmSpread], pa.Table]:
+    """Give the log's figures, each arm's spread with the control first, and the sums per arm and bucket."""
     config, sources = context.config, [log, *tables, *filter(None, [later])]
     spark = context.tables([file for source in sources for file in source.log.files]).spark
     rejects = {}
@@ -67,7 +67,7 @@ def audit_rows(
         )
     )
     exposure = hold(shown.groupBy("arm", "item_id").count())
-    result = {
+    result: AuditedLog = {
         "items": int(sizes.sum()),
         "events": int(counts @ sizes),
         "k": k,
@@ -76,9 +76,9 @@ def audit_rows(
         "catalogue": {group: float(sizes[inside].sum() / sizes.sum()) for group, inside in members.items()},
         "log": {group: float(counts[inside] @ sizes[inside] / (counts @ sizes)) for group, inside in members.items()},
         "rejects": rejects,
-        "arms": [{"name": name} | _spread(audit.of_arm(exposure, name), int(sizes.sum())) for name in names],
     }
-    return result, audit.by_bucket(users, BUCKETS).toArrow()
+    spreads = [_spread(name, audit.of_arm(exposure, name), int(sizes.sum())) for name in names]
+    return result, spreads, audit.by_bucket(users, BUCKETS).toArrow()
 
 
 def _arm_names(shown: DataFrame, tables: list[LogSource], settings: AuditSettings) -> list[str]:
@@ -101,9 +101,10 @@ def _edges(counts: Ints, sizes: Ints, config: Config) -> tuple[int, int]:
     return int(counts[groups < GROUPS.index("tail")].min()), int(counts[groups == 0].min()) - 1
 
 
-def _spread(exposure: DataFrame, items: int) -> Record:
+def _spread(name: str, exposure: DataFrame, items: int) -> ArmSpread:
     values, sizes = statistics.histogram(exposure)
     return {
+        "name": name,
         "gini": gini(np.append(0, values), np.append(items - sizes.sum(), sizes)),
         "coverage": float(sizes.sum() / items),
     }

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, cast
 import pyarrow as pa
 
 from tailwise.jobs import lake as storage
-from tailwise.jobs.analysis.audit import AuditResult, audit
+from tailwise.jobs.analysis.audit import audit
+from tailwise.jobs.analysis.audit_results import AuditResult
 from tailwise.jobs.analysis.compare import CompareResult, compare
 from tailwise.jobs.analysis.diagnose import DiagnoseResult, diagnose
 from tailwise.jobs.analysis.report import ReportResult, report
@@ -20,7 +21,8 @@ from tailwise.jobs.api.settings import Settings, config_from
 from tailwise.jobs.api.staging import spark_of, staged
 from tailwise.jobs.config.trees import Tree, merged, nested
 from tailwise.jobs.context import Context, opened
-from tailwise.jobs.evaluation.evaluate import EvaluateResult, evaluate
+from tailwise.jobs.evaluation.evaluate import evaluate
+from tailwise.jobs.evaluation.results import EvaluateResult
 from tailwise.jobs.lake import runs
 from tailwise.jobs.lake.catalogue import TABLES
 from tailwise.jobs.lake.datasets import PopularityResult, PropensitiesResult, ShardsResult

@@ -31,8 +31,8 @@ from tailwise.pipelines.logs.columns import named_roles
 from tailwise.pipelines.settings import InputSettings
 from tailwise.recmodels.compute.devices import own_torch_state
 from tailwise.recmodels.data.dataset import Part
-from tailwise.recmodels.evaluation.rates import SURE
-from tailwise.recmodels.evaluation.sweep import Sweep, SweepTally
+from tailwise.recmodels.evaluation.measure import Measurement, measure
+from tailwise.recmodels.evaluation.subjects import Scored
 from tailwise.recmodels.models.store import Stored
 
 
@@ -121,11 +121,10 @@ def _on_top(data: MemoryData, first: Stored) -> Stored:
     return replace(first, model=model.eval(), knob=data.config.model.knobs[0])
 
 
-def _swept(data: MemoryData, stored: Stored, part: Part, knobs: tuple[float, ...]) -> tuple[list[Point], SweepTally]:
-    sweep, ranker = Sweep(data.protocol(part), data.config.compare.accuracy, knobs), stored.model.ranker()
-    first, *others = (sweep.tally(shard, ranker) for shard in data.open_shards())
-    tally = sum(others, first)
-    return sweep.points(tally.sums, tally.exposure, stored.model.popularity.count), tally
+def _swept(data: MemoryData, stored: Stored, part: Part, knobs: tuple[float, ...]) -> tuple[list[Point], Measurement]:
+    subject = Scored(stored.model.ranker(), knobs)
+    found = measure(subject, data.protocol(part), data.open_shards(), data.config.compare.accuracy)
+    return found.points(knobs), found
 
 
 def _chosen(data: MemoryData, first: Stored) -> tuple[Config, list[str]]:
@@ -152,15 +151,7 @@ def _chosen(data: MemoryData, first: Stored) -> tuple[Config, list[str]]:
     return config.updated({"model.fixed_knob": best["knob"]}) if stands else base, said
 
 
-def _changes(bias: str, base: tuple[list[Point], SweepTally], own: tuple[list[Point], SweepTally]) -> Record:
+def _changes(bias: str, base: tuple[list[Point], Measurement], own: tuple[list[Point], Measurement]) -> Record:
     """Give the relative changes on test. Those of accuracy have intervals, paired by user."""
-    found = {}
-    for name in (bias, *base[1].rates):
-        before, after = base[0][0][name], own[0][0][name]
-        change: Record = {"value": after / before - 1 if before else None, "low": None, "high": None}
-        if before and name != bias:
-            influence = own[1].rates[name].influence - after / before * base[1].rates[name].influence
-            reach = SURE * float(np.linalg.norm(influence)) / before
-            change |= {"low": change["value"] - reach, "high": change["value"] + reach}
-        found[name] = {"change": change}
-    return found
+    before, after = base[1].estimates(), own[1].estimates()
+    return {name: {"change": after[name].change_from(before[name])} for name in (bias, *base[1].accuracy)}

@@ -1,23 +1,24 @@
 """The signs that a training has collapsed, each with its likely cause."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from tailwise.jobs.config import Config
-from tailwise.jobs.evaluation.list_figures import difference_words, significantly_above, significantly_below
-from tailwise.jobs.lake import Record
+from tailwise.jobs.evaluation.list_figures import difference_words
+from tailwise.jobs.evaluation.results import ListFigures, Overview
+from tailwise.recmodels.evaluation.intervals import significantly_above, significantly_below
 
 _HANDFUL = 5
 """All lists together hold a handful of items if they would fill no more lists than this."""
 
 
-def is_handful(figures: Mapping[str, float], k: int) -> bool:
+def is_handful(figures: ListFigures, k: int) -> bool:
     """Whether all lists hold only a handful of items, of a catalogue and in slots for ten times as many."""
-    return bool(figures["items"] <= min(_HANDFUL * k, figures["catalogue"] / 10, figures["slots"] / 10))
+    return figures["items"] <= min(_HANDFUL * k, figures["catalogue"] / 10, figures["slots"] / 10)
 
 
-def warnings(config: Config, knob: float, best_epoch: int, epochs: int, evaluation: Record) -> Iterator[str]:
+def warnings(config: Config, knob: float, best_epoch: int, epochs: int, evaluation: Overview) -> Iterator[str]:
     """Warn of a run's signs of collapse, by its evaluation's overview. A control is meant to be poor, and gets none."""
-    test = evaluation.get("headline", {}).get("test")
+    test = evaluation["headline"].get("test")
     if not config.model.parts.learns:
         return
     if best_epoch == 1 < epochs:
@@ -49,14 +50,14 @@ def _unguarded(config: Config) -> str | None:
     return None
 
 
-def _why_first_epoch(config: Config, evaluation: Record) -> str:
+def _why_first_epoch(config: Config, evaluation: Overview) -> str:
     users = evaluation["validation"]["evaluated"]
     if users < 200:
         return _unguarded(config) or f"{users:,} validation users are too few to choose; raise split.validation_share"
     return _unguarded(config) or "train.learning_rate is too high, or train.patience too low for a slow start"
 
 
-def _why_poor(config: Config, knob: float, best_epoch: int, evaluation: Record) -> str:
+def _why_poor(config: Config, knob: float, best_epoch: int, evaluation: Overview) -> str:
     model, events = config.model, evaluation["census"]["test"]["events"]
     if config.train.catalogue == "all" and config.split.kind in ("auto", "time") and knob:
         return "debiasing lifts the items that training never met; set train.catalogue=training"

@@ -1,75 +1,65 @@
 """What the test fold of random traffic says of a model's lists, as rows of ``metrics`` and in words."""
 
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from functools import partial
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from tailwise.jobs.evaluation.intervals import Interval, written
-from tailwise.jobs.lake import Record
-from tailwise.recmodels.evaluation.rates import SURE
+from tailwise.jobs.evaluation.results import LikeRates, Likes, MetricRow
+from tailwise.recmodels.evaluation.intervals import Estimate, Interval, written
 
 if TYPE_CHECKING:
-    from tailwise.recmodels.evaluation.likes import LikeTally
+    from tailwise.recmodels.evaluation.likes import LikeMeasurement
 
 
-def like_rows(tally: "LikeTally") -> Iterator[Record]:
+def like_rows(found: "LikeMeasurement") -> Iterator[MetricRow]:
     """Give rows of ``metrics``. For a like rate, ``users`` is the effective number of reactions behind it."""
-    about = {"split": "test", "group": "all"}
-    for (metric, k), (total, users) in tally.among_shown.items():
+    row = partial(MetricRow, split="test", group="all")
+    for (metric, k), (total, users) in found.among_shown.items():
         if users:
-            named = {"candidates": "shown", "weighting": "none", "metric": metric, "k": k}
-            yield about | named | {"value": total / users, "users": int(users)}
-    for k, lists in tally.lists.items():
-        for weighting, estimate in (("snips", lists.snips()), ("dr", lists.doubly_robust())):
-            if estimate:
-                named = {"candidates": "full", "weighting": weighting, "metric": "like_rate", "k": k}
-                yield about | named | {"value": estimate["value"], "users": round(lists.effective_size)}
+            yield row(candidates="shown", weighting="none", metric=metric, k=k, value=total / users, users=int(users))
+    for k, lists in found.lists.items():
+        for name, rate in (("snips", lists.snips()), ("dr", lists.doubly_robust())):
+            if rate and (value := rate["value"]) is not None:
+                users = round(lists.effective_size)
+                yield row(candidates="full", weighting=name, metric="like_rate", k=k, value=value, users=users)
 
 
-def like_overview(tallies: Mapping[str, "LikeTally"], k: int, precision: float) -> Record:
-    """Give the estimates for the ``model`` and for ``most_popular``. Empty if the test fold has no reaction."""
-    found: Record = {}
-    for name, tally in tallies.items():
-        if lists := tally.lists.get(k):
-            found |= {"k": k, "rows": lists.rows, "precision": precision}
-            found[name] = {
-                "snips": lists.snips(),
-                "dr": lists.doubly_robust(),
-                "effective": lists.effective_size,
-                "rows_needed": lists.rows_needed(precision),
-                "smoothed": float(tally.smoothed.values[0]),
-                "influence": tally.smoothed.influence[0].tolist(),
-            }
-    return found and found | {"change": smoothed_change([found["most_popular"]], [found["model"]])}
+def like_overview(model: "LikeMeasurement", popular: "LikeMeasurement", k: int, precision: float) -> Likes:
+    """Set a model's like rates beside the bestsellers'. The test fold must have a reaction."""
+
+    def rates(found: "LikeMeasurement") -> LikeRates:
+        return LikeRates(
+            snips=found.lists[k].snips(),
+            dr=found.lists[k].doubly_robust(),
+            effective=found.lists[k].effective_size,
+            rows_needed=found.lists[k].rows_needed(precision),
+            smoothed=found.smoothed[0].value,
+            influence=found.smoothed[0].stored_influence(),
+        )
+
+    change, rows = model.smoothed[0].change_from(popular.smoothed[0]), model.lists[k].rows
+    return Likes(k=k, rows=rows, precision=precision, model=rates(model), most_popular=rates(popular), change=change)
 
 
-def smoothed_change(before: list[Record], after: list[Record]) -> Interval:
-    """Give the relative change in the smoothed like rate, between the means of two models' seeds.
-
-    The interval is that of the ratio's logarithm. A rate that few likes put too low has too small an error of its own.
-    """
-    (base, base_influence), (own, influence) = (
-        [np.mean([each[key] for each in seeds], axis=0) for key in ("smoothed", "influence")]
+def smoothed_change(before: Sequence[LikeRates], after: Sequence[LikeRates]) -> Interval:
+    """Give the relative change in the stored smoothed like rate, between the means of two models' seeds."""
+    base, own = (
+        Estimate.mean([Estimate.from_stored(each["smoothed"], each["influence"]) for each in seeds])
         for seeds in (before, after)
     )
-    if base <= 0:
-        return dict.fromkeys(("value", "low", "high"))
-    if own <= 0:
-        return {"value": -1.0, "low": None, "high": None}
-    ratio, reach = float(own / base), float(np.exp(SURE * np.linalg.norm(influence / own - base_influence / base)))
-    return {"value": ratio - 1, "low": ratio / reach - 1, "high": ratio * reach - 1}
+    return own.change_from(base)
 
 
-def without_influence(likes: Record) -> Record:
+def without_influence(likes: Likes) -> Likes:
     """Leave out what only a comparison reads."""
-    return {
-        key: {name: each for name, each in value.items() if name != "influence"} if isinstance(value, dict) else value
-        for key, value in likes.items()
-    }
+    likes = deepcopy(likes)
+    for rates in (likes["model"], likes["most_popular"]) if likes else ():
+        del rates["influence"]
+    return likes
 
 
-def like_words(likes: Mapping[str, Any]) -> Iterator[str]:
+def like_words(likes: Likes) -> Iterator[str]:
     """Say how often people like the lists, how sure that is, and what would make it surer."""
     model, k = likes["model"], likes["k"]
     if not (own := _rate(model["dr"])):
@@ -87,7 +77,7 @@ def like_words(likes: Mapping[str, Any]) -> Iterator[str]:
         yield f"  To know the rate within {likes['precision']:.0%} of itself, test needs about {needed:,} reactions."
 
 
-def _rate(estimate: Mapping[str, Any] | None) -> str | None:
+def _rate(estimate: Interval | None) -> str | None:
     """Write an estimate, unless it rests on too few rows for an interval."""
     if estimate is None or estimate["low"] is None:
         return None

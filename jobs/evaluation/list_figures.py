@@ -1,46 +1,28 @@
 """The figures of a model's top lists, and how sure its difference from another model's is."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from tailwise.jobs.evaluation.intervals import Bootstrap, Interval
-from tailwise.jobs.lake import Record
-from tailwise.jobs.lake.run_data import RunData
-from tailwise.recmodels.data.groups import popularity_groups
-from tailwise.recmodels.evaluation.bias import exposure_metrics
+from tailwise.jobs.evaluation.results import EvaluateResult, Headline, ListFigures
+from tailwise.recmodels.evaluation.intervals import Interval, significantly_above, significantly_below
+from tailwise.recmodels.settings.evaluation import MetricWeighting
 
 if TYPE_CHECKING:
-    from tailwise.recmodels.evaluation.list_tally import ListTally
+    from tailwise.recmodels.evaluation.measure import Measurement
 
 
-def list_figures(run: RunData, lists: "ListTally") -> dict[str, float]:
-    """Give ``accuracy``, the distinct ``items`` in all lists' ``slots``, and the bias. Empty if nothing is listed."""
-    counts, rules = run.known_items()["count"].to_numpy().astype(float), run.config.evaluate
-    groups = popularity_groups(counts, rules.head_share, rules.tail_share)
-    bias = exposure_metrics(lists.exposure[: len(counts)], counts, groups)
-    sizes = {
-        "items": int(np.count_nonzero(lists.exposure)),
-        "catalogue": len(counts),
-        "slots": int(lists.exposure.sum()),
-    }
-    return {"accuracy": lists.accuracy} | sizes | bias if bias else {}
+def list_figures(found: "Measurement", weighting: MetricWeighting = "none") -> ListFigures:
+    """Give the figures of a measurement at one knob."""
+    (exposure,), catalogue = found.exposure, found.held_out.known_items
+    sizes = {"items": int(np.count_nonzero(exposure)), "catalogue": catalogue, "slots": int(exposure.sum())}
+    bias = found.held_out.bias(exposure)
+    return cast(ListFigures, {"accuracy": found.accuracy[weighting][0].value} | sizes | bias if bias else {})
 
 
-def difference(before: "ListTally", after: "ListTally") -> Interval:
+def difference(before: "Measurement", after: "Measurement", weighting: MetricWeighting = "none") -> Interval:
     """Give the change in accuracy between two models' lists for the same users."""
-    used = before.weights > 0
-    changes, weights = (after.hits - before.hits)[used], before.weights[used]
-    return Bootstrap(len(weights)).interval(np.divide, changes, weights)
-
-
-def significantly_below(change: Interval) -> bool:
-    return change["high"] is not None and change["high"] < 0
-
-
-def significantly_above(change: Interval) -> bool:
-    return change["low"] is not None and change["low"] > 0
+    return (after.accuracy[weighting][0] - before.accuracy[weighting][0]).interval()
 
 
 def difference_words(change: Interval) -> str:
@@ -50,9 +32,9 @@ def difference_words(change: Interval) -> str:
     return f"{change['value']:+.4f} ({ends})"
 
 
-def against_bestsellers(evaluation: Mapping[str, Any]) -> list[str]:
+def against_bestsellers(evaluation: EvaluateResult) -> list[str]:
     """Say in a sentence how an evaluated run stands to the bestseller list on test, if that was measured."""
-    test = evaluation.get("headline", {}).get("test")
+    test = evaluation["headline"].get("test")
     if not test or not test["model"]:
         return []
     return [
@@ -61,7 +43,7 @@ def against_bestsellers(evaluation: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def headline_words(test: Record, users: int) -> str:
+def headline_words(test: Headline, users: int) -> str:
     """Say how accurate and how spread a model's test lists are, beside the bestseller list."""
     model, popular, change = test["model"], test["most_popular"], test["difference"]
     standing = (

@@ -1,43 +1,90 @@
-"""From the tallies of a run's shards to its metrics, wherever its data lies."""
+"""Measuring a model beside the bestsellers on both held-out parts, wherever its data lies."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import pyarrow as pa
 
 from tailwise.jobs.evaluation.list_figures import difference, list_figures
-from tailwise.jobs.lake import Record
+from tailwise.jobs.evaluation.results import Census, Headline, MetricRow, Overview, UserCounts
 from tailwise.jobs.lake.catalogue import SCHEMAS
 from tailwise.jobs.lake.run_data import RunData
-from tailwise.recmodels.data.dataset import Part
-from tailwise.recmodels.evaluation.tally import Evaluator, Tally
+from tailwise.recmodels.data.dataset import Part, Shard
+from tailwise.recmodels.evaluation.bestsellers import Bestsellers
+from tailwise.recmodels.evaluation.cases import HeldOut
+from tailwise.recmodels.evaluation.measure import Measurement, measure
+from tailwise.recmodels.evaluation.subjects import Listed, Scored, Subject
+from tailwise.recmodels.ranking.ranker import Ranker
+from tailwise.recmodels.settings.evaluation import EvaluateSettings, Selection
+
+SPLITS = {"validation": Part.VALIDATION, "test": Part.TEST}
 
 
-def evaluators(run: RunData) -> dict[str, Evaluator]:
-    counts = run.known_items()["count"].to_numpy().astype(float)
-    return {part.name.lower(): Evaluator(run.protocol(part), counts) for part in (Part.VALIDATION, Part.TEST)}
+def headline_k(settings: EvaluateSettings) -> int:
+    """Give the list length of the figures that are said in words."""
+    return 10 if 10 in settings.ks else settings.ks[0]
 
 
-def metric_rows(run: RunData, tallies: dict[str, Tally], further: Iterable[Record] = ()) -> pa.Table:
+@dataclass(frozen=True)
+class PartResults:
+    """Every metric of a model on one held-out part, and the headline figure of the bestsellers. Shards add them."""
+
+    model: Measurement
+    most_popular: Measurement
+
+    @classmethod
+    def of(cls, subject: Subject, held_out: HeldOut, shards: Sequence[Shard]) -> "PartResults":
+        figure = Selection(k=headline_k(held_out.settings), weighting="none")
+        return cls(
+            measure(subject, held_out, shards, figure, every_metric=True),
+            measure(Listed(Bestsellers(held_out.training_counts).lists), held_out, shards, figure),
+        )
+
+    def __add__(self, other: "PartResults") -> "PartResults":
+        return PartResults(self.model + other.model, self.most_popular + other.most_popular)
+
+    def users(self) -> UserCounts:
+        table = self.model.table
+        return UserCounts(evaluated=table.evaluated, not_evaluated=table.users - table.evaluated)
+
+    def census(self) -> Census:
+        counts = self.model.table.census.items()
+        return Census(
+            users={heading: count for (kind, heading), count in counts if kind == "users"},
+            events={heading: count for (kind, heading), count in counts if kind == "events"},
+        )
+
+    def headline(self) -> Headline:
+        return Headline(
+            k=headline_k(self.model.held_out.settings),
+            difference=difference(self.most_popular, self.model),
+            model=list_figures(self.model),
+            most_popular=list_figures(self.most_popular),
+        )
+
+
+def evaluate_in_memory(data: RunData, ranker: Ranker, knob: float) -> tuple[pa.Table, Overview]:
+    """Evaluate a model in this process, and give its ``metric_rows`` and its ``overview``."""
+    subject, shards = Scored(ranker, [knob]), data.open_shards()
+    by_split = {split: PartResults.of(subject, data.protocol(part), shards) for split, part in SPLITS.items()}
+    return metric_rows(by_split), overview(by_split)
+
+
+def metric_rows(by_split: dict[str, PartResults], further: Iterable[MetricRow] = ()) -> pa.Table:
     """Give the rows of ``metrics``, less the run's id."""
     rows = [
         key._asdict() | {"split": split, "value": value, "users": users}
-        for split, evaluator in evaluators(run).items()
-        for key, value, users in evaluator.metrics(tallies[split])
+        for split, results in by_split.items()
+        for key, value, users in results.model.table.rows(results.model.held_out)
     ]
     return pa.Table.from_pylist([*rows, *further], SCHEMAS["metrics"].remove(0))
 
 
-def overview(run: RunData, tallies: dict[str, Tally]) -> Record:
+def overview(by_split: dict[str, PartResults]) -> Overview:
     """For each split, count who was evaluated, and set the model's lists beside the bestsellers'."""
-    result: Record = {"census": {}, "headline": {}}
-    for split, evaluator in evaluators(run).items():
-        tally = tallies[split]
-        result[split] = {"evaluated": tally.evaluated, "not_evaluated": tally.users - tally.evaluated}
-        result["census"][split] = {"users": {}, "events": {}}
-        for (kind, heading), count in tally.census.items():
-            result["census"][split][kind][heading] = count
-        if tally.evaluated:
-            model, popular = tally.headline["model"], tally.headline["most_popular"]
-            result["headline"][split] = {"k": evaluator.headline.k, "difference": difference(popular, model)}
-            result["headline"][split] |= {name: list_figures(run, lists) for name, lists in tally.headline.items()}
-    return result
+    return Overview(
+        census={split: results.census() for split, results in by_split.items()},
+        headline={split: results.headline() for split, results in by_split.items() if results.model.has_cases},
+        validation=by_split["validation"].users(),
+        test=by_split["test"].users(),
+    )

@@ -1,9 +1,13 @@
 """The nights table: a lake's figures night by night, which outlast its runs."""
 
 import json
+from datetime import datetime
 from typing import TypedDict, cast
 
+import pyarrow as pa
+
 from tailwise.jobs.lake import LakeStore
+from tailwise.jobs.lake.catalogue import SCHEMAS
 
 _COLUMNS = {
     "accuracy": ("NDCG", ".4f"),
@@ -42,6 +46,14 @@ def nights(lake: LakeStore) -> list[Night]:
         row |= {name: row[name] and row[name].isoformat() for name in ("finished_at", "last_event")}
         row["seconds"] = json.loads(row["seconds"])
     return cast(list[Night], rows)
+
+
+def store_night(lake: LakeStore, night: Night) -> None:
+    """Add a night to the table."""
+    times = {"finished_at": night["finished_at"], "last_event": night["last_event"]}
+    row = {**night, "seconds": json.dumps(night["seconds"])}
+    row |= {name: text and datetime.fromisoformat(text) for name, text in times.items()}
+    lake.replace("nights", [pa.Table.from_pylist([row], SCHEMAS["nights"].remove(0))], run_id=night["run_id"])
 
 
 def night_grid(rows: list[Night]) -> tuple[list[str], list[list[str]]]:

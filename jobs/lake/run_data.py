@@ -18,7 +18,7 @@ from tailwise.recmodels.data.ragged import Floats, Ints
 from tailwise.recmodels.data.reactions import Traffic
 
 if TYPE_CHECKING:
-    from tailwise.recmodels.evaluation.cases import Protocol
+    from tailwise.recmodels.evaluation.cases import HeldOut
 
 _COUNTS = ("count", "validation_count", "test_count")
 
@@ -76,18 +76,18 @@ class RunData(ABC):
         found = Popularity(**{field.name: columns[field.name].to_numpy().astype(float) for field in fields(Popularity)})
         return found.grown(_total(known, Part.TEST)) if self.final else found
 
-    def protocol(self, part: Part) -> "Protocol":
-        from tailwise.recmodels.evaluation.cases import Protocol
+    def protocol(self, part: Part) -> "HeldOut":
+        from tailwise.recmodels.evaluation.cases import HeldOut
 
         items = self.items("item_popularity")
-        cold = 0 if self._knows_all else int((items["count"].to_numpy() == 0).sum())
-        return Protocol(
+        known = self.known_items()["count"].to_numpy().astype(float)
+        return HeldOut(
             part,
             self.config.evaluate,
             self.config.exclude_seen,
             _total(items, part),
-            cold,
-            self._traffic(len(items) - cold),
+            known,
+            self._traffic(len(known)),
         )
 
     def like_effects(self) -> Floats:

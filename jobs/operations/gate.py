@@ -1,113 +1,138 @@
 """The checks that a model must pass to become current."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NotRequired, TypedDict
 
 from tailwise.jobs.config.analysis import HIGHER_IS_FAIRER
 from tailwise.jobs.config.operations import GateSettings
 from tailwise.jobs.evaluation.collapse import is_handful
-from tailwise.jobs.evaluation.intervals import Interval, written
-from tailwise.jobs.evaluation.list_figures import difference_words, significantly_above, significantly_below
-from tailwise.jobs.lake import Record
+from tailwise.jobs.evaluation.list_figures import difference_words
+from tailwise.jobs.evaluation.results import Likes, ListFigures
+from tailwise.recmodels.evaluation.intervals import Interval, significantly_above, significantly_below, written
+from tailwise.recmodels.selection.select import Aim, Guard, select
 
-Figures = dict[str, float]
-"""``accuracy`` and each bias metric. Empty where the test has no case."""
 _OUTDONE = 2
-"""A release is stale when a new model is surely this many times as accurate."""
+"""A release is stale when a new model is significantly more accurate, and by over this factor."""
 
 
-@dataclass(frozen=True)
-class Rival:
+class GateCheck(TypedDict):
+    """One check of the gate, in words, and whether the model passed it."""
+
+    check: str
+    passed: bool
+    value: NotRequired[float]
+    limit: NotRequired[float]
+    setting: NotRequired[str]
+    """The key under ``gate`` that sets the limit."""
+    against: NotRequired[str]
+    """The run from whose figure the limit follows."""
+    difference: NotRequired[Interval]
+
+
+class Rival(TypedDict):
     """An earlier release or the bestseller list, on the new run's test cases."""
 
-    figures: Figures
+    figures: ListFigures
     change: Interval
     """The new model's accuracy less this one's."""
     over_popular: Interval
     """This one's accuracy less the bestseller list's."""
 
 
-def verdict(words: str, passed: bool) -> Record:
-    return {"check": words, "passed": passed}
-
-
-def checks(settings: GateSettings, new: Figures, current: Figures | None) -> Iterator[Record]:
-    """The thresholds, and the limits that follow from a release's figures, taken as exact."""
-    if not new:
-        yield verdict("no user can be evaluated on the test part", False)
-        return
-    fairer = 1 if settings.bias in HIGHER_IS_FAIRER else -1
-    for key, name, better, threshold, slack in (
-        ("accuracy", _accuracy_name(settings), 1, "least_accuracy", "accuracy_loss"),
-        (settings.bias, f"{settings.bias}@{settings.accuracy.k}", fairer, "worst_bias", "bias_rise"),
-    ):
-        limits = [(threshold, "", getattr(settings, threshold))]
-        if current and (share := getattr(settings, slack)) is not None:
-            limits.append((slack, f", from the best release's {current[key]:.5g}", current[key] * (1 - better * share)))
-        for setting, origin, limit in limits:
-            if limit is not None:
-                words = f"{name} is {new[key]:.5g}, and must be at {'least' if better > 0 else 'most'} {limit:.5g}"
-                found = verdict(f"{words} (gate.{setting}{origin})", better * new[key] >= better * limit)
-                yield found | {"value": new[key], "limit": limit, "setting": setting}
-
-
-def decision(settings: GateSettings, new: Figures, popular: Rival | None, releases: dict[str, Rival]) -> list[Record]:
+def decision(
+    settings: GateSettings, new: ListFigures, popular: Rival | None, releases: dict[str, Rival]
+) -> list[GateCheck]:
     """Run all checks, against the most accurate of the releases that is neither broken nor stale."""
     if not new or popular is None:
-        return list(checks(settings, {}, None))
+        return [GateCheck(check="no user can be evaluated on the test part", passed=False)]
     unfit = {run_id: why for run_id, release in releases.items() if (why := _why_no_baseline(settings, new, release))}
-    best = max(
-        (key for key in releases if key not in unfit), key=lambda key: releases[key].figures["accuracy"], default=None
-    )
-    found = list(checks(settings, new, releases[best].figures if best else None))
-    for check in found:
-        if best and check["setting"] in ("accuracy_loss", "bias_rise"):
-            check["against"] = best
-        if best and check["setting"] == "accuracy_loss":
-            check |= _unless_noise(check, releases[best].change)
+    best = select((key for key in releases if key not in unfit), Aim(lambda key: releases[key]["figures"]["accuracy"]))
+    checks = [*_accuracy_checks(settings, new, releases, best), *_bias_checks(settings, new, releases, best)]
     if settings.popular_loss is not None:
-        found += _against_popular(settings, new, popular)
-    return found + [verdict(f"run {run_id} is no baseline: {why}", True) for run_id, why in unfit.items()]
+        checks.append(_loss_check(settings, "popular_loss", new, popular, "the bestseller list"))
+        differs = new["accuracy"] != popular["figures"]["accuracy"]
+        if is_handful(new, settings.accuracy.k) and differs and not significantly_above(popular["change"]):
+            words = f"all lists hold only {new['items']:,} of {new['catalogue']:,} items, and are not clearly more"
+            checks.append(
+                GateCheck(check=f"{words} accurate than the bestseller list (gate.popular_loss)", passed=False)
+            )
+    return checks + [no_baseline(run_id, why) for run_id, why in unfit.items()]
 
 
-def liked(likes: Record) -> Record:
+def no_baseline(run_id: str, why: str) -> GateCheck:
+    """Note that a release was passed over."""
+    return GateCheck(check=f"run {run_id} is no baseline: {why}", passed=True)
+
+
+def liked(likes: Likes) -> GateCheck:
     """Check that random traffic does not show the lists to be liked less than the bestsellers."""
-    words = f"the smoothed like rate differs from the bestseller list's by {written(likes['change'])}"
+    change = likes["change"]
+    words = f"the smoothed like rate differs from the bestseller list's by {written(change)}"
     note = "as random traffic judges the knob, accuracy is taken at a knob of 0"
-    return verdict(f"{words}; {note}", not significantly_below(likes["change"])) | {"difference": likes["change"]}
+    return GateCheck(check=f"{words}; {note}", passed=not significantly_below(change), difference=change)
 
 
-def _against_popular(settings: GateSettings, new: Figures, popular: Rival) -> Iterator[Record]:
-    theirs = popular.figures["accuracy"]
-    limit = theirs * (1 - (settings.popular_loss or 0))
-    words = f"{_accuracy_name(settings)} is {new['accuracy']:.5g}, and must be at least {limit:.5g}"
-    check = verdict(f"{words} (gate.popular_loss, from the bestseller list's {theirs:.5g})", new["accuracy"] >= limit)
-    check |= {"value": new["accuracy"], "limit": limit, "setting": "popular_loss"}
-    yield check | _unless_noise(check, popular.change)
-    if is_handful(new, settings.accuracy.k) and new["accuracy"] != theirs and not significantly_above(popular.change):
-        yield verdict(
-            f"all lists hold only {new['items']:,} of {new['catalogue']:,} items, and are not clearly more accurate "
-            "than the bestseller list (gate.popular_loss)",
-            False,
-        )
+def _accuracy_checks(
+    settings: GateSettings, new: ListFigures, releases: dict[str, Rival], best: str | None
+) -> Iterator[GateCheck]:
+    if settings.least_accuracy is not None:
+        yield _limit_check(_accuracy_name(settings), new["accuracy"], settings.least_accuracy, "least_accuracy")
+    if best and settings.accuracy_loss is not None:
+        yield _loss_check(settings, "accuracy_loss", new, releases[best], "the best release") | {"against": best}
 
 
-def _unless_noise(check: Record, change: Interval) -> Record:
-    """A loss past its limit fails only if its interval lies below zero."""
-    noise = not check["passed"] and not significantly_below(change)
-    words = f"{check['check']}; the difference is {difference_words(change)}" + (
-        ", which may be noise" if noise else ""
+def _bias_checks(
+    settings: GateSettings, new: ListFigures, releases: dict[str, Rival], best: str | None
+) -> Iterator[GateCheck]:
+    """Bias describes all lists together and has no interval, so its limits are exact."""
+    name, value, at_least = (
+        f"{settings.bias}@{settings.accuracy.k}",
+        new[settings.bias],
+        settings.bias in HIGHER_IS_FAIRER,
     )
-    return verdict(words, check["passed"] or noise) | {"difference": change}
+    if settings.worst_bias is not None:
+        yield _limit_check(name, value, settings.worst_bias, "worst_bias", at_least=at_least)
+    if best and settings.bias_rise is not None:
+        theirs = releases[best]["figures"][settings.bias]
+        limit = theirs * (1 - settings.bias_rise if at_least else 1 + settings.bias_rise)
+        origin = f", from the best release's {theirs:.5g}"
+        yield _limit_check(name, value, limit, "bias_rise", origin, at_least) | {"against": best}
 
 
-def _why_no_baseline(settings: GateSettings, new: Figures, release: Rival) -> str | None:
-    if not release.figures:
+def _limit_check(
+    name: str, value: float, limit: float, setting: str, origin: str = "", at_least: bool = True
+) -> GateCheck:
+    words = (
+        f"{name} is {value:.5g}, and must be at {'least' if at_least else 'most'} {limit:.5g} (gate.{setting}{origin})"
+    )
+    passed = value >= limit if at_least else value <= limit
+    return GateCheck(check=words, passed=passed, value=value, limit=limit, setting=setting)
+
+
+def _loss_check(settings: GateSettings, setting: str, new: ListFigures, rival: Rival, whose: str) -> GateCheck:
+    """Guard accuracy against a rival's. A loss past the limit fails only if it is significant."""
+    theirs, change = rival["figures"]["accuracy"], rival["change"]
+    guard = Guard[float](float, theirs, getattr(settings, setting), lifted=lambda _: not significantly_below(change))
+    check = _limit_check(
+        _accuracy_name(settings), new["accuracy"], guard.floor, setting, f", from {whose}'s {theirs:.5g}"
+    )
+    passed = bool(guard.allowed([new["accuracy"]]))
+    noise = ", which may be noise" if passed and not check["passed"] else ""
+    words = f"{check['check']}; the difference is {difference_words(change)}{noise}"
+    return check | {"check": words, "passed": passed, "difference": change}
+
+
+def _why_no_baseline(settings: GateSettings, new: ListFigures, release: Rival) -> str | None:
+    if not release["figures"]:
         return "it lists none of today's items"
-    accuracy = release.figures["accuracy"]
-    if settings.popular_loss is not None and significantly_below(release.over_popular) and new["accuracy"] > accuracy:
+    accuracy = release["figures"]["accuracy"]
+    if (
+        settings.popular_loss is not None
+        and significantly_below(release["over_popular"])
+        and new["accuracy"] > accuracy
+    ):
         return f"at {accuracy:.5g}, it is less accurate than the bestseller list"
-    if significantly_above(release.change) and new["accuracy"] > _OUTDONE * accuracy:
+    if significantly_above(release["change"]) and new["accuracy"] > _OUTDONE * accuracy:
         return f"at {accuracy:.5g}, it has less than half of the new model's accuracy"
     return None
 

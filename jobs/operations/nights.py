@@ -1,17 +1,18 @@
 """Recording a night's figures, in the lake and in Prometheus' text format."""
 
-import json
 from collections import defaultdict
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-
-import pyarrow as pa
+from typing import cast
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.context import Context
-from tailwise.jobs.lake import LakeStore, Record, runs
-from tailwise.jobs.lake.catalogue import NIGHT_FIGURES, SCHEMAS
+from tailwise.jobs.evaluation.results import ListFigures, Overview
+from tailwise.jobs.lake import LakeStore, runs
+from tailwise.jobs.lake.catalogue import NIGHT_FIGURES
 from tailwise.jobs.lake.deliveries import STREAMS
+from tailwise.jobs.lake.nights import Night, nights, store_night
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import write_whole
 from tailwise.recmodels.data.dataset import FINAL
@@ -36,21 +37,23 @@ def check_prometheus(config: Config) -> None:
 
 def record_night(context: Context, run_id: str) -> None:
     """Keep an evaluated run's figures and its jobs' durations, once, and write them where ``track.prometheus`` says."""
-    lake, earlier = context.lake, context.lake.records("nights")
-    row = next((row for row in earlier if row["run_id"] == run_id), None)
-    if row is None and (evaluated := lake.steps("evaluate").get(run_id)):
-        since = max((row["finished_at"] for row in earlier), default=datetime.min.replace(tzinfo=UTC))
-        row = _night(lake, run_id, evaluated.result, since)
-        lake.replace("nights", [pa.Table.from_pylist([row], SCHEMAS["nights"].remove(0))], run_id=run_id)
-    if row and (file := context.config.track.prometheus):
-        write_whole(file, prometheus_text(row).encode())
+    lake, earlier = context.lake, nights(context.lake)
+    night = next((night for night in earlier if night["run_id"] == run_id), None)
+    if night is None and (evaluated := lake.steps("evaluate").get(run_id)):
+        since = datetime.fromisoformat(earlier[-1]["finished_at"]) if earlier else datetime.min.replace(tzinfo=UTC)
+        night = _night(context, run_id, cast(Overview, evaluated.result), since)
+        store_night(lake, night)
+    if night and (file := context.config.track.prometheus):
+        write_whole(file, prometheus_text(night).encode())
 
 
-def prometheus_text(night: Record) -> str:
-    """Write a row of ``nights`` as gauges."""
-    gauges = [(name, MEANINGS[name], {"": night[name]}) for name in (*NIGHT_FIGURES, "events")]
-    gauges.append(("finished_timestamp_seconds", "When the night ended.", {"": night["finished_at"].timestamp()}))
-    by_job = {f'{{step="{job}"}}': seconds for job, seconds in json.loads(night["seconds"]).items()}
+def prometheus_text(night: Night) -> str:
+    """Write a night's figures as gauges."""
+    gauges: list[tuple[str, str, Mapping[str, object]]]
+    gauges = [(name, MEANINGS[name], {"": night.get(name)}) for name in (*NIGHT_FIGURES, "events")]
+    ended = datetime.fromisoformat(night["finished_at"]).timestamp()
+    gauges.append(("finished_timestamp_seconds", "When the night ended.", {"": ended}))
+    by_job = {f'{{step="{job}"}}': seconds for job, seconds in night["seconds"].items()}
     lines = []
     for name, meaning, values in [*gauges, ("duration_seconds", "How long each job took.", by_job)]:
         if known := [f"tailwise_{name}{labels} {value}" for labels, value in values.items() if value is not None]:
@@ -58,29 +61,35 @@ def prometheus_text(night: Record) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _night(lake: LakeStore, run_id: str, evaluation: Record, since: datetime) -> Record:
-    run = runs.finished_run(lake, run_id, run_id)
-    dataset, test = lake.steps("popularity")[run["dataset_id"]].result, evaluation.get("headline", {}).get("test", {})
-    targets = evaluation.get("census", {}).get("test", {}).get("events", {})
-    liked = evaluation.get("likes", {}).get("model", {}).get("dr")
-    return {name: test.get("model", {}).get(name) for name in NIGHT_FIGURES} | {
-        "model": runs.config_of(run).model.title,
-        "finished_at": datetime.now(UTC),
-        "last_event": dataset.get("last_time") and datetime.fromtimestamp(dataset["last_time"], UTC),
-        "events": dataset["events"],
-        "k": test.get("k"),
-        "bestseller_accuracy": test.get("most_popular", {}).get("accuracy"),
-        "like_rate": liked["value"] if liked and liked["low"] is not None else None,
-        "cold_share": targets["cold"] / targets["evaluated"] if targets.get("evaluated") else None,
-        "seconds": json.dumps(_seconds(lake, run, since)),
-    }
+def _night(context: Context, run_id: str, evaluation: Overview, since: datetime) -> Night:
+    run = runs.finished_run(context.lake, run_id, run_id)
+    dataset, test = context.popularity_of(run["dataset_id"]), evaluation["headline"].get("test")
+    model, popular = (test["model"], test["most_popular"]) if test else (ListFigures(), ListFigures())
+    targets = evaluation["census"]["test"]["events"] if test else None
+    liked = evaluation["likes"]["model"]["dr"] if "likes" in evaluation else None
+    return Night(
+        run_id=run_id,
+        model=runs.config_of(run).model.title,
+        finished_at=datetime.now(UTC).isoformat(),
+        last_event=datetime.fromtimestamp(last, UTC).isoformat() if (last := dataset["last_time"]) else None,
+        events=dataset["events"],
+        k=test["k"] if test else None,
+        accuracy=model.get("accuracy"),
+        bestseller_accuracy=popular.get("accuracy"),
+        like_rate=liked["value"] if liked and liked["low"] is not None else None,
+        average_popularity=model.get("average_popularity"),
+        gini=model.get("gini"),
+        coverage=model.get("coverage"),
+        cold_share=targets["cold"] / targets["evaluated"] if targets else None,
+        seconds=_seconds(context.lake, run, since),
+    )
 
 
 def _seconds(lake: LakeStore, run: runs.RunRow, since: datetime) -> dict[str, float]:
     """Add up the steps of a run and its dataset, the ingests since the last night, and the epochs of its models."""
     seconds: dict[str, float] = defaultdict(float)
     ingests = [stream.job for stream in STREAMS]
-    for step in sorted(lake.records("steps"), key=lambda step: step["finished_at"]):
+    for step in lake.step_rows():
         own = step["job"] in ingests or step["key"].startswith((run["run_id"], run["dataset_id"]))
         if own and step["seconds"] and step["finished_at"] > since and step["job"] not in ("start", "sweep"):
             seconds["ingest" if step["job"] in ingests else step["job"]] += step["seconds"]

@@ -1,13 +1,15 @@
 """The publish job: a run and its recommendations become current if the gate lets them."""
 
 import json
-from dataclasses import asdict
+from functools import reduce
+from operator import add
 from typing import TypedDict
 
 from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.evaluate import evaluate
 from tailwise.jobs.evaluation.list_figures import difference, list_figures
-from tailwise.jobs.lake import Record, ids, runs
+from tailwise.jobs.evaluation.results import ListFigures
+from tailwise.jobs.lake import ids, runs
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.lake.releases import (
     ReleaseRow,
@@ -20,6 +22,7 @@ from tailwise.jobs.lake.releases import (
     rollback,
 )
 from tailwise.jobs.operations import gate
+from tailwise.jobs.operations.gate import GateCheck, Rival
 from tailwise.jobs.operations.nights import check_prometheus, record_night
 from tailwise.jobs.serving.live import refresh
 from tailwise.jobs.serving.recommend import recommend
@@ -37,10 +40,16 @@ class PublishResult(TypedDict):
     """``current`` or ``refused``."""
     run_id: str
     evaluated_run_id: str
-    checks: list[Record]
-    """Each has its words under ``check``, and whether it ``passed``."""
+    checks: list[GateCheck]
     current: str | None
     """The run that is current now."""
+
+
+class _Standing(TypedDict):
+    """The figures of a run's top lists on its test cases, and its rivals on the same, by their ids."""
+
+    figures: ListFigures
+    rivals: dict[str, Rival]
 
 
 def publish(context: Context, run_id: str | None = None, force: bool = False) -> PublishResult:
@@ -60,7 +69,7 @@ def publish(context: Context, run_id: str | None = None, force: bool = False) ->
     evaluated = lookup.trained(context, runs.refits(lake).get(run_id, run_id))
     checks = _checks(context, evaluated, earlier)
     if any((row["run_id"], row["status"]) == (run_id, "rolled_back") for row in earlier):
-        checks.append(gate.verdict("this run was rolled back", False))
+        checks.append(GateCheck(check="this run was rolled back", passed=False))
     accepted = force or all(check["passed"] for check in checks)
     if accepted and last_listed(lake, run_id) is None:
         recommend(context, run_id)
@@ -74,7 +83,7 @@ def publish_unmeasured(context: Context, run_id: str) -> PublishResult:
     """Make current a run that held nothing out, so that the gate has nothing to check."""
     current = newest(releases(context.lake), "current")
     if current is None or current["run_id"] != run_id:
-        checks = [gate.verdict("nothing was checked, as there were no later events to measure by", True)]
+        checks = [GateCheck(check="nothing was checked, as there were no later events to measure by", passed=True)]
         current = decide(context.lake, "current", run_id, run_id, checks)
     return _result(current, run_id)
 
@@ -98,7 +107,7 @@ def _result(row: ReleaseRow, current: str | None) -> PublishResult:
     )
 
 
-def _checks(context: Context, test: RunInputs, earlier: list[ReleaseRow]) -> list[Record]:
+def _checks(context: Context, test: RunInputs, earlier: list[ReleaseRow]) -> list[GateCheck]:
     """Check a run against the recent releases, and the last baseline however old, so that losses cannot add up."""
     settings = context.config.gate
     released: list[str] = []
@@ -110,47 +119,46 @@ def _checks(context: Context, test: RunInputs, earlier: list[ReleaseRow]) -> lis
     rows = [row for key in wanted for row in runs.run_rows(context.lake, run_id=key, status="done")]
     leaked = [row["run_id"] for row in rows if _saw_test(context, row, test)]
     found = _measured(context, test, [row["run_id"] for row in rows if row["run_id"] not in leaked])
-    rivals = {key: gate.Rival(**rival) for key, rival in found["rivals"].items()}
+    rivals = dict(found["rivals"])
     checks = gate.decision(settings, found["figures"], rivals.pop("most_popular", None), rivals)
     if test.traffic and (traffic := test.protocol(Part.TEST).traffic) and traffic.chooses:
         likes = evaluate(context, test.run_id)["likes"]
         checks += [gate.liked(likes)] if likes else []
-    return checks + [
-        gate.verdict(f"run {key} is no baseline: it has learned from these test events", True) for key in leaked
-    ]
+    return checks + [gate.no_baseline(key, "it has learned from these test events") for key in leaked]
 
 
 def _saw_test(context: Context, row: runs.RunRow, test: RunInputs) -> bool:
     """Whether an earlier run's training events may include some of this run's test events."""
     if row["dataset_id"] == test.dataset_id:
         return False
-    theirs, ours = (context.result_of("popularity", key, {}) for key in (row["dataset_id"], test.dataset_id))
+    theirs, ours = (context.popularity_of(key) for key in (row["dataset_id"], test.dataset_id))
     if theirs["split"] != ours["split"] or theirs["train"] == theirs["events"]:
         return True
-    if ours["split"] == "time" and theirs.get("held_out_from") and ours.get("test_from"):
-        return bool(theirs["held_out_from"] > ours["test_from"])
+    if ours["split"] == "time" and theirs["held_out_from"] and ours["test_from"]:
+        return theirs["held_out_from"] > ours["test_from"]
     splits = [runs.config_of(each).split for each in (row, runs.finished_run(context.lake, test.run_id, test.run_id))]
     at_random = ours["split"] in ("per_item", "intervened")
     return at_random or splits[0] != splits[1] or row["events_version"] > test.versions["events"]
 
 
-def _measured(context: Context, test: RunInputs, release_ids: list[str]) -> Record:
-    """Give the ``figures`` of a run's top lists on its test cases, and its ``rivals`` on the same."""
+def _measured(context: Context, test: RunInputs, release_ids: list[str]) -> _Standing:
+    """Measure a run, the bestsellers and these releases, unless that is done."""
 
-    def measure() -> Record:
+    def measure() -> _Standing:
         with context.terminal.bar("gate"):
-            from tailwise.jobs.operations.gate_worker import tally_shard
-            from tailwise.recmodels.evaluation.list_tally import ListTally
+            from tailwise.jobs.operations.gate_worker import measure_release
 
-            nothing, models = ListTally.empty(test.protocol(Part.TEST)), (test.run_id, None, *release_ids)
-            tallies = {key: sum(context.engines.map_shards(tally_shard, test, key), nothing) for key in models}
-        new, popular, rivals = tallies[test.run_id], tallies[None], {}
-        figures = list_figures(test, new)
+            models = (test.run_id, None, *release_ids)
+            found = {key: reduce(add, context.engines.map_shards(measure_release, test, key)) for key in models}
+        new, popular, weighting = found[test.run_id], found[None], test.config.gate.accuracy.weighting
+        figures, rivals = list_figures(new, weighting), {}
         for key in (None, *release_ids) if figures else ():
-            own = tallies[key]
-            rival = gate.Rival(list_figures(test, own), difference(own, new), difference(popular, own))
-            rivals[key or "most_popular"] = asdict(rival)
-        return {"figures": figures, "rivals": rivals}
+            rivals[key or "most_popular"] = Rival(
+                figures=list_figures(found[key], weighting),
+                change=difference(found[key], new, weighting),
+                over_popular=difference(popular, found[key], weighting),
+            )
+        return _Standing(figures=figures, rivals=rivals)
 
     settings = ids.chosen(test.config, "evaluate", "exclude_seen") | test.config.gate.accuracy.model_dump()
     return context.once("gate", test.run_id + ids.digest(release_ids), settings, measure)

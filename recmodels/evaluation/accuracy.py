@@ -14,6 +14,8 @@ from tailwise.recmodels.settings.evaluation import AccuracyMetric
 
 @dataclass(frozen=True)
 class Accuracy:
+    """The ranks of some users' targets, from which each accuracy metric follows."""
+
     ranks: Ragged
     """Each user's ranks, from 1, rising."""
     gains: Floats
@@ -62,12 +64,6 @@ def by_knob(ranks: Ints, targets: Ragged, weights: Floats, metric: AccuracyMetri
     as_users = Ragged(ranks.ravel(), offsets_of(np.tile(targets.lengths, knobs)))  # each knob has users of its own
     accuracy = Accuracy.of(as_users, np.tile(weights, knobs))
     return accuracy.at(metric, k).reshape(knobs, -1), accuracy.user_weights[: len(targets)]
-
-
-def sums_by_knob(ranks: Ints, targets: Ragged, weights: Floats, metric: AccuracyMetric, k: int) -> Floats:
-    """The weighted sum over users of ``by_knob``'s values at each knob, then the sum of their weights."""
-    values, user_weights = by_knob(ranks, targets, weights, metric, k)
-    return np.append(values @ user_weights, user_weights.sum())
 
 
 def _ratio(top: Floats | Ints, bottom: Floats | Ints) -> Floats:

@@ -1,81 +1,95 @@
 """Who is asked what: histories, targets and sampled negatives of one shard, and who is left out."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from tailwise.recmodels.data.dataset import Part, Shard
+from tailwise.recmodels.data.groups import popularity_groups
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged
 from tailwise.recmodels.data.reactions import Traffic
 from tailwise.recmodels.data.sampling import UnseenItems, fixed_uniform
-from tailwise.recmodels.debiasing.heads.base import Encoded
-from tailwise.recmodels.ranking.ranker import Ranker, user_blocks
-from tailwise.recmodels.settings.evaluation import CandidateSet, EvaluateSettings, MetricWeighting
+from tailwise.recmodels.evaluation.bias import exposure_metrics
+from tailwise.recmodels.ranking.ranker import user_blocks
+from tailwise.recmodels.settings.evaluation import EvaluateSettings, MetricWeighting
 
 UNRANKED = 1 << 30
 """The rank of a target that no list holds."""
 
 
 @dataclass(frozen=True)
-class Cases:
-    """A block of users, each with a history and at least one target. Only targets can be cold items."""
+class UserBlock:
+    """Some users of a shard, with all that a model may know of them."""
 
     rows: Ints
     """Their rows in the shard."""
+    numbers: Ints
+    """Their numbers in the dataset, by which two models' results are paired."""
     users: Ints
-    """-1 for a user whom training never met."""
+    """The same, with -1 for a user whom training never met."""
     histories: Ragged
     hidden: Ragged
+    """The items that their lists may not hold."""
+    known_items: int
+    """The items from this number on are cold."""
+
+
+@dataclass(frozen=True)
+class Cases(UserBlock):
+    """A block of users, each with a history and at least one target. Only targets can be cold items."""
+
     targets: Ragged
     negatives: Ints
     has_negatives: Ints
-    known_items: int = UNRANKED
+    weights: Floats | float = 1.0
+    """How much each user counts in a measurement's accuracy."""
 
     @property
     def warm(self) -> Bools:
         """Whether the model knows each of ``targets.values``."""
         return self.targets.values < self.known_items
 
-    def ranks(
-        self, ranker: Ranker, users: Encoded, candidates: CandidateSet, knobs: Sequence[float], limit: int | None
-    ) -> Ints:
-        """(knobs, targets) ranks, exact up to ``limit``. A cold target is a miss."""
-        ranks, targets = np.full((len(knobs), len(self.warm)), UNRANKED), self.targets.keep(self.warm)
-        if not len(targets.values):
-            return ranks
-        if candidates == "full":
-            ranks[:, self.warm] = ranker.full_ranks(users, targets, self.hidden, knobs, limit)
-        else:
-            ranks[:, self.warm] = ranker.sampled_ranks(users, targets, self.negatives, self.has_negatives, knobs)
-        return ranks
 
-    def ranks_in(self, lists: Ragged) -> Ints:
-        """Find each target's rank in its user's top list."""
-        listed = np.full((len(lists), int(lists.lengths.max(initial=1))), -1)
-        listed[lists.rows, lists.places] = lists.values
-        hits = listed[self.targets.rows] == self.targets.values[:, None]
-        return np.where(hits.any(1), hits.argmax(1) + 1, UNRANKED)
+def ranks_in(lists: Ragged, items: Ragged) -> Ints:
+    """Find the rank of each user's items in their list."""
+    listed = np.full((len(lists), int(lists.lengths.max(initial=1))), -1)
+    listed[lists.rows, lists.places] = lists.values
+    hits = listed[items.rows] == items.values[:, None]
+    return np.where(hits.any(1), hits.argmax(1) + 1, UNRANKED)
 
 
 @dataclass(frozen=True)
-class Protocol:
-    """The rules of one held-out part. They depend on no model and no seed, so all models meet the same cases."""
+class HeldOut:
+    """The validation or the test part of a dataset, with the rules by which models are measured on it.
+
+    They depend on no model and no seed, so all models meet the same cases.
+    """
 
     part: Part
     settings: EvaluateSettings
     exclude_seen: bool
     counts: Floats
     """Events per item in this part and those before it. They weigh metrics; no model may see them."""
-    cold_items: int = 0
-    """How many of the last items have no training event, and so are unknown to the model."""
+    training_counts: Floats
+    """Training events per item that the model knows. The items after those are cold."""
     traffic: Traffic | None = None
     """None for a dataset with no random traffic."""
 
     @property
     def known_items(self) -> int:
-        return len(self.counts) - self.cold_items
+        return len(self.training_counts)
+
+    @cached_property
+    def groups(self) -> Ints:
+        """Each known item's index in ``GROUPS``."""
+        return popularity_groups(self.training_counts, self.settings.head_share, self.settings.tail_share)
+
+    def bias(self, exposure: Ints) -> dict[str, float]:
+        """Give the bias metrics of lists that hold each item so often. They leave cold items out."""
+        return exposure_metrics(exposure[: self.known_items], self.training_counts, self.groups)
 
     def weights(self, items: Ints, weighting: MetricWeighting) -> Floats:
         if weighting == "none":
@@ -83,7 +97,7 @@ class Protocol:
         floored: Floats = np.maximum(self.counts[items], self.settings.weight_floor)
         return floored**-self.settings.weight_exponent
 
-    def sampled(self, share: float) -> "Protocol":
+    def sampled(self, share: float) -> "HeldOut":
         """Keep only this share of the users."""
         return replace(self, settings=replace(self.settings, user_share=self.settings.user_share * share))
 
@@ -102,13 +116,14 @@ class Protocol:
             negatives = outside.draw(rows, fixed_uniform(shard.users[rows], self.part.value, self.settings.negatives))
             yield Cases(
                 rows,
+                shard.users[rows],
                 known[rows],
                 histories.take(rows),
                 hidden.take(rows),
+                self.known_items,
                 targets.take(rows),
                 negatives,
                 np.minimum(outside.sizes[rows], 1),
-                self.known_items,
             )
 
     def census(self, shard: Shard) -> Counter[tuple[str, str]]:
@@ -152,7 +167,7 @@ class Protocol:
         return targets.without(shard.items.keep(shown)) if self.exclude_seen else targets
 
     def _known(self, items: Ragged) -> Ragged:
-        return items.keep(~self._cold(items)) if self.cold_items else items
+        return items.keep(~self._cold(items)) if self.known_items < len(self.counts) else items
 
     def _cold(self, items: Ragged) -> Bools:
         return items.values >= self.known_items

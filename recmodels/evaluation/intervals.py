@@ -34,6 +34,9 @@ class Interval(TypedDict):
     high: float | None
 
 
+UNDEFINED = Interval(value=None, low=None, high=None)
+
+
 @dataclass(frozen=True, eq=False)
 class Estimate:
     """A figure measured on a sample of users, with its error. ``Estimate(0.3)`` is one whose error is unknown."""
@@ -91,7 +94,7 @@ class Estimate:
         small an error of its own.
         """
         if not base.value:
-            return Interval(value=None, low=None, high=None)
+            return UNDEFINED.copy()
         gain, size = self - base, abs(base.value)
         if not gain.has_interval or min(self.value, base.value) <= 0:
             return Estimate(gain.value / size, gain.influence / size, gain.has_interval).interval(comparisons)
@@ -117,6 +120,9 @@ class Means:
     def __getitem__(self, place: int) -> Estimate:
         """Give one mean. It is 0 where nothing was counted."""
         return ratio_of(*self.sums[:, place])
+
+    def estimates(self) -> list[Estimate]:
+        return [self[place] for place in range(self.sums.shape[1])]
 
     def count(self, users: Ints, values: Floats, weights: Floats) -> None:
         """Add observations, by their users' numbers. The others are (observations,) or (means, observations)."""

@@ -2,32 +2,22 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import TypedDict
 
 import numpy as np
 
 from tailwise.recmodels.data.ragged import Floats, Ints
-from tailwise.recmodels.evaluation.rates import SURE, Rates
-
-
-class Estimate(TypedDict):
-    """A like rate and its 95% interval, which is None with too few rows."""
-
-    value: float
-    low: float | None
-    high: float | None
-
+from tailwise.recmodels.evaluation.intervals import Estimate, Interval, Means, z_score
 
 _FEWEST_ROWS = 10
 
 
 @dataclass
 class OffPolicy:
-    """Sums over logged rows, which shards add."""
+    """The sums over logged rows from which a like rate is estimated. Shards add them."""
 
-    plain: Rates = field(default_factory=Rates.empty)
-    direct: Rates = field(default_factory=Rates.empty)
-    residual: Rates = field(default_factory=Rates.empty)
+    plain: Means = field(default_factory=Means.empty)
+    direct: Means = field(default_factory=Means.empty)
+    residual: Means = field(default_factory=Means.empty)
     squared_weights: float = 0.0
 
     def count(self, users: Ints, liked: Floats, weights: Floats, of_shown: Floats, of_list: Floats) -> None:
@@ -53,30 +43,31 @@ class OffPolicy:
         """Kish's: as many equally weighted rows would give an estimate as steady."""
         return float(self.plain.weights[0] ** 2 / self.squared_weights) if self.squared_weights else 0.0
 
-    def snips(self) -> Estimate | None:
+    def snips(self) -> Interval | None:
         """Give the self-normalised IPS estimate (Swaminathan and Joachims 2015). None if no listed item was shown."""
-        return self._estimate(self.plain)
+        return self._interval(self.plain[0])
 
-    def doubly_robust(self) -> Estimate | None:
+    def doubly_robust(self) -> Interval | None:
         """Give the reward model's figure plus the self-normalised mean of its errors (Dudík et al. 2014)."""
-        return self._estimate(self.direct, self.residual)
+        return self._interval(self.direct[0] + self.residual[0])
 
     def rows_needed(self, precision: float) -> int | None:
         """Count the rows of such traffic that put the estimate within this share of itself. None with no like."""
-        rate = float(self.plain.values[0])
+        rate = self.plain[0].value
         if not 0 < rate < 1:
             return None
-        return math.ceil((SURE / precision) ** 2 * (1 - rate) / rate * self.rows / self.effective_size)
+        return math.ceil((z_score() / precision) ** 2 * (1 - rate) / rate * self.rows / self.effective_size)
 
-    def _estimate(self, *terms: Rates) -> Estimate | None:
+    def _interval(self, rate: Estimate) -> Interval | None:
         if not self.squared_weights:
             return None
-        value = float(np.clip(sum(term.values[0] for term in terms), 0, 1))
-        error = float(np.linalg.norm(sum(term.influence for term in terms)))
+        value, error = float(np.clip(rate.value, 0, 1)), rate.error
         if self.effective_size < _FEWEST_ROWS:
-            return Estimate(value=value, low=None, high=None)
+            return Interval(value=value, low=None, high=None)
         # Wilson's interval, at the size that the error implies: rates are often near 0, where a symmetric one fails.
-        size = value * (1 - value) / error**2 if 0 < self.plain.values[0] < 1 and value else self.effective_size
-        pull = SURE**2 / size
+        size = (
+            value * (1 - value) / error**2 if 0 < self.plain[0].value < 1 and value and error else self.effective_size
+        )
+        pull = z_score() ** 2 / size
         centre, half = value + pull / 2, math.sqrt(pull * value * (1 - value) + pull**2 / 4)
-        return Estimate(value=value, low=(centre - half) / (1 + pull), high=(centre + half) / (1 + pull))
+        return Interval(value=value, low=(centre - half) / (1 + pull), high=(centre + half) / (1 + pull))

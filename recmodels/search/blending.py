@@ -28,6 +28,8 @@ _OUT = -1e4
 
 @dataclass(frozen=True)
 class Fit:
+    """A blend's fitted weights, with its scores and how they do."""
+
     weights: dict[str, float]
     scores: Scores
     outcome: Outcome
@@ -37,6 +39,8 @@ class Fit:
 
 @dataclass(frozen=True)
 class Blending:
+    """Fits the weights with which some models' scores and a few plain signals are added up."""
+
     panel: Panel
     item_signals: dict[str, Tensor]
     """``popularity``, and for a log with times ``trend``."""

@@ -30,6 +30,8 @@ class Trial:
 
 @dataclass(frozen=True)
 class Deadline:
+    """A moment by which some work must end."""
+
     at: float
 
     @classmethod

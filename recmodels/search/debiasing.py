@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from tailwise.recmodels.policy.rerankers.allocation import exposure_prices
 from tailwise.recmodels.search.blending import Blending, Fit
 from tailwise.recmodels.search.panel import Outcome
+from tailwise.recmodels.selection.select import Aim, Guard, select
 from tailwise.recmodels.settings.methods import AllocationSettings
+from tailwise.recmodels.settings.training import TrainSettings
 from tailwise.recmodels.sources.given import UNSCORED
 
 _TAUS: tuple[float, ...] = (0.0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 1.0, 1.5)
@@ -15,6 +17,8 @@ _TREND_CUTS = (0.0, 0.15, 0.3, 0.5, 0.75, 1.0)
 
 @dataclass(frozen=True)
 class Debiased:
+    """One strength of debiasing for a blend, and how its lists do."""
+
     tau: float
     """The re-ranker's knob."""
     trend: float
@@ -22,8 +26,10 @@ class Debiased:
     outcome: Outcome
 
 
-def debias(blending: Blending, fit: Fit, guard: float, reranker: str = "penalty") -> Debiased:
-    """The most even lists whose NDCG, less one standard error of its change, is within the guard of the fit's."""
+def debias(blending: Blending, fit: Fit, train: TrainSettings, reranker: str = "penalty") -> Debiased:
+    """Find the most even lists that the guard allows, or with an unweighted ``train.select`` the most accurate."""
+    loss = 1.0 if train.guard is None else train.guard
+    guard = Guard[Debiased](lambda point: point.outcome.ndcg, fit.outcome.ndcg, loss, errors=1, along_knob=True)
     signals, trend = blending.item_signals, fit.weights.get("trend", 0.0)
     allowed, taus, costs = [Debiased(0.0, trend, fit.outcome)], _TAUS, signals["popularity"]
     if reranker == "allocation":
@@ -36,9 +42,10 @@ def debias(blending: Blending, fit: Fit, guard: float, reranker: str = "penalty"
     for cut in _TREND_CUTS if trend > 0 else (0.0,):
         offsets = [-tau * costs - cut * trend * signals.get("trend", 0) for tau in taus]
         outcomes = blending.panel.outcomes(fit.scores, not blending.repeats, offsets)
-        failed = [outcome.gain(fit.outcome, errors=1) < -guard * fit.outcome.ndcg for outcome in outcomes]
-        taus = taus[: [*failed, True].index(True)]  # what lies past a failure could pass only by luck
-        allowed += [Debiased(tau, round((1 - cut) * trend, 3), own) for tau, own in zip(taus, outcomes, strict=False)]
+        kept = round((1 - cut) * trend, 3)
+        passed = guard.allowed(Debiased(tau, kept, own) for tau, own in zip(taus, outcomes, strict=True))
+        allowed, taus = allowed + passed, taus[: len(passed)]  # a deeper cut is not tried past this one's failure
         if not taus:
             break
-    return min(allowed, key=lambda point: point.outcome.gini)
+    plain = train.select.weighting == "none"
+    return select(allowed, Aim(lambda point: point.outcome.ndcg if plain else -point.outcome.gini)) or allowed[0]

@@ -1,4 +1,4 @@
-"""The validation users who judge every candidate, and how sure a difference between two candidates is."""
+"""The validation users who judge every candidate."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -9,15 +9,18 @@ from torch import Tensor
 
 from tailwise.recmodels.compute.topk import largest
 from tailwise.recmodels.data.dataset import Shard
-from tailwise.recmodels.data.groups import gini
-from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
+from tailwise.recmodels.data.ragged import Floats, Ragged
 from tailwise.recmodels.data.sampling import fixed_uniform
-from tailwise.recmodels.evaluation.accuracy import Accuracy
 from tailwise.recmodels.evaluation.cases import Cases
+from tailwise.recmodels.evaluation.intervals import Estimate, ratio_of
+from tailwise.recmodels.evaluation.measure import measure
+from tailwise.recmodels.evaluation.subjects import Listed
 from tailwise.recmodels.ranking.ranker import Ranker
 from tailwise.recmodels.search.sample import Sample
+from tailwise.recmodels.settings.evaluation import Selection
 
-K = 10
+FIGURE = Selection("ndcg", 10, "full", "none")
+"""What every candidate is judged by."""
 _USERS = (1000, 3000)
 """The fewest and the most. In between, there are as many as give ``_KEPT_SCORES``."""
 _KEPT_SCORES = 60_000_000
@@ -31,46 +34,35 @@ Scores = Callable[[int], Tensor]
 
 @dataclass(frozen=True)
 class Outcome:
-    """Of one way to rank."""
+    """How one way to rank does on the panel."""
 
-    by_user: Floats
-    """NDCG@10."""
-    weights: Floats
-    exposure: Ints
-
-    @property
-    def ndcg(self) -> float:
-        return float(self.weights @ self.by_user)
-
-    @property
-    def gini(self) -> float:
-        return gini(*np.unique(self.exposure, return_counts=True))
-
-    def gain(self, over: "Outcome", errors: float) -> float:
-        """The gain in NDCG, less this many of its standard errors."""
-        return assured_mean(self.by_user - over.by_user, self.weights, errors)
-
-
-def assured_mean(values: Floats, weights: Floats, errors: float) -> float:
-    """The mean under weights that add up to 1, less this many of its standard errors."""
-    mean = weights @ values
-    return float(mean - errors * np.linalg.norm(weights * (values - mean)))
+    ndcg: Estimate
+    gini: float
+    items: int
+    """How many distinct ones the lists hold."""
 
 
 class Panel:
-    """Targets include repeats unless ``exclude_seen``, so that lists with and without them are judged alike."""
+    """The validation users on whom a search compares its candidates.
+
+    Targets include repeats unless ``exclude_seen``, so that lists with and without them are judged alike.
+    """
 
     def __init__(self, sample: Sample, exclude_seen: bool, device: torch.device) -> None:
         self.items, self.device = sample.items, device
-        protocol = replace(sample.protocol, exclude_seen=exclude_seen)
-        everyone = _joined(sample.shards)
-        rows = np.concatenate([np.arange(0), *(cases.rows for cases in protocol.cases(everyone))])
+        self._held_out, everyone = replace(sample.held_out, exclude_seen=exclude_seen), _joined(sample.shards)
+        rows = np.concatenate([np.arange(0), *(cases.rows for cases in self._held_out.cases(everyone))])
         draws = fixed_uniform(everyone.users[rows], 3, 3)[:, 2] + (everyone.known_users[rows] < 0)
         size = int(np.clip(_KEPT_SCORES // self.items, *_USERS))
-        self.blocks: list[Cases] = list(protocol.cases(everyone.take(rows[np.argsort(draws)[:size]])))
-        new = np.concatenate([np.zeros(0, dtype=bool), *(cases.users < 0 for cases in self.blocks)])
-        weights = np.where(new, min(1, _NEWCOMERS / max(new.sum(), 1)), 1.0)
+        self._shard = everyone.take(rows[np.argsort(draws)[:size]])
+        newcomer = min(1, _NEWCOMERS / max(int((self._shard.known_users < 0).sum()), 1))
+        self.blocks: list[Cases] = [
+            replace(cases, numbers=cases.rows, weights=np.where(cases.users < 0, newcomer, 1.0))
+            for cases in self._held_out.cases(self._shard)
+        ]
+        weights = np.concatenate([np.zeros(0), *(cases.weights for cases in self.blocks)])
         self.weights: Floats = weights / max(weights.sum(), 1e-12)
+        """Of the users of all blocks in turn. They add up to 1."""
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -102,12 +94,17 @@ class Panel:
         return [self.of_lists(lists) for lists in zip(*by_block, strict=True)]
 
     def of_lists(self, by_block: Iterable[Ragged]) -> Outcome:
-        by_user, exposure = [], np.zeros(self.items, dtype=np.int64)
-        for cases, lists in zip(self.blocks, by_block, strict=True):
-            ranks = Ragged(cases.ranks_in(lists), cases.targets.offsets)
-            by_user.append(Accuracy.of(ranks, np.ones(len(ranks.values))).at("ndcg", K))
-            exposure += np.bincount(lists.values, minlength=self.items)
-        return Outcome(np.concatenate(by_user), self.weights, exposure)
+        """Judge finished lists, given for each block in turn."""
+        lists = iter(by_block)
+        subject = Listed(lambda block, k: next(lists))
+        found = measure(subject, self._held_out, [self._shard], FIGURE, cases_of=lambda _: self.blocks)
+        (exposure,) = found.exposure
+        gini = self._held_out.bias(exposure).get("gini", 0.0)
+        return Outcome(found.accuracy["none"][0], gini, int(np.count_nonzero(exposure)))
+
+    def mean(self, by_user: Floats) -> Estimate:
+        """Estimate the mean of a value that each user has."""
+        return ratio_of(self.weights * by_user, self.weights)
 
     def cells(self, items: Ragged) -> tuple[Tensor, Tensor]:
         """An index into a block's scores."""
@@ -119,7 +116,7 @@ class Panel:
             shifted = own + offset
             if hide_seen:
                 shifted[seen] = -torch.inf
-            best, items = largest(shifted, K)
+            best, items = largest(shifted, FIGURE.k)
             lists = Ragged(items.cpu().numpy().ravel(), np.arange(len(items) + 1) * items.shape[1])
             yield lists.keep(best.isfinite().cpu().numpy().ravel())
 

@@ -12,7 +12,7 @@ from tailwise.recmodels.ranking.blend import trend
 from tailwise.recmodels.search.blending import Blending, Fit
 from tailwise.recmodels.search.candidates import Contender, Deadline, Trial
 from tailwise.recmodels.search.debiasing import debias
-from tailwise.recmodels.search.panel import K, Outcome, Panel, assured_mean
+from tailwise.recmodels.search.panel import FIGURE, Outcome, Panel
 from tailwise.recmodels.search.sample import Sample
 from tailwise.recmodels.search.sequential_stage import sequential_stage
 from tailwise.recmodels.search.simple_stage import simple_stage
@@ -34,7 +34,7 @@ _FEWEST_REPEATS = 0.02
 
 @dataclass(frozen=True)
 class Figures:
-    """On the panel of validation users."""
+    """An outcome on the panel of validation users, as a search's account keeps it."""
 
     ndcg: float
     gini: float
@@ -43,7 +43,7 @@ class Figures:
 
     @classmethod
     def of(cls, outcome: Outcome) -> "Figures":
-        return cls(outcome.ndcg, outcome.gini, int((outcome.exposure > 0).sum()))
+        return cls(outcome.ndcg.value, outcome.gini, outcome.items)
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,8 @@ class Account:
 
 @dataclass(frozen=True)
 class Choice:
+    """The settings that a search found, with its account."""
+
     model: ModelSettings
     train: TrainSettings
     exclude_seen: bool
@@ -100,15 +102,15 @@ def search(
     fits += [_fit(blending, first, each) for each in candidates[len(fits) :]]
 
     members, fit = _best_blend(blending, candidates, fits)
-    debiased = debias(blending, fit, 1.0 if train.guard is None else train.guard, reranker)
+    debiased = debias(blending, fit, train, reranker)
     own, weights = members[0], fit.weights | {"trend": debiased.trend, "trend_days": trend_days}
     weights["own"] = weights.pop(own.model.backbone)
     sections = {each.model.backbone: getattr(each.model, each.model.backbone) for each in members[1:]}
     model = replace(own.model, blend=BlendSettings(**weights), reranker=reranker, fixed_knob=debiased.tau, **sections)
 
     bestsellers = Bestsellers(sample.popularity.count)
-    hidden = (cases.histories.tail(0) if blending.repeats else cases.histories for cases in panel.blocks)
-    outcomes = panel.of_lists(bestsellers.lists(each, K) for each in hidden), fit.outcome, debiased.outcome
+    blocks = (replace(own, hidden=own.histories.tail(0) if blending.repeats else own.histories) for own in panel.blocks)
+    outcomes = panel.of_lists(bestsellers.lists(each, FIGURE.k) for each in blocks), fit.outcome, debiased.outcome
     took = time.monotonic() - started
     account = Account(sample.events, len(panel), took, trials, panel.repeat_share, *map(Figures.of, outcomes))
     return Choice(model, own.train or replace(train, select=Selection(weighting="none")), not blending.repeats, account)
@@ -122,7 +124,7 @@ def _item_signals(sample: Sample, panel: Panel, interactions: Interactions) -> t
     half_lives = [float(f"{share * interactions.days:.3g}") for share in _TREND_HALF_LIVES]
     trends = [trend(interactions, days).to(panel.device) for days in half_lives]
     outcomes = panel.outcomes(lambda number: trends[0].new_zeros(len(panel.blocks[number].rows), 1), True, trends)
-    best = max(range(len(trends)), key=lambda place: outcomes[place].ndcg)
+    best = max(range(len(trends)), key=lambda place: outcomes[place].ndcg.value)
     return half_lives[best], signals | {"trend": trends[best]}
 
 
@@ -135,7 +137,7 @@ def _with_or_without_repeats(
         options = [False, True] if panel.repeat_share >= _FEWEST_REPEATS else [False]
     blendings = [Blending(panel, signals, repeats) for repeats in options]
     fits = [_fit(blending, None, candidate) for blending in blendings]
-    chosen = -1 if fits[-1].outcome.gain(fits[0].outcome, errors=1) > 0 else 0
+    chosen = -1 if fits[-1].outcome.ndcg.exceeds(fits[0].outcome.ndcg, errors=1) else 0
     return blendings[chosen], fits[chosen]
 
 
@@ -145,7 +147,7 @@ def _fit(blending: Blending, start: Fit | None, *members: Contender) -> Fit:
 
 def _best_blend(blending: Blending, candidates: list[Contender], fits: list[Fit]) -> tuple[list[Contender], Fit]:
     """The best model alone, or with the partner that adds most if that is a gain beyond noise. ``own`` comes first."""
-    weights = blending.panel.weights
+    panel, weights = blending.panel, blending.panel.weights
     place = max(range(len(fits)), key=lambda place: weights @ fits[place].likelihood)
     best, alone = candidates[place], fits[place]
     blends = [([best], alone)]
@@ -154,7 +156,7 @@ def _best_blend(blending: Blending, candidates: list[Contender], fits: list[Fit]
             pair = sorted((best, other), key=lambda each: (each.model.simple, each.model.backbone == "ease"))
             fit = _fit(blending, alone, *pair)
             positive = all(fit.weights[each.model.backbone] > 0 for each in pair)
-            likelier = assured_mean(fit.likelihood - alone.likelihood, weights, errors=0.5) > 0
-            if positive and likelier and fit.outcome.gain(alone.outcome, errors=-1) > 0:
+            likelier = panel.mean(fit.likelihood).exceeds(panel.mean(alone.likelihood), errors=0.5)
+            if positive and likelier and fit.outcome.ndcg.exceeds(alone.outcome.ndcg, errors=-1):
                 blends.append((pair, fit))
     return max(blends, key=lambda blend: weights @ blend[1].likelihood)

@@ -62,7 +62,7 @@ def sequential_stage(
 class _Runner:
     def __init__(self, model: ModelSettings, train: TrainSettings, sample: Sample, panel: Panel, seed: int) -> None:
         self._model = seeded_model(model, 1, sample.popularity, seed).to(panel.device)
-        self._trainer = Trainer(self._model, sample.shards, sample.protocol, train, seed)
+        self._trainer = Trainer(self._model, sample.shards, sample.held_out, train, seed)
         self._panel, self._train = panel, train
         self._weights: dict[str, Tensor] = {}
         self.best, self._best_epoch, self._epochs, self._stale = -1.0, 0, 0, 0
@@ -104,7 +104,7 @@ class _Runner:
     @torch.no_grad()
     def _look(self) -> None:
         started = time.monotonic()
-        ndcg = self._panel.outcome(self._panel.scores(self._model.ranker()), hide_seen=True).ndcg
+        ndcg = self._panel.outcome(self._panel.scores(self._model.ranker()), hide_seen=True).ndcg.value
         self._stale += 1
         if ndcg > self.best:
             self.best, self._best_epoch, self._stale = ndcg, self._epochs, 0

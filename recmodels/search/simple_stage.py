@@ -27,7 +27,7 @@ _GRIDS: dict[str, dict[str, tuple[float, ...]]] = {
 """What is tried in place of the defaults, the cheapest backbone first."""
 _HALF_LIVES = (1 / 4, 1 / 16)
 """As shares of the training period."""
-_SURE = 0.5
+_LEAST_GAIN = 0.5
 """A setting changes only for a gain of this many standard errors."""
 
 
@@ -61,7 +61,7 @@ class _Tuning:
                     self._try(**{key: value})
         assert self._best is not None
         outcome, candidate, _ = self._best
-        return Trial(self._name, outcome.ndcg, f"best of {self._tried}"), candidate
+        return Trial(self._name, outcome.ndcg.value, f"best of {self._tried}"), candidate
 
     def _try(self, **changes: Any) -> None:
         started, name, best = time.monotonic(), self._name, self._best
@@ -75,6 +75,6 @@ class _Tuning:
             backbone.fit(self._interactions)
         scores = self._panel.scores(Ranker(backbone))
         outcome = self._panel.outcome(scores, hide_seen=True)
-        if best is None or outcome.gain(best[0], _SURE) > 0:
+        if best is None or outcome.ndcg.exceeds(best[0].ndcg, _LEAST_GAIN):
             self._best = outcome, Contender(model, scores), backbone
         self._tried, self._seconds = self._tried + 1, time.monotonic() - started

@@ -1,14 +1,20 @@
 """The learning curve, and every decision that follows from it."""
 
 import json
+import math
 from dataclasses import dataclass, field
+from functools import reduce
+from itertools import accumulate, pairwise
 from pathlib import Path
 
+from tailwise.recmodels.selection.select import Aim, Guard, select
 from tailwise.recmodels.settings.training import TrainSettings
 
 
 @dataclass(frozen=True)
 class Epoch:
+    """One pass over the training events, and what validation found after it."""
+
     epoch: int
     """From 1."""
     loss: float | None
@@ -33,12 +39,12 @@ class Epoch:
     by_likes: bool = False
     """Whether ``validation`` and ``by_knob`` are like rates under random traffic."""
     excused_by: float | None = None
-    """Where the knob is surely liked more than no debiasing, the undebiased plain figure, which the guard reads."""
+    """The undebiased plain figure, where the knob is liked significantly more than no debiasing."""
 
-    def reaches(self, floor: float | None) -> bool:
-        if floor is None or self.plain is None:
-            return True
-        return max(self.plain - self.standard_error, self.excused_by or 0.0) >= floor
+    @property
+    def guarded(self) -> float:
+        """What the guard reads: plain accuracy less one standard error, unless likes excuse that."""
+        return math.inf if self.plain is None else max(self.plain - self.standard_error, self.excused_by or 0.0)
 
 
 def stored_curve(folder: Path) -> list[Epoch]:
@@ -52,18 +58,21 @@ def best_epoch(curve: list[Epoch]) -> Epoch:
     An epoch whose undebiased figure lifts the floor above the best so far takes its place, so one set of weights is
     all that a training must keep.
     """
-    best = curve[0]
-    for epoch in curve[1:]:
-        better = epoch.validation is None or epoch.validation > (best.validation or 0.0)
-        if epoch.reaches(epoch.floor) and (better or not best.reaches(epoch.floor)):
-            best = epoch
-    return best
+    return reduce(_better, curve)
+
+
+def _better(best: Epoch, epoch: Epoch) -> Epoch:
+    if epoch.validation is None:
+        return epoch
+    guard = Guard[Epoch](lambda each: each.guarded, epoch.floor or 0.0)
+    return select((best, epoch), Aim(lambda each: each.validation or 0.0), guard) or best
 
 
 def gains(curve: list[Epoch]) -> list[bool]:
     """Whether each epoch became the best, or lifted the guard's floor."""
-    floors = [-1.0, *(epoch.floor or -1.0 for epoch in curve)]
-    return [best_epoch(curve[:n]) is curve[n - 1] or floors[n] > floors[n - 1] for n in range(1, len(curve) + 1)]
+    floors = pairwise([-1.0, *(epoch.floor or -1.0 for epoch in curve)])
+    so_far = zip(curve, accumulate(curve, _better), floors, strict=True)
+    return [best is epoch or floor > before for epoch, best, (before, floor) in so_far]
 
 
 def finished(curve: list[Epoch], settings: TrainSettings) -> bool:

@@ -21,7 +21,7 @@ from tailwise.recmodels.compute import devices, group
 from tailwise.recmodels.compute.errors import NotFiniteError
 from tailwise.recmodels.data.dataset import Popularity, Shards
 from tailwise.recmodels.debiasing.heads.base import Learner
-from tailwise.recmodels.evaluation.cases import Protocol
+from tailwise.recmodels.evaluation.cases import HeldOut
 from tailwise.recmodels.models.model import RankingModel
 from tailwise.recmodels.settings.model import ModelSettings
 from tailwise.recmodels.settings.training import TrainSettings
@@ -63,7 +63,7 @@ class Trainer:
         self,
         model: RankingModel,
         shards: Shards,
-        validation: Protocol,
+        validation: HeldOut,
         settings: TrainSettings,
         seed: int,
         recent_from: int | None = None,

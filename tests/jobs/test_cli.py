@@ -121,7 +121,8 @@ def test_the_result_says_when_debiasing_did_worse_and_when_users_were_sampled():
     def evaluation(plain, weighted):
         key = {"split": "test", "candidates": "full", "group": "all", "metric": "ndcg", "k": 10}
         rows = [key | {"weighting": "none", "value": plain}, key | {"weighting": "ipw", "value": weighted}]
-        return {"metrics": rows, "users": {"test": {"evaluated": 5, "not_evaluated": 1}}}
+        nothing = {"census": {}, "headline": {}, "likes": {}, "warnings": []}
+        return {"metrics": rows, "users": {"test": {"evaluated": 5, "not_evaluated": 1}}} | nothing
 
     results = {"base_evaluate": evaluation(0.2, 0.2), "evaluate": evaluation(0.3, 0.1)}
     text = " ".join(map(str, describe("evaluate", results, load_config(settings=["evaluate.user_share=0.1"]))))

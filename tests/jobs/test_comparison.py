@@ -9,8 +9,8 @@ from tailwise.jobs.analysis.comparison.verdict import advice, verdict, weak_base
 from tailwise.jobs.analysis.tuning.space import listed_points, space_of
 from tailwise.jobs.config import load_config
 from tailwise.jobs.config.analysis import CompareSettings
-from tailwise.jobs.evaluation.intervals import Bootstrap, effective_size, seeds_p
 from tailwise.pipelines.errors import InputError
+from tailwise.recmodels.evaluation.intervals import effective_size, seeds_p
 
 
 def field(*settings):
@@ -158,19 +158,7 @@ def test_other_backbones_join_by_default_unless_a_key_of_the_first_rule_is_given
     assert names(Field(), "compare.methods=[gru4rec/dcr, ease/none]") == ["gru4rec/dcr", "ease/none"]
 
 
-@pytest.mark.parametrize("users", [500, 50_000])
-def test_the_bootstrap_is_paired_and_as_wide_as_theory_says(users):
-    rng = np.random.default_rng(1)
-    before = rng.exponential(1, users)
-    after = 1.1 * before + rng.normal(0, 0.1, users)
-    change = Bootstrap(users).change(before, after)
-    assert change["value"] == pytest.approx(after.sum() / before.sum() - 1)
-    assert change["high"] - change["low"] == pytest.approx(2 * 1.96 * 0.1 / users**0.5, rel=0.15)
-
-
-def test_what_cannot_be_known_is_none():
-    assert Bootstrap(3).change(np.zeros(3), np.ones(3)) == {"value": None, "low": None, "high": None}
-    assert Bootstrap(1).change(np.ones(1), np.full(1, 2.0)) == {"value": 1, "low": None, "high": None}
+def test_one_seed_has_no_p():
     assert seeds_p([0.1], [0.2]) is None
 
 

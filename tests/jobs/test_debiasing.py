@@ -12,7 +12,9 @@ from tailwise.jobs.preparation.ingest import ingest
 from tailwise.jobs.preparation.simulate import simulate
 from tailwise.jobs.training import lookup
 from tailwise.recmodels.data.dataset import Part
-from tailwise.recmodels.evaluation.tally import Evaluator, Key, Tally
+from tailwise.recmodels.evaluation.measure import measure
+from tailwise.recmodels.evaluation.subjects import Scored
+from tailwise.recmodels.settings.evaluation import Selection
 from tailwise.recmodels.training.progress import best_epoch
 from tailwise.recmodels.training.trainer import Trainer, seeded_model
 from tailwise.recmodels.training.validation import Validation
@@ -39,22 +41,19 @@ def measured(context_of, tmp_path_factory):
     shards, validation, settings = list(LakeShards(run)), run.protocol(Part.VALIDATION), context.config.train
 
     @cache
-    def measure(method):
+    def of_method(method):
         model = seeded_model(context.config.changed(f"model.method={method}").model, run.user_rows, run.popularity(), 0)
         if model.settings.learns:
             trainer = Trainer(model, shards, validation, settings, 0)
             best = best_epoch([trainer.run_epoch() for _ in range(settings.epochs)])
             model.load_state_dict(trainer.best_weights)
         else:
-            model.take_over(measure("none")[0], 0)
+            model.take_over(of_method("none")[0], 0)
             best = Validation(validation, settings.select).epoch(model, shards, 1, None, 0)
-        evaluator, tally = Evaluator(run.protocol(Part.TEST), model.popularity.count), Tally()
-        for shard in shards:
-            tally.add(evaluator.shard(shard, model.ranker(), best.knob)[0])
-        metrics = {key: value for key, value, _ in evaluator.metrics(tally)}
-        return model, *(metrics[Key("full", "none", "all", name, 10)] for name in ("ndcg", "average_popularity"))
+        found = measure(Scored(model.ranker(), [best.knob]), run.protocol(Part.TEST), shards, Selection()).estimates()
+        return model, found["none"].value, found["average_popularity"].value
 
-    return measure
+    return of_method
 
 
 @pytest.mark.parametrize("method", ["dcr", "iid", "penalty"])

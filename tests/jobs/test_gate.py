@@ -4,24 +4,24 @@ import numpy as np
 import pytest
 
 from tailwise.jobs.config.operations import GateSettings
-from tailwise.jobs.evaluation.list_figures import difference
 from tailwise.jobs.operations.gate import Rival, decision
-from tailwise.recmodels.evaluation.list_tally import ListTally
+from tailwise.recmodels.evaluation.intervals import ratio_of
 
 
 def failures(new, popular=0.05, releases=(), users=2000, items=500, popularity=100, **settings):
     """The checks that fail, where each model hits with its own chance. Releases have an average popularity of 100."""
     draws = np.random.default_rng(0).random(users)
 
-    def tally(chance):
-        return ListTally((draws < chance).astype(float), np.ones(users), np.zeros(1))
+    def accuracy(chance):
+        return ratio_of((draws < chance).astype(float), np.ones(users))
 
     def figures(chance, **others):
         sizes = {"items": 500, "catalogue": 1000, "slots": 10 * users}
-        return {"accuracy": tally(chance).accuracy, "average_popularity": 100} | sizes | others
+        return {"accuracy": accuracy(chance).value, "average_popularity": 100} | sizes | others
 
     def rival(chance):
-        return Rival(figures(chance), difference(tally(chance), tally(new)), difference(tally(popular), tally(chance)))
+        change, over_popular = accuracy(new) - accuracy(chance), accuracy(chance) - accuracy(popular)
+        return Rival(figures=figures(chance), change=change.interval(), over_popular=over_popular.interval())
 
     own, earlier = (
         figures(new, items=items, average_popularity=popularity),

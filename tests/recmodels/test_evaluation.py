@@ -8,9 +8,12 @@ import torch
 from tailwise.recmodels.compute.errors import NotFiniteError
 from tailwise.recmodels.data.dataset import Part
 from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.evaluation.tally import Evaluator, Tally
+from tailwise.recmodels.evaluation.bestsellers import Bestsellers
+from tailwise.recmodels.evaluation.measure import measure
+from tailwise.recmodels.evaluation.subjects import Listed, Scored
 from tailwise.recmodels.ranking import ranker as ranker_module
 from tailwise.recmodels.ranking.ranker import Ranker
+from tailwise.recmodels.settings.evaluation import Selection
 from tailwise.recmodels.settings.model import ModelSettings
 from tailwise.recmodels.training.trainer import seeded_model
 from tests.recmodels import toys
@@ -19,11 +22,14 @@ from tests.recmodels.toys import lists
 FALLING = [9.0, 8, 7, 6, 5, 4, 3, 2, 1, 0]
 
 
-def measure(head, shards, protocol):
-    evaluator, total = Evaluator(protocol, protocol.counts), Tally()
-    for shard in shards:
-        total.add(evaluator.shard(shard, Ranker(head), 0.0)[0])
-    return {tuple(key): value for key, value, _ in evaluator.metrics(total)}, total
+def evaluated(head, shards, protocol):
+    return table_of(Scored(Ranker(head)), shards, protocol)
+
+
+def table_of(subject, shards, protocol):
+    first, *others = (measure(subject, protocol, [shard], Selection(), every_metric=True) for shard in shards)
+    table = sum(others, first).table
+    return {tuple(key): value for key, value, _ in table.rows(protocol)}, table
 
 
 def only_cases(shard, **rules):
@@ -34,7 +40,7 @@ def only_cases(shard, **rules):
 def test_a_whole_evaluation_by_hand():
     # Counts are 10, 9, ... 1. The test targets 3 and 8 rank second and fifth once the seen items are gone.
     shard = toys.shard([[0, 1, 3], [0, 1, 2, 3, 8], [4, 5]])
-    metrics, tally = measure(toys.fixed_scores(FALLING), [shard], toys.protocol(Part.TEST, 10, ks=(2, 5)))
+    metrics, tally = evaluated(toys.fixed_scores(FALLING), [shard], toys.protocol(Part.TEST, 10, ks=(2, 5)))
     assert (tally.users, tally.evaluated) == (3, 2)
     assert metrics["full", "none", "all", "ndcg", 5] == pytest.approx((1 / log2(3) + 1 / log2(6)) / 2)
     assert metrics["full", "ipw", "all", "hit_rate", 2] == pytest.approx((1 / 7) / (1 / 7 + 1 / 5))
@@ -48,13 +54,13 @@ def test_a_whole_evaluation_by_hand():
 @pytest.mark.parametrize(("average", "divisor"), [("evaluated", 1), ("all_users", 2), ("pid_iid", 4)])
 def test_averages(average, divisor):
     protocol = toys.protocol(Part.TEST, 10, average=average)
-    metrics, _ = measure(toys.fixed_scores(FALLING), [toys.shard([[0, 1, 2], [4]])], protocol)
+    metrics, _ = evaluated(toys.fixed_scores(FALLING), [toys.shard([[0, 1, 2], [4]])], protocol)
     assert metrics["full", "none", "all", "recall", 5] == 1 / divisor
 
 
 @pytest.mark.parametrize("score", [0.0, 0.7])
 def test_a_model_that_scores_every_item_alike_hits_nothing(score):
-    metrics, _ = measure(toys.fixed_scores([score] * toys.ITEMS), toys.tastes(), toys.protocol(Part.TEST))
+    metrics, _ = evaluated(toys.fixed_scores([score] * toys.ITEMS), toys.tastes(), toys.protocol(Part.TEST))
     assert metrics["full", "none", "all", "hit_rate", 20] == metrics["sampled", "none", "all", "hit_rate", 20] == 0
 
 
@@ -65,8 +71,8 @@ def test_a_model_of_nans_is_refused_rather_than_ranked_first():
 
 def test_metrics_do_not_depend_on_how_users_are_divided():
     head = toys.model().head
-    whole, _ = measure(head, toys.tastes(()), toys.protocol(Part.TEST))
-    divided, _ = measure(head, toys.tastes((1, 50))[::-1], toys.protocol(Part.TEST))
+    whole, _ = evaluated(head, toys.tastes(()), toys.protocol(Part.TEST))
+    divided, _ = evaluated(head, toys.tastes((1, 50))[::-1], toys.protocol(Part.TEST))
     assert {"gini", "coverage"} <= {key[3] for key in whole}
     assert divided == pytest.approx(whole)
 
@@ -100,23 +106,40 @@ def test_a_user_who_is_new_is_judged_from_the_first_half_of_their_events():
 
 
 def test_a_cold_item_is_a_miss_in_a_group_of_its_own_and_never_history_negative_or_listed():
-    protocol = replace(toys.protocol(Part.TEST, 12, ks=(2,)), cold_items=2)
+    protocol = toys.protocol(Part.TEST, 12, ks=(2,), cold=2)
     shard = toys.shard([[0, 10, 1, 11], [0, 11]], parts=[[0, 1, 2, 2], [0, 2]])
     (cases,) = protocol.cases(shard)
     assert (lists(cases.histories), cases.negatives.max()) == ([[0], [0]], 9)
-    evaluator = Evaluator(protocol, protocol.counts[:10])
-    tally, _ = evaluator.shard(shard, Ranker(toys.fixed_scores(FALLING)), 0.0)
-    recall = {
-        key.group: rest for key, *rest in evaluator.metrics(tally) if key[:2] + key[3:] == ("full", "none", "recall", 2)
-    }
+    rows = evaluated(toys.fixed_scores(FALLING), [shard], protocol)[1].rows(protocol)
+    recall = {key.group: rest for key, *rest in rows if key[:2] + key[3:] == ("full", "none", "recall", 2)}
     assert recall == {"all": [0.25, 2], "head": [1, 1], "cold": [0, 2]}
-    assert tally.headline["most_popular"].accuracy == pytest.approx(1 / (1 + 1 / log2(3)) / 2)
+    popular = measure(Listed(Bestsellers(protocol.training_counts).lists), protocol, [shard], Selection(k=2))
+    assert popular.accuracy["none"][0].value == pytest.approx(1 / (1 + 1 / log2(3)) / 2)
+
+
+def test_a_rankers_own_lists_measure_as_it_does_and_alone_have_no_sampled_rows_or_pru():
+    scored = Scored(Ranker(toys.model().head))
+    shards = [toys.shard([[user, 20 + user, 30, 31 + user] for user in range(20)], [[0, 2, 2, 2]] * 20)]
+    own = Listed(lambda block, k: scored.answer(block, k).lists[0])
+    exact, alone, backed = (
+        table_of(each, shards, toys.protocol(Part.TEST))[0] for each in (scored, own, replace(own, scored=scored))
+    )
+    assert ("full", "none", "all", "pru", None) in exact
+    assert backed == pytest.approx(exact)
+    assert alone == pytest.approx({key: exact[key] for key in exact if key[0] == "full" and key[3] != "pru"})
+
+
+def test_a_finished_list_can_hit_a_cold_item_and_an_item_that_the_dataset_lacks_takes_a_slot():
+    protocol, shard = toys.protocol(Part.TEST, 12, ks=(3,), cold=2), toys.shard([[0, 11]], parts=[[0, 2]])
+    metrics, _ = table_of(Listed(lambda block, k: Ragged.from_lists([[-1, 11, 4]])), [shard], protocol)
+    assert metrics["full", "none", "cold", "mrr", 3] == 1 / 2
+    assert metrics["full", "none", "all", "average_popularity", 3] == 8
 
 
 def test_the_census_gives_every_user_and_event_one_heading():
     histories = [[0, 1, 1, 0, 9], [0], [3], [9, 4], [5, 5], [1, 2, 3]]
     parts = [[0, 2, 2, 2, 2], [0], [2], [1, 2], [0, 2], [2, 2, 2]]
-    census = replace(toys.protocol(Part.TEST, 10), cold_items=1).census(toys.shard(histories, parts))
+    census = toys.protocol(Part.TEST, 10, cold=1).census(toys.shard(histories, parts))
     users, events = ({why: count for (of, why), count in census.items() if of == kind} for kind in ("users", "events"))
     assert users == {"evaluated": 2, "new": 1, "inactive": 1, "no_history": 1, "cold_history": 1, "repeats": 1}
     assert events == {"evaluated": 3, "cold": 1, "as_history": 2, "no_history": 1, "cold_history": 1, "repeats": 3}
@@ -130,8 +153,8 @@ def test_validation_knows_nothing_of_test():
 
 def test_everyone_is_evaluated_unless_a_sample_is_asked_for():
     head = toys.model().head
-    assert measure(head, toys.tastes(), toys.protocol())[1].evaluated == toys.USERS
-    sampled = measure(head, toys.tastes(), toys.protocol(user_share=0.5))[1]
+    assert evaluated(head, toys.tastes(), toys.protocol())[1].evaluated == toys.USERS
+    sampled = evaluated(head, toys.tastes(), toys.protocol(user_share=0.5))[1]
     assert 40 < sampled.users == sampled.evaluated < 80
 
 

@@ -1,33 +1,28 @@
 import numpy as np
-import pytest
 
+from tailwise.recmodels.evaluation.intervals import Estimate
+from tailwise.recmodels.selection.knobs import choose_knob
 from tailwise.recmodels.settings.methods import MACRSettings
 from tailwise.recmodels.settings.training import TrainSettings
-from tailwise.recmodels.training.guard import KnobFigures, knob_sums
 from tailwise.recmodels.training.progress import Epoch, best_epoch, finished
 from tests.recmodels import toys
 
 KNOBS = (0, 1, 2, 3)
 
 
-def figures(selected, plain, errors=(0, 0, 0, 0)):
-    return KnobFigures(KNOBS, *map(np.array, (selected, plain, errors)))
+def chosen(selected, plain, floor, errors=(0, 0, 0, 0)):
+    plain = [Estimate(value, np.array([error])) for value, error in zip(plain, errors, strict=True)]
+    return choose_knob(KNOBS, list(map(Estimate, selected)), plain, floor and 1.0, least=floor or 0).knob
 
 
 def test_the_best_weighted_knob_wins_among_those_within_the_budget():
-    found = figures([1, 3, 2, 9], [0.2, 0.195, 0.191, 0.1])
-    assert (found.choice(None), found.choice(0.19), found.choice(0.199), found.choice(0.5)) == (3, 1, 0, 0)
+    found = [chosen([1, 3, 2, 9], [0.2, 0.195, 0.191, 0.1], floor) for floor in (None, 0.19, 0.199, 0.5)]
+    assert found == [3, 1, 0, 0]
 
 
 def test_a_knob_that_passes_by_luck_is_not_chosen():
-    assert figures([1, 2, 3, 4], [0.2, 0.2, 0.2, 0.2], [0, 0.005, 0.02, 0.03]).choice(0.19) == 1
-    assert figures([1, 2, 3, 4], [0.2, 0.2, 0.1, 0.2]).choice(0.19) == 1
-
-
-def test_the_standard_error_is_of_each_users_change():
-    plain = np.random.default_rng(0).random((4, 30))
-    sums = sum(knob_sums(part, np.ones(part.shape[1]), part, KNOBS) for part in (plain[:, :7], plain[:, 7:]))
-    assert KnobFigures.of(sums, KNOBS).errors == pytest.approx((plain - plain[0]).std(1, ddof=1) / 30**0.5)
+    assert chosen([1, 2, 3, 4], [0.2, 0.2, 0.2, 0.2], 0.19, [0, 0.005, 0.02, 0.03]) == 1
+    assert chosen([1, 2, 3, 4], [0.2, 0.2, 0.1, 0.2], 0.19) == 1
 
 
 def test_an_epoch_that_lists_rare_items_blindly_gives_way_once_the_model_has_learned():
@@ -42,7 +37,7 @@ def test_training_keeps_to_the_guard_where_the_weighted_metric_alone_would_not()
     kept = {}
     for guard in (0.05, None):
         trainer = toys.trainer(toys.model(backbone="mf"), guard=guard)
-        trainer.validation._protocol = toys.protocol(weight_floor=1, weight_exponent=3)
+        trainer.validation._held_out = toys.protocol(weight_floor=1, weight_exponent=3)
         kept[guard] = best_epoch([trainer.run_epoch() for _ in range(15)])
     assert kept[0.05].plain >= kept[0.05].floor > kept[None].plain
 

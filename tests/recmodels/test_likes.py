@@ -12,13 +12,14 @@ from tailwise.recmodels.data.dataset import Part
 from tailwise.recmodels.data.lists import Lists
 from tailwise.recmodels.data.ragged import Ragged, offsets_of
 from tailwise.recmodels.data.reactions import TEST_FOLD, Reactions, Traffic
-from tailwise.recmodels.evaluation.likes import LikeTally, among_shown
+from tailwise.recmodels.evaluation.intervals import Estimate, Means
+from tailwise.recmodels.evaluation.likes import among_shown, measure_likes
 from tailwise.recmodels.evaluation.off_policy import OffPolicy
-from tailwise.recmodels.evaluation.rates import Rates
+from tailwise.recmodels.evaluation.subjects import Listed, Scored
 from tailwise.recmodels.policy.exploration import explore
 from tailwise.recmodels.ranking.ranker import Ranker
+from tailwise.recmodels.selection.knobs import choose_knob
 from tailwise.recmodels.settings.evaluation import Selection
-from tailwise.recmodels.training.guard import KnobFigures
 from tailwise.recmodels.training.validation import Validation
 from tests.recmodels import toys
 
@@ -59,13 +60,25 @@ def test_intervals_cover_the_true_like_rate_under_a_skewed_policy_and_the_rows_n
     drawn = 0.5 * drawn + 0.5 * (drawn > 0) / (ITEMS - 1)
     ranker, truth = Ranker(toys.fixed_scores((-np.arange(ITEMS, dtype=float)).tolist())), chances[1:6].mean()
     tallies = [
-        LikeTally.of(protocol(Part.TEST), with_reactions(chances, 8, seed, drawn), ranker, 0, np.zeros(ITEMS)).lists[5]
+        measure_likes(
+            Scored(ranker), protocol(Part.TEST), with_reactions(chances, 8, seed, drawn), np.zeros(ITEMS)
+        ).lists[5]
         for seed in range(100)
     ]
     for estimates in ([each.snips() for each in tallies], [each.doubly_robust() for each in tallies]):
         assert 88 <= sum(each["low"] < truth < each["high"] for each in estimates) <= 99
     spread = 1.96 * np.std([each.snips()["value"] for each in tallies]) / truth
     assert np.mean([each.rows_needed(spread) for each in tallies]) == pytest.approx(tallies[0].rows, rel=0.35)
+
+
+def test_a_rankers_own_lists_have_its_like_rates():
+    scored = Scored(Ranker(toys.fixed_scores((-np.arange(ITEMS, dtype=float)).tolist())))
+    asked = protocol(Part.TEST), with_reactions(np.linspace(0.7, 0.1, ITEMS), 8), np.linspace(0.1, -0.1, ITEMS)
+    exact, listed = (
+        measure_likes(each, *asked) for each in (scored, Listed(lambda block, k: scored.answer(block, k).lists[0]))
+    )
+    assert listed.lists[5].doubly_robust() == exact.lists[5].doubly_robust()
+    assert (bool(exact.among_shown), bool(listed.among_shown)) == (True, False)
 
 
 def test_with_no_listed_item_shown_there_is_no_estimate():
@@ -101,7 +114,7 @@ def test_random_traffic_chooses_the_knob_past_the_guard_only_where_it_is_sure(ch
     epoch = Validation(protocol(Part.VALIDATION, chooses), Selection(), 0.05).epoch(
         reranked("penalty", shard), [shard], 1, None, 0
     )
-    assert (epoch.by_likes, epoch.plain < 0.5, epoch.reaches(epoch.floor)) == (chooses, debiased, True)
+    assert (epoch.by_likes, epoch.plain < 0.5, epoch.guarded >= epoch.floor) == (chooses, debiased, True)
 
 
 def test_the_item_term_finds_quality_and_no_fold_judges_what_it_taught():
@@ -177,8 +190,8 @@ def test_explored_items_come_as_often_as_their_probabilities_say():
 
 
 def test_a_knob_that_halves_the_listed_items_is_not_chosen_however_well_it_is_liked():
-    likes, users = Rates.empty(3), np.arange(4000)
+    likes, users = Means.empty(3), np.arange(4000)
     likes.count(users, np.array([users % 10 < tenths for tenths in (2, 4, 6)], dtype=float), np.ones(len(users)))
-    figures = KnobFigures((0, 0.5, 1), np.ones(3), np.array([0.3, 0.2, 0.1]), np.zeros(3))
-    assert figures.best_liked(likes, 0.29, np.array([100, 90, 60])) == 2
-    assert figures.best_liked(likes, 0.29, np.array([100, 90, 40])) == 1
+    figures = (0, 1, 2), [Estimate(1)] * 3, list(map(Estimate, (0.3, 0.2, 0.1)))
+    assert choose_knob(*figures, 0.03, likes=likes.estimates(), listed=[100, 90, 60]).knob == 2
+    assert choose_knob(*figures, 0.03, likes=likes.estimates(), listed=[100, 90, 40]).knob == 1

@@ -72,8 +72,8 @@ def test_a_sequential_model_wins_where_only_the_order_tells():
         (f"u{u}", f"i{(start + way * n) % 60}", begin + 50_000 * n) for u, start, way, begin in walks for n in range(6)
     ]
     walked = sample(sorted(rows, key=lambda row: row[2]))
-    protocol = replace(walked.protocol, settings=EvaluateSettings(targets="next"))
-    choice = search(replace(walked, protocol=protocol), TrainSettings(epochs=8), UNHURRIED)
+    protocol = replace(walked.held_out, settings=EvaluateSettings(targets="next"))
+    choice = search(replace(walked, held_out=protocol), TrainSettings(epochs=8), UNHURRIED)
     assert choice.model.sequential
     assert choice.account.undebiased.ndcg > 0.9
 

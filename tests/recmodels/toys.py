@@ -9,7 +9,7 @@ from tailwise.recmodels.batching.batcher import Batcher
 from tailwise.recmodels.batching.batches import Batch
 from tailwise.recmodels.data.dataset import Part, Popularity, Shard
 from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.evaluation.cases import Protocol
+from tailwise.recmodels.evaluation.cases import HeldOut
 from tailwise.recmodels.settings.evaluation import EvaluateSettings
 from tailwise.recmodels.settings.model import ModelSettings
 from tailwise.recmodels.settings.training import TrainSettings
@@ -45,8 +45,9 @@ def tastes(cuts=(10, 70)):
     return [shard([histories[u] for u in users], users=users) for users in np.split(np.arange(USERS), cuts)]
 
 
-def protocol(part=Part.VALIDATION, items=ITEMS, exclude_seen=True, **settings):
-    return Protocol(part, EvaluateSettings(**settings), exclude_seen, np.arange(items, 0, -1.0))
+def protocol(part=Part.VALIDATION, items=ITEMS, exclude_seen=True, cold=0, **settings):
+    counts = np.arange(items, 0, -1.0)
+    return HeldOut(part, EvaluateSettings(**settings), exclude_seen, counts, counts[: items - cold])
 
 
 def model(seed=0, **settings):

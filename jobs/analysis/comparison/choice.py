@@ -6,7 +6,7 @@ import numpy as np
 
 from tailwise.jobs.config.analysis import HIGHER_IS_FAIRER, CompareSettings
 from tailwise.recmodels.data.ragged import Floats
-from tailwise.recmodels.evaluation.rates import SURE
+from tailwise.recmodels.evaluation.intervals import z_score
 
 Point = dict[str, float]
 """A ``knob``, its accuracy by the name of each weighting, and its bias metrics.
@@ -109,7 +109,7 @@ class LikesRule(Rule):
         )
 
     def _surely_better(self, point: Point, name: str) -> bool:
-        return point[name] - self.base[name] > max(SURE * point[f"{name}_error"], _TRIFLE * self.base[name])
+        return point[name] - self.base[name] > max(z_score() * point[f"{name}_error"], _TRIFLE * self.base[name])
 
 
 def _error_between(*points: Point) -> float:

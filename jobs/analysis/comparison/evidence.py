@@ -9,10 +9,11 @@ import pyarrow.dataset as ds
 
 from tailwise.jobs.config.analysis import BiasMetric
 from tailwise.jobs.evaluation.evaluate import figure
-from tailwise.jobs.evaluation.intervals import Bootstrap, effective_size, seeds_p
 from tailwise.jobs.evaluation.like_figures import smoothed_change
+from tailwise.jobs.evaluation.results import LikeRates
 from tailwise.jobs.lake import LakeStore, Record
 from tailwise.recmodels.data.ragged import Floats
+from tailwise.recmodels.evaluation.intervals import Estimate, effective_size, ratio_of, seeds_p
 from tailwise.recmodels.settings.evaluation import MetricWeighting, Selection
 
 WEIGHTINGS, BIASES = get_args(MetricWeighting), get_args(BiasMetric)
@@ -28,7 +29,7 @@ class Tested:
     by_user: dict[str, Floats]
     """Each user's weight times their mean over seeds, in the order of their ids."""
     weights: Floats
-    likes: list[Record] = field(default_factory=list)
+    likes: list[LikeRates] = field(default_factory=list)
     """For each seed, what random traffic says of it, if there is any."""
 
     @classmethod
@@ -62,12 +63,13 @@ class Tested:
 
     def against(self, base: "Tested") -> Record:
         """Give each figure's mean over seeds, the relative change with its interval, and the t-test's p."""
-        bootstrap, found = Bootstrap(len(self.weights)), {}
+        found: Record = {}
         for name, values in self.by_seed.items():
             mean, base_mean = float(np.mean(values)), float(np.mean(base.by_seed[name]))
-            change = {"value": mean / base_mean - 1 if base_mean else None, "low": None, "high": None}
+            change = Estimate(mean).change_from(Estimate(base_mean))
             if name in self.by_user:
-                change = bootstrap.change(base.by_user[name], self.by_user[name])
+                alike = np.ones(len(self.weights))  # the users' weights cancel in the ratio
+                change = ratio_of(self.by_user[name], alike).change_from(ratio_of(base.by_user[name], alike))
             found[name] = {"mean": mean, "by_seed": values, "change": change, "p": seeds_p(base.by_seed[name], values)}
         if self.likes and base.likes:
             own, theirs = ([seed["smoothed"] for seed in each.likes] for each in (self, base))

@@ -44,18 +44,14 @@ def _sweep(context: Context) -> Record:
 
     def work() -> Record:
         with context.terminal.bar(f"sweep {run.config.model.title}, seed {run.config.seed}"):
-            from tailwise.jobs.evaluation.worker import sweep_of, tally_sweep
+            from tailwise.jobs.evaluation.worker import measure_knobs
 
-            tally = reduce(add, context.engines.map_shards(tally_sweep, run))
-        counts = run.known_items()["count"].to_numpy().astype(float)
-        if not (points := sweep_of(run).points(tally.sums, tally.exposure, counts)):
+            found = reduce(add, context.engines.map_shards(measure_knobs, run))
+        if not (points := found.points(run.config.model.knobs)):
             raise InputError("no user has both a history and a new validation item; check the split settings")
-        if "likes" in tally.rates:
-            points = [
-                point | {"likes": float(own)} for point, own in zip(points, tally.rates["likes"].values, strict=True)
-            ]
-        influence = {name: rates.influence.round(9).tolist() for name, rates in tally.rates.items()}
+        means = [*found.accuracy.items(), ("likes", found.likes)]
+        influence = {name: [each.stored_influence() for each in own.estimates()] for name, own in means if own}
         return {"points": points, "influence": influence}
 
     settings = ids.chosen(run.config, "evaluate") | {"figure": run.config.compare.model_dump()["accuracy"]}
-    return context.once("sweep", run.run_id, settings | {"influence": True}, work)
+    return context.once("sweep", run.run_id, settings | {"influence": 2}, work)

@@ -2,10 +2,9 @@
 
 from tailwise.jobs.analysis.comparison.choice import LikesRule, Rule
 from tailwise.jobs.config.analysis import CompareSettings
-from tailwise.jobs.evaluation.intervals import written
-from tailwise.jobs.evaluation.list_figures import significantly_above, significantly_below
 from tailwise.jobs.lake import Record
-from tailwise.recmodels.training.guard import LEAST_COVERAGE
+from tailwise.recmodels.evaluation.intervals import significantly_above, significantly_below, written
+from tailwise.recmodels.selection.select import LEAST_COVERAGE
 
 _NAMES = {"ndcg": "NDCG", "mrr": "MRR", "map": "MAP", "gini": "Gini"}
 

@@ -1,9 +1,8 @@
 """What a report is about: a stored comparison, or one run and its base put in the same form."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import cast
 
 from tailwise.jobs.analysis.compare import entry
 from tailwise.jobs.analysis.comparison.candidates import Candidate
@@ -13,6 +12,7 @@ from tailwise.jobs.config import load_config
 from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.evaluate import evaluation
 from tailwise.jobs.evaluation.list_figures import against_bestsellers
+from tailwise.jobs.evaluation.results import Overview
 from tailwise.jobs.lake import Record, ids, runs
 from tailwise.jobs.training import lookup
 from tailwise.jobs.training.lookup import finished_base
@@ -68,8 +68,8 @@ def _of_run(context: Context, run_id: str) -> Record:
         point["knob"] = runs.finished_run(context.lake, key, key)["knob"]
         entries.append(entry(candidate, [point] * (point["none"] is not None), point, results, tested.against(first)))
     step = context.lake.steps("evaluate").get(run_id)
-    found: Mapping[str, Any] = evaluation(context.lake, run_id, step.result) if step else {}
-    remarks = [*against_bestsellers(found), *(f"Warning: {warning}" for warning in found.get("warnings", ()))]
+    found = evaluation(context.lake, run_id, cast(Overview, step.result)) if step else None
+    remarks = [*against_bestsellers(found), *(f"Warning: {warning}" for warning in found["warnings"])] if found else []
     said, advice = one_run(settings, entries)
     return {
         "dataset_id": dataset_id,

@@ -3,9 +3,8 @@
 from datetime import UTC, datetime
 
 from tailwise.jobs.analysis.comparison.verdict import label
-from tailwise.jobs.evaluation.intervals import written
-from tailwise.jobs.evaluation.list_figures import significantly_above, significantly_below
 from tailwise.jobs.lake import Record
+from tailwise.recmodels.evaluation.intervals import Interval, significantly_above, significantly_below, written
 
 _FIGURES = {
     "likes": (
@@ -92,7 +91,7 @@ def _consequences(result: Record, base: Record, featured: Record, items: int) ->
     return said
 
 
-def _changed(subject: str, change: Record, more: str, less: str, same: str) -> str:
+def _changed(subject: str, change: Interval, more: str, less: str, same: str) -> str:
     if change["value"] is None or round(change["value"], 2) == 0:
         return f"{subject} {same}."
     doubt = "" if significantly_above(change) or significantly_below(change) else ", though that may be luck"

@@ -8,9 +8,9 @@ from tailwise.jobs.analysis.comparison.verdict import grid, notes
 from tailwise.jobs.analysis.tuning.space import shown
 from tailwise.jobs.cli.summaries.tables import table_of
 from tailwise.jobs.config import Config
-from tailwise.jobs.evaluation.intervals import written
 from tailwise.jobs.lake import Record
 from tailwise.recmodels.data.groups import GROUPS
+from tailwise.recmodels.evaluation.intervals import written
 
 
 def comparison(result: Record) -> Iterator[RenderableType]:
@@ -72,7 +72,7 @@ def audit(result: Record) -> Iterator[RenderableType]:
         values = [_value(name, arm["figures"][name], with_ends=len(arms) == 1) for arm in arms]
         rows.append([_title(name, result["k"]), *values, *(written(arm["changes"][name]) for arm in arms[1:])])
     yield table_of(["", *(arm["name"] for arm in arms), *(f"{arm['name']}, change" for arm in arms[1:])], rows)
-    yield "Brackets hold 95% bootstrap intervals over users. Gini and coverage also depend on an arm's size."
+    yield "Brackets hold 95% intervals over users. Gini and coverage also depend on an arm's size."
     if len(arms) > 2:
         yield f"The changes' intervals are widened for {len(arms) - 1} comparisons with the control."
     if (ratio := result.get("sample_ratio")) and ratio["mismatch"]:

@@ -1,6 +1,7 @@
 """The results of an evaluation, in words and a table."""
 
 from collections.abc import Iterator
+from typing import cast
 
 from rich import box
 from rich.console import RenderableType
@@ -10,29 +11,33 @@ from rich.text import Text
 from tailwise.jobs.config import Config
 from tailwise.jobs.evaluation.like_figures import like_words
 from tailwise.jobs.evaluation.list_figures import against_bestsellers, headline_words
-from tailwise.jobs.lake import Record
+from tailwise.jobs.evaluation.results import Census, EvaluateResult, Headline
 from tailwise.jobs.training.census import causes
 
-_KEY = ("candidates", "weighting", "group", "metric", "k")
+_Key = tuple[str, str, str, str, int | None]
+"""A metric's candidates, weighting, group, name and list length."""
 
 
-def evaluation(result: Record, base: Record | None, config: Config, full: bool) -> Iterator[RenderableType]:
+def evaluation(
+    result: EvaluateResult, base: EvaluateResult | None, config: Config, full: bool
+) -> Iterator[RenderableType]:
     """Describe a run on test, beside its base if there is one: with the ``full`` table, or in a few sentences."""
     if not result["users"]["test"]["evaluated"]:
         yield "No user has both a history and a new test item, so there are no test metrics; check the split settings"
-    elif full or not result.get("headline", {}).get("test", {}).get("model"):
+    elif full or "test" not in result["headline"] or not result["headline"]["test"]["model"]:
         yield from _metrics(result, base, config)
     else:
         yield from _in_short(result, base)
-    yield from like_words(result["likes"]) if result.get("likes") else ()
-    yield from (Text(f"Warning: {warning}", "bold red") for warning in result.get("warnings", ()))
+    yield from like_words(result["likes"]) if result["likes"] else ()
+    yield from (Text(f"Warning: {warning}", "bold red") for warning in result["warnings"])
 
 
-def _in_short(result: Record, base: Record | None) -> Iterator[str]:
+def _in_short(result: EvaluateResult, base: EvaluateResult | None) -> Iterator[str]:
     users, test = result["users"]["test"], result["headline"]["test"]
     yield headline_words(test, users["evaluated"])
-    if base and (before := base.get("headline", {}).get("test", {}).get("model")):
-        accuracy, bias = (_change(before[name], test["model"][name]) for name in ("accuracy", "average_popularity"))
+    if base and "test" in base["headline"] and (before := base["headline"]["test"]["model"]):
+        accuracy = _change(before["accuracy"], test["model"]["accuracy"])
+        bias = _change(before["average_popularity"], test["model"]["average_popularity"])
         yield (
             f"  against the base, NDCG@{test['k']} changes by {accuracy or 'an undefined share'} "
             f"and the popularity of the listed items by {bias}, in one seed"
@@ -41,14 +46,11 @@ def _in_short(result: Record, base: Record | None) -> Iterator[str]:
     yield "  --full shows every metric"
 
 
-def _metrics(result: Record, base: Record | None, config: Config) -> Iterator[RenderableType]:
+def _metrics(result: EvaluateResult, base: EvaluateResult | None, config: Config) -> Iterator[RenderableType]:
     settings, model = config.evaluate, config.model
     users = result["users"]["test"]
     k = config.train.select.k if config.train.select.k in settings.ks else settings.ks[0]
-    columns = [
-        {tuple(row[name] for name in _KEY): row["value"] for row in evaluation["metrics"] if row["split"] == "test"}
-        for evaluation in ([base, result] if base else [result])
-    ]
+    columns = [_on_test(each) for each in ([base, result] if base else [result])]
     name = model.name
     table = Table(
         f"Test, {model.title.partition('/')[0]}" if base or model.parts.learns else "Test",
@@ -58,7 +60,7 @@ def _metrics(result: Record, base: Record | None, config: Config) -> Iterator[Re
     )
     for heading in ["base", name, "change"] if base else [name]:
         table.add_column(heading, justify="right")
-    headline = result.get("headline", {}).get("test")
+    headline = result["headline"].get("test")
     popular = _popular_cells(headline) if headline and headline["k"] == k else {}
     if popular:
         table.add_column("bestsellers", justify="right")
@@ -72,7 +74,7 @@ def _metrics(result: Record, base: Record | None, config: Config) -> Iterator[Re
     sample = f" in a sample of {settings.user_share:.0%}" if settings.user_share < 1 else ""
     average = "" if settings.average == "evaluated" else f"; plain accuracy is averaged as {settings.average}"
     yield f"{users['evaluated']:,} users evaluated and {users['not_evaluated']:,} not{sample}{average}."
-    if census := result.get("census", {}).get("test"):
+    if census := result["census"].get("test"):
         yield from _census(census)
     yield (
         f"full: the catalogue{' less seen items' if config.exclude_seen else ''}. "
@@ -87,16 +89,22 @@ def _metrics(result: Record, base: Record | None, config: Config) -> Iterator[Re
         )
 
 
+def _on_test(result: EvaluateResult) -> dict[_Key, float]:
+    rows = (row for row in result["metrics"] if row["split"] == "test")
+    return {(row["candidates"], row["weighting"], row["group"], row["metric"], row["k"]): row["value"] for row in rows}
+
+
 def _cell(metric: str, value: float) -> str:
     return f"{value:,.1f}" if metric == "average_popularity" else f"{value:.4f}"
 
 
-def _popular_cells(headline: Record) -> dict[tuple[str, str, str, str, int | None], str]:
-    figures = {"ndcg" if name == "accuracy" else name: value for name, value in headline["most_popular"].items()}
+def _popular_cells(headline: Headline) -> dict[_Key, str]:
+    popular = cast(dict[str, float], headline["most_popular"])
+    figures = {"ndcg" if name == "accuracy" else name: value for name, value in popular.items()}
     return {("full", "none", "all", name, headline["k"]): _cell(name, value) for name, value in figures.items()}
 
 
-def _census(census: Record) -> Iterator[str]:
+def _census(census: Census) -> Iterator[str]:
     users, events = census["users"], census["events"]
     if users["new"]:
         yield f"  {users['new']:,} of those evaluated are new in test, and are judged from their first events"
@@ -106,7 +114,7 @@ def _census(census: Record) -> Iterator[str]:
     yield from [f"  the others: {why}"] if (why := causes(events, "events")) else []
 
 
-def _rows(k: int) -> Iterator[tuple[str, tuple[str, str, str, str, int | None]]]:
+def _rows(k: int) -> Iterator[tuple[str, _Key]]:
     for metric, title in (("ndcg", "NDCG"), ("hit_rate", "Hit rate"), ("recall", "Recall")):
         for candidates in ("full",) if metric == "recall" else ("full", "sampled"):
             for weighting in ("none", "ipw"):

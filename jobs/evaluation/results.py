@@ -1,0 +1,106 @@
+"""What an evaluation finds, as it is stored and as ``--json`` gives it."""
+
+from typing import NotRequired, TypedDict
+
+from tailwise.recmodels.evaluation.intervals import Interval
+
+
+class MetricRow(TypedDict):
+    """A row of the table ``metrics``. docs/evaluation.md explains the columns."""
+
+    run_id: NotRequired[str]
+    split: str
+    candidates: str
+    weighting: str
+    group: str
+    metric: str
+    k: int | None
+    value: float
+    users: int
+
+
+class ListFigures(TypedDict, total=False):
+    """The accuracy and the bias of all users' top lists. Empty if nothing is listed."""
+
+    accuracy: float
+    items: int
+    """How many distinct ones the lists hold."""
+    catalogue: int
+    """How many items the model knows."""
+    slots: int
+    average_popularity: float
+    novelty: float
+    gini: float
+    coverage: float
+    head_share: float
+    tail_share: float
+
+
+class Headline(TypedDict):
+    """A model's top ``k`` beside the bestseller list, by plain NDCG."""
+
+    k: int
+    difference: Interval
+    model: ListFigures
+    most_popular: ListFigures
+
+
+class UserCounts(TypedDict):
+    """How many users of a held-out part were measured, and how many could not be."""
+
+    evaluated: int
+    not_evaluated: int
+
+
+class Census(TypedDict):
+    """How many users and events of a held-out part were evaluated or left out, by cause."""
+
+    users: dict[str, int]
+    events: dict[str, int]
+
+
+class LikeRates(TypedDict):
+    """How often people like one model's lists, as estimated from random traffic."""
+
+    snips: Interval | None
+    dr: Interval | None
+    effective: float
+    """The effective number of reactions behind those two."""
+    rows_needed: int | None
+    smoothed: float
+    influence: NotRequired[list[float]]
+    """The smoothed rate's ``stored_influence``. Only comparisons read it, so only the stored step has it."""
+
+
+class Likes(TypedDict, total=False):
+    """What random traffic says of a model's top ``k`` and of the bestsellers. Empty without any."""
+
+    k: int
+    rows: int
+    precision: float
+    model: LikeRates
+    most_popular: LikeRates
+    change: Interval
+    """The relative change in the smoothed like rate, from the bestsellers to the model."""
+
+
+class Overview(TypedDict):
+    """An evaluation in short, as its step keeps it. ``census`` and ``headline`` are by split."""
+
+    validation: UserCounts
+    test: UserCounts
+    census: dict[str, Census]
+    headline: dict[str, Headline]
+    likes: NotRequired[Likes]
+
+
+class EvaluateResult(TypedDict):
+    """A run's figures. ``users``, ``census`` and ``headline`` are by split."""
+
+    run_id: str
+    users: dict[str, UserCounts]
+    census: dict[str, Census]
+    headline: dict[str, Headline]
+    metrics: list[MetricRow]
+    warnings: list[str]
+    likes: Likes

@@ -1,0 +1,115 @@
+"""What can be measured: a ranker's scores, or finished lists from anywhere."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tailwise.recmodels.data.ragged import Ints, Ragged
+from tailwise.recmodels.evaluation.cases import UNRANKED, Cases, UserBlock, ranks_in
+from tailwise.recmodels.ranking.ranker import Ranker
+
+Judged = Sequence[tuple[Sequence[int], Ranker]]
+"""Folds of reactions to random traffic, each group with a ranker that has not learned from them."""
+
+_MANY_TARGETS = 4
+"""Per user. From here on, it is cheaper to look the targets up in a top list than to count the items above each."""
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A ranker, to be measured at some values of its knob. Ranks are exact, and ties go against the target."""
+
+    ranker: Ranker
+    knobs: Sequence[float] = (0.0,)
+    judged: Judged = ()
+    """With these, the smoothed like rate is measured too."""
+    exact_ties: bool = True
+    """If not, ranks may be read from the top lists where that is cheaper, and a tie then falls either way."""
+
+    @property
+    def room(self) -> int:
+        return self.ranker.room
+
+    def answer(self, block: UserBlock, k: int) -> "ScoredAnswer":
+        return ScoredAnswer(self, block, k)
+
+
+@dataclass(frozen=True)
+class Listed:
+    """Finished lists, such as the bestsellers or a release's. A target's rank is its place in its user's list."""
+
+    lists: Callable[[UserBlock, int], Ragged]
+    """From a block of users and a length to their lists, best first. -1 is an item that the dataset lacks."""
+    scored: Scored | None = None
+    """The ranker behind them, at their one knob. It gives sampled ranks, and ranks past the lists' end."""
+
+    @property
+    def room(self) -> int:
+        return self.scored.room if self.scored else 1
+
+    def answer(self, block: UserBlock, k: int) -> "ListedAnswer":
+        return ListedAnswer([self.lists(block, k)], self.scored.answer(block, k) if self.scored else None)
+
+
+Subject = Scored | Listed
+
+
+class ScoredAnswer:
+    """A ranker's lists and ranks for one block of users, who are encoded once for all of them."""
+
+    def __init__(self, subject: Scored, block: UserBlock, k: int) -> None:
+        self._subject, self._block, self._k = subject, block, k
+        self._users = subject.ranker.encode(block.users, block.histories)
+
+    @property
+    def scored(self) -> "ScoredAnswer":
+        return self
+
+    @cached_property
+    def lists(self) -> list[Ragged]:
+        """The top lists at each knob."""
+        tops = self._subject.ranker.tops(self._users, self._block.hidden, self._k, self._subject.knobs)
+        return [top.items for top in tops]
+
+    def ranks(self, items: Ragged, limit: int | None) -> Ints:
+        """Give the (knobs, items) ranks of each user's items in the whole catalogue, exact up to ``limit``."""
+        subject = self._subject
+        cheaper = self._users.direct is not None and items.lengths.mean() > _MANY_TARGETS
+        if cheaper and not subject.exact_ties and limit == self._k:
+            return np.stack([ranks_in(lists, items) for lists in self.lists])
+        return self._of_known(
+            items, lambda known: subject.ranker.full_ranks(self._users, known, self._block.hidden, subject.knobs, limit)
+        )
+
+    def sampled_ranks(self, cases: Cases) -> Ints:
+        """Give the (knobs, targets) ranks among each user's targets and sampled negatives."""
+        ranker, knobs = self._subject.ranker, self._subject.knobs
+        return self._of_known(
+            cases.targets,
+            lambda known: ranker.sampled_ranks(self._users, known, cases.negatives, cases.has_negatives, knobs),
+        )
+
+    def _of_known(self, items: Ragged, rank: Callable[[Ragged], Ints]) -> Ints:
+        """Rank the items that the model knows. A cold one is a miss."""
+        warm = items.values < self._block.known_items
+        ranks = np.full((len(self._subject.knobs), len(warm)), UNRANKED)
+        if warm.any():
+            ranks[:, warm] = rank(items.keep(warm))
+        return ranks
+
+
+@dataclass(frozen=True)
+class ListedAnswer:
+    """The finished lists of one block of users, in the form of a ranker's at a single knob."""
+
+    lists: list[Ragged]
+    scored: ScoredAnswer | None
+
+    def ranks(self, items: Ragged, limit: int | None) -> Ints:
+        """Give the (1, items) places of each user's items in their list."""
+        return ranks_in(self.lists[0], items)[None]
+
+
+Answer = ScoredAnswer | ListedAnswer
