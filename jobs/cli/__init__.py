@@ -7,28 +7,6 @@ from typer.core import TyperGroup
 
 from tailwise import __version__
 from tailwise.jobs.cli import analysis, operations, pipeline, simulation
-from tailwise.jobs.cli.analysis import audit, compare, diagnose, report, tune
-from tailwise.jobs.cli.pipeline import evaluate, ingest, inspect, prepare, recommend, run, train
-from tailwise.jobs.cli.simulation import demo, simulate
-
-__all__ = [
-    "app",
-    "audit",
-    "compare",
-    "demo",
-    "diagnose",
-    "evaluate",
-    "ingest",
-    "inspect",
-    "main",
-    "prepare",
-    "recommend",
-    "report",
-    "run",
-    "simulate",
-    "train",
-    "tune",
-]
 
 GROUPS = {
     "Start here": ("demo", "inspect", "run", "rerank"),

@@ -1,5 +1,8 @@
 """What the commands share: their options, and the step from those to a job."""
 
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -26,7 +29,32 @@ Full = Annotated[bool, typer.Option("--full", help="Print the table of all metri
 Base = Annotated[bool, typer.Option("--with-base", help="Also train with no debiasing, and show both.")]
 
 
-def launch(work: "Work", *request: Any, **options: Any) -> None:
-    from tailwise.jobs.cli.session import Request, execute
+@dataclass(frozen=True)
+class Shared:
+    """The options that nearly every command has."""
 
-    raise typer.Exit(execute(Request(*request, **options), work))
+    preset: Preset = None
+    file: File = None
+    sets: Set = None
+    json: Json = False
+
+    def launch(self, work: "Work", lake: str, run: str | None = None, writes: bool = True, full: bool = False) -> None:
+        """Do a command's work on a lake, print the results, and exit."""
+        from tailwise.jobs.cli.session import Request, execute
+
+        raise typer.Exit(execute(Request(lake, self.preset, self.file, self.sets, self.json, run, writes, full), work))
+
+
+class Commands(typer.Typer):
+    """A group of commands."""
+
+    def job(self, function: Callable[..., None]) -> None:
+        """Add a command that has the ``Shared`` options beside its own. They come as its first parameter."""
+        shared = inspect.signature(Shared).parameters
+        _, *own = inspect.signature(function).parameters.values()
+
+        def command(**given: Any) -> None:
+            function(Shared(**{name: given.pop(name) for name in shared}), **given)
+
+        command.__signature__ = inspect.Signature([*own, *shared.values()])  # type: ignore[attr-defined]
+        self.command(function.__name__, help=function.__doc__)(command)

@@ -8,33 +8,27 @@ import typer
 from tailwise.jobs.cli.options import (
     AnyLog,
     Base,
-    File,
+    Commands,
     Full,
     Items,
-    Json,
     Lake,
     Log,
-    Preset,
     Publish,
     Random,
     Run,
-    Set,
+    Shared,
     Shown,
     Users,
-    launch,
 )
 
-app = typer.Typer()
+app = Commands()
 
 
-@app.command()
+@app.job
 def run(
+    shared: Shared,
     lake: Lake,
     log: AnyLog = None,
-    preset: Preset = None,
-    file: File = None,
-    sets: Set = None,
-    json: Json = False,
     with_base: Base = False,
     publish: Publish = False,
     impressions: Shown = None,
@@ -46,15 +40,14 @@ def run(
     """Run every job in order, skipping what is done."""
     from tailwise.jobs.run import run
 
-    launch(
-        lambda context: run(context, log, with_base, publish, impressions, random, items, users),
-        *(lake, preset, file, sets, json),
-        full=full,
+    shared.launch(
+        lambda context: run(context, log, with_base, publish, impressions, random, items, users), lake, full=full
     )
 
 
-@app.command()
+@app.job
 def rerank(
+    shared: Shared,
     log: Log,
     scores: Annotated[str, typer.Argument(metavar="SCORES", help="Any system's rows of user, item and score.")],
     lake: Lake,
@@ -63,33 +56,26 @@ def rerank(
     users: Users = None,
     out: Annotated[Path | None, typer.Option("--report", metavar="FILE", help="Write the report's page.")] = None,
     publish: Publish = False,
-    preset: Preset = None,
-    file: File = None,
-    sets: Set = None,
-    json: Json = False,
 ) -> None:
     """Debias another system's scores, and train nothing."""
     from tailwise.jobs.rerank import rerank
 
-    launch(lambda c: rerank(c, log, scores, later, publish, out, items, users), lake, preset, file, sets, json)
+    shared.launch(lambda context: rerank(context, log, scores, later, publish, out, items, users), lake)
 
 
-@app.command()
-def inspect(log: Log, preset: Preset = None, file: File = None, sets: Set = None, json: Json = False) -> None:
+@app.job
+def inspect(shared: Shared, log: Log) -> None:
     """Show how a log will be read and what it holds."""
     from tailwise.jobs.preparation.inspection import inspect
 
-    launch(lambda context: inspect(context, log), ".", preset, file, sets, json, writes=False)
+    shared.launch(lambda context: inspect(context, log), ".", writes=False)
 
 
-@app.command()
+@app.job
 def ingest(
+    shared: Shared,
     log: Log,
     lake: Lake,
-    preset: Preset = None,
-    file: File = None,
-    sets: Set = None,
-    json: Json = False,
     impressions: Annotated[bool, typer.Option("--impressions", help="The log is of what was shown.")] = False,
     random: Annotated[bool, typer.Option("--random", help="The log is of what was shown at random.")] = False,
     items: Annotated[bool, typer.Option("--items", help="It is the catalogue, or changes to it.")] = False,
@@ -103,83 +89,63 @@ def ingest(
     if items or users:
         from tailwise.jobs.serving.live import describe_live
 
-        launch(lambda context: describe_live(context, log, "item" if items else "user"), lake, preset, file, sets, json)
+        shared.launch(lambda context: describe_live(context, log, "item" if items else "user"), lake)
     job = "random" if random else "impressions" if impressions else "ingest"
-    launch(lambda context: [(job, ingest(context, log, impressions, random))], lake, preset, file, sets, json)
+    shared.launch(lambda context: [(job, ingest(context, log, impressions, random))], lake)
 
 
-@app.command()
-def prepare(
-    lake: Lake,
-    log: AnyLog = None,
-    preset: Preset = None,
-    file: File = None,
-    sets: Set = None,
-    json: Json = False,
-    impressions: Shown = None,
-    random: Random = None,
-) -> None:
+@app.job
+def prepare(shared: Shared, lake: Lake, log: AnyLog = None, impressions: Shown = None, random: Random = None) -> None:
     """Run the Spark jobs alone, from ingest to shards."""
     from tailwise.jobs.preparation.prepare import prepare
 
-    launch(lambda context: prepare(context, log, impressions, random), lake, preset, file, sets, json)
+    shared.launch(lambda context: prepare(context, log, impressions, random), lake)
 
 
-@app.command()
-def popularity(lake: Lake, preset: Preset = None, file: File = None, sets: Set = None, json: Json = False) -> None:
+@app.job
+def popularity(shared: Shared, lake: Lake) -> None:
     """Count each item's training events."""
     from tailwise.jobs.preparation.dataset import Dataset
 
-    launch(lambda context: [("popularity", Dataset(context).popularity())], lake, preset, file, sets, json)
+    shared.launch(lambda context: [("popularity", Dataset(context).popularity())], lake)
 
 
-@app.command()
-def propensities(lake: Lake, preset: Preset = None, file: File = None, sets: Set = None, json: Json = False) -> None:
+@app.job
+def propensities(shared: Shared, lake: Lake) -> None:
     """Turn those counts into propensities and weights."""
     from tailwise.jobs.preparation.dataset import Dataset
 
-    launch(lambda context: [("propensities", Dataset(context).propensities())], lake, preset, file, sets, json)
+    shared.launch(lambda context: [("propensities", Dataset(context).propensities())], lake)
 
 
-@app.command()
-def shards(lake: Lake, preset: Preset = None, file: File = None, sets: Set = None, json: Json = False) -> None:
+@app.job
+def shards(shared: Shared, lake: Lake) -> None:
     """Write each user's split history, in shards."""
     from tailwise.jobs.preparation.dataset import Dataset
 
-    launch(lambda context: [("shards", Dataset(context).shards())], lake, preset, file, sets, json)
+    shared.launch(lambda context: [("shards", Dataset(context).shards())], lake)
 
 
-@app.command()
-def train(lake: Lake, preset: Preset = None, file: File = None, sets: Set = None, json: Json = False) -> None:
+@app.job
+def train(shared: Shared, lake: Lake) -> None:
     """Train a model, or resume its training."""
     from tailwise.jobs.run import choose_and_train
 
-    launch(choose_and_train, lake, preset, file, sets, json)
+    shared.launch(choose_and_train, lake)
 
 
-@app.command()
-def evaluate(
-    lake: Lake,
-    preset: Preset = None,
-    file: File = None,
-    sets: Set = None,
-    json: Json = False,
-    run: Run = None,
-    full: Full = False,
-) -> None:
+@app.job
+def evaluate(shared: Shared, lake: Lake, run: Run = None, full: Full = False) -> None:
     """Measure a trained model's accuracy and bias."""
     from tailwise.jobs.evaluation.evaluate import evaluate
 
-    launch(lambda context: [("evaluate", evaluate(context, run))], lake, preset, file, sets, json, run, full=full)
+    shared.launch(lambda context: [("evaluate", evaluate(context, run))], lake, run, full=full)
 
 
-@app.command()
+@app.job
 def recommend(
+    shared: Shared,
     lake: Lake,
-    preset: Preset = None,
-    file: File = None,
-    sets: Set = None,
-    json: Json = False,
     run: Run = None,
     candidates: Annotated[str | None, typer.Option(metavar="TABLE", help="Score these (user, item) pairs.")] = None,
 ) -> None:
@@ -188,5 +154,5 @@ def recommend(
     from tailwise.jobs.serving.recommend import recommend
 
     if candidates is not None:
-        launch(lambda c: [("scores", score_candidates(c, candidates, run))], lake, preset, file, sets, json, run)
-    launch(lambda context: [("recommend", recommend(context, run))], lake, preset, file, sets, json, run)
+        shared.launch(lambda context: [("scores", score_candidates(context, candidates, run))], lake, run)
+    shared.launch(lambda context: [("recommend", recommend(context, run))], lake, run)

@@ -5,25 +5,21 @@ from typing import Annotated
 
 import typer
 
-from tailwise.jobs.cli.options import File, Full, Json, Preset, Set, launch
+from tailwise.jobs.cli.options import Commands, File, Full, Json, Set, Shared
 
-app = typer.Typer()
+app = Commands()
 
 
-@app.command()
+@app.job
 def simulate(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
-    preset: Preset = None,
-    file: File = None,
-    sets: Set = None,
-    json: Json = False,
+    shared: Shared, folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")]
 ) -> None:
     """Write a simulated log whose truth is known."""
     from tailwise.jobs.preparation.simulate import simulate
 
-    launch(
+    shared.launch(
         lambda context: [("simulate", simulate(context.config, context.engines, context.terminal, folder))],
-        *(str(folder), preset, file, sets, json),
+        str(folder),
         writes=False,
     )
 
@@ -39,4 +35,5 @@ def demo(
     """Try it all on a simulated shop."""
     from tailwise.jobs.demo import demo
 
-    launch(lambda context: demo(context, folder), str(folder / "lake"), "demo-two-workers", file, sets, json, full=full)
+    shared = Shared("demo-two-workers", file, sets, json)
+    shared.launch(lambda context: demo(context, folder), str(folder / "lake"), full=full)
