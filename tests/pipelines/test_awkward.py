@@ -63,7 +63,7 @@ CASES = [
     ("uuid-user.parquet", None, {}, 6, 0, first("00000000-aaaa-4bbb-8ccc-00000000ff00", "0", MARCH)),
     ("ga4-export.json", "input.item", GA4, 6, 0, first("12340.169000", "SKU0", NOVEMBER)),
     ("list-items.tsv", "input.list_separator", {"list_separator": " "}, 9, 0, first("u1", "11")),
-    ("mind-behaviors.tsv", "input.user", MIND, None, 0, first("U100", "N550", "2019-11-10 09:05:58")),
+    ("mind-behaviors.tsv", "input.user", MIND, 18, 0, first("U100", "N550", "2019-11-10 09:05:58")),
     ("adjacency.txt", "input.", {"list_separator": " "}, 19, 0, first("0", "11")),
     (
         "yoochoose-clicks.dat",
@@ -83,7 +83,7 @@ CASES = [
     ("zero-time.jsonl", None, {}, 4, 2, first("u1", "i1", "2024-03-02 10:01:05")),
     ("event-timestamp.csv", None, {}, 6, 0, first("u0", "SKU0", "2024-03-01 09:00:00")),
     ("ga4-flat.csv", None, {}, 6, 0, first("u0", "SKU0", "2024-03-01 09:00:00")),
-    ("hm.csv", None, {}, None, 0, first("aaaaaaaaaaaa", "0108775005", "2019-09-20 00:00:00")),
+    ("hm.csv", None, {}, 6, 0, first("aaaaaaaaaaaa", "0108775005", "2019-09-20 00:00:00")),
     ("hive-csv-date", None, {}, 4, 0, first("u1", "i1", MARCH)),
     (
         "date-and-time.csv",
@@ -95,13 +95,13 @@ CASES = [
         "goodreads.json",
         None,
         {"time": "date_added", "time_format": "EEE MMM dd HH:mm:ss Z yyyy"},
-        *(None, 0, first("u0", "0", "2017-10-10 16:40:11")),
+        *(6, 0, first("u0", "0", "2017-10-10 16:40:11")),
     ),
     ("uuid-unused.parquet", None, {}, 6, 0, first("0", "0", MARCH)),
     ("float16.parquet", None, {}, 6, 0, USUAL | {"rating": 4.5}),
     ("hive-date/date=2024-03-01", None, {}, 6, 0, first("12345678", "5863", MARCH)),
     ("athena", "not text.*input.format=parquet", {"format": "parquet"}, 6, 0, USUAL),
-    ("firehose", "input.format=json", {"format": "json"}, None, 0, first("u0", "i0", NOVEMBER)),
+    ("firehose", "input.format=json", {"format": "json"}, 6, 0, first("u0", "i0", NOVEMBER)),
     *((name, None, {}, 6, 0, USUAL) for name in ("log.parquet.gzip", "log.orc", "log.feather", "brotli.parquet")),
     ("int32-then-int64", None, {}, 12, 0, USUAL),
     ("hive-csv-type", None, {"event_type": "event_type"}, 4, 0, first("u1", "i1", NOVEMBER, event_type="purchase")),
@@ -116,7 +116,7 @@ def test_a_log_is_read_rightly_or_refused_with_a_setting(take, name, refusal, se
         with pytest.raises(InputError, match=refusal):
             take(name)
     rows, reasons, _ = take(name, **settings)
-    assert (len(rows), sum(reasons.values())) == (events or len(rows), rejects)
+    assert (len(rows), sum(reasons.values())) == (events, rejects)
     assert event.items() <= rows[0].items()
 
 

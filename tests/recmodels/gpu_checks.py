@@ -18,9 +18,10 @@ from tests.recmodels import toys
 
 
 def follows_the_cpu(device, backbone, method, updates="auto"):
+    """In bfloat16 on a CPU, each of these losses is within about 0.1% of float32's."""
     models = (toys.model(backbone=backbone, method=method, dropout=0).to(each) for each in ("cpu", device))
     cpu, gpu = (toys.trainer(model, updates=updates).run_epoch().loss for model in models)
-    assert math.isclose(gpu, cpu, rel_tol=0.03), (gpu, cpu)
+    assert math.isclose(gpu, cpu, rel_tol=0.01), (gpu, cpu)
 
 
 def lists_equal_the_cpus(device, method):
