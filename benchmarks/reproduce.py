@@ -12,7 +12,8 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from benchmarks.papers import TABLES, Cell, Table
-from tailwise.jobs.analysis.comparison.evidence import Tested
+from tailwise.jobs.analysis.comparison.evidence import against
+from tailwise.jobs.analysis.comparison.lake_judge import stored_evidence
 from tailwise.jobs.cli.session import Request, execute
 from tailwise.jobs.config import load_config
 from tailwise.jobs.context import Context
@@ -73,10 +74,12 @@ def _against_the_best(lake: LakeStore, table: Table, cell: Cell, evaluated: dict
     """Test a method against its best rival: over users, and with several seeds by the paper's one-tailed t-test."""
     candidates, weighting, metric, k = next(iter(table.figures.values()))
     wanted = TypeAdapter(Selection).validate_python({"metric": metric, "k": k, "candidates": candidates})
-    tested = {each: Tested.of(lake, results, wanted) for each, results in evaluated.items()}
+    tested = {
+        each: [stored_evidence(lake, seed["run_id"], wanted) for seed in results] for each, results in evaluated.items()
+    }
     own = tested.pop(cell)
-    best = max(tested, key=lambda each: np.mean(tested[each].by_seed[weighting]))
-    found = own.against(tested[best])[weighting]
+    best = max(tested, key=lambda each: np.mean([seed.figures[weighting].value for seed in tested[each]]))
+    found = against(own, tested[best])[weighting]
     one_tailed = found["p"] and (found["p"] / 2 if found["change"]["value"] > 0 else 1 - found["p"] / 2)
     p = f", p = {one_tailed:.3f}" if one_tailed else ""
     return f"| {cell} against {best.method} | | {written(found['change'])}{p} |"

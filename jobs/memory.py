@@ -6,6 +6,8 @@ from typing import TypedDict
 
 import psutil
 
+from tailwise.jobs.analysis.comparison.evidence import Evidence
+from tailwise.jobs.analysis.comparison.sweeps import Sweep, sweep_of
 from tailwise.jobs.config import Config
 from tailwise.jobs.errors import JobError
 from tailwise.jobs.evaluation import collapse
@@ -21,7 +23,7 @@ from tailwise.jobs.training.searching import Found, find_settings
 from tailwise.jobs.training.workspace import Workspace
 from tailwise.recmodels.compute.errors import NotFiniteError
 from tailwise.recmodels.data.dataset import Part
-from tailwise.recmodels.evaluation.measure import measure
+from tailwise.recmodels.evaluation.measure import Measurement, measure
 from tailwise.recmodels.evaluation.subjects import Scored
 from tailwise.recmodels.models.knob import Knob
 from tailwise.recmodels.settings.evaluation import Selection
@@ -41,7 +43,7 @@ class Measures(TypedDict):
 
 
 class MemoryWorkspace(Workspace[MemoryData]):
-    """Fits models to one dataset in this process, one after another, and holds them."""
+    """Fits models to one dataset in this process and holds them. It is also the ``Judge`` of their comparisons."""
 
     refits_apart = False
 
@@ -88,6 +90,20 @@ class MemoryWorkspace(Workspace[MemoryData]):
 
     def fit_final(self, run: MemoryData) -> None:
         self.fit([replace(run, final=True)])
+
+    def sweep(self, config: Config) -> Sweep:
+        """Measure a finished run on validation at each of its knobs."""
+        return sweep_of(self._measured(config, Part.VALIDATION, config.model.knobs), config.model.knobs)
+
+    def test(self, config: Config) -> Evidence:
+        """Measure a finished run on test at its own knob."""
+        run = self.run_of(config)
+        return Evidence(_key(run)[0], self._measured(config, Part.TEST, [self.fitted(run).stored.knob]).estimates())
+
+    def _measured(self, config: Config, part: Part, knobs: Sequence[float]) -> Measurement:
+        run = self.run_of(config)
+        subject = Scored(self.fitted(run).stored.model.ranker(), knobs)
+        return measure(subject, run.protocol(part), run.open_shards(), config.compare.accuracy)
 
     def measures(self, run: MemoryData) -> Measures:
         """Evaluate a finished run on validation and test, and follow accuracy and bias along its knob on validation."""

@@ -6,11 +6,10 @@ from typing import TypedDict
 
 from tailwise.jobs.analysis.compare import CompareResult, check_out, compare
 from tailwise.jobs.analysis.report import ReportResult, report
-from tailwise.jobs.analysis.reranking import at_strength, base_config, check_request
+from tailwise.jobs.analysis.reranking import base_config, check_request, choose_reranker
 from tailwise.jobs.context import Context, Results
 from tailwise.jobs.evaluation.evaluate import evaluate
 from tailwise.jobs.evaluation.results import EvaluateResult
-from tailwise.jobs.lake import runs
 from tailwise.jobs.lake.deliveries import EVENTS
 from tailwise.jobs.operations.publish import PublishResult, publish, publish_unmeasured
 from tailwise.jobs.preparation.attributes import AttributesResult
@@ -68,19 +67,15 @@ def rerank(
     yield "given", (given := store_scores(context, source))
 
     context = replace(context, config=base_config(context.config, given["scores_id"], given["per_user"], held))
-    comparison = None
-    if held and context.config.rerank.strength is None:
-        yield "compare", (comparison := dict(compare(context))["compare"])
-        run_id = next(each for each in comparison["entries"] if each["name"] == (comparison["winner"] or "base"))[
-            "run_ids"
-        ][0]
-        chosen = runs.stored_config(context.lake, run_id) or {}
-        context = context.updated({"model": chosen["model"]})
+    chosen, comparison = choose_reranker(context.config, lambda: dict(compare(context))["compare"])
+    if comparison:
+        yield "compare", comparison
     else:
         list(prepare(context, None))
-        context = replace(context, config=at_strength(context.config))
-        run_id = train(context)["run_id"]
-        yield from [("evaluate", evaluate(context))] if held else []
+    context = replace(context, config=chosen)
+    run_id = train(context)["run_id"]
+    if held and not comparison:
+        yield "evaluate", evaluate(context)
     yield "recommend", recommend(context, run_id)
     if out:
         yield "report", report(context, out, None if comparison else run_id, comparison and comparison["comparison_id"])

@@ -63,7 +63,7 @@ def _dataset(context: Context, run_id: str | None) -> str:
 
 
 def _popularity(context: Context, dataset_id: str) -> pa.Table:
-    version = context.result_of("popularity", dataset_id, {})["version"]
+    version = context.popularity_of(dataset_id)["version"]
     return context.lake.read("item_popularity", version, dataset_id=dataset_id).sort_by("item_index")
 
 

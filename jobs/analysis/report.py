@@ -1,7 +1,6 @@
 """The report command: one HTML file that needs nothing beside it. It starts neither Spark nor Ray."""
 
 import base64
-import json
 import tempfile
 from pathlib import Path
 from typing import TypedDict
@@ -13,6 +12,8 @@ import yaml
 from tailwise import __version__
 from tailwise.jobs.analysis.compare import check_out
 from tailwise.jobs.analysis.comparison.choice import rule_of
+from tailwise.jobs.analysis.comparison.results import Comparison, Standing
+from tailwise.jobs.analysis.comparison.sweeps import Setting
 from tailwise.jobs.analysis.comparison.verdict import grid, label, notes, words
 from tailwise.jobs.analysis.diagnose import diagnose
 from tailwise.jobs.analysis.diagnosis.measures import diagnosis_grid
@@ -22,13 +23,14 @@ from tailwise.jobs.analysis.reporting.titles import read_titles
 from tailwise.jobs.config.analysis import CompareSettings
 from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.evaluate import figure
-from tailwise.jobs.lake import Record, runs
+from tailwise.jobs.lake import runs
 from tailwise.jobs.lake.attributes import attributes
-from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.lake.nights import night_grid, nights
 from tailwise.jobs.training import lookup
 from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.data.groups import GROUPS, popularity_groups
+from tailwise.recmodels.settings.evaluation import Selection
+from tailwise.recmodels.training.progress import stored_curve
 
 _NIGHTS = 30
 
@@ -56,7 +58,8 @@ def report(
     return {"file": str(out), "verdict": result["verdict"]}
 
 
-def _contents(context: Context, result: Record) -> Record:
+def _contents(context: Context, result: Comparison) -> dict[str, object]:
+    """Give the values of the page's template."""
     from tailwise.jobs.analysis.reporting.charts import GROUP_COLOURS, Charts, night_chart
     from tailwise.jobs.analysis.reporting.examples import examples
 
@@ -73,17 +76,19 @@ def _contents(context: Context, result: Record) -> Record:
         name: (np.bincount(groups, each, 3) / max(np.sum(np.asarray(each)), 1)).tolist()
         for name, each in wholes.items()
     }
-    by_group, curves = {}, {}
+    by_group, curves, accuracy = {}, {}, CompareSettings(**result["settings"]).accuracy
     for entry in entries:
-        shares[label(entry)], by_group[entry["name"]] = _by_group(context, entry, result["settings"]["accuracy"])
+        shares[label(entry)], by_group[entry["name"]] = _by_group(context, entry, accuracy)
         if len(entries) == 1 or stored(context, entry["run_ids"][0]).config.model.parts.reranker == "none":
-            curves[entry["name"]] = [_curve(context, _learner(context, run_id)) for run_id in entry["run_ids"]]
-    curves = {name: by_seed for name, by_seed in curves.items() if by_seed[0][0]["loss"] is not None}
-    learners = {_learner(context, run_id).run_id: name for name, run_id in reversed(pair.items())}
+            curves[entry["name"]] = [
+                stored_curve(context.lake.model(_learner(context, run_id))) for run_id in entry["run_ids"]
+            ]
+    curves = {name: by_seed for name, by_seed in curves.items() if by_seed[0][0].loss is not None}
+    learners = {_learner(context, run_id): name for name, run_id in reversed(pair.items())}
     weighted = "weighted " * (select.weighting == "ipw")
-    by_likes = any(by_seed[0][0].get("by_likes") for by_seed in curves.values())
+    by_likes = any(by_seed[0][0].by_likes for by_seed in curves.values())
     chooser = "smoothed like rate" if by_likes else f"{weighted}{words(select.metric)}@{select.k}"
-    dataset = context.result_of("popularity", run.dataset_id, {})
+    dataset = context.popularity_of(run.dataset_id)
     return {
         "result": result,
         "summary": summary(result, featured, dataset),
@@ -108,39 +113,35 @@ def _contents(context: Context, result: Record) -> Record:
     }
 
 
-def _featured(result: Record) -> Record:
+def _featured(result: Comparison) -> Standing:
     """Find the entry to set beside the base: validation's choice, or else the best of the others by its rule."""
-    entries: list[Record] = result["entries"]
-    base, *others = entries
+    base, *others = result["entries"]
     named = [entry for entry in others if entry["name"] in (result["winner"], result.get("withdrawn"))]
     if named or len(others) < 2:
         return [*named, *others, base][0]
-    best = rule_of(CompareSettings(**result["settings"]), base["chosen"]).best([entry["chosen"] for entry in others])
-    return next(entry for entry in others if entry["chosen"] is best)
+    options = {Setting.from_point(entry["chosen"]): entry for entry in others}
+    rule = rule_of(CompareSettings(**result["settings"]), Setting.from_point(base["chosen"]))
+    return options[rule.best(list(options))]
 
 
-def _by_group(context: Context, entry: Record, accuracy: Record) -> tuple[list[float], list[float]]:
+def _by_group(context: Context, entry: Standing, accuracy: Selection) -> tuple[list[float], list[float]]:
     """Give each group's share of the test lists, and the accuracy on its targets, as means over seeds."""
     results = [{"metrics": context.lake.records("metrics", run_id=run_id)} for run_id in entry["run_ids"]]
 
     def mean(candidates: str, metric: str, group: str = "all") -> float:
-        values = [figure(result, "test", candidates, "none", metric, accuracy["k"], group) for result in results]
+        values = [figure(result, "test", candidates, "none", metric, accuracy.k, group) for result in results]
         return float(np.mean(np.array(values, dtype=float)))
 
     head, tail = mean("full", "head_share"), mean("full", "tail_share")
-    return [head, 1 - head - tail, tail], [mean(accuracy["candidates"], accuracy["metric"], group) for group in GROUPS]
+    return [head, 1 - head - tail, tail], [mean(accuracy.candidates, accuracy.metric, group) for group in GROUPS]
 
 
-def _learner(context: Context, run_id: str) -> RunInputs:
+def _learner(context: Context, run_id: str) -> str:
     """Find the run whose weights this one has."""
-    return lookup.trained(stored(context, run_id), runs.first_stage(context.lake, run_id)["run_id"])
+    return runs.first_stage(context.lake, run_id)["run_id"]
 
 
-def _curve(context: Context, run: RunInputs) -> list[Record]:
-    return list(json.loads((context.lake.model(run.run_id) / "model.json").read_text())["curve"])
-
-
-def _diagnosis(context: Context, run_id: str) -> Record:
+def _diagnosis(context: Context, run_id: str) -> dict[str, object]:
     with tempfile.TemporaryDirectory() as folder:
         picture = Path(folder) / "picture.png"
         try:

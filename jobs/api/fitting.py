@@ -8,9 +8,8 @@ from tailwise.jobs.api.card import Card
 from tailwise.jobs.api.model import Model, described, fitted_model
 from tailwise.jobs.api.settings import Settings, config_from
 from tailwise.jobs.config import Config
-from tailwise.jobs.config.trees import flattened
+from tailwise.jobs.config.scopes import check_in_memory
 from tailwise.jobs.engines.ray import local_cores
-from tailwise.jobs.lake import ids
 from tailwise.jobs.lake.attributes import Role
 from tailwise.jobs.memory import MemoryWorkspace
 from tailwise.jobs.preparation.frames import as_frame, read_events
@@ -22,14 +21,8 @@ from tailwise.jobs.training.preconditions import (
 from tailwise.jobs.training.resolving import chosen_config
 from tailwise.jobs.training.searching import UNSEARCHED
 from tailwise.jobs.training.workspace import fit_for_serving, search_model, train_models
-from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.compute.devices import own_torch_state
 from tailwise.recmodels.data.attributes import Attributes
-
-_NEEDS_A_LAKE = (
-    *("popularity.", "track.", "ray.address", "train.workers", "train.warm_start", "input.time_format"),
-    *("recommend.users", "recommend.allow", "recommend.block", "recommend.explore", "traffic.", "train.evidence"),
-)
 
 
 def fit(
@@ -47,7 +40,8 @@ def fit(
     ``items`` and ``users`` are frames of their attributes.
     """
     given, events = config_from(preset, config, settings), as_frame(frame)
-    check_supported(given)
+    check_in_memory(given, "fit", "run(frame)")
+    check_resources(given)
     data = dataset_of(read_events(events, given.input), given)
     workspace = MemoryWorkspace(replace(data, described=attributes_given(given, items, users)))
     with own_torch_state(local_cores(given.ray)):
@@ -74,16 +68,3 @@ def attributes_given(config: Config, items: object, users: object) -> dict[Role,
     found = described(Attributes(), items, "item", config), described(Attributes(), users, "user", config)
     check_rules(config, *found)
     return {"item": found[0], "user": found[1]}
-
-
-def check_supported(config: Config) -> None:
-    keys = [key for key, _ in flattened(ids.non_default(config, *Config.model_fields)) if key.startswith(_NEEDS_A_LAKE)]
-    if config.split.kind not in ("auto", "time", "leave_one_out"):
-        keys.append(f"split.kind={config.split.kind}")
-    if config.input.time_unit == "spreadsheet":
-        keys.append("input.time_unit=spreadsheet")
-    if config.model.needs_traffic or config.model.parts.needs_skipped:
-        keys.append(f"the method {config.model.name}")
-    if keys:
-        raise InputError(f"tailwise.fit cannot take {', '.join(keys)}; tailwise.open(lake).run(frame) can")
-    check_resources(config)

@@ -44,6 +44,11 @@ class CompareSettings(ConfigSection):
     least_gain: float = Field(default=0.01, gt=0)
     """A setting must improve the bias by at least this share of the base's."""
 
+    @property
+    def protected(self) -> MetricWeighting:
+        """The weighting of the accuracy that the rule limits the loss of."""
+        return "none" if self.rule == "likes" else self.accuracy.weighting
+
     @model_validator(mode="before")
     @classmethod
     def _rule_of_the_keys(cls, given: Any) -> Any:

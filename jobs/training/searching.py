@@ -25,7 +25,7 @@ class TriedModel(TypedDict):
     note: str
 
 
-class ListFigures(TypedDict):
+class PanelFigures(TypedDict):
     """How accurate and how spread some lists are, for the search's validation users."""
 
     ndcg: float
@@ -41,9 +41,9 @@ class SearchAccount(TypedDict):
     seconds: float
     trials: list[TriedModel]
     repeat_share: float
-    most_popular: ListFigures
-    undebiased: ListFigures
-    chosen: ListFigures
+    most_popular: PanelFigures
+    undebiased: PanelFigures
+    chosen: PanelFigures
 
 
 class Found(TypedDict):

@@ -3,22 +3,27 @@
 import numpy as np
 import pytest
 
-from tailwise.jobs.analysis.comparison.candidates import Field, candidates
-from tailwise.jobs.analysis.comparison.choice import LikesRule, Rule, SweptPoint, mean_points
-from tailwise.jobs.analysis.comparison.verdict import advice, verdict, weak_base
+from tailwise.jobs.analysis.comparison.candidates import DatasetScale, candidates
+from tailwise.jobs.analysis.comparison.choice import BudgetRule, LikesRule
+from tailwise.jobs.analysis.comparison.sweeps import Setting, settings_of
+from tailwise.jobs.analysis.comparison.verdict import advice, weak_base
 from tailwise.jobs.analysis.tuning.space import listed_points, space_of
 from tailwise.jobs.config import load_config
 from tailwise.jobs.config.analysis import CompareSettings
 from tailwise.pipelines.errors import InputError
-from tailwise.recmodels.evaluation.intervals import effective_size, seeds_p
+from tailwise.recmodels.evaluation.intervals import Estimate, effective_size, seeds_p
 
 
 def field(*settings):
     return {candidate.name: candidate for candidate in candidates(load_config(settings=settings))}
 
 
-def point(knob, accuracy, popularity):
+def figures(knob, accuracy, popularity):
     return {"knob": knob, "none": accuracy, "ipw": 1 - accuracy, "average_popularity": popularity, "tail_share": knob}
+
+
+def point(knob, accuracy, popularity, first_seed=0):
+    return Setting.from_point(figures(knob, accuracy, popularity) | {"first_seed": first_seed})
 
 
 BASE = point(0, 0.200, 100)
@@ -47,28 +52,34 @@ def test_a_method_that_is_none_is_refused(name):
 
 def test_the_least_biased_point_within_the_budget_wins():
     points = [BASE, point(1, 0.205, 90), point(2, 0.1985, 70), point(3, 0.1975, 40), point(4, 0.1, 10)]
-    assert Rule(CompareSettings(), BASE).best(points)["knob"] == 2
-    assert Rule(CompareSettings(budget=0.02), BASE).best(points)["knob"] == 3
-    assert Rule(CompareSettings(budget=0), BASE).best(points)["knob"] == 1
-    assert Rule(CompareSettings(bias="tail_share"), BASE).best(points)["knob"] == 2
-    assert Rule(CompareSettings(accuracy={"weighting": "ipw"}), BASE).best(points)["knob"] == 4
+    assert BudgetRule(CompareSettings(), BASE).best(points).knob == 2
+    assert BudgetRule(CompareSettings(budget=0.02), BASE).best(points).knob == 3
+    assert BudgetRule(CompareSettings(budget=0), BASE).best(points).knob == 1
+    assert BudgetRule(CompareSettings(bias="tail_share"), BASE).best(points).knob == 2
+    assert BudgetRule(CompareSettings(rule="least_bias", accuracy={"weighting": "ipw"}), BASE).best(points).knob == 4
 
 
 def test_a_trifling_gain_does_not_qualify_and_the_nearest_miss_is_kept():
-    rule, points = Rule(CompareSettings(), BASE), [BASE, point(1, 0.2, 99.5), point(2, 0.19, 70), point(3, 0.1, 10)]
+    rule, points = (
+        BudgetRule(CompareSettings(), BASE),
+        [BASE, point(1, 0.2, 99.5), point(2, 0.19, 70), point(3, 0.1, 10)],
+    )
     assert not any(map(rule.qualifies, points))
-    assert rule.best(points)["knob"] == 2
-    assert verdict(rule.settings, None)[0].startswith("Nothing qualifies")
+    assert rule.best(points).knob == 2
+    assert advice(rule, points[2], None)[1][0].startswith("Nothing qualifies")
 
 
 @pytest.mark.parametrize(("accuracy", "warnings"), [(0.1, 0), (0.3, 1)])
 def test_a_base_below_the_bestseller_list_is_pointed_out(accuracy, warnings):
-    entries = [{"name": "most_popular", "chosen": point(0, accuracy, 500)}]
-    assert len(weak_base(Rule(CompareSettings(), BASE), entries)) == warnings
+    entries = [{"name": "most_popular", "chosen": figures(0, accuracy, 500)}]
+    assert len(weak_base(BudgetRule(CompareSettings(), BASE), entries)) == warnings
 
 
 def test_seeds_are_averaged_at_each_knob():
-    assert mean_points([[point(0.1, 0.2, 10)], [point(0.1, 0.4, 30)]]) == [pytest.approx(point(0.1, 0.3, 20))]
+    seeds = [(figures(0.1, 0.2, 10), [0.06, 0]), (figures(0.1, 0.4, 30), [0, 0.08])]
+    (mean,) = settings_of([{"points": [own], "influence": {"none": [shares]}} for own, shares in seeds], "none")
+    expected = figures(0.1, 0.3, 20) | {"first_seed": 0.2, "none_error": 0.05, "ipw_error": 0}
+    assert mean.point(BASE) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +92,7 @@ def test_the_verdict_says_whether_test_bears_the_budget_out(low, high, words):
         "average_popularity": {"change": {"value": -0.3, "low": -0.31, "high": -0.29}},
     }
     winner = {"name": "penalty", "role": "control", "knob_name": "tau", "chosen": {"knob": 0.5}, "test": test}
-    stands, said = advice(Rule(CompareSettings(), BASE), winner)
+    stands, said = advice(BudgetRule(CompareSettings(), BASE), point(0.5, 0.2, 70), winner)
     assert stands == (high > -0.01) == said[0].startswith("Use penalty with tau = 0.5") != said[0].startswith("Keep")
     assert "changes average popularity by -30.0% (-31.0% to" in said[0]
     assert words in said[1]
@@ -89,13 +100,13 @@ def test_the_verdict_says_whether_test_bears_the_budget_out(low, high, words):
 
 
 def test_the_budget_holds_for_the_seed_that_ships_too():
-    rule = Rule(CompareSettings(), BASE | {"first_seed": 0.21})
-    assert [rule.qualifies(point(1, 0.2, 50) | {"first_seed": own}) for own in (0.209, 0.2)] == [True, False]
+    rule = BudgetRule(CompareSettings(), point(0, 0.2, 100, first_seed=0.21))
+    assert [rule.qualifies(point(1, 0.2, 50, first_seed=own)) for own in (0.209, 0.2)] == [True, False]
 
 
 def measured(knob, plain, weighted, likes=None, error=0.001):
-    figures = {"none": plain, "ipw": weighted} | ({} if likes is None else {"likes": likes})
-    return {"knob": knob} | figures | {f"{name}_error": error for name in figures}
+    paired = {"none": plain, "ipw": weighted} | ({} if likes is None else {"likes": likes})
+    return Setting.from_point({"knob": knob, "coverage": 1} | paired | {f"{name}_error": error for name in paired})
 
 
 def test_on_the_log_alone_the_best_weighted_point_within_the_guard_wins_if_it_is_sure():
@@ -107,8 +118,8 @@ def test_on_the_log_alone_the_best_weighted_point_within_the_guard_wins_if_it_is
         measured(3, 0.1805, 0.05),
         measured(4, 0.05, 0.06),
     ]
-    assert LikesRule(CompareSettings(), base).best(points)["knob"] == 2
-    assert LikesRule(CompareSettings(liked_by="none"), base).best(points)["knob"] == 1
+    assert LikesRule(CompareSettings(), base).best(points).knob == 2
+    assert LikesRule(CompareSettings(liked_by="none"), base).best(points).knob == 1
     assert not LikesRule(CompareSettings(), base).qualifies(measured(1, 0.2, 0.0215))
     assert not LikesRule(CompareSettings(), base).qualifies(measured(0, 0.2, 0.02001, error=0))
 
@@ -119,7 +130,7 @@ def test_random_traffic_outweighs_the_log_where_it_is_sure():
     leaning, against, unsure_and_far = (
         measured(1, 0.2, 0.04, 0.301),
         measured(2, 0.2, 0.09, 0.29),
-        far | {"likes": 0.301},
+        measured(3, 0.05, 0.01, 0.301),
     )
     assert list(map(rule.qualifies, (far, leaning, against, unsure_and_far))) == [True, True, False, False]
     assert rule.best([base, leaning, against, far]) is far
@@ -128,9 +139,9 @@ def test_random_traffic_outweighs_the_log_where_it_is_sure():
 
 @pytest.mark.parametrize(("error", "knob"), [(0.02, 1), (0.005, 2)])
 def test_the_log_decides_among_like_rates_that_are_level(error, knob):
-    points = [SweptPoint(measured(1, 0.2, 0.05, 0.39)), SweptPoint(measured(2, 0.2, 0.03, 0.4))]
-    points[0].influence, points[1].influence = np.array([error, 1.0]), np.array([0, 1.0])
-    assert LikesRule(CompareSettings(), measured(0, 0.2, 0.02, 0.3)).best(points)["knob"] == knob
+    points = [measured(1, 0.2, 0.05, 0.39), measured(2, 0.2, 0.03, 0.4)]
+    points[0].figures["likes"] = Estimate(0.39, np.array([0.001 + error]))
+    assert LikesRule(CompareSettings(), measured(0, 0.2, 0.02, 0.3, error=0)).best(points).knob == knob
 
 
 @pytest.mark.parametrize(
@@ -140,10 +151,11 @@ def test_the_log_decides_among_like_rates_that_are_level(error, knob):
 def test_the_base_is_kept_when_test_contradicts_the_choice(gain, cost, start):
     changes = {"ipw": gain, "none": cost, "average_popularity": -0.3}
     test = {name: {"change": {"value": mid, "low": mid - 0.05, "high": mid + 0.05}} for name, mid in changes.items()}
-    rule = LikesRule(CompareSettings(), measured(0, 0.2, 0.02))
-    stands, said = advice(rule, {"name": "dcr", "knob_name": "c", "chosen": measured(7, 0.2, 0.04), "test": test})
+    rule = LikesRule(CompareSettings(), measured(0, 0.2, 0.02, error=0))
+    best = measured(7, 0.2, 0.04)
+    stands, said = advice(rule, best, {"name": "dcr", "knob_name": "c", "chosen": {"knob": 7}, "test": test})
     assert (stands, said[0][: len(start)]) == (start == "Use", start)
-    assert advice(rule, None)[1][0].startswith("Keep the base")
+    assert advice(rule, best, None)[1][0].startswith("Keep the base")
 
 
 def test_other_backbones_join_by_default_unless_a_key_of_the_first_rule_is_given():
@@ -152,10 +164,10 @@ def test_other_backbones_join_by_default_unless_a_key_of_the_first_rule_is_given
             1:-3
         ]
 
-    assert names(Field(20_000, 1)) == ["xquad", "allocation", "centring", "itemknn/centring"]
-    assert names(Field(100, 1, traffic=True))[-2:] == ["ease/centring", "ease/quality"]
-    assert names(Field(100, 1, traffic=True), "compare.budget=0.01") == ["xquad"]
-    assert names(Field(), "compare.methods=[gru4rec/dcr, ease/none]") == ["gru4rec/dcr", "ease/none"]
+    assert names(DatasetScale(20_000, 1)) == ["xquad", "allocation", "centring", "itemknn/centring"]
+    assert names(DatasetScale(100, 1, traffic=True))[-2:] == ["ease/centring", "ease/quality"]
+    assert names(DatasetScale(100, 1, traffic=True), "compare.budget=0.01") == ["xquad"]
+    assert names(DatasetScale(), "compare.methods=[gru4rec/dcr, ease/none]") == ["gru4rec/dcr", "ease/none"]
 
 
 def test_one_seed_has_no_p():

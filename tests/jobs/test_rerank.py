@@ -54,11 +54,24 @@ def test_later_events_choose_within_the_budget():
     assert popularity(model.recommend_all()) < popularity(base.recommend_all())
 
 
+def test_the_rule_and_the_methods_that_are_named_choose():
+    by_likes = tailwise.rerank(LOG, scores(), {"compare.rule": "likes", "compare.methods": ["penalty"]}, later=LATER)
+    assert "weighted NDCG@10" in by_likes.verdict[0]
+    strict = tailwise.rerank(LOG, scores(), {"compare.least_gain": 0.99, "compare.methods": ["xquad"]}, later=LATER)
+    assert strict.verdict[1] == "Keep the scores as they are, or raise compare.budget."
+    assert strict.recommend_all().equals(
+        tailwise.rerank(LOG, scores(), {"rerank.strength": 0}, later=LATER).recommend_all()
+    )
+
+
 @pytest.mark.parametrize(
     ("given", "settings", "cause"),
     [
         (scores(), {}, "give later events"),
         (scores(), {"model.backbone": "als", "rerank.strength": 1}, "trains nothing"),
+        (scores(), {"model.width": 8, "split.kind": "time", "rerank.strength": 1}, r"split\.kind, model\.width"),
+        (scores(), {"model.xquad.pool": 90, "rerank.strength": 1}, r"model\.xquad\.pool can be at most"),
+        (scores(), {"recommend.users": "all", "rerank.strength": 1}, r"tailwise\.rerank cannot take recommend\.users"),
         (scores().rename({"score": "x"}), {"rerank.strength": 1}, r"rerank\.score"),
         (scores().rename({"user": "x"}), {"rerank.strength": 1}, r"rerank\.user"),
         (scores().with_columns(score=float("nan")), {"rerank.strength": 1}, "no row has a score"),

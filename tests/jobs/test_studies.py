@@ -184,12 +184,14 @@ def test_optuna_stops_poor_trials_and_a_longer_search_keeps_those_that_it_has(co
 
 def test_a_trial_that_is_cut_off_goes_on_to_the_curve_of_one_that_was_not(context):
     run = latest_inputs(changed(context, "seed=4", "train.epochs=4"))
-    whole = [report["loss"] for report in reports(replace(run, run_id="undisturbed"), 1)]
+    whole = [report["latest"]["loss"] for report in reports(replace(run, run_id="undisturbed"), 1)]
     with closing(reports(run, 1)) as cut_off:
         next(cut_off), next(cut_off)
     assert max((context.lake.tuning / "checkpoints" / run.run_id).iterdir()).name == "epoch-000002"
     resumed = list(reports(run, 1))
-    assert [(report["fresh"], report["loss"]) for report in resumed] == list(zip([0, 0, 1, 1], whole, strict=True))
+    assert [(report["fresh"], report["latest"]["loss"]) for report in resumed] == list(
+        zip([0, 0, 1, 1], whole, strict=True)
+    )
 
 
 @pytest.mark.parametrize("of_one_run", [False, True])

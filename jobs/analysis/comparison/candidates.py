@@ -1,5 +1,6 @@
 """Which models a comparison holds."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from math import inf
 from typing import get_args, get_type_hints
@@ -19,7 +20,7 @@ _MOST_EVENTS = 50_000_000
 _SWITCH_OF = {name: kind for kind in SWITCHES for name in get_args(get_type_hints(ModelSettings)[kind])}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Candidate:
     """One model of a comparison, with its seeds."""
 
@@ -35,10 +36,14 @@ class Candidate:
         method = "base" if self.role == "base" else self.configs[0].model.name
         return f"{self.backbone}/{method}" if self.backbone else method
 
+    def at(self, knob: float) -> list[Config]:
+        """Give each seed's config with the knob fixed, if it has one."""
+        return [each.updated({"model.fixed_knob": knob}) if each.model.knob else each for each in self.configs]
+
 
 @dataclass(frozen=True)
-class Field:
-    """What the default candidates depend on, of a dataset."""
+class DatasetScale:
+    """The size of a dataset, which decides the default candidates."""
 
     items: int = 0
     events: int = 0
@@ -46,23 +51,25 @@ class Field:
     """Whether random traffic chooses."""
 
 
-def candidates(config: Config, dataset: Field | None = None) -> list[Candidate]:
+def candidates(
+    config: Config, dataset: DatasetScale | None = None, controls: Sequence[str] = CONTROLS
+) -> list[Candidate]:
     """List the base, then the methods, then the controls. All have the base's loss, unless a method names one."""
     base, seeds = config.undebiased(), range(config.seed, config.seed + config.compare.seeds)
-    methods = config.compare.methods or _default_methods(config, dataset or Field())
+    methods = config.compare.methods or _default_methods(config, dataset or DatasetScale())
     found: dict[str, Candidate] = {}
-    for name in ("none", *sorted((*methods, *CONTROLS), key=CONTROLS.__contains__)):
+    for name in ("none", *sorted((*methods, *controls), key=controls.__contains__)):
         backbone, _, method = (part.strip() for part in name.rpartition("/"))
         other = backbone if backbone and (backbone != base.model.backbone or base.model.blend.in_use) else None
         one = _configured(_on(base, other) if other else base, method)
-        role = "base" if one.model.name == "none" else "control" if one.model.name in CONTROLS else "method"
+        role = "base" if one.model.name == "none" else "control" if one.model.name in controls else "method"
         configs = [one.updated({"seed": seed}) for seed in (seeds if one.model.seeded else seeds[:1])]
         candidate = Candidate("method" if other else role, configs, other)
         found.setdefault(candidate.name, candidate)
     return list(found.values())
 
 
-def _default_methods(config: Config, dataset: Field) -> list[str]:
+def _default_methods(config: Config, dataset: DatasetScale) -> list[str]:
     finished = config.model.simple or config.model.blend.in_use  # which leaves only the re-rankers to try
     methods = [config.model.name, *(("xquad",) if finished else DEFAULT_METHODS)]
     if config.compare.rule == "least_bias":

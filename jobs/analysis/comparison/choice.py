@@ -1,122 +1,130 @@
-"""The rules that pick a setting. They see validation figures only."""
+"""The two rules of a comparison, each as an aim and a guard. They see validation figures only."""
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-import numpy as np
-
+from tailwise.jobs.analysis.comparison.sweeps import Setting
 from tailwise.jobs.config.analysis import HIGHER_IS_FAIRER, CompareSettings
-from tailwise.recmodels.data.ragged import Floats
-from tailwise.recmodels.evaluation.intervals import z_score
-
-Point = dict[str, float]
-"""A ``knob``, its accuracy by the name of each weighting, and its bias metrics.
-
-In a comparison it also has ``first_seed``, the accuracy of the model that would ship; ``likes``, the smoothed like
-rate, if random traffic chooses; and ``NAME_error``, the standard error of each of those figures' change from the base.
-"""
+from tailwise.recmodels.selection.select import Aim, Guard, select
 
 _TRIFLE = 0.01
-"""A gain of less than this share is none, however sure: a knob of 0 differs from the base by rounding alone."""
-
-
-class SweptPoint(Point):
-    """A point that also knows how its like rate's error goes with any other's. Only its figures are stored."""
-
-    influence: Floats | None = None
-
-
-def mean_points(by_seed: list[list[Point]]) -> list[Point]:
-    return [
-        {name: float(np.mean([point[name] for point in at_knob])) for name in at_knob[0]} | {"knob": at_knob[0]["knob"]}
-        for at_knob in zip(*by_seed, strict=True)
-    ]
-
-
-def _within(point: Point, base: Point, loss: float) -> bool:
-    """Whether the first seed, whose model ships, loses no more than this share against the base's."""
-    return point.get("first_seed", 0) >= (1 - loss) * base.get("first_seed", 0)
+"""A gain of less than this share is none, however significant: a knob of 0 differs from the base by rounding alone."""
 
 
 @dataclass(frozen=True)
-class Rule:
-    """The least biased setting within an accuracy budget."""
+class Rule(ABC):
+    """Tells which settings qualify to replace the base, and which of them wins."""
 
     settings: CompareSettings
-    base: Point
+    base: Setting
 
-    def accuracy(self, point: Point) -> float:
-        return point[self.settings.accuracy.weighting]
+    @property
+    @abstractmethod
+    def aim(self) -> Aim[Setting]:
+        """What the winner is best at."""
 
-    def gain(self, point: Point) -> float:
-        """How much less biased than the base, in the metric's own units."""
-        change = point[self.settings.bias] - self.base[self.settings.bias]
+    @property
+    @abstractmethod
+    def guard(self) -> Guard[Setting]:
+        """What a setting must do to qualify."""
+
+    @abstractmethod
+    def _nearest_miss(self, options: Sequence[Setting]) -> Setting | None:
+        """Find the setting that shows what a gain would cost."""
+
+    def accuracy(self, setting: Setting) -> float:
+        """Give the accuracy that the rule protects."""
+        return setting.value(self.settings.protected)
+
+    def qualifies(self, setting: Setting) -> bool:
+        return bool(self.guard.allowed([setting]))
+
+    def best(self, options: Sequence[Setting]) -> Setting:
+        """Choose among those that qualify. Failing that, give the nearest miss, or else the most accurate."""
+        best = select(options, self.aim, self.guard) or self._nearest_miss(options)
+        return best or select(options, Aim(self.accuracy)) or self.base
+
+    def _first_seed_within(self, loss: float, setting: Setting) -> bool:
+        """Whether the first seed, whose model ships, loses no more than this share against the base's."""
+        return Guard[Setting](lambda each: each.first_seed, self.base.first_seed, loss).holds(setting)
+
+
+class BudgetRule(Rule):
+    """Chooses the least biased setting within an accuracy budget."""
+
+    @property
+    def aim(self) -> Aim[Setting]:
+        return Aim(self._gain, tie_break=self.accuracy)
+
+    @property
+    def guard(self) -> Guard[Setting]:
+        budget = self.settings.budget
+        return Guard(
+            self.accuracy,
+            self.accuracy(self.base),
+            budget,
+            requires=lambda each: self._fairer(each) and self._first_seed_within(budget, each),
+        )
+
+    def _nearest_miss(self, options: Sequence[Setting]) -> Setting | None:
+        return select(filter(self._fairer, options), Aim(self.accuracy))
+
+    def _gain(self, setting: Setting) -> float:
+        """Give how much less biased it is than the base, in the metric's own units."""
+        change = setting.value(self.settings.bias) - self.base.value(self.settings.bias)
         return change if self.settings.bias in HIGHER_IS_FAIRER else -change
 
-    def qualifies(self, point: Point) -> bool:
-        return self._affordable(point) and self._fairer(point)
-
-    def best(self, points: list[Point]) -> Point:
-        """The least biased that qualifies. Failing that, the nearest miss, to show what a gain would cost."""
-        if qualified := list(filter(self.qualifies, points)):
-            return max(qualified, key=lambda point: (self.gain(point), self.accuracy(point)))
-        return max(points, key=lambda point: (self._fairer(point), self.accuracy(point)))
-
-    def _affordable(self, point: Point) -> bool:
-        budget = self.settings.budget
-        return self.accuracy(point) >= (1 - budget) * self.accuracy(self.base) and _within(point, self.base, budget)
-
-    def _fairer(self, point: Point) -> bool:
-        return self.gain(point) > 0 and self.gain(point) >= self.settings.least_gain * self.base[self.settings.bias]
+    def _fairer(self, setting: Setting) -> bool:
+        gain = self._gain(setting)
+        return gain > 0 and gain >= self.settings.least_gain * self.base.value(self.settings.bias)
 
 
 class LikesRule(Rule):
-    """The setting that people like best, by the best estimate that there is, with plain accuracy as the guard."""
+    """Chooses the setting that people like best, by the best estimate that there is, with plain accuracy as a guard."""
 
     @property
     def objective(self) -> str:
-        return "likes" if "likes" in self.base else self.settings.liked_by
+        """The figure that stands for likes."""
+        return "likes" if "likes" in self.base.figures else self.settings.liked_by
 
-    def accuracy(self, point: Point) -> float:
-        return point["none"]
+    @property
+    def aim(self) -> Aim[Setting]:
+        return Aim(lambda each: each.figures[self.objective], tie_break=lambda each: each.value(self.settings.liked_by))
 
-    def gain(self, point: Point) -> float:
-        return point[self.objective] - self.base[self.objective]
-
-    def qualifies(self, point: Point) -> bool:
-        """Whether it is surely better. Where random traffic leans its way but cannot tell, the log may."""
-        sure = self._surely_better(point, self.objective)
-        if self.guarded(point):
-            return sure or (self._surely_better(point, self.settings.liked_by) and self.gain(point) > 0)
-        return sure and self.objective == "likes" and self.settings.traffic_lifts_guard
-
-    def best(self, points: list[Point]) -> Point:
-        """The best liked that qualifies. Failing that, the best within the guard, or else the most accurate.
-
-        The top like rate is partly luck, so the log decides among those within one standard error of it.
-        """
-        if qualified := list(filter(self.qualifies, points)):
-            top = max(qualified, key=self.gain)
-            level = [point for point in qualified if self.gain(point) >= self.gain(top) - _error_between(point, top)]
-            return max(level, key=lambda point: (point[self.settings.liked_by], self.gain(point)))
-        guarded = list(filter(self.guarded, points))
-        return max(guarded, key=self.gain) if guarded else max(points, key=self.accuracy)
-
-    def guarded(self, point: Point) -> bool:
-        """Whether plain accuracy, less one standard error of its change, keeps to the guard."""
-        guard = self.settings.guard
-        return point["none"] - point["none_error"] >= (1 - guard) * self.base["none"] and _within(
-            point, self.base, guard
+    @property
+    def guard(self) -> Guard[Setting]:
+        return replace(
+            self._floor,
+            lifted=self._lifted,
+            requires=lambda each: self._lifted(each) or (self.guarded(each) and self._better(each)),
         )
 
-    def _surely_better(self, point: Point, name: str) -> bool:
-        return point[name] - self.base[name] > max(z_score() * point[f"{name}_error"], _TRIFLE * self.base[name])
+    def guarded(self, setting: Setting) -> bool:
+        """Whether plain accuracy, less one standard error of its change, keeps to ``compare.guard``."""
+        return self._floor.holds(setting) and self._first_seed_within(self.settings.guard, setting)
+
+    @property
+    def _floor(self) -> Guard[Setting]:
+        return Guard(lambda each: each.figures["none"], self.base.figures["none"], self.settings.guard, errors=1)
+
+    def _nearest_miss(self, options: Sequence[Setting]) -> Setting | None:
+        return select(filter(self.guarded, options), Aim(self.aim.figure))
+
+    def _lifted(self, setting: Setting) -> bool:
+        by_traffic = self.objective == "likes" and self.settings.traffic_lifts_guard
+        return by_traffic and self._significantly_better(setting, "likes")
+
+    def _better(self, setting: Setting) -> bool:
+        """Whether it is significantly better. Where random traffic leans its way but cannot tell, the log may."""
+        leans = setting.value(self.objective) > self.base.value(self.objective)
+        return leans and any(self._significantly_better(setting, by) for by in (self.objective, self.settings.liked_by))
+
+    def _significantly_better(self, setting: Setting, name: str) -> bool:
+        own, base = setting.figures[name], self.base.figures[name]
+        return own.exceeds(base) and own.value - base.value > _TRIFLE * base.value
 
 
-def _error_between(*points: Point) -> float:
-    """Give the standard error of the difference of two points' like rates, or 0 where that is not known."""
-    one, other = (point.influence if isinstance(point, SweptPoint) else None for point in points)
-    return 0.0 if one is None or other is None else float(np.linalg.norm(one - other))
-
-
-def rule_of(settings: CompareSettings, base: Point) -> Rule:
-    return (LikesRule if settings.rule == "likes" else Rule)(settings, base)
+def rule_of(settings: CompareSettings, base: Setting) -> Rule:
+    """Give the rule that ``compare.rule`` names."""
+    return LikesRule(settings, base) if settings.rule == "likes" else BudgetRule(settings, base)

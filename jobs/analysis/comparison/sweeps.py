@@ -1,57 +1,78 @@
-"""Each candidate's validation figures at every value of its knob, and how sure their differences from the base are."""
+"""A candidate's validation figures at every value of its knob."""
 
-from dataclasses import replace
-from functools import reduce
-from operator import add
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
 
-from tailwise.jobs.analysis.comparison.candidates import Candidate
-from tailwise.jobs.analysis.comparison.choice import Point, SweptPoint, mean_points
-from tailwise.jobs.context import Context
-from tailwise.jobs.lake import Record, ids
-from tailwise.jobs.training import lookup
+from tailwise.jobs.analysis.comparison.results import Point
 from tailwise.pipelines.errors import InputError
-from tailwise.recmodels.data.ragged import Floats
+from tailwise.recmodels.evaluation.intervals import Estimate
+
+if TYPE_CHECKING:
+    from tailwise.recmodels.evaluation.measure import Measurement
+
+_PAIRED = ("none", "ipw", "likes")
+"""The figures that are means over users, so that their changes have standard errors."""
 
 
-def swept(context: Context, field: list[Candidate]) -> list[list[Point]]:
-    """Give each candidate's points, as means over its seeds. The base comes first."""
-    settings = context.config.compare
-    accuracy = "none" if settings.rule == "likes" else settings.accuracy.weighting
-    sweeps = [[_sweep(replace(context, config=config)) for config in candidate.configs] for candidate in field]
-    base = _influence(sweeps[0])
-    found: list[list[Point]] = []
-    for by_seed in sweeps:
-        points = list(map(SweptPoint, mean_points([sweep["points"] for sweep in by_seed])))
-        influence = _influence(by_seed)
-        errors = {name: np.linalg.norm(own - base[name][0], axis=1) for name, own in influence.items()}
-        for place, point in enumerate(points):
-            point["first_seed"] = by_seed[0]["points"][place][accuracy]
-            point |= {f"{name}_error": float(own[place]) for name, own in errors.items()}
-            point.influence = influence["likes"][place] if "likes" in influence else None
-        found.append(list(points))
-    return found
+class Sweep(TypedDict):
+    """One run on validation at each of its knobs, in the form in which a lake stores it."""
+
+    points: list[Point]
+    influence: dict[str, list[list[float]]]
+    """For each paired figure, its ``stored_influence`` at each knob."""
 
 
-def _influence(by_seed: list[Record]) -> dict[str, Floats]:
-    return {name: np.mean([sweep["influence"][name] for sweep in by_seed], axis=0) for name in by_seed[0]["influence"]}
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """A candidate at one value of its knob, with its validation figures as means over its seeds."""
+
+    knob: float
+    figures: dict[str, Estimate]
+    first_seed: float = 0.0
+    """The protected accuracy of the first seed, whose model would ship."""
+
+    @classmethod
+    def from_point(cls, point: Point) -> "Setting":
+        """Read back ``point``. The errors are then those of changes from the base alone."""
+        figures = {name: Estimate(value, np.array([point.get(f"{name}_error", 0)])) for name, value in point.items()}
+        return cls(point["knob"], figures, point.get("first_seed", 0))
+
+    def value(self, name: str) -> float:
+        return self.figures[name].value
+
+    def point(self, base: "Setting") -> Point:
+        """Give the figures as they are stored, with the standard errors of their changes from the base."""
+        errors = {
+            f"{name}_error": (own - base.figures[name]).error for name, own in self.figures.items() if name in _PAIRED
+        }
+        values = {name: own.value for name, own in self.figures.items()}
+        return {"knob": self.knob, **values, "first_seed": self.first_seed, **errors}
 
 
-def _sweep(context: Context) -> Record:
-    """Measure a run on validation at each of its knobs. That is stored, so another rule costs no scoring."""
-    run = lookup.trained(context)
+def sweep_of(measured: "Measurement", knobs: Sequence[float]) -> Sweep:
+    """Put a measurement at these knobs into its stored form."""
+    if not measured.has_cases:
+        raise InputError("no user has both a history and a new validation item; check the split settings")
+    estimates = [measured.estimates(place) for place in range(len(knobs))]
+    influence = {
+        name: [each[name].stored_influence() for each in estimates] for name in _PAIRED if name in estimates[0]
+    }
+    return Sweep(points=measured.points(knobs), influence=influence)
 
-    def work() -> Record:
-        with context.terminal.bar(f"sweep {run.config.model.title}, seed {run.config.seed}"):
-            from tailwise.jobs.evaluation.worker import measure_knobs
 
-            found = reduce(add, context.engines.map_shards(measure_knobs, run))
-        if not (points := found.points(run.config.model.knobs)):
-            raise InputError("no user has both a history and a new validation item; check the split settings")
-        means = [*found.accuracy.items(), ("likes", found.likes)]
-        influence = {name: [each.stored_influence() for each in own.estimates()] for name, own in means if own}
-        return {"points": points, "influence": influence}
+def settings_of(by_seed: Sequence[Sweep], protected: str) -> list[Setting]:
+    """Average a candidate's seeds at each knob. ``protected`` names the accuracy that the rule guards."""
 
-    settings = ids.chosen(run.config, "evaluate") | {"figure": run.config.compare.model_dump()["accuracy"]}
-    return context.once("sweep", run.run_id, settings | {"influence": 2}, work)
+    def estimate(sweep: Sweep, place: int, name: str) -> Estimate:
+        value, influence = sweep["points"][place][name], sweep["influence"].get(name)
+        return Estimate.from_stored(value, influence[place]) if influence else Estimate(value)
+
+    def figures(place: int, first: Point) -> dict[str, Estimate]:
+        names = (name for name in first if name != "knob")
+        return {name: Estimate.mean([estimate(sweep, place, name) for sweep in by_seed]) for name in names}
+
+    points = enumerate(by_seed[0]["points"])
+    return [Setting(first["knob"], figures(place, first), first[protected]) for place, first in points]

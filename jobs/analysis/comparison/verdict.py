@@ -1,11 +1,13 @@
 """A comparison in words."""
 
 from tailwise.jobs.analysis.comparison.choice import LikesRule, Rule
+from tailwise.jobs.analysis.comparison.results import Comparison, FigureOnTest, Standing
+from tailwise.jobs.analysis.comparison.sweeps import Setting
 from tailwise.jobs.config.analysis import CompareSettings
-from tailwise.jobs.lake import Record
 from tailwise.recmodels.evaluation.intervals import significantly_above, significantly_below, written
 from tailwise.recmodels.selection.select import LEAST_COVERAGE
 
+NEAREST_MISSES = "Keep the base, or raise compare.budget; the table shows each method's nearest miss."
 _NAMES = {"ndcg": "NDCG", "mrr": "MRR", "map": "MAP", "gini": "Gini"}
 
 
@@ -19,16 +21,18 @@ def titles(settings: CompareSettings, likes: bool = False) -> dict[str, str]:
 
 
 def words(metric: str) -> str:
+    """Write a metric's name for a reader."""
     return _NAMES.get(metric, metric.replace("_", " "))
 
 
-def label(entry: Record) -> str:
+def label(entry: Standing) -> str:
+    """Name a candidate with its chosen knob."""
     knob = f" with {entry['knob_name']} = {entry['chosen']['knob']:g}" if entry["knob_name"] else ""
     return f"{entry['name']}{knob}"
 
 
-def grid(result: Record) -> tuple[list[str], list[list[str]]]:
-    """The headings and rows of the table of test figures."""
+def grid(result: Comparison) -> tuple[list[str], list[list[str]]]:
+    """Give the headings and rows of the table of test figures."""
     named = titles(CompareSettings(**result["settings"]), "likes" in result["entries"][0]["test"])
     rows = []
     for entry in result["entries"]:
@@ -41,7 +45,8 @@ def grid(result: Record) -> tuple[list[str], list[list[str]]]:
     return ["Setting", *(title[0].upper() + title[1:] for title in named.values())], rows
 
 
-def notes(result: Record) -> list[str]:
+def notes(result: Comparison) -> list[str]:
+    """Say what the table's figures rest on."""
     seeds, users = max(len(entry["run_ids"]) for entry in result["entries"]), result["users"]
     over = f"means over {seeds} seeds; p is from a paired t-test over them" if seeds > 1 else "from one seed"
     return [
@@ -50,20 +55,23 @@ def notes(result: Record) -> list[str]:
     ]
 
 
-def _cell(figure: Record, of_base: bool) -> str:
+def _cell(figure: FigureOnTest, of_base: bool) -> str:
     mean = format(figure["mean"], ",.1f" if figure["mean"] >= 10 else ".4f")
     p = "" if figure["p"] is None else ", p < 0.001" if figure["p"] < 0.001 else f", p = {figure['p']:.3f}"
     return mean if of_base else f"{mean}{p}\n{written(figure['change'])}"
 
 
-def advice(rule: Rule, chosen: Record | None) -> tuple[bool, list[str]]:
-    """Tell whether test lets validation's choice stand. Give the answer in a sentence, then what should temper it."""
+def advice(rule: Rule, setting: Setting, chosen: Standing | None) -> tuple[bool, list[str]]:
+    """Tell whether test lets validation's choice stand. Give the answer in a sentence, then what should temper it.
+
+    ``setting`` is the best on validation, and ``chosen`` its candidate if it qualifies.
+    """
     if isinstance(rule, LikesRule):
-        return _by_likes(rule, chosen)
-    return chosen is not None and not _over_budget(rule.settings, chosen), verdict(rule.settings, chosen)
+        return _by_likes(rule, setting, chosen)
+    return chosen is not None and not _over_budget(rule.settings, chosen), _by_budget(rule.settings, chosen)
 
 
-def _by_likes(rule: LikesRule, chosen: Record | None) -> tuple[bool, list[str]]:
+def _by_likes(rule: LikesRule, setting: Setting, chosen: Standing | None) -> tuple[bool, list[str]]:
     settings, by_traffic = rule.settings, rule.objective == "likes"
     named, guard = titles(settings, True), f"{settings.guard * 100:g}%"
     source = ["Random traffic made this choice."] if by_traffic else []
@@ -73,16 +81,12 @@ def _by_likes(rule: LikesRule, chosen: Record | None) -> tuple[bool, list[str]]:
         thin = f"on validation, no setting surely has a better {named[rule.objective]}"
         lifted = by_traffic and settings.traffic_lifts_guard
         return False, [f"Keep the base: {thin}{'' if lifted else f' within the guard of {guard}'}.", *source]
-    test = chosen["test"]
+    test, guarded = chosen["test"], rule.guarded(setting)
     objective = rule.objective if rule.objective in test else settings.liked_by
     gain, cost = test[objective]["change"], test["none"]["change"]
     shown = dict.fromkeys((objective, "none", settings.bias))
     changes = ", ".join(f"{named[name]} by {written(test[name]['change'])}" for name in shown)
-    lifted = (
-        objective == "likes"
-        and settings.traffic_lifts_guard
-        and (significantly_above(gain) or not rule.guarded(chosen["chosen"]))
-    )
+    lifted = objective == "likes" and settings.traffic_lifts_guard and (significantly_above(gain) or not guarded)
     if significantly_below(gain) or (not lifted and cost["high"] is not None and cost["high"] < -settings.guard):
         against = "it is liked less" if significantly_below(gain) else f"it loses more than the guard of {guard}"
         return False, [
@@ -91,9 +95,9 @@ def _by_likes(rule: LikesRule, chosen: Record | None) -> tuple[bool, list[str]]:
         ]
     said = [f"Use {label(chosen)}: on test, it changes {changes}."]
     said.append("Test confirms the gain." if significantly_above(gain) else "Test is too small to confirm the gain.")
-    if not rule.guarded(chosen["chosen"]):
+    if not guarded:
         said.append(f"It loses more than {guard} of accuracy on the biased log, which the random traffic outweighs.")
-    own, base = (point.get("coverage", 0) for point in (chosen["chosen"], rule.base))
+    own, base = setting.value("coverage"), rule.base.value("coverage")
     if own < LEAST_COVERAGE * base:
         said.append(
             f"Its lists hold only {own:.0%} of the catalogue, and the base's {base:.0%}; "
@@ -102,12 +106,12 @@ def _by_likes(rule: LikesRule, chosen: Record | None) -> tuple[bool, list[str]]:
     return True, said + source
 
 
-def _over_budget(settings: CompareSettings, winner: Record) -> bool:
+def _over_budget(settings: CompareSettings, winner: Standing) -> bool:
     high = winner["test"][settings.accuracy.weighting]["change"]["high"]
     return high is not None and bool(high < -settings.budget)
 
 
-def verdict(settings: CompareSettings, winner: Record | None) -> list[str]:
+def _by_budget(settings: CompareSettings, winner: Standing | None) -> list[str]:
     """Give the answer of the rule ``least_bias`` in a sentence, then whatever should temper it."""
     named, budget = titles(settings), f"{settings.budget * 100:g}%"
     accuracy, bias = named[settings.accuracy.weighting], named[settings.bias]
@@ -115,7 +119,7 @@ def verdict(settings: CompareSettings, winner: Record | None) -> list[str]:
         return [
             f"Nothing qualifies: on validation, no setting improves {bias} by {settings.least_gain * 100:g}% "
             f"and loses at most {budget} of {accuracy}.",
-            "Keep the base, or raise compare.budget; the table shows each method's nearest miss.",
+            NEAREST_MISSES,
         ]
     if _over_budget(settings, winner):
         return [
@@ -135,15 +139,15 @@ def verdict(settings: CompareSettings, winner: Record | None) -> list[str]:
     return said
 
 
-def weak_base(rule: Rule, entries: list[Record]) -> list[str]:
-    """A budget on a model that has learned nothing protects nothing."""
-    popular = next(entry for entry in entries if entry["name"] == "most_popular")
-    if rule.accuracy(popular["chosen"]) < rule.accuracy(rule.base):
+def weak_base(rule: Rule, entries: list[Standing]) -> list[str]:
+    """Warn of a base that the bestsellers match, as a budget on it protects nothing."""
+    popular = [entry["chosen"][rule.settings.protected] for entry in entries if entry["name"] == "most_popular"]
+    if not popular or popular[0] < rule.accuracy(rule.base):
         return []
     return ["The base is no more accurate than the bestseller list on validation: tune it before you act on this."]
 
 
-def one_run(settings: CompareSettings, entries: list[Record]) -> list[str]:
+def one_run(settings: CompareSettings, entries: list[Standing]) -> list[str]:
     """Describe a run, after its base if the lake has that."""
     advice = "`tailwise compare` picks the best setting, over several seeds and against controls."
     if len(entries) == 1:
@@ -151,6 +155,6 @@ def one_run(settings: CompareSettings, entries: list[Record]) -> list[str]:
     return [f"Against the base on test, {label(entries[1])} changes {_changes(settings, entries[1])}.", advice]
 
 
-def _changes(settings: CompareSettings, entry: Record) -> str:
+def _changes(settings: CompareSettings, entry: Standing) -> str:
     names = settings.bias, settings.accuracy.weighting
     return " and ".join(f"{titles(settings)[name]} by {written(entry['test'][name]['change'])}" for name in names)

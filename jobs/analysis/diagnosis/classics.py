@@ -21,6 +21,7 @@ def wmf(taken: csr_matrix, width: int, seed: int) -> Floats:
 
 
 def eals(taken: csr_matrix, width: int, seed: int) -> Floats:
+    """Element-wise ALS, in which popular items weigh more as missing cells."""
     return eals_tables(taken, width, seed)[1]
 
 

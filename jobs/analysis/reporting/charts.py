@@ -1,17 +1,19 @@
 """The report's charts, each as the bytes of an SVG file. A model has one colour in all of them."""
 
 import io
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from tailwise.jobs.analysis.comparison.results import Comparison
 from tailwise.jobs.analysis.comparison.verdict import titles
 from tailwise.jobs.config.analysis import CompareSettings
-from tailwise.jobs.lake import Record
 from tailwise.jobs.lake.nights import Night
 from tailwise.recmodels.data.groups import GROUPS
+from tailwise.recmodels.training.progress import Epoch
 
 GROUP_COLOURS = dict(zip(GROUPS, ("#d55e00", "#a6a6a6", "#0072b2"), strict=True))
 _COLOURS = ("#222222", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8c6d31", "#7b3fa0")
@@ -19,17 +21,19 @@ _MARKERS = "so^vDPX<>*"
 
 
 class Charts:
-    def __init__(self, result: Record) -> None:
+    """Draws a comparison's charts, in which each candidate keeps its colour and marker."""
+
+    def __init__(self, result: Comparison) -> None:
         self._result, self._entries = result, result["entries"]
         self._settings = CompareSettings(**result["settings"])
         self._titles = titles(self._settings, "likes" in self._entries[0]["chosen"])
-        self._styles: dict[str, Record] = {
+        self._styles: dict[str, dict[str, Any]] = {
             entry["name"]: {"color": _COLOURS[place % len(_COLOURS)], "marker": _MARKERS[place % len(_MARKERS)]}
             for place, entry in enumerate(self._entries)
         }
 
     def frontier(self) -> bytes | None:
-        """Validation accuracy against bias. A line follows a knob, and a ring marks the setting that was tested."""
+        """Draw validation accuracy against bias. A line follows a knob, and a ring marks the tested setting."""
         if not self._entries[0]["points"]:
             return None
         settings, by_likes = self._settings, self._settings.rule == "likes"
@@ -42,8 +46,8 @@ class Charts:
             x, y = ([point[name] for point in points] for name in (bias, accuracy))
             axes.plot(x, y, label=entry["name"], linestyle=line, markersize=4, **self._styles[entry["name"]])
             size = 260 if entry["name"] == self._result["winner"] else 90
-            ring: Record = {"facecolors": "none", "edgecolors": self._styles[entry["name"]]["color"]}
-            axes.scatter(entry["chosen"][bias], entry["chosen"][accuracy], size, **ring)
+            colour = self._styles[entry["name"]]["color"]
+            axes.scatter(entry["chosen"][bias], entry["chosen"][accuracy], size, facecolors="none", edgecolors=colour)
         if "comparison_id" in self._result and accuracy != "likes":
             name, loss = ("guard", settings.guard) if by_likes else ("budget", settings.budget)
             least = (1 - loss) * self._entries[0]["chosen"][accuracy]
@@ -52,7 +56,7 @@ class Charts:
         return _finished(figure, axes)
 
     def knobs(self) -> bytes | None:
-        """Accuracy and bias on validation along each knob, as shares of the base's."""
+        """Draw accuracy and bias on validation along each knob, as shares of the base's."""
         swept = [entry for entry in self._entries if len(entry["points"]) > 1]
         if not swept:
             return None
@@ -70,7 +74,7 @@ class Charts:
         return _finished(figure, panels[0])
 
     def exposure(self, shares: dict[str, list[float]]) -> bytes:
-        """A bar for each of ``shares``, divided among head, mid and tail."""
+        """Draw a bar for each of ``shares``, divided among head, mid and tail."""
         figure, (axes,) = _panels(1, height=0.9 + 0.34 * len(shares))
         values = np.array(list(shares.values()))
         for group, widths, ends in zip(GROUPS, values.T, values.cumsum(1).T, strict=True):
@@ -93,16 +97,19 @@ class Charts:
         axes.set(ylabel=self._titles["none"])
         return _finished(figure, axes)
 
-    def learning(self, curves: dict[str, list[list[Record]]], title: str) -> bytes | None:
-        """Validation and the loss by epoch, a line per seed."""
+    def learning(self, curves: dict[str, list[list[Epoch]]], title: str) -> bytes | None:
+        """Draw validation and the loss by epoch, a line per seed."""
         if not curves:
             return None
         figure, panels = _panels(2, height=3)
         for axes, (key, ylabel) in zip(panels, (("validation", title), ("loss", "training loss")), strict=True):
             for name, by_seed in curves.items():
                 for seed, curve in enumerate(by_seed):
-                    values = np.array([epoch[key] for epoch in curve], dtype=float)
-                    style: Record = {"color": self._styles[name]["color"], "marker": "." if len(curve) < 5 else None}
+                    values = np.array([getattr(epoch, key) for epoch in curve], dtype=float)
+                    style: dict[str, Any] = {
+                        "color": self._styles[name]["color"],
+                        "marker": "." if len(curve) < 5 else None,
+                    }
                     axes.plot(np.arange(len(curve)) + 1, values, label=None if seed else name, linewidth=1, **style)
             axes.set(xlabel="epoch", ylabel=ylabel)
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))

@@ -1,8 +1,9 @@
 """A few users' lists, from one model and another."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from tailwise.jobs.lake import Record
 from tailwise.jobs.lake.inputs import LakeShards, RunInputs
 from tailwise.recmodels.data.groups import GROUPS
 from tailwise.recmodels.data.ragged import Floats, Ints
@@ -11,8 +12,25 @@ from tailwise.recmodels.recommender import Recommender
 _USERS, _HISTORY, _LENGTH = 3, 6, 10
 
 
-def examples(run: RunInputs, run_ids: dict[str, str], counts: Floats, groups: Ints) -> list[Record]:
-    """The users are spread over the lengths of history in one shard; they are not picked for how their lists look."""
+@dataclass(frozen=True)
+class ShownItem:
+    """An item in a list, with its training events and its popularity group."""
+
+    id: str
+    count: int
+    group: str
+
+
+@dataclass(frozen=True)
+class ExampleUser:
+    """A user, with their latest events and each model's list, by heading."""
+
+    id: str
+    lists: dict[str, list[ShownItem]]
+
+
+def examples(run: RunInputs, run_ids: dict[str, str], counts: Floats, groups: Ints) -> list[ExampleUser]:
+    """List for a few users of one shard. They are spread over the lengths of history, not picked for their lists."""
     shard, user_ids = next(found for n in range(run.shards) if len((found := LakeShards(run).with_ids(n))[1]))
     by_length = np.argsort(shard.items.lengths, kind="stable")
     rows = np.unique(by_length[np.arange(1, _USERS + 1) * len(by_length) // (_USERS + 1)])
@@ -23,13 +41,13 @@ def examples(run: RunInputs, run_ids: dict[str, str], counts: Floats, groups: In
         model = Recommender(run.lake.model(run_id), final=False)
         lists[name] = model.top(shard.known_users[rows], histories, _LENGTH, run.config.exclude_seen).items
 
-    def described(item: int) -> Record:
-        return {"id": model.stored.item_ids[item].as_py(), "count": int(counts[item]), "group": GROUPS[groups[item]]}
+    def described(item: int) -> ShownItem:
+        return ShownItem(model.stored.item_ids[item].as_py(), int(counts[item]), GROUPS[groups[item]])
 
     return [
-        {
-            "id": user_ids[row].as_py(),
-            "lists": {name: list(map(described, items.values[items.rows == place])) for name, items in lists.items()},
-        }
+        ExampleUser(
+            user_ids[row].as_py(),
+            {name: list(map(described, items.values[items.rows == place])) for name, items in lists.items()},
+        )
         for place, row in enumerate(rows)
     ]

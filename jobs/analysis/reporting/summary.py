@@ -1,9 +1,11 @@
 """The top of a report, for a reader who knows no metric: the decision, its cost, and what each figure means."""
 
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from tailwise.jobs.analysis.comparison.results import Comparison, FigureOnTest, Standing
 from tailwise.jobs.analysis.comparison.verdict import label
-from tailwise.jobs.lake import Record
+from tailwise.jobs.lake.datasets import PopularityResult
 from tailwise.recmodels.evaluation.intervals import Interval, significantly_above, significantly_below, written
 
 _FIGURES = {
@@ -36,30 +38,49 @@ _FIGURES = {
 _SPREAD = ("coverage", "tail_share")
 
 
-def summary(result: Record, featured: Record, dataset: Record) -> Record:
-    """Give the ``decision`` in a line, its ``consequences``, the ``period``, and a table of ``figures``."""
+@dataclass(frozen=True)
+class ExplainedFigure:
+    """A row of the summary's table: a figure, what it means, and its value for each model and its change."""
+
+    name: str
+    meaning: str
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The top of a report's page."""
+
+    decision: str
+    consequences: list[str]
+    period: str
+    headings: list[str]
+    figures: list[ExplainedFigure]
+
+
+def summary(result: Comparison, featured: Standing, dataset: PopularityResult) -> Summary:
+    """Sum up a comparison, with the ``featured`` candidate beside the base."""
     base = result["entries"][0]
     pair = [base] if featured is base else [base, featured]
-    figures = [
-        {
-            "name": name,
-            "meaning": meaning,
-            "cells": [format(entry["test"][key]["mean"], form) for entry in pair]
-            + [_change(key, base["test"][key], entry["test"][key]) for entry in pair[1:]],
-        }
-        for key, (name, form, meaning) in _FIGURES.items()
-        if key in base["test"]
-    ]
-    return {
-        "decision": _decision(result, featured, len(pair)),
-        "consequences": _consequences(result, base, featured, dataset["items"]),
-        "period": _period(dataset),
-        "headings": [label(entry) for entry in pair] + ["Change"] * (len(pair) - 1),
-        "figures": figures,
-    }
+
+    def cells(key: str, form: str) -> list[str]:
+        values = [format(entry["test"][key]["mean"], form) for entry in pair]
+        return values + [_change(key, base["test"][key], entry["test"][key]) for entry in pair[1:]]
+
+    return Summary(
+        decision=_decision(result, featured, len(pair)),
+        consequences=_consequences(result, base, featured, dataset["items"]),
+        period=_period(dataset),
+        headings=[label(entry) for entry in pair] + ["Change"] * (len(pair) - 1),
+        figures=[
+            ExplainedFigure(name, meaning, cells(key, form))
+            for key, (name, form, meaning) in _FIGURES.items()
+            if key in base["test"]
+        ],
+    )
 
 
-def _decision(result: Record, featured: Record, models: int) -> str:
+def _decision(result: Comparison, featured: Standing, models: int) -> str:
     if "comparison_id" not in result:
         return f"How {label(featured)} does" + (" against the same model with no debiasing" if models > 1 else "")
     if result["winner"]:
@@ -69,7 +90,7 @@ def _decision(result: Record, featured: Record, models: int) -> str:
     return "Keep the base model: nothing that was tried is clearly better."
 
 
-def _consequences(result: Record, base: Record, featured: Record, items: int) -> list[str]:
+def _consequences(result: Comparison, base: Standing, featured: Standing, items: int) -> list[str]:
     before, after = base["test"], featured["test"]
     if featured is base:
         return [f"Its lists hold {after['coverage']['mean']:.0%} of the catalogue of {items:,} items."]
@@ -98,16 +119,16 @@ def _changed(subject: str, change: Interval, more: str, less: str, same: str) ->
     return f"{subject} {abs(change['value']):.0%} {more if change['value'] > 0 else less}{doubt}."
 
 
-def _change(key: str, before: Record, after: Record) -> str:
+def _change(key: str, before: FigureOnTest, after: FigureOnTest) -> str:
     """Give a share's change in percentage points: relative to a share near 0, it would mean nothing."""
     return f"{100 * (after['mean'] - before['mean']):+.0f} points" if key in _SPREAD else written(after["change"])
 
 
-def _period(dataset: Record) -> str:
-    if dataset.get("first_time") is None:
+def _period(dataset: PopularityResult) -> str:
+    if dataset["first_time"] is None or dataset["last_time"] is None:
         return "The log has no dates."
     words = f"The log runs from {_day(dataset['first_time'])} to {_day(dataset['last_time'])}."
-    if dataset["split"] == "time" and dataset.get("test_from"):
+    if dataset["split"] == "time" and dataset["test_from"]:
         words += f" The final check used the events from {_day(dataset['test_from'])} on, which no choice had seen."
     return words
 

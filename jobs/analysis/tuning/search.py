@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import ray
 from ray import tune
@@ -11,24 +11,26 @@ from ray.exceptions import ActorDiedError, OutOfMemoryError
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
+from tailwise.jobs.analysis.tuning.reporting import TrialReport, failure
 from tailwise.jobs.analysis.tuning.space import Space, trial_config
 from tailwise.jobs.config.analysis import Range
 from tailwise.jobs.config.trees import Tree
 from tailwise.jobs.engines.capacity import cores_each, nodes
-from tailwise.jobs.lake import Record, ids
+from tailwise.jobs.lake import ids
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.pipelines.errors import InputError
 
-Watch = Callable[[Tree, Record | None], None]
+Watch = Callable[[Tree, TrialReport | None], None]
 """Takes a trial's point and its newest report, or None as it starts."""
 
 
 def trial_run(run: RunInputs, point: Tree) -> RunInputs:
+    """Give the inputs of the trial of a point."""
     config = trial_config(run.config, point)
     return replace(run, config=config, run_id=ids.run_id(config, run.dataset_id), starts_from=None)
 
 
-def search(run: RunInputs, space: Space, points: list[Tree], watch: Watch) -> list[tuple[Tree, Record]]:
+def search(run: RunInputs, space: Space, points: list[Tree], watch: Watch) -> list[tuple[Tree, TrialReport]]:
     """Run trials, and give each one's point and last report. ``points`` are tried first; only Optuna adds others."""
     settings = run.config.tune
     options: dict[str, Any] = {}
@@ -42,10 +44,12 @@ def search(run: RunInputs, space: Space, points: list[Tree], watch: Watch) -> li
         domains, trials = {"point": tune.grid_search(points)}, len(points)
 
     class Watcher(tune.Callback):
+        """Passes on each trial's start and reports."""
+
         def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
             watch(_point(trial.config), None)
 
-        def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: Record, **info: Any) -> None:
+        def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: Any, **info: Any) -> None:
             watch(_point(trial.config), result)
 
         def __reduce__(self) -> tuple[Any, ...]:  # Tune saves its callbacks, and the terminal cannot be saved
@@ -76,17 +80,13 @@ def search(run: RunInputs, space: Space, points: list[Tree], watch: Watch) -> li
         return [(_point(results[n].config or {}), _last_report(results[n])) for n in range(len(results))]
 
 
-def _last_report(result: Any) -> Record:
-    """A trial whose process was killed each time, as for its memory, has failed. Any other error ends the search."""
+def _last_report(result: Any) -> TrialReport:
+    """Give a trial's last report. One whose process was always killed has failed; any other error ends the search."""
     if isinstance(result.error, ActorDiedError | OutOfMemoryError):
-        return _failed("its process was killed, perhaps for its memory")
+        return failure("its process was killed, perhaps for its memory")
     if result.error:
         raise result.error
-    return dict(result.metrics or {})
-
-
-def _failed(cause: str) -> Record:
-    return {"epoch": 0, "best": -1.0, "error": cause}
+    return cast(TrialReport, result.metrics)
 
 
 def _point(tried: Tree) -> Tree:
@@ -102,17 +102,17 @@ def _domain(values: tuple[Any, ...] | Range) -> Any:
 
 
 def _trial(run: RunInputs, point: Tree, threads: int) -> None:
-    """A point that cannot be trained scores below any other, and the search goes on."""
+    """Run a trial. A point that cannot be trained scores below any other, and the search goes on."""
     from tailwise.jobs.analysis.tuning.worker import reports
     from tailwise.recmodels.compute.devices import out_of_memory
     from tailwise.recmodels.compute.errors import NotFiniteError
 
     try:
         for report in reports(trial_run(run, point), threads):
-            tune.report(report)
+            tune.report({**report})
     except (InputError, NotFiniteError) as error:
-        tune.report(_failed(str(error)))
+        tune.report({**failure(str(error))})
     except (MemoryError, RuntimeError) as error:
         if not out_of_memory(error):
             raise
-        tune.report(_failed("it ran out of memory"))
+        tune.report({**failure("it ran out of memory")})

@@ -23,7 +23,7 @@ _FIXED = (
 
 
 def space_of(config: Config) -> Space:
-    """The config's own, or else the default for its model. Every value is checked now, before an engine starts."""
+    """Give the config's space, or the default for its model. Every value is checked now, before an engine starts."""
     space: Space = dict(config.tune.space) or _default(config)
     for key, values in space.items():
         if not key.startswith(("model.", "train.")) or key.startswith(_FIXED):
@@ -49,13 +49,9 @@ def listed_points(config: Config, space: Space) -> list[Tree]:
     return list({trial_config(config, point).model_dump_json(): point for point in points}.values())
 
 
-def applied(config: Config, point: Tree) -> Config:
-    return config.updated(point)
-
-
 def trial_config(config: Config, point: Tree) -> Config:
-    """A trial has one worker, which changes nothing as the batch size is global, and no re-ranker."""
-    return applied(config, point).before_reranking().updated({"train.workers": 1})
+    """Give a trial's config, with no re-ranker and one worker, which changes nothing as the batch size is global."""
+    return config.updated(point).before_reranking().updated({"train.workers": 1})
 
 
 def shown(value: object) -> str:

@@ -4,7 +4,11 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
+from tailwise.jobs.analysis.compare import CompareResult
 from tailwise.jobs.analysis.comparison.verdict import grid, notes
+from tailwise.jobs.analysis.diagnose import DiagnoseResult
+from tailwise.jobs.analysis.report import ReportResult
+from tailwise.jobs.analysis.tune import TuneResult
 from tailwise.jobs.analysis.tuning.space import shown
 from tailwise.jobs.cli.summaries.tables import table_of
 from tailwise.jobs.config import Config
@@ -13,7 +17,8 @@ from tailwise.recmodels.data.groups import GROUPS
 from tailwise.recmodels.evaluation.intervals import written
 
 
-def comparison(result: Record) -> Iterator[RenderableType]:
+def comparison(result: CompareResult) -> Iterator[RenderableType]:
+    """Show each candidate on test, and the verdict."""
     yield table_of(*grid(result))
     yield from notes(result)
     yield ""
@@ -22,7 +27,8 @@ def comparison(result: Record) -> Iterator[RenderableType]:
         yield f"Its config, for `tailwise run --config`: {result['config']}"
 
 
-def search(result: Record, config: Config) -> Iterator[RenderableType]:
+def search(result: TuneResult, config: Config) -> Iterator[RenderableType]:
+    """Show a search's trials."""
     select, trials = config.train.select, result["trials"]
     scored = [trial for trial in trials if "error" not in trial]
     keys = list(trials[0]["settings"])
@@ -82,11 +88,11 @@ def audit(result: Record) -> Iterator[RenderableType]:
         )
 
 
-def report(result: Record) -> Iterator[RenderableType]:
+def report(result: ReportResult) -> Iterator[RenderableType]:
     yield f"Report: {result['file']}"
 
 
-def diagnosis(result: Record) -> Iterator[RenderableType]:
+def diagnosis(result: DiagnoseResult) -> Iterator[RenderableType]:
     from tailwise.jobs.analysis.diagnosis.measures import diagnosis_grid  # which imports SciPy's statistics
 
     yield table_of(*diagnosis_grid(result["vectors"]))
