@@ -1,12 +1,12 @@
 """What the test fold of random traffic says of a model's lists, as rows of ``metrics`` and in words."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from copy import deepcopy
 from functools import partial
 from typing import TYPE_CHECKING
 
 from tailwise.jobs.evaluation.results import LikeRates, Likes, MetricRow
-from tailwise.recmodels.evaluation.intervals import Estimate, Interval, written
+from tailwise.recmodels.evaluation.intervals import Interval, written
 
 if TYPE_CHECKING:
     from tailwise.recmodels.evaluation.likes import LikeMeasurement
@@ -40,15 +40,6 @@ def like_overview(model: "LikeMeasurement", popular: "LikeMeasurement", k: int, 
 
     change, rows = model.smoothed[0].change_from(popular.smoothed[0]), model.lists[k].rows
     return Likes(k=k, rows=rows, precision=precision, model=rates(model), most_popular=rates(popular), change=change)
-
-
-def smoothed_change(before: Sequence[LikeRates], after: Sequence[LikeRates]) -> Interval:
-    """Give the relative change in the stored smoothed like rate, between the means of two models' seeds."""
-    base, own = (
-        Estimate.mean([Estimate.from_stored(each["smoothed"], each["influence"]) for each in seeds])
-        for seeds in (before, after)
-    )
-    return own.change_from(base)
 
 
 def without_influence(likes: Likes) -> Likes:

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import NotRequired, TypedDict, cast
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.config.trees import Tree
 from tailwise.jobs.lake import ids
 from tailwise.jobs.lake.run_data import RunData
+from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.data.dataset import Part
+from tailwise.recmodels.settings.evaluation import Selection
 
 _MINUTES, _PER_EVENTS = 1.25, 100_000
 """The default budget, which grows with the root of the events searched."""
@@ -77,7 +79,12 @@ def given_exclude_seen(config: Config) -> bool | None:
 
 
 def search_config(config: Config) -> Config:
-    """Give the config under which a search reads its data."""
+    """Give the config under which a search reads its data. It refuses a figure that the search does not judge by."""
+    if replace(config.train.select, weighting=Selection.weighting) != Selection():
+        raise InputError(
+            "the search for a model judges by NDCG@10 over the whole catalogue, so it cannot take "
+            "train.select.metric, k or candidates; leave them out, or name a model with model.backbone"
+        )
     return config.updated({"exclude_seen": bool(given_exclude_seen(config)), "train.catalogue": "training"})
 
 

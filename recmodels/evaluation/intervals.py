@@ -126,10 +126,9 @@ class Means:
 
     def count(self, users: Ints, values: Floats, weights: Floats) -> None:
         """Add observations, by their users' numbers. The others are (observations,) or (means, observations)."""
-        buckets = users % BUCKETS
+        cells = np.arange(self.sums.shape[1])[:, None] * BUCKETS + users % BUCKETS
         for sums, terms in zip(self.sums, (weights * values, weights), strict=True):
-            for total, row in zip(sums, np.broadcast_to(terms, (len(sums), len(users))), strict=True):
-                np.add.at(total, buckets, row)
+            np.add.at(sums.reshape(-1), cells.ravel(), np.broadcast_to(terms, cells.shape).ravel())
 
     @property
     def weights(self) -> Floats:
@@ -139,7 +138,7 @@ class Means:
 
 def ratio_of(totals: Floats, weights: Floats) -> Estimate:
     """Estimate a weighted mean from each user's, or each bucket's, sum of weight × value and sum of weight."""
-    units, weight = int(np.count_nonzero(weights)), float(weights.sum())
+    units, weight = int(np.count_nonzero(weights > 0)), float(weights.sum())
     value = float(totals.sum()) / weight if units else 0.0
     if units < 2:
         return Estimate(value, np.zeros(len(weights)))

@@ -26,7 +26,7 @@ def audited(context_of, tmp_path, monkeypatch):
             console.print(
                 *describe("audit", {"audit": json.loads(json.dumps(result, allow_nan=False))}, context.config)
             )
-        return result | {"text": printed.get(), "lake": context.lake}
+        return result | {"text": " ".join(printed.get().split()), "lake": context.lake}
 
     return call
 

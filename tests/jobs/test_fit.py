@@ -172,3 +172,9 @@ def test_a_saved_model_is_the_same_and_overwrites_nothing(model, tmp_path):
 def test_bad_input_is_refused_with_its_cause(frame, change, settings, words):
     with pytest.raises(tailwise.InputError, match=words):
         tailwise.fit(change(frame), KNN | settings)
+
+
+@pytest.mark.parametrize("select", [{"metric": "recall"}, {"k": 20}, {"candidates": "sampled"}])
+def test_a_search_refuses_a_figure_that_it_does_not_judge_by(frame, select):
+    with pytest.raises(tailwise.InputError, match=r"train\.select"):
+        tailwise.fit(frame, {"train.select": select})

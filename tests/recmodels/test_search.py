@@ -7,7 +7,7 @@ import pytest
 
 from tailwise.recmodels.search.sample import Sample
 from tailwise.recmodels.search.search import search
-from tailwise.recmodels.settings.evaluation import EvaluateSettings
+from tailwise.recmodels.settings.evaluation import EvaluateSettings, Selection
 from tailwise.recmodels.settings.training import TrainSettings
 from tests.jobs import arrivals
 from tests.recmodels import toys
@@ -42,6 +42,12 @@ def test_it_debiases_within_the_guard_and_a_wider_guard_spreads_the_lists_furthe
     assert 3 * account.most_popular.ndcg < 0.95 * account.undebiased.ndcg <= account.chosen.ndcg
     assert wider.chosen.gini < account.chosen.gini < account.undebiased.gini
     assert chosen.model.blend.trend > 0
+
+
+def test_an_unweighted_select_gives_up_no_accuracy_for_spread(events, chosen):
+    plain = search(sample(events), replace(QUICK, select=Selection(weighting="none")), UNHURRIED).account
+    assert plain.chosen.ndcg >= plain.undebiased.ndcg
+    assert plain.chosen.ndcg > chosen.account.chosen.ndcg
 
 
 def test_test_events_have_no_say(events, chosen):
