@@ -274,5 +274,6 @@ def test_a_search_can_spread_its_lists_by_allocation():
     )
     model = tailwise.fit(log, {"auto.minutes": 0.02, "auto.reranker": "allocation", "train.guard": 0.5})
     assert model.settings["model"]["reranker"] == "allocation"
-    chosen, plain = (model.recommend_all(**own)["item_id"].n_unique() for own in ({}, {"knob": 0}))
-    assert chosen > 1.5 * plain
+    chosen, plain = (np.bincount(model.recommend_all(**own)["item_id"], minlength=200) for own in ({}, {"knob": 0}))
+    assert np.count_nonzero(chosen) > 1.5 * np.count_nonzero(plain)
+    assert chosen.std() < plain.std()

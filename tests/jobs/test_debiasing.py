@@ -12,6 +12,7 @@ from tailwise.jobs.preparation.ingest import ingest
 from tailwise.jobs.preparation.simulate import simulate
 from tailwise.jobs.training import lookup
 from tailwise.recmodels.data.dataset import Part
+from tailwise.recmodels.evaluation.intervals import Estimate
 from tailwise.recmodels.evaluation.measure import measure
 from tailwise.recmodels.evaluation.subjects import Scored
 from tailwise.recmodels.settings.evaluation import Selection
@@ -27,7 +28,7 @@ SETTINGS += ["simulate.shown_at_random=25"]
 
 @pytest.fixture(scope="module")
 def measured(context_of, tmp_path_factory):
-    """From a method to its model, its test NDCG@10 and the mean popularity of its lists."""
+    """From a method and a seed to the model and its estimates on test."""
     folder = tmp_path_factory.mktemp("shop")
     context = context_of(folder / "lake", *SETTINGS)
     simulated = simulate(context.config, context.engines, context.terminal, folder / "shop")["log"]
@@ -41,23 +42,26 @@ def measured(context_of, tmp_path_factory):
     shards, validation, settings = list(LakeShards(run)), run.protocol(Part.VALIDATION), context.config.train
 
     @cache
-    def of_method(method):
-        model = seeded_model(context.config.changed(f"model.method={method}").model, run.user_rows, run.popularity(), 0)
+    def of_method(method, seed):
+        model = seeded_model(context.config.changed(f"model.method={method}").model, run.user_rows, run.popularity(), seed)
         if model.settings.learns:
-            trainer = Trainer(model, shards, validation, settings, 0)
+            trainer = Trainer(model, shards, validation, settings, seed)
             best = best_epoch([trainer.run_epoch() for _ in range(settings.epochs)])
             model.load_state_dict(trainer.best_weights)
         else:
-            model.take_over(of_method("none")[0], 0)
+            model.take_over(of_method("none", seed)[0], seed)
             best = Validation(validation, settings.select).epoch(model, shards, 1, None, 0)
         found = measure(Scored(model.ranker(), [best.knob]), run.protocol(Part.TEST), shards, Selection()).estimates()
-        return model, found["none"].value, found["average_popularity"].value
+        return model, found
 
     return of_method
 
 
+@pytest.mark.parametrize("seeds", [1, pytest.param(3, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("method", ["dcr", "iid", "penalty"])
-def test_it_is_more_accurate_than_the_base_with_less_popular_lists(measured, method):
-    (_, base_ndcg, base_popularity), (_, ndcg, popularity) = measured("none"), measured(method)
-    assert ndcg > base_ndcg
-    assert popularity < base_popularity
+def test_it_is_significantly_more_accurate_than_the_base_with_less_popular_lists(measured, method, seeds):
+    base, own = ([measured(name, seed)[1] for seed in range(seeds)] for name in ("none", method))
+    before, after = (Estimate.mean([each["none"] for each in found]) for found in (base, own))
+    assert after.exceeds(before)  # by 1.96 standard errors, paired by user
+    for plain, debiased in zip(base, own, strict=True):
+        assert debiased["average_popularity"].value < 0.9 * plain["average_popularity"].value

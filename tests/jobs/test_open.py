@@ -46,9 +46,39 @@ def test_frames_go_through_every_job_on_the_callers_spark_and_nothing_else_chang
     assert (tmp_path / "report.html").exists()
     assert [row["run_id"] for row in lake.status()["runs"]] == [lake.default_run()]
 
+    gone = lists.item_id.mode()[0]
+    lake = lake.with_settings({"rules.available": "stock"})
+    lake.ingest_items(pd.DataFrame({"item": lists.item_id.unique(), "stock": 1}))
+    lake.recommend()
+    assert gone in lake.recommendations()["item_id"].to_pylist()
+    assert lake.ingest_items(pd.DataFrame({"item": [gone], "stock": [0]}))["new"] == 0
+    assert gone not in lake.recommendations()["item_id"].to_pylist()  # the live lists follow
+
     assert process_state(spark) == before
     assert capfd.readouterr().out == ""
     assert not (tmp_path / "lake" / ".tailwise-scratch").exists()
+
+
+@pytest.mark.parametrize("role", ["item", "user"])
+def test_attributes_come_from_frames_and_files_and_replace_only_their_own_values(tmp_path, role):
+    lake = tailwise.open(tmp_path / "lake")
+    add = getattr(lake, f"ingest_{role}s")
+    first = add(pd.DataFrame({f"{role}_id": [1, 2], "country": ["NO", "PE"], "tags": ["a|b", "c"]}))
+    assert (first["new"], first["kinds"]) == (2, {"country": "category", "tags": "tags"})
+    changes = shop.write(tmp_path / "changes.csv", [(2, "FI"), (3, "GH")], (role, "country"))
+    second = add(changes)
+    assert [second[key] for key in ("rows", "new", "total")] == [2, 1, 3]
+    assert add(changes)["version"] == second["version"] > first["version"]
+    rows = lake.table(f"{role}_attributes").to_pylist()
+    assert {(row[f"{role}_id"], row["attribute"]): row["values"] for row in rows if row["values"]} == {
+        ("1", "country"): ["NO"],
+        ("1", "tags"): ["a", "b"],
+        ("2", "country"): ["FI"],
+        ("2", "tags"): ["c"],
+        ("3", "country"): ["GH"],
+    }
+    with pytest.raises(tailwise.InputError, match=f"looks like the {role}"):
+        add(pd.DataFrame({"who": [1], "country": ["NO"]}))
 
 
 def test_a_job_that_writes_needs_the_lakes_lock(tmp_path):

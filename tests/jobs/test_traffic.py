@@ -23,6 +23,7 @@ from tailwise.jobs.preparation.prepare import prepare
 from tailwise.jobs.preparation.simulate import simulate
 from tailwise.jobs.preparation.world import World, events_of, numbers
 from tailwise.jobs.run import run
+from tailwise.jobs.training.resolving import resolve_config
 from tailwise.jobs.training.train import train
 from tailwise.pipelines import reactions, schemas
 from tailwise.pipelines.errors import InputError
@@ -58,6 +59,16 @@ def lived(context):
     return world, world.history()
 
 
+def true_like_rate_of_bestsellers(context):
+    """Of the ten items with the most training events that each user has not taken."""
+    items = context.lake.read("item_popularity").sort_by([("count", "descending"), ("item_id", "ascending")])
+    chances, ranked, events = lived(context)[0].like_chances(), numbers(items["item_id"]), context.lake.read("events")
+    unseen = np.ones(chances.shape, dtype=bool)
+    unseen[numbers(events["user_id"]), numbers(events["item_id"])] = False
+    listed = unseen[:, ranked] & (unseen[:, ranked].cumsum(axis=1) <= 10)
+    return chances[:, ranked][listed].mean() * np.mean(np.arange(1, 11) ** -0.5)
+
+
 def test_no_event_of_a_reaction_is_learned_from_and_every_row_is_accounted_for(first_night):
     context, results = first_night
     shown, traffic = context.lake.read("random_impressions"), results["shards"]["traffic"]
@@ -85,10 +96,21 @@ def test_traffic_chooses_and_its_estimate_holds_the_truth(first_night):
     chances = lived(context)[0].like_chances()[numbers(lists["user_id"]), numbers(lists["item_id"])]
     truth, likes = chances.mean() * np.mean(np.arange(1, 11) ** -0.5), results["evaluate"]["likes"]
     found = likes["model"]["dr"]
-    assert abs(found["value"] - truth) < 0.75 * (found["high"] - found["low"]) < truth  # three standard errors
+    assert found["low"] < truth < found["high"]
+    assert 0.75 * (found["high"] - found["low"]) < truth  # three standard errors, so the interval says something
+    assert truth > 1.5 * true_like_rate_of_bestsellers(context)
     assert figure(results["evaluate"], "test", "full", "snips", "like_rate", 10) == likes["model"]["snips"]["value"]
     assert figure(results["evaluate"], "test", "shown", "none", "auc", None) > 0.6
     assert "test needs about" in words(results, context.config)
+
+
+def test_the_log_chooses_if_it_is_named_as_the_evidence(first_night):
+    context, results = first_night
+    same_model = context.changed("model.backbone=ease", "model.reranker=quality", "train.evidence=log")
+    by_log = train(same_model, final=False)
+    assert (by_log["by_likes"], results["train"]["by_likes"]) == (False, True)
+    assert by_log["knob"] < results["train"]["knob"]  # the log holds the bias that the item term takes out
+    assert resolve_config(context.changed("train.evidence=log")).config.model.title == "ease/penalty"
 
 
 def test_compare_goes_by_likes_across_backbones_and_the_report_says_so(first_night, tmp_path):
@@ -99,7 +121,8 @@ def test_compare_goes_by_likes_across_backbones_and_the_report_says_so(first_nig
     assert list(entries)[:3] == ["base", "quality", "itemknn/centring"]
     points = [point for entry in entries.values() for point in entry["points"]]
     chosen, top = entries[result["winner"]]["chosen"], max(points, key=lambda point: point["likes"])
-    assert chosen["likes"] > entries["base"]["chosen"]["likes"]
+    assert chosen["likes"] - entries["base"]["chosen"]["likes"] > 1.96 * chosen["likes_error"]
+    assert chosen == top or chosen["ipw"] > top["ipw"]  # only the log may prefer another, among level like rates
     assert chosen["likes"] >= top["likes"] - top["likes_error"] - chosen["likes_error"]
     assert "Random traffic made this choice." in words(results, context.config)
 
@@ -172,12 +195,14 @@ def test_logged_propensities_and_skipped_items(context_of, tmp_path):
     assert [ids[n] for n in row["skipped"]] == [others[1]]  # not the one after training, nor the one that was taken
     assert "too thin to choose by" in words(results, context.config)
     assert not train(context.changed("model.method=feedback_dr", "train.epochs=2"))["by_likes"]
+    assert train(context.changed("train.evidence=random", "train.epochs=1"), final=False)["by_likes"]  # however thin
 
     plain = context_of(tmp_path / "plain", *shop.SMALL)
     list(prepare(plain, str(tmp_path / "log.csv")))
     for setting, advice in (
         ("model.method=quality", "ingest --random"),
         ("model.method=feedback", "traffic.negatives"),
+        ("train.evidence=random", "train.evidence=random.*ingest --random"),
     ):
         with pytest.raises(InputError, match=advice):
             train(plain.changed(setting))
@@ -209,10 +234,20 @@ def test_what_counts_as_a_like_and_how_much_is_held_out(spark):
         {"soon", "good", "said"},
         {1 / 8},
     )
+    for hours, liked in ((19, set()), (20, {"soon"}), (30, {"soon", "late"})):
+        assert {row.item_id for row in found(shown[:4], taken, window_hours=hours) if row.liked} == liked
     with pytest.raises(InputError, match=r"filter\.min_rating"):
         found(shown, taken)
     everything = [(f"u{n % 50}", f"i{n}", 0, True, None) for n in range(1000)]
     assert len(found(everything, everything, max_held_out=0.2)) == pytest.approx(200, rel=0.25)
+
+    def in_both_parts(rows):
+        in_test = {row.user_id for row in rows if row.fold == schemas.FOLDS}
+        return len(in_test), len(in_test & {row.user_id for row in rows if row.fold < schemas.FOLDS})
+
+    by_user, by_row = (found(everything, everything, split_by=way, test_share=0.5) for way in ("user", "row"))
+    assert (in_both_parts(by_user), in_both_parts(by_row)) == ((pytest.approx(25, abs=10), 0), (50, 50))
+    assert sum(row.fold == schemas.FOLDS for row in by_row) == pytest.approx(500, abs=50)
 
 
 def test_a_world_has_the_merit_the_drift_and_the_arrivals_that_it_is_given():
