@@ -21,7 +21,7 @@ from infra.tables import differing_tables
 from tailwise.jobs.config.engines import SparkSettings
 from tailwise.jobs.engines.java import delta_jars, find_java
 from tailwise.jobs.lake import LakeStore
-from tailwise.pipelines.storage import listing, place, write_whole
+from tailwise.pipelines.storage import listing, path_of, write_whole
 
 LAKE, LOG, PAIRS = "s3://shop/lake", "s3://shop/log", "s3://shop/pairs.csv"
 SETTINGS = ["model.backbone=sasrec", "model.method=dcr", "model.width=16", "train.epochs=6", "train.workers=2"]
@@ -75,9 +75,9 @@ def write_logs() -> None:
             for n in range(900)
         )
         text = ("user,item,time\n" + "".join(rows) + "broken\n").encode()
-        for folder in (Path("log"), place(LOG)):
+        for folder in (Path("log"), path_of(LOG)):
             write_whole(folder / f"day {day}.csv", text)
-    for file in (Path("pairs.csv"), place(PAIRS)):
+    for file in (Path("pairs.csv"), path_of(PAIRS)):
         write_whole(file, b"user,item\nu1,i3\nu1,i70\nstranger,i3\nu2,unknown\n")
 
 

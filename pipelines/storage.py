@@ -28,7 +28,7 @@ class Stamp(NamedTuple):
     """Changes when the file does."""
 
 
-def place(text: str | Path) -> Path:
+def path_of(text: str | Path) -> Path:
     """Make an absolute path. In an object store it is a ``UPath``, with ``Path``'s methods but no atomic rename."""
     scheme, is_uri, rest = str(text).partition("://")
     if not is_uri:

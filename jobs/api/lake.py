@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, cast
 
 import pyarrow as pa
 
-from tailwise.jobs import lake as storage
 from tailwise.jobs.analysis.audit import audit
 from tailwise.jobs.analysis.audit_results import AuditResult
 from tailwise.jobs.analysis.compare import CompareResult, compare
@@ -23,7 +22,7 @@ from tailwise.jobs.config.trees import Tree, merged, nested
 from tailwise.jobs.context import Context, opened
 from tailwise.jobs.evaluation.evaluate import evaluate
 from tailwise.jobs.evaluation.results import EvaluateResult
-from tailwise.jobs.lake import runs
+from tailwise.jobs.lake import LakeStore, runs
 from tailwise.jobs.lake.catalogue import TABLES
 from tailwise.jobs.lake.datasets import PopularityResult, PropensitiesResult, ShardsResult
 from tailwise.jobs.lake.releases import RollbackResult, live_run
@@ -52,7 +51,7 @@ from tailwise.jobs.training.refit import RefitResult, refit
 from tailwise.jobs.training.train import TrainResult, train
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.settings import ImpressionInput
-from tailwise.pipelines.storage import place, remove_folder
+from tailwise.pipelines.storage import path_of, remove_folder
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -81,7 +80,7 @@ def open(
 ) -> "Lake":
     """Open a lake, which need not exist yet, with the settings of its jobs. Nothing starts or is written."""
     config_from(preset, config, settings)
-    return Lake(storage.LakeStore.at(lake), nested(settings or {}), preset, config, spark)
+    return Lake(LakeStore.at(lake), nested(settings or {}), preset, config, spark)
 
 
 @dataclass(frozen=True)
@@ -91,7 +90,7 @@ class Lake:
     A method that writes holds the lake's lock, and ends the engines that it starts. ``run`` is a finished run's id.
     """
 
-    _lake: storage.LakeStore
+    _lake: LakeStore
     _settings: Tree = field(repr=False)
     _preset: str | None
     _file: str | Path | None
@@ -322,13 +321,8 @@ class Lake:
         config = config_from(self._preset, self._file, self._settings, runs.stored_config(self._lake, run))
         spark = self._spark or spark_of(*logs, *shown, *tables)
         with opened(config, self._lake, Progress(), writes, spark, exits=False) as context, ExitStack() as stack:
-            shared = (
-                place(config.spark.scratch)
-                if config.spark.scratch
-                else self._lake.scratch
-                if writes
-                else Path(tempfile.gettempdir())
-            )
+            own = self._lake.scratch if writes else Path(tempfile.gettempdir())
+            shared = path_of(config.spark.scratch) if config.spark.scratch else own
             stack.callback(remove_folder, folder := shared / f"frames-{uuid.uuid4().hex}")
             kinds = (logs, config.input), (shown, ImpressionInput.of(config.input)), (tables, None)
             given = [(log, roles) for some, roles in kinds for log in some]

@@ -14,7 +14,7 @@ from tailwise.jobs.engines.executor import Executor, InProcess
 from tailwise.jobs.engines.ray import embedded_ray, has_cluster, local_cores, ray_address, ray_cluster, ray_running
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.pipelines.errors import InputError
-from tailwise.pipelines.storage import in_azure, in_s3, place, remove_folder
+from tailwise.pipelines.storage import in_azure, in_s3, path_of, remove_folder
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -64,7 +64,7 @@ class Engines:
             if self._will_train and not has_cluster(self._config.ray):
                 threading.Thread(target=importlib.import_module, args=["torch"]).start()
             if on_cluster(settings) if given is None else not str(given.sparkContext.master).startswith("local"):
-                shared = place(settings.scratch) if settings.scratch else self._shared
+                shared = path_of(settings.scratch) if settings.scratch else self._shared
                 if shared is None:
                     raise InputError("on a Spark cluster, this command needs spark.scratch: a folder that all share")
                 self.scratch = shared / f"spark-{uuid.uuid4().hex}"

@@ -23,7 +23,7 @@ from tailwise.jobs.lake import upgrade
 from tailwise.jobs.lake.catalogue import BY_RUN, SCHEMAS
 from tailwise.jobs.lake.locks import check_lease, file_lock, lease
 from tailwise.pipelines.errors import InputError
-from tailwise.pipelines.storage import in_store, place, remove_folder, resolved, s3_endpoint, write_whole
+from tailwise.pipelines.storage import in_store, path_of, remove_folder, resolved, s3_endpoint, write_whole
 
 FORMAT = 1
 _log = logging.getLogger("tailwise")
@@ -64,7 +64,7 @@ class LakeStore:
     @classmethod
     def at(cls, path: str | Path) -> "LakeStore":
         """Check a lake, which need not exist yet. Nothing is written."""
-        lake = cls(resolved(place(path)))
+        lake = cls(resolved(path_of(path)))
         if not in_store(lake.root):
             nearest = next(folder for folder in (lake.root, *lake.root.parents) if folder.exists())
             if not nearest.is_dir():

@@ -10,7 +10,7 @@ from tailwise.jobs.lake.deliveries import STREAMS, Delivery, Stream
 from tailwise.jobs.lake.runs import run_rows
 from tailwise.jobs.operations.status import check_exists
 from tailwise.pipelines.errors import InputError
-from tailwise.pipelines.storage import place, resolved
+from tailwise.pipelines.storage import path_of, resolved
 
 
 class ListedDelivery(TypedDict):
@@ -88,7 +88,7 @@ def _of_delta(delivery: Delivery) -> bool:
 
 
 def _matches(delivery: ListedDelivery, name: str) -> bool:
-    path = str(resolved(place(name)))
+    path = str(resolved(path_of(name)))
     return name == delivery["id"] or any(f"{file}/".startswith(f"{path}/") for file in delivery["files"])
 
 

@@ -113,7 +113,7 @@ def _refuse_shifted(events: DataFrame, added: int, earlier: DataFrame, incoming:
         return
     if (repeats := moved(events, earlier).count()) > _SHIFTED_SHARE * added:
         raise InputError(
-            f"{incoming.source.log.place} has no times and has changed: {repeats:,} rows that the lake has now stand "
+            f"{incoming.source.log.label} has no times and has changed: {repeats:,} rows that the lake has now stand "
             "on other lines; take the earlier delivery back with `tailwise withdraw`, or if they are new events, "
             "give the file a new name"
         )

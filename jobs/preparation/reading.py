@@ -57,7 +57,7 @@ def read_unchecked(spark: SparkSession, scratch: Path, source: LogSource, parser
     met = found.lines + log.continued + (skipped.get.get("lines", 0) if log.format in ("text", "json") else 0)
     if met != lines:
         raise JobError(
-            f"{source.log.place} has {lines:,} lines or rows, but {met:,} were read, so none is taken; "
+            f"{source.log.label} has {lines:,} lines or rows, but {met:,} were read, so none is taken; "
             "try again when nothing is writing to it"
         )
     if log.continued:

@@ -18,7 +18,7 @@ from tailwise.jobs.training.refit import served
 from tailwise.jobs.training.resolving import resolve_config
 from tailwise.jobs.training.train import final_fit
 from tailwise.pipelines.errors import InputError
-from tailwise.pipelines.storage import place
+from tailwise.pipelines.storage import path_of
 from tailwise.recmodels.policy.policy import Policy
 
 
@@ -87,7 +87,7 @@ def _ids(key: str, path: str | None) -> tuple[str, ...] | None:
 
 def read_ids(name: str, path: str) -> list[str]:
     try:
-        lines = place(path).read_text(encoding="utf-8-sig").split("\n")
+        lines = path_of(path).read_text(encoding="utf-8-sig").split("\n")
     except OSError as error:
         raise InputError(f"{name}: cannot read {path}: {error.strerror or 'no such file'}") from error
     except UnicodeError as error:

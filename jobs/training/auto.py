@@ -1,7 +1,6 @@
 """The auto job: a config that names no model gets the one that a search on validation finds, once per lake."""
 
 from dataclasses import replace
-from typing import cast
 
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import Step, ids
@@ -19,7 +18,7 @@ def choose(context: Context) -> tuple[Context, AutoResult | None]:
     if not config.automatic:
         return resolve_config(context), None
     key, asked = context.dataset_id(), ids.chosen(config, "auto", "seed", "exclude_seen", "train")
-    choice, step = cast(Found | None, lake_choice(lake)), lake.steps("auto").get(key)
+    choice, step = lake_choice(lake), lake.steps("auto").get(key)
     again = config.auto.search_again and (step is None or step.settings != asked)
     found = search_model(LakeWorkspace(context), config) if choice in (None, _PROVISIONAL) or again else None
     choice = found or choice or _PROVISIONAL

@@ -7,8 +7,9 @@ from typing import cast
 from tailwise.jobs.config import Config
 from tailwise.jobs.config.trees import Tree, merged
 from tailwise.jobs.context import Context
-from tailwise.jobs.lake import LakeStore, Record, runs, upgrade
+from tailwise.jobs.lake import LakeStore, runs, upgrade
 from tailwise.jobs.lake.datasets import ShardsResult
+from tailwise.jobs.training.searching import Found
 from tailwise.recmodels.data.reactions import Traffic
 
 
@@ -54,10 +55,10 @@ def chosen_config(config: Config, settings: Tree) -> Config:
     )
 
 
-def lake_choice(lake: LakeStore) -> Record | None:
+def lake_choice(lake: LakeStore) -> Found | None:
     """Give the newest search's result, or for a lake from before there were searches, its default model."""
     if steps := list(lake.steps("auto").values()):
-        return steps[-1].result
+        return cast(Found, steps[-1].result)
     stored = [] if lake.version("runs") is None else lake.read("runs")["config"].to_pylist()
     settings = upgrade.default_model(stored)
     return {"settings": settings} if settings else None

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.settings import InputSettings
-from tailwise.pipelines.storage import Stamp, listing, place, resolved
+from tailwise.pipelines.storage import Stamp, listing, path_of, resolved
 
 _FORMATS = {".parquet": "parquet", ".pq": "parquet", ".json": "json", ".jsonl": "json", ".ndjson": "json"}
 _FORMATS |= {".orc": "orc", ".arrow": "arrow", ".feather": "arrow"}
@@ -34,7 +34,7 @@ class Log:
     """In a copy, how many of the original's lines were joined to the one before."""
 
     @property
-    def place(self) -> Path:
+    def label(self) -> Path:
         """What a message calls the log."""
         return self.files[0] if len(self.files) == 1 else self.root
 
@@ -50,7 +50,7 @@ class Log:
 
 def find_log(path: str, settings: InputSettings) -> Log:
     """A file, a folder with all below it, or a glob. Names that start with ``.`` or ``_`` are not data."""
-    given = place(path)
+    given = path_of(path)
     if settings.format == "delta" or (given / "_delta_log").is_dir():
         if not (given / "_delta_log").is_dir():
             raise InputError(f"{path} is not a Delta table: it has no _delta_log folder")

@@ -69,7 +69,7 @@ def row_counts(rows: DataFrame) -> RowCounts:
 def check_rejects(rows: DataFrame, found: RowCounts, log: Log, settings: InputSettings) -> None:
     good, reasons, bad = found.good, found.reasons, sum(found.reasons.values())
     if not good + bad:
-        raise EmptyLogError(f"{log.place} has no rows")
+        raise EmptyLogError(f"{log.label} has no rows")
     damage = [reason for reason in reasons if reason in _DAMAGE and settings.damage == "refuse"]
     if damage or not good or bad > settings.max_rejected * (good + bad):
         reason = max(damage or reasons, key=lambda reason: reasons[reason])
@@ -83,7 +83,7 @@ def check_rejects(rows: DataFrame, found: RowCounts, log: Log, settings: InputSe
             hint = "if quoted cells hold line breaks, set input.multiline=true"
         escape = ", or set input.damage=reject" if damage else ", or raise input.max_rejected"
         raise InputError(
-            f"{log.place}: {bad:,} of {good + bad:,} rows are bad, {reasons[reason]:,} of them for this reason: "
+            f"{log.label}: {bad:,} of {good + bad:,} rows are bad, {reasons[reason]:,} of them for this reason: "
             f"{reason}, as in {example!r}; {hint}{escape * bool(good)}"
         )
 
@@ -95,10 +95,10 @@ def check_ids(rows: DataFrame, log: Log, layout: LogLayout, settings: InputSetti
     try:
         plausibility.check_items([item for _, item in sample], layout, settings)
     except InputError as error:
-        raise InputError(f"{log.place}: {error}") from None
+        raise InputError(f"{log.label}: {error}") from None
     counting = first and plausibility.count_rows([user for user, _ in sample], layout, settings)
     if counting and rows.groupBy("uri", "user_id").count().where("count > 1").isEmpty():
         raise InputError(
-            f"{log.place}: the user, {layout.columns['user']}, is the number of the row; number the columns, as in "
+            f"{log.label}: the user, {layout.columns['user']}, is the number of the row; number the columns, as in "
             "--set input.user=2 --set input.item=3"
         )

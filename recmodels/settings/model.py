@@ -136,7 +136,7 @@ class ModelSettings(Section):
         if self.time_gaps and not backbone.timed:
             return f"time_gaps is for hstu, not {self.backbone}"
         if backbone.masked and self.max_len < 2:
-            return f"{self.backbone} keeps one place for the item to come, so max_len must be 2 or more"
+            return f"{self.backbone} keeps one slot for the item to come, so max_len must be 2 or more"
         if self.user_width and not self.sequential:
             return f"user_width is for sequential backbones: the users of {self.backbone} have `width`"
         if self.sampler != "uniform" and not loss.any_sampler:

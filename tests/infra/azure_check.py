@@ -7,7 +7,7 @@ from pathlib import Path
 from infra.servers import Servers
 from infra.tables import differing_tables
 from tailwise.jobs.lake import LakeStore
-from tailwise.pipelines.storage import listing, place, write_whole
+from tailwise.pipelines.storage import listing, path_of, write_whole
 from tests.jobs import shop
 from tests.jobs.processes import Command
 
@@ -27,7 +27,7 @@ with Servers(folder / "servers", []) as servers:
     for night in (0, 1):
         rows = Path(shop.write(folder / "night.csv", shop.rows(night, 600))).read_bytes()
         for root in roots:
-            write_whole(place(f"{root}/log/night {night}.csv"), rows)
+            write_whole(path_of(f"{root}/log/night {night}.csv"), rows)
             tailwise("run", f"{root}/log", f"--lake={root}/lake", "--publish").succeeds()
     for command in (["forget", "u9"], ["clean"]):
         for root in roots:

@@ -43,7 +43,9 @@ def measured(context_of, tmp_path_factory):
 
     @cache
     def of_method(method, seed):
-        model = seeded_model(context.config.changed(f"model.method={method}").model, run.user_rows, run.popularity(), seed)
+        model = seeded_model(
+            context.config.changed(f"model.method={method}").model, run.user_rows, run.popularity(), seed
+        )
         if model.settings.learns:
             trainer = Trainer(model, shards, validation, settings, seed)
             best = best_epoch([trainer.run_epoch() for _ in range(settings.epochs)])

@@ -5,12 +5,17 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from tailwise.jobs.lake import Record
+from tailwise.jobs.serving.candidates import ScoresResult
+from tailwise.jobs.serving.export import ExportResult
+from tailwise.jobs.serving.live import BlockResult
+from tailwise.jobs.serving.recommend import RecommendResult
 
 
-def lists(r: Record) -> Iterator[str]:
+def lists(r: RecommendResult) -> Iterator[str]:
     yield f"Recommendations: {r['rows']:,} rows for {r['users']:,} users in {r['table']}"
-    for name in sorted(r.keys() & {"allow", "block"}):
-        yield f"  recommend.{name}: the model knows {r[name]['known']:,} of its {r[name]['ids']:,} ids"
+    for name, listed in (("allow", r.get("allow")), ("block", r.get("block"))):
+        if listed:
+            yield f"  recommend.{name}: the model knows {listed['known']:,} of its {listed['ids']:,} ids"
     yield from [f"  drawn at random: {r['explored']:,} of them"] if "explored" in r else []
     yield from [f"  similar items: {r['similar']:,} rows"] if r.get("similar") else []
     if spread := r.get("exposure"):
@@ -31,17 +36,17 @@ def _index(search: Record) -> str:
     return f"  from an index, in {search['probes']:,} of its {search['cells']:,} cells; of the exact lists: {recalls}"
 
 
-def blocks(r: Record) -> Iterator[str]:
+def blocks(r: BlockResult) -> Iterator[str]:
     yield f"Blocked: {len(r['blocked']):,} items" + (f", after {r['changed']:,} changes" if r["changed"] else "")
     yield from () if r["changed"] else (f"  {item}, since {time}" for item, time in r["blocked"].items())
     yield from [f"  the lake has never met {', '.join(r['unknown'][:10])}"] if r["unknown"] else []
     yield from [f"  the lists of run {r['run_id']} were written again"] if r["run_id"] else []
 
 
-def scores(r: Record) -> Iterator[RenderableType]:
+def scores(r: ScoresResult) -> Iterator[RenderableType]:
     yield f"Scores: {r['rows']:,} pairs in {r['table']}, {r['unscored']:,} of them without a score"
     yield from (f"  rejected, {reason}: {count:,}" for reason, count in r["reasons"].items())
 
 
-def export(r: Record) -> Iterator[RenderableType]:
+def export(r: ExportResult) -> Iterator[RenderableType]:
     yield f"Run {r['run_id']} is in {r['file']}; onnxruntime's scores are within {r['largest_difference']:.0e} of ours"
