@@ -112,8 +112,12 @@ def test_jars_come_from_a_mirror_once(tmp_path, monkeypatch):
     assert [jar.read_bytes() for jar in fetched] == [jar.read_bytes() for jar in jars]
 
 
-def test_help_imports_nothing_heavy():
-    script = "import sys, tailwise.jobs.cli; print({'pydantic', 'numpy', 'torch', 'pyspark'} & set(sys.modules))"
+@pytest.mark.parametrize(
+    ("module", "heavy"),
+    [("cli", {"pydantic", "numpy", "torch", "pyspark"}), ("cli.session", {"scipy", "torch", "pyspark", "ray"})],
+)
+def test_help_and_the_start_of_a_command_import_nothing_heavy(module, heavy):
+    script = f"import sys, tailwise.jobs.{module}; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 
 

@@ -31,6 +31,8 @@ TRAINED = ["default", "dcr", "catalogue", "format-1"]
 """Those whose models have learned something: ``index`` has one training event for each item."""
 FORMAT_1 = {"model.width": 8, "model.max_len": 10, "train.epochs": 4, "train.learning_rate": 0.01, "evaluate.ks": [10]}
 FORMAT_1 |= {"model.backbone": "mf", "model.method": "iid"}
+FORMAT_1 |= {"model.windows": "last", "model.normalise_weights": False, "model.macr.alpha": 0.001}  # see CHANGELOG.md
+FORMAT_1 |= {"train.catalogue": "all", "train.guard": None, "train.refit": False, "evaluate.new_users": False}
 ONE_CORE = {"ray.cpus": 1}
 MEASURED = {"score", "value", "probability"}
 

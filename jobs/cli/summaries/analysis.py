@@ -1,20 +1,25 @@
 """The results of the jobs that answer a question, in words and tables."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from rich.console import RenderableType
 
-from tailwise.jobs.analysis.compare import CompareResult
 from tailwise.jobs.analysis.comparison.verdict import grid, notes
-from tailwise.jobs.analysis.diagnose import DiagnoseResult
-from tailwise.jobs.analysis.report import ReportResult
-from tailwise.jobs.analysis.tune import TuneResult
 from tailwise.jobs.analysis.tuning.space import shown
 from tailwise.jobs.cli.summaries.tables import table_of
 from tailwise.jobs.config import Config
 from tailwise.jobs.lake import Record
 from tailwise.recmodels.data.groups import GROUPS
 from tailwise.recmodels.evaluation.intervals import written
+
+if TYPE_CHECKING:  # every command imports the summaries, and should not wait for all the jobs
+    from tailwise.jobs.analysis.compare import CompareResult
+    from tailwise.jobs.analysis.diagnose import DiagnoseResult
+    from tailwise.jobs.analysis.report import ReportResult
+    from tailwise.jobs.analysis.tune import TuneResult
 
 
 def comparison(result: CompareResult) -> Iterator[RenderableType]:

@@ -1,19 +1,24 @@
 """The results of publishing and of looking after a lake, in words and tables."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from rich.console import RenderableType
 
 from tailwise.jobs.cli.summaries.tables import table_of
 from tailwise.jobs.lake.nights import night_grid
 from tailwise.jobs.lake.releases import RollbackResult
-from tailwise.jobs.operations.clean import CleanResult
-from tailwise.jobs.operations.doctor import DoctorResult
-from tailwise.jobs.operations.forget import ForgetResult
-from tailwise.jobs.operations.publish import PublishResult
-from tailwise.jobs.operations.status import ReleaseStatus, RunStatus, StatusResult
-from tailwise.jobs.operations.withdraw import ListedDelivery, WithdrawResult
 from tailwise.jobs.progress import printable
+
+if TYPE_CHECKING:  # every command imports the summaries, and should not wait for all the jobs
+    from tailwise.jobs.operations.clean import CleanResult
+    from tailwise.jobs.operations.doctor import DoctorResult
+    from tailwise.jobs.operations.forget import ForgetResult
+    from tailwise.jobs.operations.publish import PublishResult
+    from tailwise.jobs.operations.status import ReleaseStatus, RunStatus, StatusResult
+    from tailwise.jobs.operations.withdraw import ListedDelivery, WithdrawResult
 
 _LATEST = 15
 

@@ -1,21 +1,25 @@
 """The results of reading a log and of making a dataset, in words."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from rich.console import RenderableType
 
 from tailwise.jobs.cli.summaries.tables import table_of
 from tailwise.jobs.config import Config
 from tailwise.jobs.lake.datasets import PopularityResult, PropensitiesResult, ShardsResult
-from tailwise.jobs.preparation.attributes import AttributesResult
-from tailwise.jobs.preparation.ingest import IngestResult
-from tailwise.jobs.preparation.inspection import InspectResult, LayoutResult
-from tailwise.jobs.preparation.scores import GivenResult
-from tailwise.jobs.preparation.simulate import SimulateResult
 from tailwise.jobs.progress import printable
 from tailwise.recmodels.data.reactions import ENOUGH_LIKES
+
+if TYPE_CHECKING:  # every command imports the summaries, and should not wait for all the jobs
+    from tailwise.jobs.preparation.attributes import AttributesResult
+    from tailwise.jobs.preparation.ingest import IngestResult
+    from tailwise.jobs.preparation.inspection import InspectResult, LayoutResult
+    from tailwise.jobs.preparation.scores import GivenResult
+    from tailwise.jobs.preparation.simulate import SimulateResult
 
 _HELD_OUT: Final = ("validation", "test")
 

@@ -1,14 +1,19 @@
 """The results of recommending, scoring and exporting, in words."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from rich.console import RenderableType
 
 from tailwise.jobs.lake import Record
-from tailwise.jobs.serving.candidates import ScoresResult
-from tailwise.jobs.serving.export import ExportResult
-from tailwise.jobs.serving.live import BlockResult
-from tailwise.jobs.serving.recommend import RecommendResult
+
+if TYPE_CHECKING:  # every command imports the summaries, and should not wait for all the jobs
+    from tailwise.jobs.serving.candidates import ScoresResult
+    from tailwise.jobs.serving.export import ExportResult
+    from tailwise.jobs.serving.live import BlockResult
+    from tailwise.jobs.serving.recommend import RecommendResult
 
 
 def lists(r: RecommendResult) -> Iterator[str]:
