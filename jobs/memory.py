@@ -12,8 +12,8 @@ from tailwise.jobs.config import Config
 from tailwise.jobs.errors import JobError
 from tailwise.jobs.evaluation import collapse
 from tailwise.jobs.evaluation.measuring import evaluate_in_memory
-from tailwise.jobs.evaluation.results import Overview
-from tailwise.jobs.lake import Record, ids
+from tailwise.jobs.evaluation.results import MetricRow, Overview
+from tailwise.jobs.lake import ids
 from tailwise.jobs.preparation.in_memory import MemoryData
 from tailwise.jobs.progress import Progress
 from tailwise.jobs.training.learning import Fitted, learn, untrained
@@ -34,7 +34,7 @@ from tailwise.recmodels.training.trainer import Trainer
 class Measures(TypedDict):
     """How a model did on the events that it held out."""
 
-    metrics: list[Record]
+    metrics: list[MetricRow]
     overview: Overview
     """For each split, who was evaluated and how the bestsellers did."""
     tradeoff: list[dict[str, float]]

@@ -15,9 +15,7 @@ from tailwise.jobs.memory import MemoryWorkspace
 from tailwise.jobs.preparation.frames import as_frame, read_events
 from tailwise.jobs.preparation.in_memory import dataset_of
 from tailwise.jobs.serving.policies import check_rules
-from tailwise.jobs.training.preconditions import (
-    check_resources,
-)
+from tailwise.jobs.training.preconditions import check_resources
 from tailwise.jobs.training.resolving import chosen_config
 from tailwise.jobs.training.searching import UNSEARCHED
 from tailwise.jobs.training.workspace import fit_for_serving, search_model, train_models

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from typing import NotRequired, TypedDict, cast
+from typing import NotRequired, TypedDict
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.config.trees import Tree
@@ -11,6 +11,7 @@ from tailwise.jobs.lake import ids
 from tailwise.jobs.lake.run_data import RunData
 from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.data.dataset import Part
+from tailwise.recmodels.search.account import Account
 from tailwise.recmodels.settings.evaluation import Selection
 
 _MINUTES, _PER_EVENTS = 1.25, 100_000
@@ -19,40 +20,11 @@ UNSEARCHED: Tree = {"model": {"backbone": "als", "method": "none"}}
 """The settings that stand while no validation user can choose any."""
 
 
-class TriedModel(TypedDict):
-    """A model of a search, with its NDCG@10 on validation, or None and why it was not fitted."""
-
-    name: str
-    ndcg: float | None
-    note: str
-
-
-class PanelFigures(TypedDict):
-    """How accurate and how spread some lists are, for the search's validation users."""
-
-    ndcg: float
-    gini: float
-    items: int
-
-
-class SearchAccount(TypedDict):
-    """What a search tried and gained, as it is stored."""
-
-    events: int
-    users: int
-    seconds: float
-    trials: list[TriedModel]
-    repeat_share: float
-    most_popular: PanelFigures
-    undebiased: PanelFigures
-    chosen: PanelFigures
-
-
 class Found(TypedDict):
     """The settings that a search chose. Only a search that ran gives the other fields."""
 
     settings: Tree
-    account: NotRequired[SearchAccount]
+    account: NotRequired[Account]
     of_events: NotRequired[int]
     """In the dataset, of which the search may have seen a sample."""
     dataset_id: NotRequired[str]
@@ -102,5 +74,4 @@ def find_settings(data: RunData, minutes: float, exclude_seen: bool | None, say:
     train = {key: value for key, value in asdict(choice.train).items() if value != own[key]}
     model = ids.non_default(config.updated({"model": asdict(choice.model)}), "model")["model"]
     settings = {"model": {"backbone": choice.model.backbone} | model, "train": train}
-    account = cast(SearchAccount, asdict(choice.account))
-    return Found(settings=settings | {"exclude_seen": choice.exclude_seen}, account=account)
+    return Found(settings=settings | {"exclude_seen": choice.exclude_seen}, account=choice.account)

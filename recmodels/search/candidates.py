@@ -19,16 +19,6 @@ class Contender:
 
 
 @dataclass(frozen=True)
-class Trial:
-    """One line of a search's account of itself."""
-
-    name: str
-    ndcg: float | None
-    """On validation, with seen items hidden. None for a model that was not fitted."""
-    note: str = ""
-
-
-@dataclass(frozen=True)
 class Deadline:
     """A moment by which some work must end."""
 

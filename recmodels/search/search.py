@@ -9,8 +9,9 @@ from torch import Tensor
 
 from tailwise.recmodels.evaluation.bestsellers import Bestsellers
 from tailwise.recmodels.ranking.blend import trend
+from tailwise.recmodels.search.account import Account, Figures, Trial
 from tailwise.recmodels.search.blending import Blending, Fit
-from tailwise.recmodels.search.candidates import Contender, Deadline, Trial
+from tailwise.recmodels.search.candidates import Contender, Deadline
 from tailwise.recmodels.search.debiasing import debias
 from tailwise.recmodels.search.panel import FIGURE, Outcome, Panel
 from tailwise.recmodels.search.sample import Sample
@@ -30,34 +31,6 @@ _TREND_HALF_LIVES = (1 / 4, 1 / 16, 1 / 64, 1 / 256)
 """As shares of the training period."""
 _FEWEST_REPEATS = 0.02
 """Below this share of the targets, repeats are never recommended."""
-
-
-@dataclass(frozen=True)
-class Figures:
-    """An outcome on the panel of validation users, as a search's account keeps it."""
-
-    ndcg: float
-    gini: float
-    items: int
-    """How many distinct ones the lists hold."""
-
-    @classmethod
-    def of(cls, outcome: Outcome) -> "Figures":
-        return cls(outcome.ndcg.value, outcome.gini, outcome.items)
-
-
-@dataclass(frozen=True)
-class Account:
-    """What a search tried and gained."""
-
-    events: int
-    users: int
-    seconds: float
-    trials: list[Trial]
-    repeat_share: float
-    most_popular: Figures
-    undebiased: Figures
-    chosen: Figures
 
 
 @dataclass(frozen=True)
@@ -88,7 +61,8 @@ def search(
     def note(trial: Trial, candidate: Contender | None) -> None:
         trials.append(trial)
         candidates.extend([candidate] if candidate else [])
-        say(f"{trial.name}, {trial.note}" + ("" if trial.ndcg is None else f", validation {trial.ndcg:.4f}"))
+        figure = "" if trial["ndcg"] is None else f", validation {trial['ndcg']:.4f}"
+        say(f"{trial['name']}, {trial['note']}{figure}")
 
     for result in simple_stage(sample, panel, interactions, deadline.share(_SIMPLE_SHARE), seed):
         note(*result)
@@ -111,9 +85,22 @@ def search(
     bestsellers = Bestsellers(sample.popularity.count)
     blocks = (replace(own, hidden=own.histories.tail(0) if blending.repeats else own.histories) for own in panel.blocks)
     outcomes = panel.of_lists(bestsellers.lists(each, FIGURE.k) for each in blocks), fit.outcome, debiased.outcome
-    took = time.monotonic() - started
-    account = Account(sample.events, len(panel), took, trials, panel.repeat_share, *map(Figures.of, outcomes))
+    popular, undebiased, chosen = map(_figures, outcomes)
+    account = Account(
+        events=sample.events,
+        users=len(panel),
+        seconds=time.monotonic() - started,
+        trials=trials,
+        repeat_share=panel.repeat_share,
+        most_popular=popular,
+        undebiased=undebiased,
+        chosen=chosen,
+    )
     return Choice(model, own.train or replace(train, select=Selection(weighting="none")), not blending.repeats, account)
+
+
+def _figures(outcome: Outcome) -> Figures:
+    return Figures(ndcg=outcome.ndcg.value, gini=outcome.gini, items=outcome.items)
 
 
 def _item_signals(sample: Sample, panel: Panel, interactions: Interactions) -> tuple[float, dict[str, Tensor]]:

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from tailwise.recmodels.compute.errors import NotFiniteError
-from tailwise.recmodels.search.candidates import Contender, Deadline, Trial
+from tailwise.recmodels.search.account import Trial
+from tailwise.recmodels.search.candidates import Contender, Deadline
 from tailwise.recmodels.search.panel import Panel
 from tailwise.recmodels.search.sample import Sample
 from tailwise.recmodels.settings.evaluation import Selection
@@ -35,7 +36,7 @@ def sequential_stage(
     """Race the models under the user's ``train`` settings. Give each trial, and with the winner's its candidate."""
     lengths = np.concatenate([shard.train.lengths for shard in sample.shards])
     if not (lengths > 1).any():
-        yield Trial("sequential models", None, "no user has two training events"), None
+        yield Trial(name="sequential models", ndcg=None, note="no user has two training events"), None
         return
     per_window = np.minimum(lengths[lengths > 1] - 1, _SASREC.max_len).mean()
     ours = {"learning_rate": 0.005, "batch_size": round(_POSITIONS / per_window), "patience": _PATIENCE}
@@ -87,8 +88,10 @@ class _Runner:
     def trial(self) -> Trial:
         name = self._model.settings.title.removesuffix("/none")
         if not self._weights:
-            return Trial(name, None, "its loss was not finite" if self._diverged else "no time for an epoch")
-        return Trial(name, self.best, f"epoch {self._best_epoch} of {self._epochs}")
+            return Trial(
+                name=name, ndcg=None, note="its loss was not finite" if self._diverged else "no time for an epoch"
+            )
+        return Trial(name=name, ndcg=self.best, note=f"epoch {self._best_epoch} of {self._epochs}")
 
     def candidate(self) -> Contender | None:
         if not self._weights:

@@ -9,7 +9,8 @@ import torch
 
 from tailwise.recmodels.ranking.blend import simple_backbone
 from tailwise.recmodels.ranking.ranker import Ranker
-from tailwise.recmodels.search.candidates import Contender, Deadline, Trial
+from tailwise.recmodels.search.account import Trial
+from tailwise.recmodels.search.candidates import Contender, Deadline
 from tailwise.recmodels.search.panel import Outcome, Panel
 from tailwise.recmodels.search.sample import Sample
 from tailwise.recmodels.settings.model import ModelSettings
@@ -38,11 +39,11 @@ def simple_stage(
     names = [name for name in _GRIDS if name != "ease" or sample.whole_catalogue <= MOST_EASE_ITEMS]
     for number, name in enumerate(names):
         if number and not deadline.left:
-            yield Trial(name, None, "no time was left"), None
+            yield Trial(name=name, ndcg=None, note="no time was left"), None
         else:
             yield _Tuning(name, sample, panel, interactions, seed).run(deadline.share(1 / (len(names) - number)))
     if "ease" not in names:
-        yield Trial("ease", None, f"over {MOST_EASE_ITEMS:,} items"), None
+        yield Trial(name="ease", ndcg=None, note=f"over {MOST_EASE_ITEMS:,} items"), None
 
 
 class _Tuning:
@@ -61,7 +62,7 @@ class _Tuning:
                     self._try(**{key: value})
         assert self._best is not None
         outcome, candidate, _ = self._best
-        return Trial(self._name, outcome.ndcg.value, f"best of {self._tried}"), candidate
+        return Trial(name=self._name, ndcg=outcome.ndcg.value, note=f"best of {self._tried}"), candidate
 
     def _try(self, **changes: Any) -> None:
         started, name, best = time.monotonic(), self._name, self._best

@@ -39,21 +39,21 @@ def chosen(events):
 
 def test_it_debiases_within_the_guard_and_a_wider_guard_spreads_the_lists_further(events, chosen):
     account, wider = chosen.account, search(sample(events), replace(QUICK, guard=0.3), UNHURRIED).account
-    assert 3 * account.most_popular.ndcg < 0.95 * account.undebiased.ndcg <= account.chosen.ndcg
-    assert wider.chosen.gini < account.chosen.gini < account.undebiased.gini
+    assert 3 * account["most_popular"]["ndcg"] < 0.95 * account["undebiased"]["ndcg"] <= account["chosen"]["ndcg"]
+    assert wider["chosen"]["gini"] < account["chosen"]["gini"] < account["undebiased"]["gini"]
     assert chosen.model.blend.trend > 0
 
 
 def test_an_unweighted_select_gives_up_no_accuracy_for_spread(events, chosen):
     plain = search(sample(events), replace(QUICK, select=Selection(weighting="none")), UNHURRIED).account
-    assert plain.chosen.ndcg >= plain.undebiased.ndcg
-    assert plain.chosen.ndcg > chosen.account.chosen.ndcg
+    assert plain["chosen"]["ndcg"] >= plain["undebiased"]["ndcg"]
+    assert plain["chosen"]["ndcg"] > chosen.account["chosen"]["ndcg"]
 
 
 def test_test_events_have_no_say(events, chosen):
     cut = len(events) * 9 // 10
     other = search(sample(events[:cut] + [(user, "i0", time) for user, _, time in events[cut:]]), QUICK, UNHURRIED)
-    assert (other.model, other.account.trials) == (chosen.model, chosen.account.trials)
+    assert (other.model, other.account["trials"]) == (chosen.model, chosen.account["trials"])
 
 
 def test_repeats_are_recommended_where_people_repeat_unless_that_is_forbidden(chosen):
@@ -65,7 +65,7 @@ def test_repeats_are_recommended_where_people_repeat_unless_that_is_forbidden(ch
 
 def test_with_no_time_it_still_gives_a_model_and_says_what_it_skipped(events):
     choice = search(sample(events), QUICK, 0)
-    assert [trial.name for trial in choice.account.trials if trial.ndcg is not None] == ["itemknn"]
+    assert [trial["name"] for trial in choice.account["trials"] if trial["ndcg"] is not None] == ["itemknn"]
     assert choice.model.title == "itemknn/penalty"
 
 
@@ -81,7 +81,7 @@ def test_a_sequential_model_wins_where_only_the_order_tells():
     protocol = replace(walked.held_out, settings=EvaluateSettings(targets="next"))
     choice = search(replace(walked, held_out=protocol), TrainSettings(epochs=8), UNHURRIED)
     assert choice.model.sequential
-    assert choice.account.undebiased.ndcg > 0.9
+    assert choice.account["undebiased"]["ndcg"] > 0.9
 
 
 def test_a_sample_holds_whole_users_and_only_its_own_training_items(events):

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from rich.console import RenderableType
 
+from tailwise.jobs.analysis.audit_results import AuditResult
 from tailwise.jobs.analysis.comparison.verdict import grid, notes
 from tailwise.jobs.analysis.tuning.space import shown
 from tailwise.jobs.cli.summaries.tables import table_of
 from tailwise.jobs.config import Config
-from tailwise.jobs.lake import Record
 from tailwise.recmodels.data.groups import GROUPS
-from tailwise.recmodels.evaluation.intervals import written
+from tailwise.recmodels.evaluation.intervals import Interval, written
 
 if TYPE_CHECKING:  # every command imports the summaries, and should not wait for all the jobs
     from tailwise.jobs.analysis.compare import CompareResult
@@ -64,7 +64,8 @@ def search(result: TuneResult, config: Config) -> Iterator[RenderableType]:
     yield f"The best config (*), for `tailwise run --config`: {result['config']}"
 
 
-def audit(result: Record) -> Iterator[RenderableType]:
+def audit(result: AuditResult) -> Iterator[RenderableType]:
+    """Show each arm's figures, and their changes from the control."""
     arms = result["arms"]
     for path, reasons in result["rejects"].items():
         yield from (f"Left out of {path}, {reason}: {count:,}" for reason, count in reasons.items())
@@ -72,12 +73,14 @@ def audit(result: Record) -> Iterator[RenderableType]:
         f"{result['events']:,} events and {result['items']:,} items. Head items have over {result['head_above']:,} "
         f"events, and tail items under {result['tail_below']:,}."
     )
-    for whole, title in (("catalogue", "items"), ("log", "events")):
-        yield f"  share of the {title}: " + ", ".join(f"{group} {result[whole][group]:.1%}" for group in GROUPS)
+    for shares, title in ((result["catalogue"], "items"), (result["log"], "events")):
+        yield f"  share of the {title}: " + ", ".join(f"{group} {shares[group]:.1%}" for group in GROUPS)
 
     changes = [""] * (len(arms) - 1)
     counts = {"users": "Users", "rows": "Rows", "judged": "Users with later events"}
-    rows = [[title, *(f"{arm[key]:,}" for arm in arms), *changes] for key, title in counts.items() if key in arms[0]]
+    rows = [
+        [title, *(f"{arm.get(key):,}" for arm in arms), *changes] for key, title in counts.items() if key in arms[0]
+    ]
     rows += [[key.capitalize(), *(f"{arm[key]:.4f}" for arm in arms), *changes] for key in ("gini", "coverage")]
     for name in arms[0]["figures"]:
         values = [_value(name, arm["figures"][name], with_ends=len(arms) == 1) for arm in arms]
@@ -110,7 +113,7 @@ def _title(name: str, k: int | None) -> str:
     return f"NDCG@{k}" if name == "ndcg" else name.replace("_per", " rows per").replace("_", " ").capitalize()
 
 
-def _value(name: str, figure: Record, with_ends: bool) -> str:
+def _value(name: str, figure: Interval, with_ends: bool) -> str:
     if figure["value"] is None:
         return "undefined"
     form = ".1%" if name.endswith("_share") else ",.1f" if abs(figure["value"]) >= 100 else ".4f"
