@@ -6,7 +6,6 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from tailwise.pipelines import schemas
-from tailwise.pipelines.events import typed
 from tailwise.pipelines.settings import PopularitySettings
 
 _KEY = ("day", "item_id", "event_type")
@@ -16,7 +15,7 @@ _MOST_STRETCHES = 32
 def daily_counts(events: DataFrame, earlier: DataFrame | None = None) -> DataFrame:
     """Count rows by day and item, on top of ``earlier``: all as ``shown``, and less labels of 0 as ``count``."""
     taken = F.coalesce("label", F.lit(True)).cast("long")
-    rows = typed(events).withColumns({"day": F.to_date("event_time"), "count": taken, "shown": F.lit(1)})
+    rows = events.withColumns({"day": F.to_date("event_time"), "count": taken, "shown": F.lit(1)})
     rows = schemas.conform(rows, schemas.DAILY_COUNTS)
     rows = rows if earlier is None else rows.unionByName(earlier)
     sums = rows.groupBy(*_KEY).agg(F.sum("count").alias("count"), F.sum("shown").alias("shown"))

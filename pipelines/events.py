@@ -10,13 +10,6 @@ from tailwise.pipelines.ordering import sum_before, total_before
 _VALUES = ["user_id", "item_id", "event_time", "rating", "label", "sequence"]
 
 
-def typed(events: DataFrame) -> DataFrame:
-    """Add a null ``event_type`` and ``weight`` to a table that has not gained those columns yet."""
-    kinds = {"event_type": "string", "weight": "double"}
-    lacking = {name: F.lit(None).cast(kind) for name, kind in kinds.items() if name not in events.columns}
-    return events.withColumns(lacking) if lacking else events
-
-
 def of_delivery(rows: DataFrame, ingest_id: str, first_position: int) -> DataFrame:
     """Mark numbered rows as a delivery's, and place them after the lake's earlier ones."""
     return rows.withColumns({"position": F.col("position") + first_position, "ingest_id": F.lit(ingest_id)})
@@ -42,7 +35,7 @@ def drop_duplicates(rows: DataFrame, earlier: DataFrame | None, ordered: bool) -
     """
     if ordered:
         # Few rows are duplicates, so only a hash of each is shuffled, and then the rows that share theirs.
-        hashed = typed(rows).withColumn("hash", F.xxhash64(*_VALUES))
+        hashed = rows.withColumn("hash", F.xxhash64(*_VALUES))
         shared = materialize(repeated(hashed, F.col("hash")))
         if not shared.isEmpty():
             nth = F.row_number().over(Window.partitionBy(*_VALUES, "event_type").orderBy("position"))
@@ -67,14 +60,14 @@ def drop_copies(rows: DataFrame) -> DataFrame:
 def differences(rows: DataFrame, earlier: DataFrame) -> tuple[DataFrame, DataFrame]:
     """What only ``rows`` has, and what only ``earlier`` has. Equal rows are matched one for one."""
     nth = F.row_number().over(Window.partitionBy(*_VALUES).orderBy("event_type", "position"))
-    rows, earlier = (materialize(typed(side).withColumn("nth", nth)) for side in (rows, earlier))
+    rows, earlier = (materialize(side.withColumn("nth", nth)) for side in (rows, earlier))
     keys = [*_VALUES, "nth"]
     lost = earlier.alias("old").join(rows.alias("new"), _alike(keys), "left_anti")
     return materialize(_less(rows, earlier, keys).drop("nth")), materialize(lost.drop("nth"))
 
 
 def _less(rows: DataFrame, earlier: DataFrame, keys: list[str]) -> DataFrame:
-    return typed(rows).alias("new").join(typed(earlier).alias("old"), _alike(keys), "left_anti")
+    return rows.alias("new").join(earlier.alias("old"), _alike(keys), "left_anti")
 
 
 def _alike(keys: list[str]) -> list[Column]:

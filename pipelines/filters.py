@@ -3,7 +3,6 @@
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from tailwise.pipelines.events import typed
 from tailwise.pipelines.materializing import hold, materialize
 from tailwise.pipelines.settings import FilterSettings, WorthSettings
 
@@ -14,7 +13,7 @@ ORDER = ("event_time", "sequence", "position")
 
 def positives(events: DataFrame, settings: FilterSettings) -> DataFrame:
     """Keep the positives. A label or a weight of 0 is never one; with a threshold, nor is an event with no value."""
-    taken = of_types(typed(events), settings).where(F.coalesce(F.col("label"), F.lit(True)))
+    taken = of_types(events, settings).where(F.coalesce(F.col("label"), F.lit(True)))
     taken = taken.where(F.coalesce(F.col("weight") > 0, F.lit(True)))
     taken = taken if settings.min_weight is None else taken.where(F.col("weight") >= settings.min_weight)
     return taken if settings.min_rating is None else taken.where(F.col("rating") >= settings.min_rating)
@@ -29,7 +28,7 @@ def with_worth(events: DataFrame, settings: WorthSettings) -> DataFrame:
 
 
 def of_types(rows: DataFrame, settings: FilterSettings) -> DataFrame:
-    return rows if settings.event_types is None else typed(rows).where(is_of_types(settings))
+    return rows if settings.event_types is None else rows.where(is_of_types(settings))
 
 
 def is_of_types(settings: FilterSettings) -> Column:

@@ -5,30 +5,30 @@ from typing import Annotated
 
 import typer
 
-from tailwise.jobs.cli.options import AnyLog, Best, Commands, Lake, Log, Run, Shared
+from tailwise.jobs.cli.options import AnyLog, Best, Commands, Common, Lake, Log, Run
 
 app = Commands()
 
 
 @app.job
-def compare(shared: Shared, lake: Lake, log: AnyLog = None, out: Best = None) -> None:
+def compare(common: Common, lake: Lake, log: AnyLog = None, out: Best = None) -> None:
     """Find the lists that people like best."""
     from tailwise.jobs.analysis.compare import compare
 
-    shared.launch(lambda context: compare(context, log, out), lake)
+    common.launch(lambda context: compare(context, log, out), lake)
 
 
 @app.job
-def tune(shared: Shared, lake: Lake, log: AnyLog = None, out: Best = None) -> None:
+def tune(common: Common, lake: Lake, log: AnyLog = None, out: Best = None) -> None:
     """Search the training settings on validation."""
     from tailwise.jobs.analysis.tune import tune
 
-    shared.launch(lambda context: tune(context, log, out), lake)
+    common.launch(lambda context: tune(context, log, out), lake)
 
 
 @app.job
 def audit(
-    shared: Shared,
+    common: Common,
     log: Log,
     shown: Annotated[list[str], typer.Argument(metavar="SHOWN...", help="Tables of top lists or impressions.")],
     later: Annotated[str | None, typer.Option(metavar="LOG", help="Later events, to measure accuracy.")] = None,
@@ -37,7 +37,7 @@ def audit(
     """Measure the bias of any system's lists, or an A/B test."""
     from tailwise.jobs.analysis.audit import audit
 
-    shared.launch(
+    common.launch(
         lambda context: [("audit", audit(context, log, shown, later, keep=lake is not None))],
         lake or ".",
         writes=lake is not None,
@@ -46,7 +46,7 @@ def audit(
 
 @app.job
 def report(
-    shared: Shared,
+    common: Common,
     lake: Lake,
     out: Annotated[Path, typer.Option("--out", metavar="FILE", help="The HTML file to write.")],
     run: Run = None,
@@ -56,12 +56,12 @@ def report(
     """Write a comparison, or one run beside its base, as a web page."""
     from tailwise.jobs.analysis.report import report
 
-    shared.launch(lambda context: [("report", report(context, out, run, comparison, items))], lake, run, writes=False)
+    common.launch(lambda context: [("report", report(context, out, run, comparison, items))], lake, run, writes=False)
 
 
 @app.job
 def diagnose(
-    shared: Shared,
+    common: Common,
     lake: Lake,
     run: Run = None,
     vectors: Annotated[Path | None, typer.Option(metavar="FILE", help="Your own item vectors, CSV or Parquet.")] = None,
@@ -71,6 +71,6 @@ def diagnose(
     """Measure how much of popularity item vectors hold."""
     from tailwise.jobs.analysis.diagnose import diagnose
 
-    shared.launch(
+    common.launch(
         lambda context: [("diagnose", diagnose(context, run, vectors, fit, picture))], lake, run, writes=False
     )

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tailwise.jobs.cli.options import Commands, File, Lake, Run, Set, Shared
+from tailwise.jobs.cli.options import Commands, Common, File, Lake, Run, Set
 
 IdFile = Annotated[str | None, typer.Option("--file", metavar="FILE", help="An id on each line.")]
 
@@ -13,16 +13,16 @@ app = Commands()
 
 
 @app.job
-def refit(shared: Shared, lake: Lake, run: Run = None) -> None:
+def refit(common: Common, lake: Lake, run: Run = None) -> None:
     """Train an evaluated model again, on all events."""
     from tailwise.jobs.training.refit import refit
 
-    shared.launch(lambda context: [("refit", refit(context, run))], lake, run)
+    common.launch(lambda context: [("refit", refit(context, run))], lake, run)
 
 
 @app.job
 def publish(
-    shared: Shared,
+    common: Common,
     lake: Lake,
     run: Run = None,
     force: Annotated[bool, typer.Option("--force", help="Even if the gate refuses.")] = False,
@@ -30,20 +30,20 @@ def publish(
     """Make a model current, if it passes the gate."""
     from tailwise.jobs.operations.publish import publish
 
-    shared.launch(lambda context: [("publish", publish(context, run, force))], lake, run)
+    common.launch(lambda context: [("publish", publish(context, run, force))], lake, run)
 
 
 @app.job
-def rollback(shared: Shared, lake: Lake) -> None:
+def rollback(common: Common, lake: Lake) -> None:
     """Make the previous release current again."""
     from tailwise.jobs.operations.publish import roll_back
 
-    shared.launch(lambda context: [("rollback", roll_back(context))], lake)
+    common.launch(lambda context: [("rollback", roll_back(context))], lake)
 
 
 @app.job
 def block(
-    shared: Shared,
+    common: Common,
     lake: Lake,
     items: Annotated[list[str] | None, typer.Argument(metavar="[ITEM]...", help="None lists the blocks.")] = None,
     listed: IdFile = None,
@@ -52,7 +52,7 @@ def block(
     """Keep items out of every list until that is lifted."""
     from tailwise.jobs.serving.live import block
 
-    shared.launch(lambda context: [("block", block(context, _ids(items, listed), lift))], lake)
+    common.launch(lambda context: [("block", block(context, _ids(items, listed), lift))], lake)
 
 
 @app.command()
@@ -71,24 +71,24 @@ def serve(lake: Lake, file: File = None, sets: Set = None) -> None:
 
 
 @app.job
-def status(shared: Shared, lake: Lake) -> None:
+def status(common: Common, lake: Lake) -> None:
     """Show the runs, where each came from, and which is current."""
     from tailwise.jobs.operations.status import status
 
-    shared.launch(lambda context: [("status", status(context.lake))], lake, writes=False)
+    common.launch(lambda context: [("status", status(context.lake))], lake, writes=False)
 
 
 @app.job
-def clean(shared: Shared, lake: Lake) -> None:
+def clean(common: Common, lake: Lake) -> None:
     """Join small files and delete those that no kept run needs."""
     from tailwise.jobs.operations.clean import clean
 
-    shared.launch(lambda context: [("clean", clean(context))], lake)
+    common.launch(lambda context: [("clean", clean(context))], lake)
 
 
 @app.job
 def forget(
-    shared: Shared,
+    common: Common,
     lake: Lake,
     users: Annotated[list[str] | None, typer.Argument(metavar="[USER]...", help="Their ids in the log.")] = None,
     listed: IdFile = None,
@@ -96,12 +96,12 @@ def forget(
     """Remove users from every table and model."""
     from tailwise.jobs.operations.forget import forget
 
-    shared.launch(lambda context: [("forget", forget(context, _ids(users, listed)))], lake)
+    common.launch(lambda context: [("forget", forget(context, _ids(users, listed)))], lake)
 
 
 @app.job
 def withdraw(
-    shared: Shared,
+    common: Common,
     lake: Lake,
     named: Annotated[
         list[str] | None, typer.Argument(metavar="[DELIVERY]...", help="Ids, files or folders. None lists them.")
@@ -110,12 +110,12 @@ def withdraw(
     """Take back a mistaken ingest."""
     from tailwise.jobs.operations.withdraw import withdraw
 
-    shared.launch(lambda context: [("withdraw", withdraw(context, named or ()))], lake, writes=bool(named))
+    common.launch(lambda context: [("withdraw", withdraw(context, named or ()))], lake, writes=bool(named))
 
 
 @app.job
 def export(
-    shared: Shared,
+    common: Common,
     lake: Lake,
     out: Annotated[Path, typer.Option("--out", metavar="DIR", help="A new or empty folder.")],
     run: Run = None,
@@ -123,18 +123,18 @@ def export(
     """Write a model as ONNX; by default, the current one."""
     from tailwise.jobs.serving.export import export
 
-    shared.launch(lambda context: [("export", export(context, out, run))], lake, run, writes=False)
+    common.launch(lambda context: [("export", export(context, out, run))], lake, run, writes=False)
 
 
 @app.job
 def doctor(
-    shared: Shared,
+    common: Common,
     lake: Annotated[str, typer.Option("--lake", metavar="DIR", help="The lake, which need not exist yet.")] = ".",
 ) -> None:
     """Check Java, the jars, the lake, Spark, Ray and the GPUs."""
     from tailwise.jobs.operations.doctor import doctor
 
-    shared.launch(lambda context: [("doctor", doctor(context))], lake, writes=False)
+    common.launch(lambda context: [("doctor", doctor(context))], lake, writes=False)
 
 
 def _ids(named: list[str] | None, file: str | None) -> list[str]:

@@ -30,7 +30,7 @@ Base = Annotated[bool, typer.Option("--with-base", help="Also train with no debi
 
 
 @dataclass(frozen=True)
-class Shared:
+class Common:
     """The options that nearly every command has."""
 
     preset: Preset = None
@@ -49,12 +49,12 @@ class Commands(typer.Typer):
     """A group of commands."""
 
     def job(self, function: Callable[..., None]) -> None:
-        """Add a command that has the ``Shared`` options beside its own. They come as its first parameter."""
-        shared = inspect.signature(Shared).parameters
+        """Add a command that has the ``Common`` options beside its own. They come as its first parameter."""
+        common = inspect.signature(Common).parameters
         _, *own = inspect.signature(function).parameters.values()
 
         def command(**given: Any) -> None:
-            function(Shared(**{name: given.pop(name) for name in shared}), **given)
+            function(Common(**{name: given.pop(name) for name in common}), **given)
 
-        command.__signature__ = inspect.Signature([*own, *shared.values()])  # type: ignore[attr-defined]
+        command.__signature__ = inspect.Signature([*own, *common.values()])  # type: ignore[attr-defined]
         self.command(function.__name__, help=function.__doc__)(command)

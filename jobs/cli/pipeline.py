@@ -9,6 +9,7 @@ from tailwise.jobs.cli.options import (
     AnyLog,
     Base,
     Commands,
+    Common,
     Full,
     Items,
     Lake,
@@ -16,7 +17,6 @@ from tailwise.jobs.cli.options import (
     Publish,
     Random,
     Run,
-    Shared,
     Shown,
     Users,
 )
@@ -26,7 +26,7 @@ app = Commands()
 
 @app.job
 def run(
-    shared: Shared,
+    common: Common,
     lake: Lake,
     log: AnyLog = None,
     with_base: Base = False,
@@ -40,14 +40,14 @@ def run(
     """Run every job in order, skipping what is done."""
     from tailwise.jobs.run import run
 
-    shared.launch(
+    common.launch(
         lambda context: run(context, log, with_base, publish, impressions, random, items, users), lake, full=full
     )
 
 
 @app.job
 def rerank(
-    shared: Shared,
+    common: Common,
     log: Log,
     scores: Annotated[str, typer.Argument(metavar="SCORES", help="Any system's rows of user, item and score.")],
     lake: Lake,
@@ -60,20 +60,20 @@ def rerank(
     """Debias another system's scores, and train nothing."""
     from tailwise.jobs.rerank import rerank
 
-    shared.launch(lambda context: rerank(context, log, scores, later, publish, out, items, users), lake)
+    common.launch(lambda context: rerank(context, log, scores, later, publish, out, items, users), lake)
 
 
 @app.job
-def inspect(shared: Shared, log: Log) -> None:
+def inspect(common: Common, log: Log) -> None:
     """Show how a log will be read and what it holds."""
     from tailwise.jobs.preparation.inspection import inspect
 
-    shared.launch(lambda context: inspect(context, log), ".", writes=False)
+    common.launch(lambda context: inspect(context, log), ".", writes=False)
 
 
 @app.job
 def ingest(
-    shared: Shared,
+    common: Common,
     log: Log,
     lake: Lake,
     impressions: Annotated[bool, typer.Option("--impressions", help="The log is of what was shown.")] = False,
@@ -89,62 +89,62 @@ def ingest(
     if items or users:
         from tailwise.jobs.serving.live import describe_live
 
-        shared.launch(lambda context: describe_live(context, log, "item" if items else "user"), lake)
+        common.launch(lambda context: describe_live(context, log, "item" if items else "user"), lake)
     job = "random" if random else "impressions" if impressions else "ingest"
-    shared.launch(lambda context: [(job, ingest(context, log, impressions, random))], lake)
+    common.launch(lambda context: [(job, ingest(context, log, impressions, random))], lake)
 
 
 @app.job
-def prepare(shared: Shared, lake: Lake, log: AnyLog = None, impressions: Shown = None, random: Random = None) -> None:
+def prepare(common: Common, lake: Lake, log: AnyLog = None, impressions: Shown = None, random: Random = None) -> None:
     """Run the Spark jobs alone, from ingest to shards."""
     from tailwise.jobs.preparation.prepare import prepare
 
-    shared.launch(lambda context: prepare(context, log, impressions, random), lake)
+    common.launch(lambda context: prepare(context, log, impressions, random), lake)
 
 
 @app.job
-def popularity(shared: Shared, lake: Lake) -> None:
+def popularity(common: Common, lake: Lake) -> None:
     """Count each item's training events."""
     from tailwise.jobs.preparation.dataset import Dataset
 
-    shared.launch(lambda context: [("popularity", Dataset(context).popularity())], lake)
+    common.launch(lambda context: [("popularity", Dataset(context).popularity())], lake)
 
 
 @app.job
-def propensities(shared: Shared, lake: Lake) -> None:
+def propensities(common: Common, lake: Lake) -> None:
     """Turn those counts into propensities and weights."""
     from tailwise.jobs.preparation.dataset import Dataset
 
-    shared.launch(lambda context: [("propensities", Dataset(context).propensities())], lake)
+    common.launch(lambda context: [("propensities", Dataset(context).propensities())], lake)
 
 
 @app.job
-def shards(shared: Shared, lake: Lake) -> None:
+def shards(common: Common, lake: Lake) -> None:
     """Write each user's split history, in shards."""
     from tailwise.jobs.preparation.dataset import Dataset
 
-    shared.launch(lambda context: [("shards", Dataset(context).shards())], lake)
+    common.launch(lambda context: [("shards", Dataset(context).shards())], lake)
 
 
 @app.job
-def train(shared: Shared, lake: Lake) -> None:
+def train(common: Common, lake: Lake) -> None:
     """Train a model, or resume its training."""
     from tailwise.jobs.run import choose_and_train
 
-    shared.launch(choose_and_train, lake)
+    common.launch(choose_and_train, lake)
 
 
 @app.job
-def evaluate(shared: Shared, lake: Lake, run: Run = None, full: Full = False) -> None:
+def evaluate(common: Common, lake: Lake, run: Run = None, full: Full = False) -> None:
     """Measure a trained model's accuracy and bias."""
     from tailwise.jobs.evaluation.evaluate import evaluate
 
-    shared.launch(lambda context: [("evaluate", evaluate(context, run))], lake, run, full=full)
+    common.launch(lambda context: [("evaluate", evaluate(context, run))], lake, run, full=full)
 
 
 @app.job
 def recommend(
-    shared: Shared,
+    common: Common,
     lake: Lake,
     run: Run = None,
     candidates: Annotated[str | None, typer.Option(metavar="TABLE", help="Score these (user, item) pairs.")] = None,
@@ -154,5 +154,5 @@ def recommend(
     from tailwise.jobs.serving.recommend import recommend
 
     if candidates is not None:
-        shared.launch(lambda context: [("scores", score_candidates(context, candidates, run))], lake, run)
-    shared.launch(lambda context: [("recommend", recommend(context, run))], lake, run)
+        common.launch(lambda context: [("scores", score_candidates(context, candidates, run))], lake, run)
+    common.launch(lambda context: [("recommend", recommend(context, run))], lake, run)

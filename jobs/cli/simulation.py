@@ -5,19 +5,19 @@ from typing import Annotated
 
 import typer
 
-from tailwise.jobs.cli.options import Commands, File, Full, Json, Set, Shared
+from tailwise.jobs.cli.options import Commands, Common, File, Full, Json, Set
 
 app = Commands()
 
 
 @app.job
 def simulate(
-    shared: Shared, folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")]
+    common: Common, folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")]
 ) -> None:
     """Write a simulated log whose truth is known."""
     from tailwise.jobs.preparation.simulate import simulate
 
-    shared.launch(
+    common.launch(
         lambda context: [("simulate", simulate(context.config, context.engines, context.terminal, folder))],
         str(folder),
         writes=False,
@@ -35,5 +35,5 @@ def demo(
     """Try it all on a simulated shop."""
     from tailwise.jobs.demo import demo
 
-    shared = Shared("demo-two-workers", file, sets, json)
-    shared.launch(lambda context: demo(context, folder), str(folder / "lake"), full=full)
+    common = Common("demo-two-workers", file, sets, json)
+    common.launch(lambda context: demo(context, folder), str(folder / "lake"), full=full)

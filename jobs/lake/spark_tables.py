@@ -9,7 +9,7 @@ from delta import DeltaTable
 from pyspark.sql import Column, DataFrame, DataFrameWriter, SparkSession
 from pyspark.sql.types import StructType
 
-from tailwise.jobs.lake import LakeStore, predicate
+from tailwise.jobs.lake import LakeStore, predicate, upgrade
 from tailwise.jobs.lake.locks import check_lease
 from tailwise.pipelines.materializing import keyed
 from tailwise.pipelines.storage import for_spark, literal_path
@@ -26,11 +26,11 @@ class SparkTables:
 
     def read(self, table: str, version: int | None = None) -> DataFrame:
         """Read a table. One of a few plain files is read as Parquet, since Spark takes seconds over Delta's log."""
-        return self._read(table, self._lake.table(table, version))
+        return upgrade.spark_columns(table, self._read(table, self._lake.table(table, version)))
 
     def read_if_any(self, table: str) -> DataFrame | None:
         stored = self._lake.table_if_any(table)
-        return None if stored is None else self._read(table, stored)
+        return None if stored is None else upgrade.spark_columns(table, self._read(table, stored))
 
     def _read(self, table: str, stored: deltalake.DeltaTable) -> DataFrame:
         path = self._path(table)

@@ -5,12 +5,16 @@ Model folders are upgraded in ``recmodels.models``.
 
 import json
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from tailwise.jobs.config.trees import Tree, merged
 from tailwise.jobs.lake.catalogue import SCHEMAS
+from tailwise.pipelines import schemas
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
 
 EARLIER_DEFAULTS: Tree = {
     "model": {"windows": "last", "normalise_weights": False, "macr": {"alpha": 0.001}},
@@ -20,6 +24,7 @@ EARLIER_DEFAULTS: Tree = {
 }
 """Where the first release acted otherwise than today's defaults do. Its ids and its stored configs mean these."""
 
+_LOGS = {"events": schemas.EVENTS, "impressions": schemas.IMPRESSIONS, "random_impressions": schemas.IMPRESSIONS}
 _DATES = ("first_time", "held_out_from", "validation_from", "test_from", "last_time")
 
 
@@ -29,6 +34,12 @@ def columns(table: str, rows: pa.Table) -> pa.Table:
         if known.name not in rows.column_names:
             rows = rows.append_column(known, pa.nulls(len(rows), known.type))
     return rows
+
+
+def spark_columns(table: str, rows: "DataFrame") -> "DataFrame":
+    """Do the same for a log's table that Spark reads."""
+    schema = _LOGS.get(table, {})
+    return schemas.widened(rows, schema) if schema.keys() - rows.columns else rows
 
 
 def config(stored: str) -> str:

@@ -15,7 +15,7 @@ from tailwise.jobs.preparation.extension_spark import Extended, Extension
 from tailwise.jobs.preparation.traffic_spark import TrafficRows, drawn_reactions, has_reactions, skipped_pairs
 from tailwise.pipelines import filters, reactions, statistics
 from tailwise.pipelines.errors import InputError
-from tailwise.pipelines.events import in_name_order, typed
+from tailwise.pipelines.events import in_name_order
 from tailwise.pipelines.materializing import hold, materialize
 from tailwise.pipelines.popularity import item_popularity, propensities, recounted
 from tailwise.pipelines.sequences import sequences
@@ -195,7 +195,7 @@ class DatasetRows:
 
     @cached_property
     def _log(self) -> DataFrame:
-        return typed(self._tables.read("events", self._events_version))
+        return self._tables.read("events", self._events_version)
 
     @cached_property
     def _log_size(self) -> int:

@@ -31,7 +31,6 @@ from tailwise.pipelines.events import (
     moved,
     new_indices,
     of_delivery,
-    typed,
 )
 from tailwise.pipelines.logs.read import number_rows
 from tailwise.pipelines.materializing import materialize
@@ -97,7 +96,7 @@ def store_delivery(context: Context, incoming: Incoming) -> Delivery:
     side_by_side(tables.spark, *writes)
     events, note = schemas.conform(events, schema), json.dumps({incoming.key: asdict(delivery.step)})
     if lost is not None and removed:
-        tables.swap(stream.table, schemas.widened(lost, schema), events, "position", note)
+        tables.swap(stream.table, lost, events, "position", note)
         keep_counts(context, stream)
     elif added:
         in_step = earlier is not None and stream.counted(lake)
@@ -132,7 +131,7 @@ def _new_events(
         events = drop_copies(events)
     if earlier is not None and incoming.supersedes:
         own = delivered_by(*incoming.supersedes)
-        events, lost = differences(drop_duplicates(events, None, source.ordered), typed(earlier).where(own))
+        events, lost = differences(drop_duplicates(events, None, source.ordered), earlier.where(own))
         earlier = earlier.where(~own)
     if earlier is None or (not source.ordered and (incoming.appended or incoming.supersedes)):
         return drop_duplicates(events, None, source.ordered), lost

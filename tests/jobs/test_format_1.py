@@ -21,6 +21,8 @@ from tailwise.jobs.serving.service.following import Live
 from tailwise.jobs.training import lookup
 from tailwise.jobs.training.auto import choose
 from tailwise.jobs.training.train import train
+from tailwise.pipelines import filters, schemas
+from tailwise.pipelines.settings import FilterSettings
 from tailwise.recmodels.recommender import Recommender
 from tests.jobs import shop
 
@@ -98,6 +100,13 @@ def test_its_tables_gain_new_columns_which_are_null_in_its_own_rows(lake, contex
         True,
         None,
     )
+
+
+def test_spark_reads_its_events_with_todays_columns(lake, context_of):
+    events = context_of(lake.root).tables().read("events")
+    assert "weight" not in lake.files("events").schema.names
+    assert events.columns == list(schemas.EVENTS)
+    assert filters.positives(events, FilterSettings()).where("weight IS NULL AND event_type IS NULL").count() == 900
 
 
 @pytest.mark.slow

@@ -26,7 +26,11 @@ def test_cuts_are_exact_among_crowded_and_repeated_keys(spark):
 
 def test_a_label_of_zero_is_never_a_positive_and_ratings_have_a_threshold(spark):
     frame = events(
-        spark, [("u", n, n) for n in range(4)], label=[True, False, None, True], rating=[4.0, 5.0, 3.5, None]
+        spark,
+        [("u", n, n) for n in range(4)],
+        label=[True, False, None, True],
+        rating=[4.0, 5.0, 3.5, None],
+        weight=[1.0] * 4,
     )
     assert column(filters.positives(frame, FilterSettings()), "position") == [0, 2, 3]
     assert column(filters.positives(frame, FilterSettings(min_rating=4)), "position") == [0]
