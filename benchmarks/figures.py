@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
+from tailwise.jobs.operations.gate_worker import measure_release
 
 from tailwise.jobs.cli.session import Request, execute
 from tailwise.jobs.config import Config, load_config
 from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.evaluate import evaluate, figure
 from tailwise.jobs.lake import LakeStore, Record
-from tailwise.jobs.operations.gate_worker import measure_release
 from tailwise.jobs.preparation.prepare import prepare
 from tailwise.jobs.training import lookup
 from tailwise.jobs.training.train import train_many

@@ -17,8 +17,8 @@ from torch.nn import functional as F
 from benchmarks.ours import epochs, random_shard, trainer_of
 from benchmarks.workloads import seconds, spread
 from tailwise.recmodels.data.dataset import Part, Shard
+from tailwise.recmodels.data.query import user_blocks
 from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.ranking.ranker import user_blocks
 from tailwise.recmodels.settings.evaluation import Selection
 from tailwise.recmodels.settings.methods import DCRSettings
 from tailwise.recmodels.settings.model import ModelSettings

@@ -9,10 +9,10 @@ import numpy as np
 
 from benchmarks.workloads import BPR, LOGS, SASREC, TOP
 from tailwise.recmodels.data.dataset import Part, Popularity, Shard
+from tailwise.recmodels.data.query import user_blocks
 from tailwise.recmodels.data.ragged import Floats, Ragged, offsets_of
 from tailwise.recmodels.evaluation.cases import HeldOut
 from tailwise.recmodels.models.model import RankingModel
-from tailwise.recmodels.ranking.ranker import user_blocks
 from tailwise.recmodels.settings.evaluation import EvaluateSettings
 from tailwise.recmodels.settings.model import ModelSettings
 from tailwise.recmodels.settings.training import TrainSettings

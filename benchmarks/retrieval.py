@@ -5,6 +5,7 @@ The models are kept in WORK. Times are of one thread, and include encoding the u
 
 import argparse
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,15 +17,15 @@ from benchmarks.ours import epochs, trainer_of
 from tailwise.recmodels.compute.devices import use_threads
 from tailwise.recmodels.data.dataset import Shard
 from tailwise.recmodels.data.groups import GROUPS, popularity_groups
+from tailwise.recmodels.data.query import Query
 from tailwise.recmodels.data.ragged import Ragged, offsets_of
+from tailwise.recmodels.index.recall import widened
 from tailwise.recmodels.models.model import RankingModel
 from tailwise.recmodels.models.store import Stored
-from tailwise.recmodels.policy.rerankers.penalty import penalised
-from tailwise.recmodels.policy.serving import Serving
-from tailwise.recmodels.ranking.index.recall import Wanted, widened
-from tailwise.recmodels.ranking.ranker import Ranker
+from tailwise.recmodels.recommender import Recommender
 from tailwise.recmodels.settings.methods import DCRSettings
 from tailwise.recmodels.settings.model import ModelSettings
+from tailwise.recmodels.settings.simple import BlendSettings
 from tailwise.recmodels.settings.training import TrainSettings
 
 _SIZES = {"width": 64, "blocks": 1, "max_len": 30}
@@ -36,6 +37,7 @@ MODELS = {
     "DCR": (ModelSettings(method="dcr", dcr=DCRSettings(gamma=0.05), **_SIZES), (10,)),
 }
 """Each with the values of its knob: the penalty's τ, or DCR's c."""
+_BLEND = "+neighbours"
 _EPOCHS = {"SASRec": 3, "DCR": 2}
 
 
@@ -70,11 +72,20 @@ def trained(histories: Ragged, settings: ModelSettings, passes: int, file: Path)
     return trainer.model.eval()
 
 
-def listed(stored: Stored, ranker: Ranker, histories: Ragged, users: int) -> tuple[float, int]:
+def listed(recommender: Recommender, query: Query, users: int) -> tuple[float, int]:
     """Give the microseconds for each of so many users' lists, and the number of distinct items in them."""
-    rows, started = np.random.default_rng(1).permutation(len(histories))[:users], time.process_time()
-    items = Serving(stored, ranker).lists(rows, histories.take(rows), 10).items.values
+    some, started = query.take(np.random.default_rng(1).permutation(len(query))[:users]), time.process_time()
+    items = recommender.lists(some).items.values
     return 1e6 * (time.process_time() - started) / users, len(np.unique(items))
+
+
+def blended(model: RankingModel, histories: Ragged) -> RankingModel:
+    """Blend a trained model with item neighbours and popularity."""
+    settings = replace(model.settings, blend=BlendSettings(itemknn=0.5, popularity=0.1))
+    blend = RankingModel(settings, model.users, model.popularity)
+    blend.take_over(model, 0)
+    blend.observe([Shard(np.arange(len(histories)), histories, np.zeros_like(histories.values))])
+    return blend.eval()
 
 
 def main(data: Path, work: Path, only: list[str]) -> None:
@@ -82,34 +93,35 @@ def main(data: Path, work: Path, only: list[str]) -> None:
     work.mkdir(parents=True, exist_ok=True)
     groups = (f"Recall: {name}" for name in GROUPS)
     times = "Exact, µs a user", "Index", "Ratio", "Building, s"
-    print(heading("Log", "RankingModel, knob", "Items in 1,000 lists", "Cells searched", *groups, *times))
+    print(heading("Log", "Model, knob", "Items in 1,000 lists", "Cells searched", *groups, *times))
     for log, name in (case.split("/") for case in only):
-        histories, (settings, knobs) = LOGS[log](data), MODELS[name]
-        model = trained(histories, settings, _EPOCHS[name], work / f"{log}-{name}.pt")
-        ranker = model.ranker() if name == "DCR" else penalised(model.head, 0, settings, model.popularity)
+        base = name.removesuffix(_BLEND)
+        histories, (settings, knobs) = LOGS[log](data), MODELS[base]
+        model = trained(histories, settings, _EPOCHS[base], work / f"{log}-{base}.pt")
+        model, knobs = (model, knobs) if name == base else (blended(model, histories), (0,))
+        recommender = Recommender(Stored(model, 0, pa.array(np.arange(len(model.counts)).astype(str))))
         for knob in knobs:
-            cells = measured(Stored(model, knob, pa.array([])), ranker, histories)
-            print(row(log, f"{name}, {knob}", *cells), flush=True)
+            print(row(log, f"{name}, {knob}", *measured(recommender.at(knob), histories)), flush=True)
 
 
-def measured(stored: Stored, ranker: Ranker, histories: Ragged) -> list[str]:
-    wanted = Wanted(10, stored.knob, True, None, popularity_groups(stored.model.popularity.count, 0.5, 0.2))
-    exact, distinct = listed(stored, ranker, histories, 1000)
+def measured(recommender: Recommender, histories: Ragged) -> list[str]:
+    query = recommender.query(pa.array(np.arange(len(histories)).astype(str)), histories)
+    exact, distinct = listed(recommender, query, 1000)
     started = time.process_time()
-    found = widened(ranker, np.arange(len(histories)), histories, wanted, 0.95)
+    found = widened(recommender, query, popularity_groups(recommender.catalogue.counts, 0.5, 0.2), 0.95)
     if isinstance(found, str):
         return [found]
-    (search, recalls), seconds = found, time.process_time() - started
-    indexed, _ = listed(stored, ranker.within(search), histories, 25_000)
-    cells = ["{:.3f} of {:,}".format(*recalls[name]) if name in recalls else "" for name in GROUPS]
+    (index, recalls), seconds = found, time.process_time() - started
+    indexed, _ = listed(recommender.within(index), query, 25_000)
+    cells = ["{value:.3f} of {places:,}".format(**recalls[name]) if name in recalls else "" for name in GROUPS]
     times = f"{exact:,.0f}", f"{indexed:,.0f}", f"{exact / indexed:.1f}×", f"{seconds:.0f}"
-    return [f"{distinct:,}", f"{search.probes} of {len(search.index.cells):,}", *cells, *times]
+    return [f"{distinct:,}", f"{index.probes} of {len(index.cells):,}", *cells, *times]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of data sets")
     parser.add_argument("work", type=Path, help="a folder for the models")
-    cases = [f"{log}/{name}" for log in LOGS for name in MODELS]
+    cases = [f"{log}/{name}" for log in LOGS for name in (*MODELS, f"SASRec{_BLEND}")]
     parser.add_argument("--only", nargs="+", choices=cases, default=cases)
     main(**vars(parser.parse_args()))

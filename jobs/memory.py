@@ -108,7 +108,7 @@ class MemoryWorkspace(Workspace[MemoryData]):
     def measures(self, run: MemoryData) -> Measures:
         """Evaluate a finished run on validation and test, and follow accuracy and bias along its knob on validation."""
         stored, learned = self.fitted(run).stored, self.fitted(self.first_stage(run) or run).curve
-        (metrics, found), knob = evaluate_in_memory(run, stored.model.ranker(), stored.knob), Knob.of(stored)
+        (metrics, found), knob = evaluate_in_memory(run, stored), Knob.of(stored)
         subject = Scored(knob.ranker, knob.values)
         swept = measure(subject, run.protocol(Part.VALIDATION), run.open_shards(), Selection())
         return Measures(

@@ -17,7 +17,8 @@ from tailwise.jobs.preparation.ingest import IngestResult, ingest, stamps_of
 from tailwise.jobs.preparation.prepare import prepare
 from tailwise.jobs.preparation.scores import GivenResult, scores_source, store_scores
 from tailwise.jobs.run import described
-from tailwise.jobs.serving.recommend import RecommendResult, item_lists, recommend
+from tailwise.jobs.serving.recommend import item_lists, recommend
+from tailwise.jobs.serving.results import RecommendResult
 from tailwise.jobs.training.train import train
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.logs.files import find_log

@@ -15,7 +15,8 @@ from tailwise.jobs.preparation.ingest import IngestResult
 from tailwise.jobs.preparation.prepare import prepare
 from tailwise.jobs.serving.live import lists_of_run, refresh
 from tailwise.jobs.serving.policies import check_rules
-from tailwise.jobs.serving.recommend import RecommendResult, item_lists
+from tailwise.jobs.serving.recommend import item_lists
+from tailwise.jobs.serving.results import RecommendResult
 from tailwise.jobs.training.auto import choose
 from tailwise.jobs.training.lookup import finished_base
 from tailwise.jobs.training.preconditions import check_resources
@@ -82,11 +83,10 @@ def run(
     yield "train", train(context)
     if with_base:
         yield "base_evaluate", evaluate(base)
-    evaluation = evaluate(context)
     if context.config.train.refit:
         yield "refit", refit(context)
     yield "recommend", lists_of_run(context, publishes)
-    yield "evaluate", evaluation
+    yield "evaluate", (evaluation := evaluate(context))
     if publishes:
         yield "publish", publish(context)
     refresh(context)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
@@ -12,8 +13,11 @@ from tailwise.recmodels.backbones.bert4rec import BERT4Rec
 from tailwise.recmodels.backbones.gru4rec import GRU4Rec
 from tailwise.recmodels.backbones.tower import Tower
 from tailwise.recmodels.batching.layout import Layout
+from tailwise.recmodels.data.attributes import Attributes
+from tailwise.recmodels.data.query import Query
 from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.debiasing.heads.base import Encoded
+from tailwise.recmodels.ranking.linear import at_knob
+from tailwise.recmodels.ranking.ranker import Ranker
 from tailwise.recmodels.recommender import Recommender
 
 INPUTS = ("history", "user", "items")
@@ -56,24 +60,15 @@ def _stepped(encoder: GRU4Rec, x: Tensor) -> Tensor:
 
 
 class _Scorer(nn.Module):
-    vectors: Tensor
-    gates: Tensor
-
-    def __init__(self, recommender: Recommender) -> None:
+    def __init__(self, ranker: Ranker, knob: float) -> None:
         super().__init__()
-        self.head, self.knob = copy.deepcopy(recommender.ranker.head), recommender.stored.knob
-        for name, module in list(self.head.named_modules()):
+        self.source, self.knob = copy.deepcopy(ranker.source), knob
+        for name, module in list(self.source.named_modules()):
             if isinstance(module, Tower):
-                self.head.set_submodule(name, _OneUser(module))
-        self.register_buffer("vectors", recommender.ranker.items.vectors.clone())
-        self.register_buffer("gates", recommender.ranker.items.gates.clone())
+                self.source.set_submodule(name, _OneUser(module))
 
     def forward(self, history: Any, user: Tensor, items: Tensor) -> Tensor:
-        encoded = self.head.encode_users(user, history, Encoded(self.vectors, self.gates))
-        matches = self.head.match(encoded.vectors, self.vectors[items][None])[0]
-        if encoded.direct is not None:
-            matches = matches + encoded.direct[0, items]
-        return encoded.gates * (matches - self.knob * self.gates[items])
+        return at_knob(self.source.scores(user, history), self.knob, self.source.costs).pairs(items[None])[0]
 
 
 def write_onnx(recommender: Recommender, file: Path) -> None:
@@ -82,7 +77,7 @@ def write_onnx(recommender: Recommender, file: Path) -> None:
     shapes = {0: torch.export.Dim("n")}, None, {0: torch.export.Dim("m")}
     with torch.no_grad():
         program = torch.onnx.export(
-            _Scorer(recommender).eval(),
+            _Scorer(recommender.ranker, recommender.stored.knob).eval(),
             example,
             input_names=INPUTS,
             output_names=["scores"],
@@ -102,13 +97,12 @@ def largest_difference(recommender: Recommender, file: Path) -> float:
     session = onnxruntime.InferenceSession(str(file), providers=["CPUExecutionProvider"])
     model, rng, worst = recommender.stored.model, np.random.default_rng(0), 0.0
     size, window = len(model.counts), model.settings.max_len
-    taken_off = float((recommender.stored.knob * recommender.ranker.items.gates).abs().max())
+    taken_off = float((recommender.stored.knob * recommender.ranker.costs).abs().max())
     for length in (1, 2, max(1, window - 1), window, 2 * window + 1):
         for user in (np.array([-1]), rng.integers(model.users, size=1)):
             history, items = rng.integers(size, size=length), rng.permutation(size)[:2000]
-            wanted = recommender.serving.scores(
-                user, Ragged.from_lists([list(history)]), Ragged.from_lists([list(items)])
-            )
+            query = Query(user, Ragged.from_lists([list(history)]), Attributes(pa.array([""])))
+            wanted = recommender.retriever.scores(query, Ragged.from_lists([list(items)]))
             (found,) = session.run(None, dict(zip(INPUTS, (history, user, items), strict=True)))
             worst = float(np.max([worst, np.abs(found - wanted).max() / max(np.abs(wanted).max(), taken_off, 1e-12)]))
     return worst

@@ -1,54 +1,141 @@
-"""Recommendations from a model folder, with neither Spark nor Ray."""
+"""The one path from a query to its lists: retrieve, filter, rank and arrange. It needs neither Spark nor Ray."""
 
+import copy
 import math
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
-from functools import cached_property
-from numbers import Real
+from functools import cached_property, reduce
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
-from tailwise.recmodels.data.attributes import TEXTS, Attributes, Column
+from tailwise.recmodels.data.ids import Id, id_text, id_texts
 from tailwise.recmodels.data.lists import Lists
-from tailwise.recmodels.data.ragged import Bools, Ints, Ragged
-from tailwise.recmodels.models.store import load_model, load_users, served_folder
+from tailwise.recmodels.data.query import Query, list_length
+from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, spans
+from tailwise.recmodels.models.store import Stored, load_model, load_users, served_folder
+from tailwise.recmodels.policy.allocation import LikeliestUsers, Pricing, stakes_of
 from tailwise.recmodels.policy.blocks import BLOCKS, Blocks
-from tailwise.recmodels.policy.lister import Ask, Lister
-from tailwise.recmodels.policy.policy import load_policy
-from tailwise.recmodels.policy.scorer import Askers
-from tailwise.recmodels.policy.serving import Fallback, Serving
+from tailwise.recmodels.policy.candidates import Candidates
+from tailwise.recmodels.policy.filter import Filter
+from tailwise.recmodels.policy.policy import Policy, load_policy
+from tailwise.recmodels.policy.step import POOL, Step
+from tailwise.recmodels.policy.steps import STEPS
+from tailwise.recmodels.ranking.ranker import Ranker
+from tailwise.recmodels.requests import checked_history, with_attributes
+from tailwise.recmodels.retriever import Retriever
+from tailwise.recmodels.sources.base import Finder
+from tailwise.recmodels.sources.bestsellers import Bestsellers, Fallback
+from tailwise.recmodels.sources.catalogue import Catalogue
+from tailwise.recmodels.sources.given import Given
 
-Id = str | int
+Pairs = list[tuple[str, float]]
+"""Item ids with their scores, best first."""
+_WIDER = 8
+"""A user whose list is short draws this many times as many candidates."""
+_PAST_PRICES = 1e4
+"""The stake of a visitor with no history. All visitors are alike, so prices would give each the same few rare items."""
 
 
 class Recommender:
-    """Answers single requests from a stored model.
+    """Makes lists from a stored model. Evaluation, the gate, the tables, Python and HTTP all get theirs here.
 
     A history is given oldest first. Items in it that the model does not know are ignored. A model's ids are text, and
     a whole number stands for its digits.
-
     A user whom the model does not know is scored from the history alone. With no known item in the history, the
-    ``fallback`` answers: the most popular training items, scored by their counts, or with ``"none"`` nothing.
+    ``fallback`` answers: the most popular training items, or with ``"none"`` nothing.
 
     If the folder holds a final fit, which has learned from the held-out events too, that answers, unless ``final`` is
     false. A history's ``times``, in Unix seconds, matter only to a model with ``time_gaps``.
 
-    Answers follow the catalogue, the rules and the prices with which the run's lists were written, and in a lake its
-    blocks as they stand at each request.
+    Unless it is given a ``policy``, answers follow the catalogue, the rules and the prices with which the run's lists
+    were written, and in a lake its blocks as they stand at each request.
     """
 
     def __init__(
-        self, folder: str | Path, device: str = "cpu", fallback: Fallback = "most_popular", final: bool = True
+        self,
+        folder: str | Path | Stored,
+        device: str = "cpu",
+        fallback: Fallback = "most_popular",
+        final: bool = True,
+        *,
+        policy: Policy | None = None,
     ) -> None:
-        folder = Path(folder) if isinstance(folder, str) else folder
-        self.folder, self._fallback = served_folder(folder) if final else folder, fallback
-        self.stored = load_model(self.folder)
-        self.ranker = self.stored.model.to(device).ranker()
-        self.serving = Serving(self.stored, self.ranker)
-        self._home, self._blocks = folder, Blocks(folder.parent.parent / BLOCKS)
+        self.folder, self._blocks = None, None
+        if not isinstance(folder, Stored):
+            home = Path(folder) if isinstance(folder, str) else folder
+            if policy is None:
+                policy, self._blocks = load_policy(home), Blocks(home.parent.parent / BLOCKS)
+            self.folder = served_folder(home) if final else home
+            folder = load_model(self.folder)
+        self.stored, self.policy = folder, policy or Policy()
+        model, policy = folder.model.to(device), self.policy
+        self.catalogue = Catalogue(folder.item_ids, model.popularity.count, folder.further_ids, policy.items)
+        self.filter = Filter(
+            policy.rules, self.catalogue.attributes, self.catalogue.excluded(policy.allow, policy.block)
+        )
+        bare = not (policy.rules.by_list or len(policy.prices) or isinstance(model.head, Given))
+        bestsellers = Bestsellers(self.catalogue, policy.lifts, fallback, bare)
+        self.retriever = Retriever(folder, self.catalogue, self.filter, bestsellers)
+        self._steps = [step(policy, self.catalogue, self.filter) for step in STEPS]
+        self._prices = policy.prices_of(self.catalogue.ids)
+
+    def query(self, user_ids: pa.Array, events: Ragged | None = None, numbers: Ints | None = None) -> Query:
+        """Ask for these users' lists. ``numbers`` are those in the catalogue of their events' items, or -1."""
+        histories = Ragged(np.arange(0), np.zeros(len(user_ids) + 1, dtype=np.int64)) if events is None else events
+        if numbers is not None:
+            histories = replace(histories, values=numbers[histories.values]).keep(numbers[histories.values] >= 0)
+        rows = self.user_rows(user_ids.to_pylist())
+        return Query(rows, histories, self.policy.users.of(user_ids), excluded=self.excluded())
+
+    def lists(self, query: Query) -> Lists:
+        """Make a list for each of the query's users."""
+        stakes = np.where(query.histories.lengths, stakes_of(query.histories), _PAST_PRICES)
+        pricing = None if self._prices is None else Pricing(self._prices, stakes)
+        offered = self.arranged(self.retrieved(query, pricing), query, pricing)
+        return offered.lists(self._chosen(offered, query.k, pricing))
+
+    def retrieved(self, query: Query, pricing: Pricing | None, floors: LikeliestUsers | None = None) -> Candidates:
+        """Retrieve each user's best items that the filter lets through, and enough of them for a full list."""
+        size = query.k * max(POOL if floors or self.filter.quotas else 1, *(step.per_slot for step in self._steps))
+        found = self.retriever.best(query, size, pricing, floors)
+        if self.retriever.finder is None:
+            return self._filled(found, query, pricing, size * _WIDER, found.items.lengths == size)
+        return self._filled(found, query, pricing, size, np.full(len(query), True))
+
+    def arranged(self, found: Candidates, query: Query, pricing: Pricing | None) -> Candidates:
+        """Apply the policy's steps, and give the candidates from which the lists are chosen."""
+        quotas = self.filter.quotas is not None  # without which no step can leave a list short
+        return self._filled(found, query, pricing, query.k * POOL * _WIDER, np.full(len(query), quotas), self._steps)
+
+    def scores(self, query: Query, candidates: Ragged) -> Floats:
+        """Score each user's own candidates, as for one list. NaN is for item -1, and one that is closed to its user."""
+        items = candidates.values.copy()
+        for rows, closed in self.filter.audiences(query):
+            own = spans(candidates.offsets[rows], candidates.lengths[rows])
+            items[own[closed[items[own]]]] = -1
+        retriever, scores = self.retriever, self.retriever.scores(query, Ragged(items, candidates.offsets))
+        return retriever.ranker.reranked(retriever.known(query.histories), candidates, scores, retriever.knob)
+
+    def similar_lists(self, items: Ints, k: int, excluded: Bools | None) -> Lists:
+        """List the items most like each of these."""
+        found = self.retriever.similar(items, list_length(k), self.filter.closed(excluded))
+        return found.lists(found.choose(k))
+
+    def at(self, knob: float) -> Self:
+        """Give the same with another value of the knob."""
+        return self._with(self.retriever.at(knob))
+
+    def of_bestsellers(self) -> Self:
+        """Give the same policy on the bestsellers, in place of the model."""
+        return self._with(self.retriever.of_bestsellers())
+
+    def within(self, finder: Finder | None) -> Self:
+        """Give the same with its candidates from an index, for all users to whom that gives enough."""
+        return self._with(self.retriever.within(finder))
 
     def recommend(
         self,
@@ -61,8 +148,8 @@ class Recommender:
         times: Sequence[int] | None = None,
         attributes: Mapping[str, object] | None = None,
         worth: Sequence[float] | None = None,
-    ) -> list[tuple[str, float]]:
-        """Up to ``k`` (item id, score) pairs, best first, of the allowed items that are not blocked.
+    ) -> Pairs:
+        """Give up to ``k`` (item id, score) pairs, best first, of the allowed items that are not blocked.
 
         By default seen items are left out as in the run's lists. ``attributes`` are the user's, in place of any that
         are stored, and ``worth`` says how much each event of the history counts.
@@ -72,88 +159,25 @@ class Recommender:
 
     def recommend_together(
         self,
-        askers: Sequence[Askers],
+        askers: Sequence[Query],
         k: int = 10,
         exclude_seen: bool | None = None,
         allow: Iterable[Id] | None = None,
         block: Iterable[Id] | None = None,
-    ) -> list[list[tuple[str, float]]]:
+    ) -> list[Pairs]:
         """Do as ``recommend`` for several users, from ``asker``. That costs little more than one does."""
-        if exclude_seen is None:
-            exclude_seen = self.lister.policy.exclude_seen
-        if exclude_seen is None:
-            exclude_seen = not self.stored.model.settings.blend.weighs_repeats
-        ask = Ask(list_length(k), exclude_seen, self._barred(allow, block), self._fallback)
+        repeats = self.stored.model.settings.blend.weighs_repeats
+        hides = next(each for each in (exclude_seen, self.policy.exclude_seen, not repeats) if each is not None)
         alike: dict[object, list[int]] = {}
         for place, own in enumerate(askers):
             shape = own.histories.times is None, own.histories.worth is None, *own.attributes.columns
             alike.setdefault(shape, []).append(place)
-        found: dict[int, list[tuple[str, float]]] = {}
+        found, excluded = dict[int, Pairs](), self.excluded(allow, block)
         for places in alike.values():
-            lists = self.lister.lists(Askers.concat([askers[place] for place in places]), ask)
-            pairs, offsets = self._pairs(lists), lists.items.offsets
-            found |= {place: pairs[offsets[row] : offsets[row + 1]] for row, place in enumerate(places)}
+            users = Query.concat([askers[place] for place in places])
+            lists = self.lists(replace(users, k=list_length(k), exclude_seen=hides, excluded=excluded))
+            found |= zip(places, self._in_ids(lists), strict=True)
         return [found[place] for place in range(len(askers))]
-
-    def score(
-        self,
-        history: Sequence[Id],
-        items: Sequence[Id],
-        user_id: Id | None = None,
-        times: Sequence[int] | None = None,
-    ) -> list[float | None]:
-        """A score for each item, as in a top list. None for an item that the model does not know."""
-        asked = id_texts(items)
-        found = self.lister.scores(self.asker(history, user_id, times), self._known(asked), self._fallback)
-        scores = dict(zip((item for item in asked if item in self._items), found.tolist(), strict=True))
-        return [None if math.isnan(scores.get(item, math.nan)) else scores[item] for item in asked]
-
-    def similar(
-        self, item_id: Id, k: int = 10, allow: Iterable[Id] | None = None, block: Iterable[Id] | None = None
-    ) -> list[tuple[str, float]]:
-        """Up to ``k`` (item id, similarity) pairs, best first. An item with no events has them by its features."""
-        return self._pairs(
-            self.lister.similar(self._known([item_id]).values, list_length(k), self._barred(allow, block))
-        )
-
-    @property
-    def blocked(self) -> Set[str]:
-        """The items that are blocked now."""
-        found = self._blocks.now()
-        return frozenset(self.lister.policy.blocked) if found is None else found
-
-    @cached_property
-    def lister(self) -> Lister:
-        return Lister(self.stored, self.ranker, load_policy(self._home))
-
-    def top(self, users: Ints, histories: Ragged, k: int, exclude_seen: bool) -> Lists:
-        """Do as ``recommend``, by indices."""
-        return self.serving.lists(users, histories, k, exclude_seen, None, self._fallback)
-
-    def user_rows(self, user_ids: Iterable[Id | None]) -> Ints:
-        """-1 for a user who has no row in the model."""
-        return np.array(
-            [-1 if user is None else self._users.get(id_text(user), -1) for user in user_ids], dtype=np.int64
-        )
-
-    def barred(self, allow: Iterable[Id] | None, block: Iterable[Id] | None) -> Bools | None:
-        """Mark, among the model's own items, those that these lists of ids rule out."""
-        if allow is None and block is None:
-            return None
-        return self._marks(allow, id_texts(() if block is None else block))[: len(self.stored.item_ids)]
-
-    def _barred(self, allow: Iterable[Id] | None, block: Iterable[Id] | None) -> Bools | None:
-        blocked = [*self.blocked, *id_texts(() if block is None else block)]
-        return None if allow is None and not blocked else self._marks(allow, blocked)
-
-    def _marks(self, allow: Iterable[Id] | None, block: list[str]) -> Bools:
-        barred = np.full(len(self._items), allow is not None)
-        for items, value in ((allow, False), (block, True)):
-            barred[self._known(() if items is None else items).values] = value
-        return barred
-
-    def _known(self, items: Iterable[Id]) -> Ragged:
-        return Ragged.from_lists([[self._items[item] for item in id_texts(items) if item in self._items]])
 
     def asker(
         self,
@@ -162,68 +186,85 @@ class Recommender:
         times: Sequence[int] | None = None,
         attributes: Mapping[str, object] | None = None,
         worth: Sequence[float] | None = None,
-    ) -> Askers:
+    ) -> Query:
         """Check one user's side of a request, and put it in the model's terms."""
-        items = id_texts(history)
-        beside: dict[str, Any] = {}
-        for name, values, kind in (("times", times, np.int64), ("worth", worth, float)):
-            if values is not None and len(values) != len(items):
-                raise ValueError(f"the history has {len(items)} items but {len(values)} {name}")
-            if values is not None:
-                beside[name] = np.array(values, dtype=kind)[[item in self._items for item in items]]
-        if worth is not None and not (np.isfinite(beside["worth"]) & (beside["worth"] > 0)).all():
-            raise ValueError("each worth must be a number above 0")
-        own = self._attributes(user_id, attributes or {})
-        return Askers(self.user_rows([user_id]), replace(self._known(items), **beside), own)
+        described = -1 if user_id is None else self._described.get(id_text(user_id), -1)
+        events = checked_history(self.catalogue.numbers(history), times, worth)
+        return Query(self.user_rows([user_id]), events, with_attributes(self.policy, described, attributes or {}))
 
-    def _attributes(self, user_id: Id | None, given: Mapping[str, object]) -> Attributes:
-        policy = self.lister.policy
-        row = np.array([-1 if user_id is None else self._described.get(id_text(user_id), -1)])
-        columns = {name: column.take(row) for name, column in policy.users.columns.items()}
-        known = [*columns, *policy.rules.visible.values()]
-        for name, value in given.items():
-            if name not in known:
-                raise ValueError(f"users have no attribute {name!r}; they have {', '.join(known) or 'none'}")
-            values = value if isinstance(value, list | tuple) else [] if value is None else [value]
-            texts = [id_text(each) if isinstance(each, float) and each % 1 == 0 else str(each) for each in values]
-            kind = columns[name].kind if name in columns else "unused"
-            columns[name] = Column("unused" if kind == "vector" else kind, pa.array([texts], TEXTS))
-        return Attributes(pa.array([""]), columns)
+    def score(
+        self, history: Sequence[Id], items: Sequence[Id], user_id: Id | None = None, times: Sequence[int] | None = None
+    ) -> list[float | None]:
+        """Give a score for each item, before any rule. None is for an item that the model does not know."""
+        numbers = self.catalogue.numbers(items)
+        asker = self.asker(history, user_id, times)
+        scores = self.retriever.scores(asker, Ragged(numbers, np.array([0, len(numbers)])))
+        return [None if math.isnan(score) else score for score in scores.tolist()]
 
-    def _pairs(self, lists: Lists) -> list[tuple[str, float]]:
-        return list(zip(self.lister.item_ids.take(lists.items.values).to_pylist(), lists.scores.tolist(), strict=True))
+    def similar(
+        self, item_id: Id, k: int = 10, allow: Iterable[Id] | None = None, block: Iterable[Id] | None = None
+    ) -> Pairs:
+        """Give up to ``k`` (item id, similarity) pairs, best first. An item with no events has them by its features."""
+        return self._in_ids(self.similar_lists(self.catalogue.numbers([item_id]), k, self.excluded(allow, block)))[0]
 
     @cached_property
-    def _items(self) -> dict[str, int]:
-        return {item: index for index, item in enumerate(self.lister.item_ids.to_pylist())}
+    def ranker(self) -> Ranker:
+        """The model's own ranking of the items that it has learned, before any policy."""
+        own = self.retriever.ranker
+        return own if own.size == self.catalogue.known else self.stored.model.ranker()
+
+    @property
+    def blocked(self) -> Set[str]:
+        """The items that are blocked now."""
+        found = self._blocks.now() if self._blocks else None
+        return frozenset(self.policy.blocked) if found is None else found
+
+    def excluded(self, allow: Iterable[Id] | None = None, block: Iterable[Id] | None = None) -> Bools | None:
+        """Mark the items that are blocked now, and those that a request's lists of ids rule out."""
+        return self.catalogue.excluded(allow, [*self.blocked, *id_texts(() if block is None else block)])
+
+    def user_rows(self, user_ids: Iterable[Id | None]) -> Ints:
+        """Give each user's row in the model, or -1."""
+        return np.array([-1 if user is None else self._users.get(id_text(user), -1) for user in user_ids], np.int64)
+
+    def _filled(
+        self,
+        found: Candidates,
+        query: Query,
+        pricing: Pricing | None,
+        size: int,
+        hopeful: Bools,
+        steps: Sequence[Step] = (),
+    ) -> Candidates:
+        """Apply the steps, and draw more candidates, exactly, for the ``hopeful`` users whose lists are then short."""
+        while True:
+            offered = reduce(lambda candidates, step: step.apply(candidates, query), steps, found)
+            if not hopeful.any() or (steps and offered is found):
+                return offered
+            short = np.flatnonzero(hopeful & (offered.items.count(self._chosen(offered, query.k, pricing)) < query.k))
+            if not len(short):
+                return offered
+            more = self.retriever.within(None).best(query.take(short), size, pricing and pricing.take(short))
+            found = Candidates.union(len(query), [(np.arange(len(query)), found), (short, more)])
+            hopeful[short], size = more.items.lengths == size, size * _WIDER
+
+    def _with(self, retriever: Retriever) -> Self:
+        other = copy.copy(self)
+        other.retriever = retriever
+        return other
+
+    def _chosen(self, offered: Candidates, k: int, pricing: Pricing | None) -> Bools:
+        return offered.choose(k, None if pricing is None else pricing.values(offered), self.filter.quotas)
+
+    def _in_ids(self, lists: Lists) -> list[Pairs]:
+        pairs = list(zip(self.catalogue.ids.take(lists.items.values).to_pylist(), lists.scores.tolist(), strict=True))
+        return [pairs[start:stop] for start, stop in pairwise(lists.items.offsets)]
 
     @cached_property
     def _described(self) -> dict[str, int]:
-        return {user: row for row, user in enumerate(self.lister.policy.users.ids.to_pylist())}
+        return {user: row for row, user in enumerate(self.policy.users.ids.to_pylist())}
 
     @cached_property
     def _users(self) -> dict[str, int]:
-        return dict(zip(*load_users(self.folder).to_pydict().values(), strict=True))
-
-
-def list_length(k: int) -> int:
-    if k < 1:
-        raise ValueError("k must be at least 1")
-    return k
-
-
-def id_texts(ids: Iterable[Id] | Id) -> list[str]:
-    """Give ids as a model holds them. A lone id is a list of one."""
-    if isinstance(ids, Mapping) or hasattr(ids, "columns"):
-        raise TypeError(f"give a list of ids, or one column, not a {type(ids).__name__}")
-    return [id_text(each) for each in (ids if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids])]
-
-
-def id_text(one: object) -> str:
-    """Give one id as a model holds it."""
-    one = one.as_py() if isinstance(one, pa.Scalar) else one
-    if isinstance(one, str):
-        return one
-    if isinstance(one, Real) and not isinstance(one, bool) and one % 1 == 0:
-        return str(int(one))  # type: ignore[call-overload]
-    raise TypeError(f"an id must be text or a whole number, not {one!r}")
+        users = self.stored.users if self.folder is None else load_users(self.folder)
+        return {} if users is None else dict(zip(*users.to_pydict().values(), strict=True))

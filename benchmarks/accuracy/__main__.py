@@ -18,8 +18,8 @@ from benchmarks.ours import trainer_of
 from benchmarks.workloads import BPR, TOP
 from tailwise.recmodels.compute.devices import use_threads
 from tailwise.recmodels.data.dataset import Part, Shard
+from tailwise.recmodels.data.query import user_blocks
 from tailwise.recmodels.data.ragged import Ints, Ragged, offsets_of
-from tailwise.recmodels.ranking.ranker import user_blocks
 from tailwise.recmodels.settings.evaluation import Selection
 from tailwise.recmodels.settings.model import ModelSettings
 from tailwise.recmodels.settings.training import TrainSettings

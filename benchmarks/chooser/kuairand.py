@@ -62,18 +62,18 @@ def _judged(model: Recommender, train: pa.Table, judges: pa.Table) -> Record:
     judges = judges.take(rng.permutation(len(judges))).sort_by("user")
     histories, shown = (
         Ragged(
-            model.stored.indices_of(rows["item"].cast(pa.string())),
+            model.catalogue.numbers(rows["item"].cast(pa.string())),
             offsets_of(np.bincount(rows["user"], minlength=size)),
         )
         for rows in (train.sort_by("user"), judges)
     )
-    users, liked = model.user_rows(range(size)), judges["label"].to_numpy().astype(float)
+    liked = judges["label"].to_numpy().astype(float)
     histories, known = histories.keep(histories.values >= 0), shown.values >= 0
-    scores = np.full(len(liked), -np.inf)
-    scores[known] = model.serving.scores(users, histories, shown.keep(known))
+    query = model.query(pa.array(np.arange(size).astype(str)), histories)
+    scores = np.nan_to_num(model.retriever.scores(query, shown), nan=-np.inf)
     reactions, top = (
         Reactions(shown, liked, np.ones(len(liked)), 0 * shown.rows),
-        model.top(users, histories, 10, True).items,
+        model.lists(query).items,
     )
     sums = among_shown(reactions, -scores, [5])
     listed = known & np.isin(shown.rows << 32 | shown.values, top.rows << 32 | top.values)

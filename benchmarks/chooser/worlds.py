@@ -14,8 +14,8 @@ from tailwise.jobs.context import Context
 from tailwise.jobs.lake import Record
 from tailwise.jobs.preparation.ingest import ingest
 from tailwise.jobs.preparation.world import World, events_of, numbers, random_of
+from tailwise.recmodels.data.query import user_blocks
 from tailwise.recmodels.data.ragged import Floats, Ragged, offsets_of
-from tailwise.recmodels.ranking.ranker import user_blocks
 from tailwise.recmodels.recommender import Recommender
 
 WORLDS = {

@@ -45,7 +45,8 @@ from tailwise.jobs.run import run as run_all
 from tailwise.jobs.serving.candidates import ScoresResult, score_candidates
 from tailwise.jobs.serving.export import ExportResult, export
 from tailwise.jobs.serving.live import BlockResult, block, describe_live
-from tailwise.jobs.serving.recommend import RecommendResult, recommend
+from tailwise.jobs.serving.recommend import recommend
+from tailwise.jobs.serving.results import RecommendResult
 from tailwise.jobs.serving.service import serve
 from tailwise.jobs.training.refit import RefitResult, refit
 from tailwise.jobs.training.train import TrainResult, train
@@ -145,7 +146,7 @@ class Lake:
 
     def block(self, items: Iterable[str | int] | str | int = (), *, lift: bool = False) -> BlockResult:
         """Keep items out of every list until that is lifted."""
-        from tailwise.recmodels.recommender import id_texts
+        from tailwise.recmodels.data.ids import id_texts
 
         return self._do(lambda context: block(context, id_texts(items), lift))
 
@@ -223,7 +224,7 @@ class Lake:
 
     def forget(self, users: Iterable[str | int] | str | int) -> ForgetResult:
         """Remove users from every table and model."""
-        from tailwise.recmodels.recommender import id_texts
+        from tailwise.recmodels.data.ids import id_texts
 
         return self._do(lambda context: forget(context, id_texts(users)))
 

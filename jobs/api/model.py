@@ -24,21 +24,19 @@ from tailwise.jobs.lake.catalogue import SCHEMAS
 from tailwise.jobs.preparation.attributes import merged
 from tailwise.jobs.preparation.frames import Ids, as_frame, id_column, read_events
 from tailwise.jobs.preparation.in_memory import MemoryData, in_order, positives, worth_of
-from tailwise.jobs.serving.allocating import exposure_of
-from tailwise.jobs.serving.policies import write_policy
+from tailwise.jobs.serving.policies import batch_of, write_policy
 from tailwise.pipelines.errors import InputError
+from tailwise.recmodels.batch import InOnePart, Prepared, prepare
 from tailwise.recmodels.data.attributes import Attributes, indices_in
 from tailwise.recmodels.data.features import Features
-from tailwise.recmodels.data.lists import Lists
+from tailwise.recmodels.data.ids import Id, id_texts
+from tailwise.recmodels.data.query import Query, list_length
 from tailwise.recmodels.data.ragged import Ints, Ragged, offsets_of
 from tailwise.recmodels.models.knob import Knob
 from tailwise.recmodels.models.store import Stored, load_model, save_model
-from tailwise.recmodels.policy.exposure import OnePart
-from tailwise.recmodels.policy.lister import Ask, Lister
-from tailwise.recmodels.policy.policy import PRICES, Policy, load_policy
-from tailwise.recmodels.policy.scorer import Askers, listable_ids
-from tailwise.recmodels.ranking.ranker import USER_BLOCK
-from tailwise.recmodels.recommender import Id, id_texts, list_length
+from tailwise.recmodels.policy.policy import Policy, load_policy
+from tailwise.recmodels.recommender import Recommender
+from tailwise.recmodels.sources.catalogue import Catalogue
 from tailwise.recmodels.sources.lookalikes import lifts_of, taken_by_token
 
 Frame = Any
@@ -73,19 +71,18 @@ class Model:
         self._stored, self._users, self._card = stored, users, card
         self._config, self._knob = load_config(base=card["config"]), Knob.of(stored)
         with _refusing():
-            self._lister = Lister(stored, self._knob.ranker, policy or Policy())
-        self._items = _with_new(items, self._lister.item_ids)
+            device, fallback = str(stored.model.counts.device), self._config.recommend.fallback
+            self._recommender = Recommender(stored, device, fallback, policy=policy)
+        self._items = _with_new(items, self._recommender.catalogue.ids)
 
     def recommend_all(self, k: int | None = None, **options: Unpack[ListOptions]) -> Frame:
         """List the ``k`` best items for every user, as ``user_id, rank, item_id, score``. By default ``k`` is 10.
 
-        Floors and caps hold exactly here, or a warning names those that cannot.
+        Floors and caps hold exactly here, or a warning names those that cannot. With ``recommend.explore``, the lists
+        also have the columns ``explored`` and ``probability``.
         """
-        users = self._users
-        if not self._config.recommend.allocates:
-            return self._lists(users.ids, users.rows, users.histories, k, options)
-        lists, _ = self._allocated(k, options)
-        return self._frame(self._table("user_id", users.ids.given, lists, "item_id"))
+        lists, explores = self._prepared(k, options)[0].lists(), bool(self._config.recommend.explore)
+        return self._frame(lists.table("user_id", self._users.ids.given, "item_id", self._items.given, explores))
 
     def recommend(self, users: Iterable[Id] | Id, k: int | None = None, **options: Unpack[ListOptions]) -> Frame:
         """List items for these users. One whom the model does not know gets the bestsellers, or their look-alikes'."""
@@ -96,7 +93,7 @@ class Model:
 
     def with_items(self, items: object) -> "Model":
         """Give the same model with new items, or with changes to its catalogue. Nothing is trained."""
-        policy = self._lister.policy
+        policy = self._recommender.policy
         return self._under(replace(policy, items=described(policy.items, items, "item", self._config)))
 
     def recommend_histories(self, histories: object, k: int | None = None, **options: Unpack[ListOptions]) -> Frame:
@@ -106,30 +103,25 @@ class Model:
         """
         if isinstance(histories, Mapping):
             users, lists = _distinct(list(histories), self._users.ids), list(map(id_texts, histories.values()))
-            items = self._items.numbers_of(pa.array([item for own in lists for item in own], pa.string()))
+            items = self._recommender.catalogue.numbers([item for own in lists for item in own])
             events = Ragged(items, offsets_of(np.array(list(map(len, lists)), dtype=np.int64)))
         else:
             read = read_events(as_frame(histories), self._config.input)
             users, rows = read.users, positives(in_order(read.rows), self._config.filter)
             events = Ragged(
-                self._items.numbers_of(read.items.texts)[rows["item"].to_numpy()],
+                self._recommender.catalogue.numbers(read.items.texts)[rows["item"].to_numpy()],
                 offsets_of(np.bincount(rows["user"].to_numpy(), minlength=len(users.texts))),
                 rows["time"].to_numpy() // 10**6 if read.timed else None,
                 worth_of(rows, self._config.worth),
             )
         return self._lists(users, self._rows(users), events.keep(events.values >= 0), k, options)
 
-    def similar(self, items: Iterable[Id] | Id, k: int = 10) -> Frame:
+    def similar(self, items: Iterable[Id] | Id, k: int | None = None) -> Frame:
         """List the items most like each of these, as ``item_id, rank, similar_item_id, score``."""
-        numbers = self._numbers(items)
-        blocks = np.array_split(numbers, 1 + len(numbers) // USER_BLOCK)
-        tables = [
-            self._table(
-                "item_id", self._items.given.take(block), self._lister.similar(block, list_length(k)), "similar_item_id"
-            )
-            for block in blocks
-        ]
-        return self._frame(pa.concat_tables(tables))
+        numbers, item_ids = self._recommender.catalogue.numbers(items), self._items.given
+        numbers, k = numbers[numbers >= 0], (self._config.recommend.similar or 10) if k is None else k
+        lists = self._recommender.similar_lists(numbers, k, None)
+        return self._frame(lists.table("item_id", item_ids.take(numbers), "similar_item_id", item_ids))
 
     @property
     def metrics(self) -> Frame:
@@ -182,7 +174,7 @@ class Model:
             save_model(whole, self._stored, [trained] if self._config.model.knows_users else [], dict(self._card))
             pq.write_table(pa.table(columns), whole / _HISTORIES)
             pq.write_table(pa.table({"given": self._items.given}), whole / _GIVEN_ITEMS)
-            write_policy(whole, self._lister.policy)
+            write_policy(whole, self._recommender.policy)
             whole.replace(folder)
 
     def __repr__(self) -> str:
@@ -192,19 +184,19 @@ class Model:
         return display.as_html(self._config, self._card, self._knob.name, self.knob)
 
     def _lists(self, owners: Ids, rows: Ints, histories: Ragged, k: int | None, options: ListOptions) -> Frame:
-        lister, ask = self._asked(k, options)
-        lists = lister.lists(Askers(rows, histories, lister.policy.users.of(owners.texts)), ask)
-        return self._frame(self._table("user_id", owners.given, lists, "item_id"))
+        recommender, query = self._asked(owners, rows, histories, k, options)
+        return self._frame(recommender.lists(query).table("user_id", owners.given, "item_id", self._items.given))
 
-    def _allocated(self, k: int | None, options: ListOptions) -> tuple[Lists, pa.Table]:
-        """Allocate all users' places, and give the lists and the items' prices."""
-        (lister, ask), users = self._asked(k, options), self._users
-        everyone = OnePart(lister, Askers(users.rows, users.histories, lister.policy.users.of(users.ids.texts)), ask)
-        with _refusing():
-            found, unmet = everyone.allocated(exposure_of(self._config))
-        if unmet:
-            warnings.warn(f"these floors and caps could not be met: {'; '.join(unmet)}", stacklevel=3)
-        return everyone.part.pools.lists(everyone.part.chosen), pa.table([lister.item_ids, found.prices], schema=PRICES)
+    def _prepared(self, k: int | None, options: ListOptions) -> tuple[InOnePart, Prepared]:
+        """Prepare all users' lists together."""
+        recommender, query = self._asked(self._users.ids, self._users.rows, self._users.histories, k, options)
+        batch = batch_of(self._config, len(query) * len(self._items.texts))
+        batch = replace(batch, k=query.k, exclude_seen=query.exclude_seen)
+        everyone = InOnePart(recommender, query, batch, (self._config.seed,))
+        prepared = prepare(everyone, batch, InputError)
+        if prepared.unmet:
+            warnings.warn(f"these floors and caps could not be met: {'; '.join(prepared.unmet)}", stacklevel=3)
+        return everyone, prepared
 
     def _under(self, policy: Policy) -> "Model":
         """Give the model with this policy, and with the prices that its floors and caps then need."""
@@ -214,31 +206,27 @@ class Model:
             numbers, histories = model._items.numbers_of(self._items.texts), self._users.histories
             model._users = replace(self._users, histories=replace(histories, values=numbers[histories.values]))
         if self._config.recommend.allocates:
-            priced = replace(policy, prices=model._allocated(None, {})[1])
+            priced = replace(policy, prices=model._prepared(None, {})[1].prices)
             return Model(self._stored, own, model._users, self._card, priced)
         return model
 
-    def _asked(self, k: int | None, options: ListOptions) -> tuple[Lister, Ask]:
+    def _asked(
+        self, users: Ids, rows: Ints, histories: Ragged, k: int | None, options: ListOptions
+    ) -> tuple[Recommender, Query]:
         for name in options.keys() - ListOptions.__annotations__.keys():
             raise TypeError(f"there is no option {name!r}; choose among {', '.join(ListOptions.__annotations__)}")
         knob, (least, most) = options.get("knob"), self._knob.limits
         if knob is not None and not (math.isfinite(knob) and least <= knob <= most):
             raise InputError(f"knob must be a finite number from {least:g} to {most:g}, not {knob}")
-        barred = np.full(len(self._items.texts), options.get("allow") is not None)
-        for listed, value in ((options.get("allow"), False), (options.get("block"), True)):
-            barred[self._numbers(() if listed is None else listed)] = value
-        settings = self._config.recommend
-        asked = list_length(settings.k if k is None else k), options.get("exclude_seen", self._config.exclude_seen)
-        lister = self._lister if knob is None else self._lister.at(knob)
-        return lister, Ask(*asked, barred if barred.any() else None, settings.fallback)
-
-    def _table(self, owner: str, owners: pa.Array, lists: Lists, listed: str) -> pa.Table:
-        columns = owners.take(lists.items.rows), lists.items.places + 1, self._items.given.take(lists.items.values)
-        return pa.table([*columns, lists.scores.astype(float)], [owner, "rank", listed, "score"])
-
-    def _numbers(self, items: Iterable[Id] | Id) -> Ints:
-        numbers = self._items.numbers_of(pa.array(id_texts(items), pa.string()))
-        return numbers[numbers >= 0]
+        recommender = self._recommender if knob is None else self._recommender.at(knob)
+        return recommender, Query(
+            rows,
+            histories,
+            recommender.policy.users.of(users.texts),
+            list_length(self._config.recommend.k if k is None else k),
+            options.get("exclude_seen", self._config.exclude_seen),
+            recommender.excluded(options.get("allow"), options.get("block")),
+        )
 
     def _rows(self, users: Ids) -> Ints:
         places = self._users.ids.numbers_of(users.texts)
@@ -248,9 +236,9 @@ class Model:
         return nw.from_arrow(table, backend=cast(Any, self._card["library"])).to_native()
 
 
-def fitted_model(stored: Stored, data: MemoryData, card: Card, scored: pa.Table | None = None) -> Model:
-    """Join a model with the whole histories of the data that it was fitted to. ``scored`` are its own users' rows."""
-    shards, known, config = data.open_shards(), len(stored.item_ids), data.config
+def fitted_model(stored: Stored, data: MemoryData, card: Card) -> Model:
+    """Join a model with the whole histories of the data that it was fitted to."""
+    shards, known, config, scored = data.open_shards(), len(stored.item_ids), data.config, stored.users
     numbers, events = np.concatenate([each.users for each in shards]), Ragged.concat([each.events for each in shards])
     order, rows = np.argsort(numbers), np.concatenate([shard.known_users for shard in shards])
     user_ids, rows, events = data.user_ids.take(numbers[order]), rows[order], events.take(order)
@@ -267,7 +255,9 @@ def fitted_model(stored: Stored, data: MemoryData, card: Card, scored: pa.Table 
     if scored is not None:
         rows = np.append(scored["user_index"].to_numpy(), -1)[indices_in(user_ids.texts, scored["user_id"])]
     own = items.take(np.arange(known))
-    listable = indices_in(items.texts, listable_ids(stored, policy))[events.values]
+    listable = Catalogue(stored.item_ids, stored.model.popularity.count, stored.further_ids, policy.items).numbers(
+        items.texts
+    )[events.values]
     events = replace(events, values=listable, offsets=np.pad(events.offsets, (0, len(rows) - len(events)), "edge"))
     model = Model(stored, own, _Users(user_ids, rows, events.keep(listable >= 0)), card, policy)
     return model._under(policy) if config.recommend.allocates else model

@@ -61,4 +61,4 @@ def rerank(
         verdict=verdict,
         **measured,
     )
-    return fitted_model(workspace.fitted(run).stored, run, card, workspace.fitted(run).scored)
+    return fitted_model(workspace.fitted(run).stored, run, card)

@@ -7,19 +7,25 @@ from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.collapse import warnings
 from tailwise.jobs.evaluation.like_figures import like_overview, like_rows, without_influence
 from tailwise.jobs.evaluation.results import EvaluateResult, MetricRow, Overview
+from tailwise.jobs.evaluation.shipping import Shipping, list_settings
 from tailwise.jobs.lake import LakeStore, ids, runs
-from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.lake.parts import commit_parts
 from tailwise.jobs.training import lookup
+from tailwise.recmodels.data.dataset import Part
 
 
-def evaluate(context: Context, run_id: str | None = None) -> EvaluateResult:
-    """Measure a run, unless that is done. Other evaluate settings replace its rows."""
+def evaluate(context: Context, run_id: str | None = None, as_listed: bool = True) -> EvaluateResult:
+    """Measure a run's lists, unless that is done. Other settings replace its rows.
+
+    With ``as_listed``, a config that asks nothing of the lists takes the terms under which the run wrote its own.
+    """
     run = lookup.trained(context, run_id)
-    settings = ids.chosen(run.config, "evaluate", "exclude_seen")
+    unasked = [{}, *([list_settings(runs.config_of(runs.finished_run(run.lake, run_id, run_id)))] if run_id else [])]
+    shipping = Shipping.of(context, run, run.run_id if as_listed and list_settings(run.config) in unasked else None)
+    settings = ids.chosen(run.config, "evaluate", "exclude_seen") | shipping.settings
     if run.traffic:
         settings["influence"] = 2  # the form of the stored influence, as two of different forms cannot be paired
-    found = context.once("evaluate", run.run_id, settings, lambda: _evaluate(context, run))
+    found = context.once("evaluate", run.run_id, settings, lambda: _evaluate(context, shipping))
     return evaluation(context.lake, run.run_id, found)
 
 
@@ -60,21 +66,25 @@ def figure(
     return next((row["value"] for row in result["metrics"] if wanted.items() <= row.items()), None)
 
 
-def _evaluate(context: Context, run: RunInputs) -> Overview:
-    with context.terminal.bar("evaluate", run.shards) as advance:
+def _evaluate(context: Context, shipping: Shipping) -> Overview:
+    run, shaped = shipping.run, bool(shipping.settings)
+    with (
+        context.terminal.bar("evaluate", run.shards) as advance,
+        shipping.users(context, run.run_id, Part.VALIDATION, Part.TEST) as users,
+    ):
         from tailwise.jobs.evaluation.measuring import PartResults, headline_k, metric_rows, overview
         from tailwise.jobs.evaluation.worker import evaluate_shard, likes_of_shard
         from tailwise.recmodels.evaluation.likes import LikeMeasurement
 
         by_split: dict[str, PartResults] = {}
         files = []
-        for done, (own, written) in enumerate(context.engines.map_shards(evaluate_shard, run), start=1):
+        for done, (own, written) in enumerate(users.each_shard(evaluate_shard, shaped), start=1):
             by_split = {split: by_split[split] + more for split, more in own.items()} if by_split else own
             files += written
             advance(done, "")
         commit_parts(context.lake, "user_metrics", run.run_id, files)
         likes, popular = LikeMeasurement(), LikeMeasurement()
-        for of_model, of_popular in context.engines.map_shards(likes_of_shard, run) if run.traffic else ():
+        for of_model, of_popular in users.each_shard(likes_of_shard, shaped) if run.traffic else ():
             likes, popular = likes + of_model, popular + of_popular
         context.lake.replace("metrics", [metric_rows(by_split, like_rows(likes))], run_id=run.run_id)
     found, settings = overview(by_split), run.config.evaluate

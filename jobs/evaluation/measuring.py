@@ -1,20 +1,27 @@
 """Measuring a model beside the bestsellers on both held-out parts, wherever its data lies."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 
 from tailwise.jobs.evaluation.list_figures import difference, list_figures
 from tailwise.jobs.evaluation.results import Census, Headline, MetricRow, Overview, UserCounts
 from tailwise.jobs.lake.catalogue import SCHEMAS
 from tailwise.jobs.lake.run_data import RunData
+from tailwise.jobs.serving.policies import batch_of, shapes_lists
+from tailwise.recmodels.batch import InOnePart, prepare
 from tailwise.recmodels.data.dataset import Part, Shard
-from tailwise.recmodels.evaluation.bestsellers import Bestsellers
+from tailwise.recmodels.data.ragged import Ragged
+from tailwise.recmodels.evaluation.bestsellers import bestsellers
 from tailwise.recmodels.evaluation.cases import HeldOut
 from tailwise.recmodels.evaluation.measure import Measurement, measure
+from tailwise.recmodels.evaluation.shipped import Shipped
 from tailwise.recmodels.evaluation.subjects import Listed, Scored, Subject
-from tailwise.recmodels.ranking.ranker import Ranker
+from tailwise.recmodels.models.store import Stored
+from tailwise.recmodels.policy.policy import Policy
+from tailwise.recmodels.recommender import Recommender
 from tailwise.recmodels.settings.evaluation import EvaluateSettings, Selection
 
 SPLITS = {"validation": Part.VALIDATION, "test": Part.TEST}
@@ -33,11 +40,12 @@ class PartResults:
     most_popular: Measurement
 
     @classmethod
-    def of(cls, subject: Subject, held_out: HeldOut, shards: Sequence[Shard]) -> "PartResults":
+    def of(cls, subjects: tuple[Subject, Subject], held_out: HeldOut, shards: Sequence[Shard]) -> "PartResults":
+        """Measure a model and the bestsellers."""
         figure = Selection(k=headline_k(held_out.settings), weighting="none")
         return cls(
-            measure(subject, held_out, shards, figure, every_metric=True),
-            measure(Listed(Bestsellers(held_out.training_counts).lists), held_out, shards, figure),
+            measure(subjects[0], held_out, shards, figure, every_metric=True),
+            measure(subjects[1], held_out, shards, figure),
         )
 
     def __add__(self, other: "PartResults") -> "PartResults":
@@ -63,10 +71,32 @@ class PartResults:
         )
 
 
-def evaluate_in_memory(data: RunData, ranker: Ranker, knob: float) -> tuple[pa.Table, Overview]:
+def subjects_of(recommender: Recommender, held_out: HeldOut, shipped: Shipped | None) -> tuple[Subject, Listed]:
+    """Give the model and the bestsellers: as they are ``shipped``, or where no policy shapes them, as exact ranks."""
+    scored = Scored(recommender.ranker, [recommender.stored.knob])
+    return (
+        (shipped.model(scored), shipped.bestsellers()) if shipped else (scored, bestsellers(held_out.training_counts))
+    )
+
+
+def evaluate_in_memory(data: RunData, stored: Stored) -> tuple[pa.Table, Overview]:
     """Evaluate a model in this process, and give its ``metric_rows`` and its ``overview``."""
-    subject, shards = Scored(ranker, [knob]), data.open_shards()
-    by_split = {split: PartResults.of(subject, data.protocol(part), shards) for split, part in SPLITS.items()}
+    config, shards, by_split = data.config, data.open_shards(), {}
+    policy = Policy(config.rules, data.attributes("item"), data.attributes("user"))
+    numbers, known = data.user_numbers(), np.concatenate([shard.known_users >= 0 for shard in shards])
+    stored = stored if stored.users is not None else replace(stored, users=numbers.filter(known))
+    shaped = shapes_lists(data, policy)
+    recommender = Recommender(stored, config.train.device, config.recommend.fallback, policy=policy if shaped else None)
+    for split, part in SPLITS.items():
+        held_out, shipped = data.protocol(part), None
+        if shaped:
+            items = recommender.catalogue.numbers(data.items("item_popularity")["item_id"])
+            events = Ragged.concat([held_out.histories(shard) for shard in shards])
+            query = recommender.query(numbers["user_id"].combine_chunks(), events, items)
+            batch = batch_of(config, len(query) * len(items) * config.recommend.allocates)
+            prepare(everyone := InOnePart(recommender, query, batch, (config.seed,)), batch)
+            shipped = Shipped(everyone, numbers["user_index"].to_numpy(), items)
+        by_split[split] = PartResults.of(subjects_of(recommender, held_out, shipped), held_out, shards)
     return metric_rows(by_split), overview(by_split)
 
 

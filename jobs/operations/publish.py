@@ -1,14 +1,16 @@
 """The publish job: a run and its recommendations become current if the gate lets them."""
 
 import json
+from dataclasses import replace
 from functools import reduce
 from operator import add
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
 from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.evaluate import evaluate
 from tailwise.jobs.evaluation.list_figures import difference, list_figures
 from tailwise.jobs.evaluation.results import ListFigures
+from tailwise.jobs.evaluation.shipping import Shipping
 from tailwise.jobs.lake import ids, runs
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.lake.releases import (
@@ -30,6 +32,9 @@ from tailwise.jobs.training import lookup
 from tailwise.jobs.training.refit import served
 from tailwise.jobs.training.resolving import resolve_config
 from tailwise.recmodels.data.dataset import Part
+
+if TYPE_CHECKING:
+    from tailwise.recmodels.evaluation.measure import Measurement
 
 
 class PublishResult(TypedDict):
@@ -67,7 +72,7 @@ def publish(context: Context, run_id: str | None = None, force: bool = False) ->
         return _result(current, run_id)
 
     evaluated = lookup.trained(context, runs.refits(lake).get(run_id, run_id))
-    checks = _checks(context, evaluated, earlier)
+    checks = _checks(context, Shipping.of(context, evaluated, run_id), earlier)
     if any((row["run_id"], row["status"]) == (run_id, "rolled_back") for row in earlier):
         checks.append(GateCheck(check="this run was rolled back", passed=False))
     accepted = force or all(check["passed"] for check in checks)
@@ -107,9 +112,9 @@ def _result(row: ReleaseRow, current: str | None) -> PublishResult:
     )
 
 
-def _checks(context: Context, test: RunInputs, earlier: list[ReleaseRow]) -> list[GateCheck]:
+def _checks(context: Context, shipping: Shipping, earlier: list[ReleaseRow]) -> list[GateCheck]:
     """Check a run against the recent releases, and the last baseline however old, so that losses cannot add up."""
-    settings = context.config.gate
+    settings, test = context.config.gate, shipping.run
     released: list[str] = []
     for row in earlier:
         if row["status"] in ("current", "replaced"):
@@ -118,7 +123,7 @@ def _checks(context: Context, test: RunInputs, earlier: list[ReleaseRow]) -> lis
     wanted = dict.fromkeys([*released[-settings.releases :], *(key for key in released if key == baseline(earlier))])
     rows = [row for key in wanted for row in runs.run_rows(context.lake, run_id=key, status="done")]
     leaked = [row["run_id"] for row in rows if _saw_test(context, row, test)]
-    found = _measured(context, test, [row["run_id"] for row in rows if row["run_id"] not in leaked])
+    found = _measured(context, shipping, [row["run_id"] for row in rows if row["run_id"] not in leaked])
     rivals = dict(found["rivals"])
     checks = gate.decision(settings, found["figures"], rivals.pop("most_popular", None), rivals)
     if test.traffic and (traffic := test.protocol(Part.TEST).traffic) and traffic.chooses:
@@ -141,15 +146,26 @@ def _saw_test(context: Context, row: runs.RunRow, test: RunInputs) -> bool:
     return at_random or splits[0] != splits[1] or row["events_version"] > test.versions["events"]
 
 
-def _measured(context: Context, test: RunInputs, release_ids: list[str]) -> _Standing:
-    """Measure a run, the bestsellers and these releases, unless that is done."""
+def _measured(context: Context, shipping: Shipping, release_ids: list[str]) -> _Standing:
+    """Measure the lists of a run, of the bestsellers and of these releases under one policy, unless that is done.
+
+    Where random traffic chooses, it judges the knob, and accuracy on the biased log is that of a knob of 0.
+    """
+    test = shipping.run
+
+    def lists_of(model_id: str | None, knob: float | None = None) -> "Measurement":
+        from tailwise.jobs.evaluation.worker import measure_release
+
+        with shipping.users(context, model_id or test.run_id, *[Part.TEST] * bool(model_id), knob=knob) as users:
+            found = reduce(add, users.each_shard(measure_release, model_id is None))
+        by_traffic = found.held_out.traffic and found.held_out.traffic.chooses
+        if model_id and by_traffic and knob is None and runs.finished_run(context.lake, model_id, model_id)["knob"]:
+            return replace(found, accuracy=lists_of(model_id, 0.0).accuracy)
+        return found
 
     def measure() -> _Standing:
         with context.terminal.bar("gate"):
-            from tailwise.jobs.operations.gate_worker import measure_release
-
-            models = (test.run_id, None, *release_ids)
-            found = {key: reduce(add, context.engines.map_shards(measure_release, test, key)) for key in models}
+            found = {key: lists_of(key) for key in (test.run_id, None, *release_ids)}
         new, popular, weighting = found[test.run_id], found[None], test.config.gate.accuracy.weighting
         figures, rivals = list_figures(new, weighting), {}
         for key in (None, *release_ids) if figures else ():
@@ -161,4 +177,4 @@ def _measured(context: Context, test: RunInputs, release_ids: list[str]) -> _Sta
         return _Standing(figures=figures, rivals=rivals)
 
     settings = ids.chosen(test.config, "evaluate", "exclude_seen") | test.config.gate.accuracy.model_dump()
-    return context.once("gate", test.run_id + ids.digest(release_ids), settings, measure)
+    return context.once("gate", test.run_id + ids.digest(release_ids), settings | shipping.settings, measure)

@@ -1,6 +1,7 @@
 """Scoring a given table of (user, item) pairs, as the last stage of somebody's own retrieval."""
 
 import uuid
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TypedDict
 
@@ -9,7 +10,7 @@ from tailwise.jobs.lake import predicate
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.lake.parts import Written, commit_parts
 from tailwise.jobs.preparation.sources import LogSource
-from tailwise.jobs.serving.policies import policy_of, staged
+from tailwise.jobs.serving.policies import batch_of, policy_of
 from tailwise.jobs.serving.recommend import histories, item_lists
 from tailwise.jobs.training.refit import served
 from tailwise.jobs.training.resolving import resolve_config
@@ -46,11 +47,13 @@ def score_candidates(context: Context, path: str, run_id: str | None = None) -> 
     files: list[Written] = []
     unscored = 0
     policy = policy_of(context.lake, context.config, lists)
-    with context.terminal.bar("scores", data.shards) as advance, staged(context.lake, policy) as rules:
+    with context.terminal.bar("scores", data.shards) as advance, ExitStack() as stack:
         reasons = _deal(context, source, data, folder)
+        from tailwise.jobs.serving.parts import lake_users
         from tailwise.jobs.serving.worker import write_scores
 
-        shards = context.engines.map_shards(write_scores, data, run.run_id, lists, folder, rules)
+        users = stack.enter_context(lake_users(context, data, run.run_id, policy, batch_of(context.config, 0)))
+        shards = users.each_shard(write_scores, folder)
         for done, (written, without_score) in enumerate(shards, start=1):
             files, unscored = files + written, unscored + without_score
             advance(done, "")

@@ -29,10 +29,12 @@ def export(context: Context, out: Path, run_id: str | None = None) -> ExportResu
     current = newest(releases(context.lake), "current")
     run_id = served(context, run_id or (current["run_id"] if current else None))
     from tailwise.recmodels.exporting import TOLERANCE, largest_difference, write_onnx
+    from tailwise.recmodels.models.store import served_folder
+    from tailwise.recmodels.policy.policy import Policy
     from tailwise.recmodels.recommender import Recommender
 
-    recommender = Recommender(context.lake.model(run_id))
-    folder, model = recommender.folder, recommender.stored.model.settings
+    recommender = Recommender(folder := served_folder(context.lake.model(run_id)), policy=Policy())
+    model = recommender.stored.model.settings
     if not model.parts.learns or not model.pointwise:
         raise InputError(f"{model.name} has no learned score for a single item, so it cannot be exported")
     out.parent.mkdir(parents=True, exist_ok=True)

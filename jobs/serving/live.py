@@ -16,7 +16,8 @@ from tailwise.jobs.lake.inputs import IdLists
 from tailwise.jobs.lake.releases import last_listed, live_run, newest, releases
 from tailwise.jobs.preparation.attributes import describe
 from tailwise.jobs.serving.policies import FOLLOWED, followed
-from tailwise.jobs.serving.recommend import RecommendResult, item_lists, recommend
+from tailwise.jobs.serving.recommend import item_lists, recommend
+from tailwise.jobs.serving.results import RecommendResult
 from tailwise.jobs.training.refit import served
 from tailwise.jobs.training.resolving import resolve_config
 from tailwise.pipelines.errors import InputError
@@ -101,6 +102,12 @@ def lists_of_run(context: Context, publishes: bool) -> RecommendResult:
 
 
 def _as_they_were(context: Context, run_id: str) -> RecommendResult:
+    config, lists = as_listed(context, run_id)
+    return recommend(replace(context, config=config), run_id, lists)
+
+
+def as_listed(context: Context, run_id: str) -> tuple[Config, IdLists | None]:
+    """Give the config with which a run's lists were last written, and the ids that they allowed and blocked."""
     lake = context.lake
     step = last_listed(lake, run_id)
     stored = runs.stored_config(lake, run_id) or {}
@@ -108,7 +115,6 @@ def _as_they_were(context: Context, run_id: str) -> RecommendResult:
         stored = {key: value for key, value in stored.items() if key not in _OF_LISTS}
         stored |= {key: step.settings[key] for key in _OF_LISTS if key in step.settings}
     machine = context.config.model_dump(mode="json", include={"spark", "ray", "lock"})
-    config: Config = load_config(base=stored).updated(machine)
     policy = load_policy(lake.model(run_id))
     lists = None if policy.exclude_seen is None else IdLists(policy.allow, policy.block)
-    return recommend(replace(context, config=config), run_id, lists)
+    return load_config(base=stored).updated(machine), lists

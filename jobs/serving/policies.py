@@ -4,23 +4,30 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tailwise.jobs.config import Config
-from tailwise.jobs.lake import LakeStore, Record, ids
+from tailwise.jobs.config.trees import Tree
+from tailwise.jobs.lake import LakeStore, ids
 from tailwise.jobs.lake.attributes import attributes, blocks
 from tailwise.jobs.lake.inputs import IdLists
+from tailwise.jobs.lake.run_data import RunData
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import remove_folder, write_whole
-from tailwise.recmodels.data.attributes import Attributes
+from tailwise.recmodels.data.attributes import Attributes, indices_in
+from tailwise.recmodels.data.groups import GROUPS
+from tailwise.recmodels.policy.filter import Filter
 from tailwise.recmodels.policy.policy import FOLDER, Policy
-from tailwise.recmodels.policy.rules import Rules
+
+if TYPE_CHECKING:
+    from tailwise.recmodels.batch import Batch
 
 FOLLOWED = ("item_attributes", "user_attributes", "blocks")
 
 
-def followed(lake: LakeStore) -> Record:
+def followed(lake: LakeStore) -> Tree:
     """Identify the state of what live lists must follow, as far as the lake has any."""
-    found: Record = {name: version for name in FOLLOWED[:2] if (version := lake.data_version(name)) is not None}
+    found: Tree = {name: version for name in FOLLOWED[:2] if (version := lake.data_version(name)) is not None}
     return found | ({"blocks": ids.digest(sorted(blocked))} if (blocked := blocks(lake)) else {})
 
 
@@ -39,10 +46,10 @@ def policy_of(lake: LakeStore, config: Config, lists: IdLists) -> Policy:
 
 
 def check_rules(config: Config, items: Attributes, users: Attributes) -> None:
-    """Refuse rules that name a column which is not there, or that exploration would break."""
+    """Refuse rules, floors and caps that name a column which is not there."""
     rules, recommend = config.rules, config.recommend
     try:
-        Rules(rules, items)
+        Filter(rules, items)
     except ValueError as error:
         raise InputError(str(error)) from error
     for name in set(rules.visible.values()) - users.columns.keys():
@@ -50,11 +57,32 @@ def check_rules(config: Config, items: Attributes, users: Attributes) -> None:
         raise InputError(f"rules.visible names the attribute {name!r}, but users {known}")
     if rules.diversity and not len(items):
         raise InputError("rules.diversity needs the features of items; add a catalogue with --items")
-    if recommend.explore and (recommend.allocates or rules.most_per or rules.visible):
-        raise InputError(
-            "an item drawn at random could break a floor, a cap, rules.most_per or rules.visible, "
-            "so recommend.explore cannot go with those"
-        )
+    for name in (*recommend.floors, *recommend.caps):
+        if name not in (*GROUPS, "new") and name.partition("=")[0].strip() not in items.columns:
+            raise InputError(
+                f"recommend.floors and recommend.caps take {', '.join(GROUPS)}, new, or COLUMN or COLUMN=VALUE of the "
+                f"catalogue, which has {', '.join(items.columns) or 'no columns'}; {name!r} is none of these"
+            )
+
+
+def shapes_lists(run: RunData, policy: Policy) -> bool:
+    """Tell whether a run's lists can be other than its model's own best items."""
+    settings, rules = run.config.recommend, policy.rules
+    if settings.allocates or settings.explore or rules.available or rules.by_list:
+        return True
+    new_items = len(policy.items) and (indices_in(policy.items.ids, run.known_items()["item_id"]) < 0).any()
+    return bool(new_items or policy.block or policy.blocked) or policy.allow is not None
+
+
+def batch_of(config: Config, pairs: int) -> "Batch":
+    """Give what a config asks of all users' lists together, where there are so many users × items."""
+    from tailwise.recmodels.batch import Batch
+    from tailwise.recmodels.policy.exposure import Exposure
+
+    own, groups = config.recommend, config.evaluate
+    exposure = Exposure(own.min_exposure, own.max_exposure, own.floors, own.caps, groups.head_share, groups.tail_share)
+    recall = own.recall if pairs > own.exact_up_to else 1.0
+    return Batch(own.k, config.exclude_seen, exposure, own.explore, own.explore_rare, recall)
 
 
 def write_policy(folder: Path, policy: Policy) -> None:

@@ -1,55 +1,25 @@
 """The recommend job: top lists, a fallback list and similar items, in the log's own ids."""
 
 from dataclasses import replace
-from typing import NotRequired, TypedDict, cast
+from typing import cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.context import Context
-from tailwise.jobs.lake import Record, ids
+from tailwise.jobs.lake import ids
 from tailwise.jobs.lake.inputs import IdLists, RunInputs
 from tailwise.jobs.preparation.dataset import Dataset
 from tailwise.jobs.preparation.prepare import everyone
 from tailwise.jobs.serving.policies import followed, policy_of
-from tailwise.jobs.serving.writing import write_lists
+from tailwise.jobs.serving.results import KnownIds, ListCounts, RecommendResult
 from tailwise.jobs.training.refit import served
 from tailwise.jobs.training.resolving import resolve_config
 from tailwise.jobs.training.train import final_fit
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import path_of
 from tailwise.recmodels.policy.policy import Policy
-
-
-class KnownIds(TypedDict):
-    """How many ids a list has, and how many of them the model knows."""
-
-    known: int
-    ids: int
-
-
-class RecommendResult(TypedDict):
-    """How many rows a run's lists have, and where they are."""
-
-    run_id: str
-    table: str
-    users: int
-    rows: int
-    similar: NotRequired[int]
-    explored: NotRequired[int]
-    """How many of the rows hold an item that was drawn at random."""
-    allow: NotRequired[KnownIds]
-    block: NotRequired[KnownIds]
-    final_fit: bool
-    exposure: NotRequired[dict[str, float]]
-    """The lists' ``coverage``, ``gini`` and ``position_gini``, and with a catalogue their ``diversity``."""
-    unmet: NotRequired[list[str]]
-    """The floors and caps that could not be met."""
-    short: NotRequired[int]
-    """How many lists have fewer items than were asked for."""
-    search: NotRequired[Record]
-    """In a large catalogue: an index's ``probes``, ``cells`` and ``recall`` by group, or why lists stayed ``exact``."""
 
 
 def recommend(context: Context, run_id: str | None = None, lists: IdLists | None = None) -> RecommendResult:
@@ -65,13 +35,20 @@ def recommend(context: Context, run_id: str | None = None, lists: IdLists | None
     if step and policy is not None:  # the settings of live lists must outlast a rewrite that dies
         context.lake.copy_step("recommend", run.run_id, to="rewrite")
     try:
-        counts = context.once("recommend", run.run_id, settings, lambda: write_lists(context, data, policy or Policy()))
+        counts = context.once("recommend", run.run_id, settings, lambda: _written(context, data, policy or Policy()))
     except InputError:  # limits that cannot be met are refused before any table is replaced
         if step and policy is not None:
             context.lake.copy_step("rewrite", run.run_id, to="recommend")
         raise
     place = {"run_id": run.run_id, "table": context.lake.path("recommendations")}
     return cast(RecommendResult, {**place, **counts, **notes, "final_fit": run.final})
+
+
+def _written(context: Context, data: RunInputs, policy: Policy) -> ListCounts:
+    with context.terminal.bar("recommend", data.shards) as advance:
+        from tailwise.jobs.serving.writing import write_lists
+
+        return write_lists(context, data, policy, advance)
 
 
 def item_lists(config: Config) -> IdLists:

@@ -27,8 +27,6 @@ class Fitted:
 
     stored: Stored
     curve: list[Epoch]
-    scored: pa.Table | None = None
-    """Of given scores, the ``user_id`` and ``user_index`` of the users who have some."""
 
 
 def learn(
@@ -45,7 +43,7 @@ def learn(
     epochs up to the chosen one, and takes that one's knob.
     """
     config, chosen = data.config, list(evaluated[: best_epoch(list(evaluated)).epoch] if evaluated else ())
-    scored, further = (first_stage.scored, first_stage.stored.further_ids) if first_stage else (None, None)
+    scored, further = (first_stage.stored.users, first_stage.stored.further_ids) if first_stage else (None, None)
     if isinstance(model.head, Given) and not first_stage:
         scored, further = hold_scores(data, model.head)
     if config.model.learns:
@@ -59,7 +57,7 @@ def learn(
         curve = [solve(data, model, shards, first_stage.stored if first_stage else None)]
     curve = [replace(epoch, knob=chosen[-1].knob) for epoch in curve] if chosen else curve
     item_ids = data.known_items()["item_id"].combine_chunks()
-    return Fitted(Stored(model.eval(), best_epoch(curve).knob, item_ids, further), curve, scored)
+    return Fitted(Stored(model.eval(), best_epoch(curve).knob, item_ids, further, scored), curve)
 
 
 def solve(data: RunData, model: RankingModel, shards: Shards, first_stage: Stored | None = None) -> Epoch:

@@ -5,7 +5,7 @@ import logging
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -98,7 +98,7 @@ def fit(run: RunInputs, device: torch.device, progress: Path, alone: bool) -> Tr
     if run.config.model.takes_over:
         folder = run.model_folder(ids.run_id(run.config.before_reranking(), run.dataset_id))
         scored = load_users(folder) if isinstance(model.head, Given) else None
-        first_stage = Fitted(load_model(folder), stored_curve(folder), scored)
+        first_stage = Fitted(replace(load_model(folder), users=scored), stored_curve(folder))
     evaluated = stored_curve(run.lake.model(run.run_id)) if run.final else []
     if run.final and model.costs is not None:
         before = load_model(run.lake.model(run.run_id))
@@ -142,7 +142,8 @@ def _store(run: RunInputs, fitted: Fitted, shards: LakeShards, user_rows: Iterab
     unfinished = folder if in_store(folder) else folder.with_name(f".{folder.name}")
     for leftover in (unfinished, folder):
         remove_folder(leftover)
-    save_model(unfinished, fitted.stored, users if fitted.scored is None else [fitted.scored], about, user_rows)
+    stored = fitted.stored
+    save_model(unfinished, stored, users if stored.users is None else [stored.users], about, user_rows)
     if unfinished != folder:
         unfinished.rename(folder)
 

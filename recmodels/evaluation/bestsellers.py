@@ -1,20 +1,15 @@
 """The bestseller list, beside which every result stands."""
 
-import numpy as np
+import torch
 
-from tailwise.recmodels.data.ragged import Floats, Ragged, offsets_of, spans
-from tailwise.recmodels.evaluation.cases import UserBlock
+from tailwise.recmodels.data.ragged import Floats
+from tailwise.recmodels.evaluation.subjects import Listed
+from tailwise.recmodels.sources.base import Excluded
+from tailwise.recmodels.sources.scores import Shared
 
 
-class Bestsellers:
-    """The most popular items, listed for each user."""
-
-    def __init__(self, counts: Floats) -> None:
-        self._order = np.argsort(-counts, kind="stable")
-
-    def lists(self, block: UserBlock, k: int) -> Ragged:
-        """List the ``k`` most popular items for each user, less their hidden ones."""
-        hidden = block.hidden
-        lengths = np.minimum(hidden.lengths + k, len(self._order))
-        left = Ragged(self._order[spans(np.zeros_like(lengths), lengths)], offsets_of(lengths)).without(hidden)
-        return left.keep(left.places < k)
+def bestsellers(counts: Floats) -> Listed:
+    """List the most popular items for each user, less their hidden ones."""
+    values = torch.tensor(counts)
+    order = values.argsort(descending=True, stable=True).numpy()
+    return Listed(lambda block, k: Shared(len(block.rows), values, order).best(Excluded(block.hidden), k).items)

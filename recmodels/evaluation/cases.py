@@ -9,11 +9,11 @@ import numpy as np
 
 from tailwise.recmodels.data.dataset import Part, Shard
 from tailwise.recmodels.data.groups import popularity_groups
+from tailwise.recmodels.data.query import user_blocks
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged
 from tailwise.recmodels.data.reactions import Traffic
 from tailwise.recmodels.data.sampling import UnseenItems, fixed_uniform
 from tailwise.recmodels.evaluation.bias import exposure_metrics
-from tailwise.recmodels.ranking.ranker import user_blocks
 from tailwise.recmodels.settings.evaluation import EvaluateSettings, MetricWeighting
 
 UNRANKED = 1 << 30
@@ -103,6 +103,10 @@ class HeldOut:
 
     def in_sample(self, shard: Shard) -> Ints:
         return np.flatnonzero(fixed_uniform(shard.users, 0, 1)[:, 0] < self.settings.user_share)
+
+    def histories(self, shard: Shard) -> Ragged:
+        """Give the events of each user that a model is shown, those of cold items too."""
+        return shard.events.keep(self._roles(shard)[0])
 
     def cases(self, shard: Shard, room: int = 1) -> Iterator[Cases]:
         """Find a shard's histories and targets. A user's earlier targets never enter the history of later ones."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tailwise.recmodels.data.dataset import Part, Shard
+from tailwise.recmodels.data.query import user_blocks
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
 from tailwise.recmodels.data.reactions import TEST_FOLD, VALIDATION_FOLDS, Reactions, Traffic
 from tailwise.recmodels.evaluation.accuracy import Accuracy
@@ -14,7 +15,7 @@ from tailwise.recmodels.evaluation.intervals import Means
 from tailwise.recmodels.evaluation.off_policy import OffPolicy
 from tailwise.recmodels.evaluation.subjects import Judged, Scored, Subject
 from tailwise.recmodels.models.model import RankingModel
-from tailwise.recmodels.ranking.ranker import Ranker, user_blocks
+from tailwise.recmodels.ranking.ranker import Ranker
 from tailwise.recmodels.settings.evaluation import AccuracyMetric
 
 SHOWN_METRICS: tuple[AccuracyMetric, ...] = ("ndcg", "recall", "precision")

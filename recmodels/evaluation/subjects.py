@@ -76,7 +76,7 @@ class ScoredAnswer:
     def ranks(self, items: Ragged, limit: int | None) -> Ints:
         """Give the (knobs, items) ranks of each user's items in the whole catalogue, exact up to ``limit``."""
         subject = self._subject
-        cheaper = self._users.direct is not None and items.lengths.mean() > _MANY_TARGETS
+        cheaper = self._users.dense and items.lengths.mean() > _MANY_TARGETS
         if cheaper and not subject.exact_ties and limit == self._k:
             return np.stack([ranks_in(lists, items) for lists in self.lists])
         return self._of_known(

@@ -26,7 +26,7 @@ class Knob:
         settings = replace(model.settings, fixed_knob=None)
         if not settings.knob and settings.parts.reranker == "none":
             settings = replace(settings, reranker="penalty")
-            ranker = penalised(ranker.head, stored.knob, settings, model.popularity)
+            ranker = penalised(ranker.source, stored.knob, settings, model.popularity)
         limits = None if settings.parts.reranker == "none" else RERANKERS[settings.parts.reranker].knob_limits
         limits = (limits or (-math.inf, math.inf)) if settings.knob else (0.0, 0.0)
         return cls(settings.knob or "", tuple(sorted({*settings.knobs, stored.knob})), limits, ranker)

@@ -14,12 +14,13 @@ from tailwise.recmodels.data.features import Features
 from tailwise.recmodels.data.reactions import TEST_FOLD
 from tailwise.recmodels.debiasing.heads.base import Head, Learner
 from tailwise.recmodels.losses.ranking import Weights
+from tailwise.recmodels.models.blend import Partners, blended
 from tailwise.recmodels.policy.rerankers.centring import ItemCosts
 from tailwise.recmodels.policy.rerankers.penalty import with_costs
-from tailwise.recmodels.ranking.blend import Blend, Partners
 from tailwise.recmodels.ranking.ranker import Ranker
 from tailwise.recmodels.settings.model import ModelSettings
 from tailwise.recmodels.settings.registry import REGULARISERS, RERANKERS, resolve
+from tailwise.recmodels.sources.base import Source
 
 USER_TABLE = "head.tables.users.weight"
 _WATCHED_ROWS = 4096
@@ -27,6 +28,8 @@ _WATCHED_ROWS = 4096
 
 
 class RankingModel(nn.Module):
+    """All the weights of one model, which is what is trained and stored. ``ranker`` gives its scores."""
+
     counts: Tensor
     head_knob: Tensor
     """Under a blend or a re-ranker, the knob that validation chose for the head."""
@@ -35,7 +38,8 @@ class RankingModel(nn.Module):
         super().__init__()
         self.settings, self.users, self.popularity = settings, users, popularity
         parts = settings.parts
-        self.head: Head = resolve(parts.head)(settings, users, popularity)
+        self.head: Head | Source = resolve(parts.head)(settings, users, popularity)
+        """What gives the model's own scores: a method's network, a simple backbone, or given scores."""
         regulariser = REGULARISERS.get(parts.regulariser)
         self.regulariser = resolve(regulariser)(settings) if regulariser else None
         self.weights = _weights(parts.weighting, popularity, settings.normalise_weights)
@@ -85,11 +89,11 @@ class RankingModel(nn.Module):
         ranker: Ranker = resolve(reranker)(head, knob, self.settings, self.popularity)
         return ranker
 
-    def _finished(self) -> tuple[Head, float]:
+    def _finished(self) -> tuple[Head | Source, float]:
         """Give the head that a re-ranker starts from, and its knob."""
         if self.partners is None:
             return self.head, float(self.head_knob)
-        return Blend(self.head, float(self.head_knob), self.partners, self.settings, self.popularity), 0.0
+        return blended(self.head, float(self.head_knob), self.partners, self.settings.blend, self.counts), 0.0
 
     def forward(self, batch: Batch, positions: Tensor) -> Tensor:
         """The loss. ``positions`` is the mean number of live positions over all workers' batches.

@@ -30,12 +30,16 @@ USERS = pa.schema([("user_id", pa.string()), ("user_index", pa.int64())])
 
 @dataclass(frozen=True)
 class Stored:
+    """A finished model with the value of its knob and the ids of its items, as its folder holds them."""
+
     model: RankingModel
     knob: float
     item_ids: pa.Array
     """In the order of the model's item indices."""
     further_ids: pa.Array | None = None
     """Items that given scores have and the training events lack. They are numbered after the others."""
+    users: pa.Table | None = None
+    """The ``USERS`` whom it knows, where they are held in memory. A folder's are read by ``load_users``."""
 
     def indices_of(self, item_ids: pa.Array | pa.ChunkedArray) -> Ints:
         """-1 for an item that the model does not know."""

@@ -1,126 +1,130 @@
-"""Allocating all users' places at once. The users lie in parts, which give and take only numbers per item."""
+"""What one part of the users holds while slots are allocated under floors and caps."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any
 
 import numpy as np
 import torch
+from safetensors.numpy import load, save
 from torch import Tensor
 
-from tailwise.recmodels.compute.topk import largest
-from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged
-from tailwise.recmodels.policy.limits import Limits, Prices
-from tailwise.recmodels.policy.pools import Pools
-from tailwise.recmodels.policy.rules import Quotas
-from tailwise.recmodels.policy.swaps import Swaps
+from tailwise.recmodels.data.lists import Lists
+from tailwise.recmodels.data.query import USER_BLOCK
+from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
+from tailwise.recmodels.policy.candidates import Candidates, Pins
+from tailwise.recmodels.sources.base import Excluded, Scores
+from tailwise.recmodels.sources.scores import Scaled
 
-ROUNDS = 30
-"""Of price changes, after each draw of candidates."""
-_DRAWS = 6
-_REACH = 2.0
-"""How far a price may grow after the first draw, in units of the score. Beyond, the pools no longer tell."""
-_COSTS = (0.02, 0.2, 1.0, np.inf, np.inf)
-"""The most that a swap may cost, in each pass over the parts. So the first part does not pay for all."""
 _SHORT_HISTORY, _USUAL_HISTORY = 8, 32
 _SPARE_USERS = 3
 """An item's floor draws this many times as many users as a part needs for it, and this many more."""
-
-
-class Parts(Protocol):
-    """All users, wherever their parts are kept. Each method gives the places that every item then has."""
-
-    def draw(self, prices: Floats, floors: Floats) -> Ints:
-        """Add to each pool the best items at these prices, and give each item with a floor to its likeliest users."""
-
-    def choose(self, prices: Floats) -> Ints:
-        """Choose each list from its pool."""
-
-    def mend(self, exposure: Ints, limits: Limits, prices: Floats, most_cost: float) -> Ints:
-        """Let one part after another make its ``Swaps``."""
+_MET = 8
+"""Beside an index, an item with a floor meets this many times as many users as it draws, or else one block of them."""
 
 
 @dataclass(frozen=True)
-class Allocated:
+class Pricing:
+    """Values a candidate by its score times its user's stake, less its item's price."""
+
     prices: Floats
-    """Of each item. Lists that are ranked by score less price nearly keep to the limits."""
-    exposure: Ints
+    stakes: Floats
+
+    def take(self, rows: Ints) -> "Pricing":
+        return Pricing(self.prices, self.stakes[rows])
+
+    def values(self, candidates: Candidates) -> Floats:
+        return candidates.scores * self.stakes[candidates.items.rows] - self.prices[candidates.items.values]
+
+    def priced(self, scores: Scores) -> Scores:
+        prices, stakes = (torch.tensor(each, device=scores.device).float() for each in (self.prices, self.stakes))
+        return _Priced(Scaled(scores, factors=stakes), prices)
 
 
-def allocate(parts: Parts, limits: Limits) -> Allocated:
-    """Leave lists in the parts that keep to the limits, or as nearly as swaps can bring them."""
-    prices, floors = Prices(limits), limits.floors[: len(limits.of_item)]
-    missed = np.inf
-    for draw in range(1, _DRAWS + 1):
-        exposure = parts.draw(prices.of_items, floors * draw)
-        prices.restart(_REACH * draw)
-        for _ in range(ROUNDS):
-            if not prices.adjust(exposure):
-                break
-            exposure = parts.choose(prices.of_items)
-        # Pools that were drawn at other prices may lack what is best at these.
-        stale = prices.of_items.any() if draw == 1 else prices.strained and draw < _DRAWS - 1
-        for _ in range(ROUNDS):
-            if not prices.relax(exposure):
-                break
-            exposure = parts.choose(prices.of_items)
-        if stale:
-            continue
-        for most_cost in _COSTS:
-            if limits.misses(exposure).any():
-                exposure = parts.mend(exposure, limits, prices.of_items, most_cost)
-        before, missed = missed, np.abs(limits.misses(exposure)).sum()
-        if not missed or missed >= before:
-            break
-    return Allocated(prices.of_items, exposure)
+class _Priced(Scaled):
+    def smooth(self, items: Tensor) -> Tensor:
+        """An index holds the prices itself."""
+        return self._inner.smooth(items)
 
 
 def stakes_of(histories: Ragged) -> Floats:
-    """Give what a unit of each user's score is worth. A place that an active user loses costs more hits."""
+    """Give what a unit of each user's score is worth. A slot that an active user loses costs more hits."""
     return np.sqrt(np.maximum(histories.lengths, _SHORT_HISTORY) / _USUAL_HISTORY)
 
 
-def floor_candidates(
-    blocks: Iterable[tuple[Ints, Tensor]], stakes: Floats, prices: Floats, floors: Floats, k: int
-) -> tuple[Ints, Pools]:
-    """Find for each item with a floor the users whose last place it misses least. ``floors`` are this part's shares.
+class LikeliestUsers:
+    """Finds for each item with a floor the users whose last slot it misses least. ``floors`` are this part's shares.
 
-    Each block has its users' rows and their (users, items) scores.
+    Unless every score is worked out anyway, the items are dealt to the blocks of users, from another start in each
+    ``draw``. So the work grows with the items, and not with users × items.
     """
-    items = np.flatnonzero(floors)
-    wanted, users = int(np.ceil(_SPARE_USERS * (floors.max(initial=0) + 1))), 0
-    margins = scores = torch.zeros(0, len(items))
-    owners = margins.long()
-    for rows, block in blocks:
-        stake = block.new_tensor(stakes[rows, None])
-        last = largest(stake * block - block.new_tensor(prices), k)[0][:, -1:].nan_to_num(neginf=0)
-        own, users = block[:, items].cpu(), max(users, rows.max() + 1)
-        margins, places = torch.cat((margins, stake.cpu() * own - last.cpu())).topk(
-            min(wanted, len(margins) + len(rows)), dim=0
-        )
-        scores = torch.cat((scores, own)).gather(0, places)
-        owners = torch.cat((owners, torch.tensor(rows)[:, None].expand_as(own))).gather(0, places)
-    real = scores.isfinite().numpy()
-    found = owners.numpy()[real], items[real.nonzero()[1]], scores.double().numpy()[real]
-    return np.arange(users), Pools.of(users, *found)
+
+    def __init__(self, floors: Floats, stakes: Floats, k: int, dealt: bool, draw: int) -> None:
+        self._wanted = int(np.ceil(_SPARE_USERS * (floors.max(initial=0) + 1)))
+        self._stakes, self._k, self._turn = stakes, k, draw
+        hands = max(1, len(stakes) // max(_MET * self._wanted, USER_BLOCK)) if dealt else 1
+        self._items = [np.flatnonzero(floors)[hand::hands] for hand in range(hands)]
+        empty = (torch.zeros(0, len(own)) for own in self._items)
+        self._best = [[none, none, none.long()] for none in empty]
+        """For each hand of items, the margins, scores and rows of their likeliest users so far."""
+
+    def see(self, rows: Ints, scores: Scores, excluded: Excluded, best: Lists) -> None:
+        """Take a block of users, with their ``best`` items by value."""
+        last = np.zeros(len(rows), dtype=np.float32)
+        last[best.items.lengths >= self._k] = best.scores[best.items.places == self._k - 1]
+        for some in torch.arange(len(rows)).split(USER_BLOCK if len(self._items) > 1 else len(rows)):
+            hand, self._turn, users = self._turn % len(self._items), self._turn + 1, rows[some.numpy()]
+            if not len(items := self._items[hand]):
+                continue
+            own = scores.of(scores.tensor(items), some.to(scores.device)).cpu()
+            own = excluded.take(some).among(items).masked(own, slice(0, len(items)))
+            margins = own.new_tensor(self._stakes[users, None]) * own - own.new_tensor(last)[some, None]
+            new = margins, own, torch.tensor(users)[:, None].expand_as(own)
+            joined = [torch.cat(pair) for pair in zip(self._best[hand], new, strict=True)]
+            places = joined[0].topk(min(self._wanted, len(joined[0])), dim=0).indices
+            self._best[hand] = [each.gather(0, places) for each in joined]
+
+    def candidates(self) -> Candidates:
+        found = []
+        for items, (_, scores, owners) in zip(self._items, self._best, strict=True):
+            real = scores.isfinite().numpy()
+            found.append((owners.numpy()[real], items[real.nonzero()[1]], scores.double().numpy()[real]))
+        return Candidates.of(len(self._stakes), *map(np.concatenate, zip(*found, strict=True)))
 
 
-@dataclass
-class Part:
-    """Some users' candidates, and their lists as they stand."""
+@dataclass(frozen=True)
+class Pool:
+    """A part's candidates, from all the draws so far."""
 
-    drawn: Pools
-    pools: Pools
-    """The same, with the scores by which lists are chosen."""
+    drawn: Candidates
+    offered: Candidates
+    """The same after the policy's steps. Lists are chosen from these."""
     stakes: Floats
-    chosen: Bools
 
-    def choose(self, k: int, prices: Floats, quotas: Quotas | None) -> Ints:
-        self.chosen = self.pools.choose(k, self.pools.priced(prices, self.stakes), quotas)
-        return np.bincount(self.pools.items.values[self.chosen], minlength=len(prices))
+    def values(self, prices: Floats) -> Floats:
+        return Pricing(prices, self.stakes).values(self.offered)
 
-    def mend(self, exposure: Ints, limits: Limits, prices: Floats, most_cost: float, quotas: Quotas | None) -> Ints:
-        swaps = Swaps(self.pools.items, self.pools.priced(prices, self.stakes), self.chosen, exposure, limits, quotas)
-        swaps.mend(most_cost)
-        self.chosen = swaps.chosen
-        return swaps.exposure
+    def to_bytes(self) -> bytes:
+        arrays: dict[str, Any] = {"stakes": self.stakes}
+        for name, own in (("drawn", self.drawn), ("offered", self.offered)):
+            arrays |= {
+                name: own.items.values.astype(np.int32),
+                f"{name}_at": own.items.offsets,
+                f"{name}_scores": own.scores,
+            }
+        if pins := self.offered.pins:
+            arrays |= {"pins": pins.slots.values, "pins_at": pins.slots.offsets}
+            arrays["pins_scores"] = np.append(pins.probabilities, pins.otherwise)
+        return save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Pool":
+        found = load(content)
+
+        def pair(name: str) -> tuple[Ragged, Floats]:
+            return Ragged(found[name].astype(np.int64), found[f"{name}_at"]), found[f"{name}_scores"]
+
+        pins = None
+        if "pins" in found:
+            slots, probabilities = pair("pins")
+            pins = Pins(slots, probabilities[:-1], float(probabilities[-1]))
+        return cls(Candidates(*pair("drawn")), Candidates(*pair("offered"), pins), found["stakes"])

@@ -11,7 +11,7 @@ _REMOTE_SECONDS = 5
 
 
 class Blocks:
-    """Reads the file again when it has changed, or in an object store every few seconds."""
+    """A lake's blocked items. Their file is read again when it changes, or in an object store every few seconds."""
 
     def __init__(self, file: Path) -> None:
         self._file = file

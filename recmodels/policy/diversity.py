@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from tailwise.recmodels.data.query import Query
 from tailwise.recmodels.data.ragged import Floats, Ragged, spans
-from tailwise.recmodels.policy.pools import Pools
+from tailwise.recmodels.policy.candidates import Candidates
+from tailwise.recmodels.policy.step import POOL, Step
 from tailwise.recmodels.sources.content import Content
 
 
@@ -17,14 +19,24 @@ def diversities(lists: Ragged, content: Content) -> Floats:
     return np.asarray(1 - sums[pairs > 0] / pairs[pairs > 0])
 
 
-def diversified(pools: Pools, content: Content, weight: float, k: int) -> Pools:
-    """Pick ``k`` items in turn, and take off each score the weight times its greatest cosine with those before it."""
-    items, rows = pools.items.values, pools.items.rows
-    likeness, free = np.zeros(len(items)), np.ones(len(items), dtype=bool)
-    for _ in range(k - 1):
-        left = np.flatnonzero(free)
-        order = left[np.lexsort(((weight * likeness - pools.scores)[left], rows[left]))]
-        picks, picked = order[np.diff(rows[order], prepend=-1) > 0], np.zeros(len(pools.items), dtype=np.int64)
-        free[picks], picked[rows[picks]] = False, items[picks]
-        likeness[free] = np.maximum(likeness[free], content.pair_alike(items[free], picked[rows[free]]))
-    return Pools.of(len(pools.items), rows, items, pools.scores - weight * likeness)
+class Diversity(Step):
+    """Picks items in turn, and takes off each score ``rules.diversity`` times its greatest cosine with those before."""
+
+    def prepare(self) -> None:
+        if self.policy.rules.diversity:
+            self.per_slot = POOL
+            if self.catalogue.content is None:
+                raise ValueError("rules.diversity needs the features of items; add a catalogue with --items")
+
+    def apply(self, candidates: Candidates, query: Query) -> Candidates:
+        if not (weight := self.policy.rules.diversity) or (content := self.catalogue.content) is None:
+            return candidates
+        items, rows = candidates.items.values, candidates.items.rows
+        likeness, free = np.zeros(len(items)), np.ones(len(items), dtype=bool)
+        for _ in range(query.k - 1):
+            left = np.flatnonzero(free)
+            order = left[np.lexsort(((weight * likeness - candidates.scores)[left], rows[left]))]
+            picks, picked = order[np.diff(rows[order], prepend=-1) > 0], np.zeros(len(query), dtype=np.int64)
+            free[picks], picked[rows[picks]] = False, items[picks]
+            likeness[free] = np.maximum(likeness[free], content.pair_alike(items[free], picked[rows[free]]))
+        return Candidates.of(len(query), rows, items, candidates.scores - weight * likeness)

@@ -7,12 +7,14 @@ import numpy as np
 
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, offsets_of
 
+ROUNDS = 30
+"""Of price changes, from one set of candidates."""
 _FIRST_STEP, _LEAST_STEP, _LARGEST_STEP, _GROWTH, _SHRINKAGE = 0.1, 0.002, 1.0, 1.4, 0.5
 
 
 @dataclass(frozen=True)
 class Limits:
-    """Each limit bounds the places of a set of items. The first are those of the single items, in their order."""
+    """Floors and caps, each on the slots of a set of items. The first are those of the single items, in order."""
 
     of_item: Ragged
     """The limits that count each item."""

@@ -6,10 +6,12 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tailwise.recmodels.data.attributes import Attributes
+from tailwise.recmodels.data.attributes import Attributes, indices_in
+from tailwise.recmodels.data.ragged import Floats
 from tailwise.recmodels.settings.rules import RuleSettings
 from tailwise.recmodels.sources.lookalikes import LIFTS
 
@@ -20,6 +22,8 @@ PRICES = pa.schema({"item_id": pa.string(), "price": pa.float64()})
 
 @dataclass(frozen=True)
 class Policy:
+    """The rules, catalogue, prices and blocks under which a model's lists are made."""
+
     rules: RuleSettings = field(default_factory=RuleSettings)
     items: Attributes = field(default_factory=Attributes)
     users: Attributes = field(default_factory=Attributes)
@@ -34,6 +38,12 @@ class Policy:
     """The lake's blocks when the lists were made. They hold for a copy of the folder; in a lake, its own do."""
     exclude_seen: bool | None = None
     """The setting by which the run's lists were made."""
+
+    def prices_of(self, item_ids: pa.Array) -> Floats | None:
+        """Give each item's price, which is 0 for one that has none. None if there was no allocation."""
+        if not len(self.prices):
+            return None
+        return np.append(self.prices["price"].to_numpy(), 0.0)[indices_in(item_ids, self.prices["item_id"])]
 
     def files(self) -> Iterator[tuple[str, bytes]]:
         """Give each file's name and content, in the order in which to write them."""

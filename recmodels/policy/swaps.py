@@ -5,12 +5,15 @@ from collections import Counter
 import numpy as np
 
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged
+from tailwise.recmodels.policy.filter import Quotas
 from tailwise.recmodels.policy.limits import Limits
-from tailwise.recmodels.policy.rules import Quotas
 
 
 class Swaps:
-    """Changes some users' lists, given all users' ``exposure``. No swap takes any limit further from its bounds."""
+    """Changes some users' lists, given all users' ``exposure``. No swap takes any limit further from its bounds.
+
+    An item of infinite value is pinned, and stays.
+    """
 
     def __init__(
         self, items: Ragged, values: Floats, chosen: Bools, exposure: Ints, limits: Limits, quotas: Quotas | None
@@ -27,8 +30,8 @@ class Swaps:
         worst_in, best_out = np.full(len(items), np.inf), np.full(len(items), -np.inf)
         np.minimum.at(worst_in, items.rows[chosen], values[chosen])
         np.maximum.at(best_out, items.rows[~chosen], values[~chosen])
-        costs = np.where(chosen, values - best_out[items.rows], worst_in[items.rows] - values)
-        hopeful = np.flatnonzero(np.where(chosen, over, under) & (costs <= most_cost))
+        costs = np.where(chosen, -best_out[items.rows], worst_in[items.rows]) + np.where(chosen, values, -values)
+        hopeful = np.flatnonzero(np.where(chosen, over, under) & (costs <= most_cost) & np.isfinite(values))
         for entry in hopeful[np.argsort(costs[hopeful], kind="stable")].tolist():
             if self._is_wrong(entry):
                 self._swap_cheapest(entry, most_cost)
@@ -42,7 +45,7 @@ class Swaps:
     def _swap_cheapest(self, entry: int, most_cost: float) -> None:
         row, leaves = self._items.rows[entry], bool(self.chosen[entry])
         entries = np.arange(*self._items.offsets[row : row + 2])
-        others = entries[self.chosen[entries] != leaves]
+        others = entries[(self.chosen[entries] != leaves) & np.isfinite(self._values[entries])]
         costs = (self._values[entry] - self._values[others]) * (1 if leaves else -1)
         listed = self._items.values[entries[self.chosen[entries]]]
         for other in others[np.argsort(costs, kind="stable")][: np.count_nonzero(costs <= most_cost)].tolist():

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from tailwise.recmodels.compute.topk import largest
 from tailwise.recmodels.data.ragged import Floats
-from tailwise.recmodels.ranking.blend import REPEAT_SIGNALS, repeat_signals
 from tailwise.recmodels.search.panel import Outcome, Panel, Scores
 from tailwise.recmodels.sources.history import History
+from tailwise.recmodels.sources.repeats import REPEAT_SIGNALS, repeat_signals
 
 _HARDEST, _DRAWN = 200, 100
 """The softmax's sum runs over a user's targets, their highest other items, and a few drawn to stand for the rest."""

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from tailwise.recmodels.evaluation.bestsellers import Bestsellers
-from tailwise.recmodels.ranking.blend import trend
+from tailwise.recmodels.evaluation.bestsellers import bestsellers
 from tailwise.recmodels.search.account import Account, Figures, Trial
 from tailwise.recmodels.search.blending import Blending, Fit
 from tailwise.recmodels.search.candidates import Contender, Deadline
@@ -22,6 +21,7 @@ from tailwise.recmodels.settings.model import ModelSettings
 from tailwise.recmodels.settings.simple import BlendSettings
 from tailwise.recmodels.settings.training import TrainSettings
 from tailwise.recmodels.sources.interactions import Interactions
+from tailwise.recmodels.sources.trend import trend
 
 _SIMPLE_SHARE = 0.4
 """The most of the time that the simple backbones may take."""
@@ -82,9 +82,9 @@ def search(
     sections = {each.model.backbone: getattr(each.model, each.model.backbone) for each in members[1:]}
     model = replace(own.model, blend=BlendSettings(**weights), reranker=reranker, fixed_knob=debiased.tau, **sections)
 
-    bestsellers = Bestsellers(sample.popularity.count)
+    rival = bestsellers(sample.popularity.count)
     blocks = (replace(own, hidden=own.histories.tail(0) if blending.repeats else own.histories) for own in panel.blocks)
-    outcomes = panel.of_lists(bestsellers.lists(each, FIGURE.k) for each in blocks), fit.outcome, debiased.outcome
+    outcomes = panel.of_lists(rival.lists(each, FIGURE.k) for each in blocks), fit.outcome, debiased.outcome
     popular, undebiased, chosen = map(_figures, outcomes)
     account = Account(
         events=sample.events,

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from tailwise.recmodels.ranking.blend import simple_backbone
 from tailwise.recmodels.ranking.ranker import Ranker
 from tailwise.recmodels.search.account import Trial
 from tailwise.recmodels.search.candidates import Contender, Deadline
@@ -15,7 +14,7 @@ from tailwise.recmodels.search.panel import Outcome, Panel
 from tailwise.recmodels.search.sample import Sample
 from tailwise.recmodels.settings.model import ModelSettings
 from tailwise.recmodels.sources.interactions import Interactions
-from tailwise.recmodels.sources.simple import SimpleBackbone
+from tailwise.recmodels.sources.simple import SimpleBackbone, simple_backbone
 
 MOST_EASE_ITEMS = 10_000
 """Its weights then take 400 MB, in each night's model."""

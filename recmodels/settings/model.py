@@ -221,7 +221,7 @@ class ModelSettings(Section):
     @property
     def partners(self) -> tuple[str, ...]:
         """The simple backbones that the blend adds."""
-        return tuple(name for name in SIMPLE_BACKBONES if getattr(self.blend, name))
+        return tuple(name for name in SIMPLE_BACKBONES if getattr(self.blend, name, 0))
 
     @property
     def solved(self) -> tuple[str, ...]:

@@ -17,7 +17,10 @@ _LEAST_SLOPE = 0.05
 
 
 class Content:
-    """``counts`` are of training events, with 0 for the items after the ``known`` ones."""
+    """Matches items with histories, and with each other, by their features.
+
+    ``counts`` are of training events, with 0 for the items after the ``known`` ones.
+    """
 
     def __init__(self, features: Features, counts: Floats, known: int) -> None:
         tokens, self._vectors = features.tokens, features.vectors

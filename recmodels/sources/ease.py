@@ -19,6 +19,8 @@ _ROWS = 1024
 
 
 class EASE(SimpleBackbone):
+    """A weight for every pair of items, by which taking one raises the score of the other."""
+
     weights: Tensor
     """(items, items) B: what taking the row's item adds to the column's score."""
 

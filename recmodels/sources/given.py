@@ -10,16 +10,18 @@ from torch import Tensor
 
 from tailwise.recmodels.data.dataset import Popularity
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged, offsets_of, spans
-from tailwise.recmodels.debiasing.heads.base import DirectHead
 from tailwise.recmodels.settings.model import ModelSettings
+from tailwise.recmodels.sources.base import Scores, Source
+from tailwise.recmodels.sources.scores import Matrix
 
 UNSCORED = -1000.0
 """The score of a pair that the system did not give. No re-ranker's knob lifts it to half of this."""
 
 
-class Given(DirectHead):
-    """Holds −ln(rank) for each pair. That is the same for any scale of scores, and is near a log-probability.
+class Given(Source):
+    """Another system's scores, held as −ln(rank).
 
+    That is the same for any scale of scores, and is near a log-probability.
     A user or an item that the log lacks is numbered after those that it has.
     """
 
@@ -30,7 +32,7 @@ class Given(DirectHead):
     values: Tensor
 
     def __init__(self, settings: ModelSettings, users: int, popularity: Popularity) -> None:
-        super().__init__(popularity)
+        super().__init__(len(popularity.count))
         for name in ("starts", "lengths"):
             self.register_buffer(name, torch.zeros(1, dtype=torch.int64))
         self.register_buffer("items", torch.zeros(0, dtype=torch.int32))
@@ -44,13 +46,22 @@ class Given(DirectHead):
         self.starts, self.lengths = (self.starts.new_tensor(each) for each in places)
         self.items, self.values = (torch.from_numpy(each).to(self.starts.device) for each in (items, values))
 
-    def scores(self, users: Tensor, histories: Ragged) -> Tensor:
-        rows, size = torch.where(users < len(self.starts), users, -1), len(self.log_counts)
-        at = users.new_tensor(spans(self.starts[rows].cpu().numpy(), self.lengths[rows].cpu().numpy()))
-        owners, known = torch.repeat_interleave(self.lengths[rows]), self.items[at] < size
-        scores = self.values.new_full((len(rows), size), UNSCORED)
-        scores[owners[known], self.items[at[known]].long()] = self.values[at[known]]
-        return scores
+    def scores(self, users: Tensor, histories: Ragged, lazy: bool = False) -> Scores:
+        rows, at = self._pairs_of(users)
+        scores = self.values.new_full((len(users), self.size), UNSCORED)
+        scores[rows, self.items[at].long()] = self.values[at]
+        return Matrix(scores)
+
+    def scored_pairs(self, users: Tensor) -> tuple[Tensor, Tensor]:
+        """Give the row and the item of each pair that has a score."""
+        rows, at = self._pairs_of(users)
+        return rows, self.items[at].long()
+
+    def _pairs_of(self, users: Tensor) -> tuple[Tensor, Tensor]:
+        own = torch.where(users < len(self.starts), users, -1)
+        at = users.new_tensor(spans(self.starts[own].cpu().numpy(), self.lengths[own].cpu().numpy()))
+        known = self.items[at] < self.size
+        return torch.repeat_interleave(self.lengths[own])[known], at[known]
 
     def erase(self, rows: list[int]) -> None:
         """Drop these users' pairs."""

@@ -1,7 +1,9 @@
 """A block of histories as tensors, with the few sums that simple backbones take over them."""
 
 from dataclasses import dataclass
+from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -11,7 +13,7 @@ from tailwise.recmodels.data.ragged import Ragged
 
 @dataclass(frozen=True)
 class History:
-    """Each tensor has a value per event."""
+    """The events of a block of users, as tensors with a value for each event."""
 
     users: int
     rows: Tensor
@@ -19,30 +21,34 @@ class History:
     ranks: Tensor
     """1 for a user's newest event, 2 for the one before it, and so on, as floats."""
     worth: Tensor | None = None
+    pairs: Tensor | None = None
+    """Numbers the distinct pairs of a user and an item. Without it, sums by pair take room for users × items."""
 
     @classmethod
-    def of(cls, histories: Ragged | Tensor, device: torch.device) -> "History":
-        """An exported graph gives one user's items as a tensor."""
+    def of(cls, histories: Ragged | Tensor, device: torch.device, sparse: bool = False) -> "History":
+        """Put histories on a device. An exported graph gives one user's items as a tensor."""
         if isinstance(histories, Tensor):
             ones = torch.ones_like(histories)
             return cls(1, torch.zeros_like(histories), histories, (ones.sum() + 1 - ones.cumsum(0)).float())
         rows, items, ages = (torch.tensor(a, device=device) for a in (histories.rows, histories.values, histories.ages))
         worth = None if histories.worth is None else torch.tensor(histories.worth, device=device).float()
-        return cls(len(histories), rows, items, ages.float() + 1, worth)
+        pairs = torch.tensor(np.unique(histories.pairs, return_inverse=True)[1], device=device) if sparse else None
+        return cls(len(histories), rows, items, ages.float() + 1, worth, pairs)
 
     def weights(self, size: int) -> Tensor:
         """Do as ``newest``, with the greatest worth of the user's events with the item in place of 1."""
-        if self.worth is None:
-            return self.newest(size)
-        cells = self.rows * size + self.items
-        most = self.worth.new_zeros(self.users * size).scatter_reduce_(0, cells, self.worth, "amax")
-        return self.newest(size) * most[cells]
+        return self.newest(size) if self.worth is None else self.newest(size) * self.by_pair(self.worth, "amax", size)
 
     def newest(self, size: int) -> Tensor:
         """1 for each user's newest event with an item and 0 for the others, in a catalogue of this size."""
-        cells, order = self.rows * size + self.items, 1 / self.ranks
-        latest = order.new_zeros(self.users * size).scatter_reduce_(0, cells, order, "amax")
-        return (latest[cells] == order).float()
+        order = 1 / self.ranks
+        return (self.by_pair(order, "amax", size) == order).float()
+
+    def by_pair(self, values: Tensor, reduce: Literal["sum", "amax"], size: int) -> Tensor:
+        """Give each event the sum, or the greatest, of the positive values of its user's events with its item."""
+        cells = self.rows * size + self.items if self.pairs is None else self.pairs
+        room = self.users * size if self.pairs is None else len(self.pairs)
+        return values.new_zeros(room).scatter_reduce_(0, cells, values, reduce)[cells]
 
     def spread(self, values: Tensor, size: int, items: Tensor | None = None) -> Tensor:
         """(users, size) sums of the values at the events' items, or at (events, n) other ``items``."""

@@ -18,7 +18,7 @@ _LEAST_WEIGHT = 1e-3
 
 
 class Interactions:
-    """Holds all training events in memory."""
+    """All training events, in memory."""
 
     def __init__(self, shards: Iterable[Shard], items: int) -> None:
         self.events, self.items = Ragged.concat([shard.train for shard in shards]), items

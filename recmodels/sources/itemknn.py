@@ -9,15 +9,22 @@ from torch import Tensor
 from tailwise.recmodels.data.dataset import Popularity
 from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.settings.model import ModelSettings
+from tailwise.recmodels.sources.base import Scores
 from tailwise.recmodels.sources.history import History
-from tailwise.recmodels.sources.simple import SimpleBackbone
+from tailwise.recmodels.sources.scores import Sparse
+from tailwise.recmodels.sources.simple import SimpleBackbone, log_scale
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
 
 class ItemKNN(SimpleBackbone):
-    """A user with m items adds 1 / √m to the co-occurrence of each pair, so that the busiest do not decide all."""
+    """Each item of a history votes for its nearest neighbours, which are the items that the same users took.
+
+    A user with m items adds 1 / √m to the co-occurrence of each pair, so that the busiest do not decide all.
+    """
+
+    searched_at_once = 1
 
     neighbours: Tensor
     weights: Tensor
@@ -51,6 +58,14 @@ class ItemKNN(SimpleBackbone):
     def raw_scores(self, history: History, weights: Tensor) -> Tensor:
         votes = self.weights[history.items] * weights[:, None]
         return history.spread(votes, len(self.weights), self.neighbours[history.items])
+
+    def lazy_scores(self, history: History, weights: Tensor) -> Scores:
+        votes, rows = self.weights[history.items] * weights[:, None], history.rows[:, None]
+        cast = votes != 0
+        pairs = rows.expand_as(votes)[cast], self.neighbours[history.items][cast].long(), votes[cast]
+        rows, items, raw = Sparse(history.users, self.size, *pairs).entries
+        squares = raw.new_zeros(history.users).index_add_(0, rows, raw.square()) / self.size
+        return Sparse(history.users, self.size, rows, items, log_scale(raw * (squares + 1e-30).rsqrt()[rows]))
 
     def similarities(self, items: Tensor) -> Tensor:
         rows = self.weights.new_zeros(len(items), len(self.weights))

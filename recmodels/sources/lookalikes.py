@@ -49,6 +49,8 @@ def lifts_of(counts: pa.Table, item_ids: pa.Array) -> pa.Table:
 
 
 class LookAlikes:
+    """How much more often than everyone the users with some attributes took each item."""
+
     def __init__(self, lifts: pa.Table, item_ids: pa.Array) -> None:
         items = indices_in(lifts["item_id"], item_ids)
         self._size, tokens = len(item_ids), lifts["token"].to_numpy()[items >= 0]

@@ -57,7 +57,7 @@ class Validation:
             raise NotFiniteError(f"the model is not finite after the last step of epoch {number}")
         _add_over_workers(found, device)
         gated = model.settings.learns and model.settings.knob
-        correlation = spearman(ranker.items.gates.cpu().numpy(), model.popularity.count) if gated else None
+        correlation = spearman(ranker.costs.cpu().numpy(), model.popularity.count) if gated else None
         now = time.perf_counter()
         epoch = Epoch(number, loss, None, knobs[0], [], now - started, now - trained, gate_correlation=correlation)
 

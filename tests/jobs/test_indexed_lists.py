@@ -16,6 +16,7 @@ def test_a_large_catalogues_lists_come_from_an_index_whose_recall_is_reported(co
     users, items = np.repeat(np.arange(800), 40), np.random.default_rng(0).integers(15_000, size=32_000)
     log = pl.DataFrame({"user": users, "item": items, "time": 1_700_000_000 + np.arange(32_000)})
     log.write_csv(tmp_path / "a.csv")
+    (tmp_path / "few.txt").write_text("\n".join(map(str, range(100))))
     context = context_of(tmp_path / "lake").updated(SETTINGS)
     result = dict(run(context, str(tmp_path / "a.csv"), publishes=True))["recommend"]
     assert 0 < result["search"]["probes"] <= result["search"]["cells"] / 4
@@ -34,4 +35,8 @@ def test_a_large_catalogues_lists_come_from_an_index_whose_recall_is_reported(co
     np.testing.assert_allclose(both["score"], both["score_right"], atol=1e-6)
 
     result = recommend(context.updated({"recommend.max_exposure": 400}))
-    assert any("every item was scored, as" in line for line in said(result))
+    assert (result["search"]["probes"] > 0, result["unmet"]) == (True, [])
+    assert (len(table()), table()["item_id"].value_counts()["count"].max() <= 400) == (8000, True)
+
+    result = recommend(context.updated({"recommend.allow": str(tmp_path / "few.txt")}))
+    assert any("every item was scored, as few items may be listed" in line for line in said(result))

@@ -11,6 +11,8 @@ import tarfile
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 import httpx
@@ -33,6 +35,8 @@ FORMAT_1 = {"model.width": 8, "model.max_len": 10, "train.epochs": 4, "train.lea
 FORMAT_1 |= {"model.backbone": "mf", "model.method": "iid"}
 FORMAT_1 |= {"model.windows": "last", "model.normalise_weights": False, "model.macr.alpha": 0.001}  # see CHANGELOG.md
 FORMAT_1 |= {"train.catalogue": "all", "train.guard": None, "train.refit": False, "evaluate.new_users": False}
+SHAPED = ["catalogue", "index"]
+"""Those with rules, floors or exploring, which the release that stored them left out of its metrics."""
 ONE_CORE = {"ray.cpus": 1}
 MEASURED = {"score", "value", "probability"}
 
@@ -117,7 +121,11 @@ def close(value):
 
 
 def assert_same_list(found, frozen):
-    assert [item for item, _ in found] == [item for item, _ in frozen]
+    """Items whose scores were exactly equal may come in another order."""
+    ties = [(score, item) for (_, score), (item, _) in zip(frozen, found, strict=True)]
+    assert [sorted(own) for _, own in groupby(ties, itemgetter(0))] == [
+        sorted((score, item) for item, score in own) for _, own in groupby(frozen, itemgetter(1))
+    ]
     assert [score for _, score in found] == close([score for _, score in frozen])
 
 
@@ -131,8 +139,12 @@ def assert_same_rows(found, frozen):
         assert [row[name] for row in found] == close([row[name] for row in frozen])
 
 
-def assert_same_metrics(found, frozen):
-    """A release may measure more than an earlier one did."""
+def assert_same_metrics(found, stored):
+    """A release may measure more than an earlier one did. Where a policy shapes the lists, only the ranking's stay."""
+    frozen = stored.answers["metrics"]
+    if stored.name in SHAPED:
+        frozen = [row for row in frozen if row["candidates"] == "sampled" or row["metric"] == "pru"]
+        assert frozen
     names = ("split", "candidates", "weighting", "group", "metric", "k")
     wanted = {tuple(row[name] for name in names) for row in frozen}
     assert_same_rows([row for row in found if tuple(row[name] for name in names) in wanted], frozen)
@@ -176,8 +188,8 @@ def test_a_lake_shows_its_runs_lists_and_metrics(stored):
     }
     assert status["events"] == len(stored.rows("events"))
     assert by_user(lake.recommendations().to_pylist()) == stored.lists
-    assert_same_metrics(lake.evaluate(stored.run)["metrics"], stored.answers["metrics"])
     stored.assert_as_frozen()
+    assert_same_metrics(lake.evaluate(stored.run)["metrics"], stored)
 
 
 @lakes(FROZEN, fast=FROZEN)
@@ -214,7 +226,7 @@ def test_lists_and_metrics_that_are_made_again_are_the_same(stored):
     stored.open().evaluate(stored.run)
     for table, rows in stored.answers["tables"].items():
         assert_same_rows(stored.rows(table, stored.run), rows)
-    assert_same_metrics(stored.rows("metrics", stored.run), stored.answers["metrics"])
+    assert_same_metrics(stored.rows("metrics", stored.run), stored)
 
 
 @lakes([*TRAINED, "index"], fast=LAKES)
@@ -279,7 +291,7 @@ def test_cleaning_changes_no_answer(stored):
     assert (result["removed_runs"], result["after"] != result["before"]) == ([], True)
     stored.assert_as_frozen()
     lake.with_settings({"evaluate.ks": [3, 5, 10, 20]}).evaluate(stored.run)
-    assert_same_metrics(stored.rows("metrics", stored.run), stored.answers["metrics"])
+    assert_same_metrics(stored.rows("metrics", stored.run), stored)
 
 
 @lakes()

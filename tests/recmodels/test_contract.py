@@ -71,7 +71,7 @@ def test_contract(settings, tmp_path):
     ranks = ranker.full_ranks(user, Ragged.from_lists([top.items.values[[0, 9]]]), nothing, [0.25])
     assert ranks.tolist() == [[1, 10]]
     if model.settings.parts.reranker != "xquad":  # whose scores belong to a list, not to a pair
-        assert ranker.scores(user, top.items.values[None], 0.25)[0].numpy() == pytest.approx(top.scores, abs=1e-4)
+        assert ranker.scores(user, 0.25).at(top.items) == pytest.approx(top.scores, abs=1e-4)
 
     loaded = Recommender(store(model, tmp_path / "model", knob=0.25))
     expected = [(ITEM_IDS[item], score) for item, score in zip(top.items.values, top.scores.tolist(), strict=True)]

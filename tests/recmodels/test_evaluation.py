@@ -8,13 +8,13 @@ import torch
 from tailwise.recmodels.compute.errors import NotFiniteError
 from tailwise.recmodels.data.dataset import Part
 from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.evaluation.bestsellers import Bestsellers
+from tailwise.recmodels.evaluation.bestsellers import bestsellers
 from tailwise.recmodels.evaluation.measure import measure
 from tailwise.recmodels.evaluation.subjects import Listed, Scored
-from tailwise.recmodels.ranking import ranker as ranker_module
 from tailwise.recmodels.ranking.ranker import Ranker
 from tailwise.recmodels.settings.evaluation import Selection
 from tailwise.recmodels.settings.model import ModelSettings
+from tailwise.recmodels.sources import base
 from tailwise.recmodels.training.trainer import seeded_model
 from tests.recmodels import toys
 from tests.recmodels.toys import lists
@@ -113,7 +113,7 @@ def test_a_cold_item_is_a_miss_in_a_group_of_its_own_and_never_history_negative_
     rows = evaluated(toys.fixed_scores(FALLING), [shard], protocol)[1].rows(protocol)
     recall = {key.group: rest for key, *rest in rows if key[:2] + key[3:] == ("full", "none", "recall", 2)}
     assert recall == {"all": [0.25, 2], "head": [1, 1], "cold": [0, 2]}
-    popular = measure(Listed(Bestsellers(protocol.training_counts).lists), protocol, [shard], Selection(k=2))
+    popular = measure(bestsellers(protocol.training_counts), protocol, [shard], Selection(k=2))
     assert popular.accuracy["none"][0].value == pytest.approx(1 / (1 + 1 / log2(3)) / 2)
 
 
@@ -168,7 +168,7 @@ def test_lists_are_short_or_empty_and_never_padded():
 
 @pytest.mark.parametrize("backbone", ["sasrec", "mf"])
 def test_blocks_give_the_ranks_and_lists_of_one_big_sort_for_every_knob(backbone, monkeypatch):
-    monkeypatch.setattr(ranker_module, "ITEM_BLOCK", 7)
+    monkeypatch.setattr(base, "ITEM_BLOCK", 7)
     trainer = toys.trainer(toys.model(backbone=backbone))
     trainer.run_epoch()
     head = trainer.model.head
@@ -177,8 +177,8 @@ def test_blocks_give_the_ranks_and_lists_of_one_big_sort_for_every_knob(backbone
     hidden = Ragged.from_lists(histories)
     users = ranker.encode(np.arange(3), hidden)
     knobs = [0.0, 0.5, 30.0]
-    everything = np.tile(np.arange(toys.ITEMS), (3, 1))
-    scores = [ranker.scores(users, everything, knob) for knob in knobs]
+    everything = torch.arange(toys.ITEMS).repeat(3, 1)
+    scores = [ranker.scores(users, knob).pairs(everything).detach() for knob in knobs]
 
     match, widths = head.match, []
     monkeypatch.setattr(head, "match", lambda users, items: widths.append(items.shape[-2]) or match(users, items))
@@ -203,7 +203,7 @@ def test_the_short_cuts_of_a_large_catalogue_are_exact(settings, knob):
         table.normal_(std=3)
     ranker, seen = model.ranker(), Ragged.from_lists([range(user, items, 3) for user in users])
     encoded = ranker.encode(users, seen)
-    scores = ranker.scores(encoded, np.tile(np.arange(items), (20, 1)), knob)
+    scores = ranker.scores(encoded, knob).pairs(torch.arange(items).repeat(20, 1))
     scores[seen.rows, seen.values] = -torch.inf
     order = scores.argsort(descending=True)
     assert lists(ranker.top(encoded, seen, 5, knob).items) == order[:, :5].tolist()

@@ -9,14 +9,12 @@ import torch
 from sklearn.metrics import ndcg_score, roc_auc_score
 
 from tailwise.recmodels.data.dataset import Part
-from tailwise.recmodels.data.lists import Lists
 from tailwise.recmodels.data.ragged import Ragged, offsets_of
 from tailwise.recmodels.data.reactions import TEST_FOLD, Reactions, Traffic
 from tailwise.recmodels.evaluation.intervals import Estimate, Means
 from tailwise.recmodels.evaluation.likes import among_shown, measure_likes
 from tailwise.recmodels.evaluation.off_policy import OffPolicy
 from tailwise.recmodels.evaluation.subjects import Listed, Scored
-from tailwise.recmodels.policy.exploration import explore
 from tailwise.recmodels.ranking.ranker import Ranker
 from tailwise.recmodels.selection.knobs import choose_knob
 from tailwise.recmodels.settings.evaluation import Selection
@@ -166,27 +164,6 @@ def test_the_feedback_methods_rank_skipped_items_down_and_the_weighted_ones_reac
         trainer.train(trainer.stream.epoch(epoch, toys.CPU))
     scores = np.array(toys.scores(model))
     assert scores[::2].min() > scores[1::2].max()
-
-
-def test_explored_items_come_as_often_as_their_probabilities_say():
-    users, weights = 40_000, np.array([1, 2, 0, 3, 1, 0.5, 4, 1])
-    lists = Lists(
-        Ragged(np.tile([6, 3, 0], users), offsets_of(np.full(users, 3))), np.tile([3, 2, 1], users).astype("f")
-    )
-    hidden = Ragged.from_lists([[4, 1, 4]] * users)
-    found = explore(lists, hidden, weights, 0.3, np.random.default_rng(0))
-    items, drawn = found.lists.items.values.reshape(-1, 3), found.explored.reshape(-1, 3)
-    assert set(items.ravel()) == {0, 3, 5, 6, 7}
-    assert (np.diff(np.sort(items), axis=1) > 0).all()
-    assert drawn.mean(0) == pytest.approx([0.3] * 3, abs=0.01)
-    assert set(found.probabilities[~found.explored]) == {0.7}
-    assert np.array_equal(np.isnan(found.lists.scores), found.explored)
-    # In the first slot no item has been drawn before, so weighting by 1 / probability counts every user for each.
-    first = np.bincount(items[drawn[:, 0], 0], 1 / found.probabilities[::3][drawn[:, 0]])
-    assert first[[0, 3, 5, 6, 7]] == pytest.approx([users] * 5, rel=0.1)
-    for row, marks in zip(items[:500].tolist(), drawn[:500], strict=True):
-        own = [item for item, marked in zip(row, marks, strict=True) if not marked]
-        assert own == [item for item in (6, 3, 0) if item not in set(row) - set(own)][: len(own)]
 
 
 def test_a_knob_that_halves_the_listed_items_is_not_chosen_however_well_it_is_liked():

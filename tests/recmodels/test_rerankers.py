@@ -32,8 +32,8 @@ def test_xquad_at_full_weight_gives_each_user_their_own_share_of_the_tail(tail_e
     assert (listed >= 40).sum() == tail_events
 
     given = Ragged.from_lists([[*range(89, 59, -1), *range(20, 40)]])
-    places, _ = ranker.reranked(seen, given, -given.values.astype(float), 1)
-    assert (given.values[places < 20] >= 40).sum() == tail_events
+    best = np.argsort(-ranker.reranked(seen, given, -given.values.astype(float), 1))[:20]
+    assert (given.values[best] >= 40).sum() == tail_events
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_xquad(weight, settings, expected):
     user = ranker.encode(np.array([0]), seen)
     top = ranker.top(user, seen, 5, weight)
     assert top.items.values.tolist() == expected
-    assert (np.diff(top.scores) <= 0).all()
+    assert (np.diff(top.scores) < 0).all()
 
     targets, ranks = Ragged.from_lists([[1, 3]]), [[expected.index(1) + 1, expected.index(3) + 1]]
     assert ranker.full_ranks(user, targets, seen, [weight]).tolist() == ranks

@@ -9,9 +9,9 @@ from torch.nn import functional as F
 
 from tailwise.recmodels import exporting
 from tailwise.recmodels.models.store import Stored, load_model, load_users, save_model, without_users
-from tailwise.recmodels.policy import serving
 from tailwise.recmodels.recommender import Recommender
 from tailwise.recmodels.settings.registry import BACKBONES, METHODS
+from tailwise.recmodels.sources import base
 from tailwise.recmodels.training.warm_start import carry_over
 from tests.recmodels import toys
 
@@ -61,7 +61,7 @@ def test_without_a_history_the_fallback_answers(stored, tmp_path):
 
 
 def test_similar_items_are_the_nearest_by_cosine(stored, monkeypatch):
-    monkeypatch.setattr(serving, "ITEM_BLOCK", 7)
+    monkeypatch.setattr(base, "ITEM_BLOCK", 7)
     model = stored()
     vectors = model.stored.model.head.item_vectors()["interest"]
     cosines = F.cosine_similarity(vectors[5], vectors)
@@ -94,7 +94,7 @@ def test_onnxruntime_gives_pytorchs_scores(stored, tmp_path, settings):
     exporting.write_onnx(model, file)
     assert exporting.largest_difference(model, file) < exporting.TOLERANCE
     assert b"site-packages" not in file.read_bytes()
-    model.ranker.items.vectors.mul_(1.1).add_(0.01)
+    model.ranker.source.vectors.mul_(1.1).add_(0.01)
     assert exporting.largest_difference(model, file) > exporting.TOLERANCE
 
 

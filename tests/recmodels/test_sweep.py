@@ -3,14 +3,14 @@ import pytest
 
 from tailwise.recmodels.evaluation.measure import measure
 from tailwise.recmodels.evaluation.subjects import Scored
-from tailwise.recmodels.ranking import ranker as ranking
 from tailwise.recmodels.settings.evaluation import Selection
+from tailwise.recmodels.sources import base
 from tests.recmodels import toys
 
 
 @pytest.mark.parametrize("method", ["dcr", "macr", "penalty", "xquad"])
 def test_one_pass_gives_what_an_evaluation_at_each_knob_does(method, monkeypatch):
-    monkeypatch.setattr(ranking, "ITEM_BLOCK", 25)
+    monkeypatch.setattr(base, "ITEM_BLOCK", 25)
     model, (shard,), protocol = toys.model(method=method), toys.tastes(()), toys.protocol(ks=(5,))
     knobs, figure = (0, 0.3, 1), Selection(k=5)
     points = measure(Scored(model.ranker(), knobs), protocol, [shard], figure).points(knobs)

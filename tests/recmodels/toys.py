@@ -3,13 +3,18 @@
 import math
 
 import numpy as np
+import pyarrow as pa
 import torch
 
 from tailwise.recmodels.batching.batcher import Batcher
 from tailwise.recmodels.batching.batches import Batch
+from tailwise.recmodels.data.attributes import TEXTS, Attributes, Column
 from tailwise.recmodels.data.dataset import Part, Popularity, Shard
 from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.evaluation.cases import HeldOut
+from tailwise.recmodels.models.store import Stored
+from tailwise.recmodels.policy.policy import Policy
+from tailwise.recmodels.recommender import Recommender
 from tailwise.recmodels.settings.evaluation import EvaluateSettings
 from tailwise.recmodels.settings.model import ModelSettings
 from tailwise.recmodels.settings.training import TrainSettings
@@ -86,7 +91,7 @@ def scores(model, knob=0.0, history=(0,)):
     """User 0's final score of every item."""
     ranker = model.ranker()
     user = ranker.encode(np.array([0]), Ragged.from_lists([history]))
-    return ranker.scores(user, np.arange(len(model.counts))[None], knob)[0].tolist()
+    return ranker.all_scores(user, knob)[0].tolist()
 
 
 def softplus(x):
@@ -109,3 +114,22 @@ def lists(ragged):
 def save_checkpoint(trainer, folder):
     for name, content in checkpoint_files(trainer):
         (folder / name).write_bytes(content)
+
+
+def recommender(model, knob=0.0, fallback="most_popular", **policy):
+    """Of a model in memory, whose items are i0, i1 and so on, and whose users are u0, u1 and so on."""
+    item_ids, users = pa.array([f"i{item}" for item in range(len(model.counts))]), np.arange(model.users)
+    stored = Stored(
+        model.eval(), knob, item_ids, users=pa.table({"user_id": user_ids(len(users)), "user_index": users})
+    )
+    return Recommender(stored, fallback=fallback, policy=Policy(**policy))
+
+
+def user_ids(count):
+    return pa.array([f"u{user}" for user in range(count)])
+
+
+def attributes(ids, **columns):
+    """Each column is a category, with a value or a list of them for each id."""
+    cells = {name: [own if isinstance(own, list) else [str(own)] for own in values] for name, values in columns.items()}
+    return Attributes(pa.array(ids), {name: Column("category", pa.array(own, TEXTS)) for name, own in cells.items()})

@@ -45,7 +45,7 @@ class LakeJudge:
         return self.context.once("sweep", run.run_id, settings, work)
 
     def test(self, config: Config) -> Evidence:
-        result = evaluate(replace(self.context, config=config))
+        result = evaluate(replace(self.context, config=config), as_listed=False)
         if not result["users"]["test"]["evaluated"]:
             raise InputError("no user has both a history and a new test item; check the split settings")
         return stored_evidence(self.context.lake, result["run_id"], config.compare.accuracy)

@@ -1,12 +1,13 @@
 """A few users' lists, from one model and another."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tailwise.jobs.lake.inputs import LakeShards, RunInputs
 from tailwise.recmodels.data.groups import GROUPS
 from tailwise.recmodels.data.ragged import Floats, Ints
+from tailwise.recmodels.policy.policy import Policy
 from tailwise.recmodels.recommender import Recommender
 
 _USERS, _HISTORY, _LENGTH = 3, 6, 10
@@ -38,8 +39,9 @@ def examples(run: RunInputs, run_ids: dict[str, str], counts: Floats, groups: In
     histories = histories.keep(histories.values < len(counts))
     lists = {"Latest events": histories.tail(_HISTORY)}
     for name, run_id in run_ids.items():
-        model = Recommender(run.lake.model(run_id), final=False)
-        lists[name] = model.top(shard.known_users[rows], histories, _LENGTH, run.config.exclude_seen).items
+        model = Recommender(run.lake.model(run_id), final=False, policy=Policy())
+        query = model.query(user_ids.take(rows).combine_chunks(), histories)
+        lists[name] = model.lists(replace(query, k=_LENGTH, exclude_seen=run.config.exclude_seen)).items
 
     def described(item: int) -> ShownItem:
         return ShownItem(model.stored.item_ids[item].as_py(), int(counts[item]), GROUPS[groups[item]])

@@ -2,20 +2,21 @@
 
 import asyncio
 
-from tailwise.recmodels.policy.scorer import Askers
-from tailwise.recmodels.recommender import Recommender
+from tailwise.recmodels.data.query import Query
+from tailwise.recmodels.recommender import Pairs, Recommender
 
-Pairs = list[tuple[str, float]]
 _Key = tuple[Recommender, int, bool | None]
 _TURNS = 4
 """Of the event loop, in which the requests that have already arrived get this far."""
 
 
 class Batches:
-    def __init__(self) -> None:
-        self._waiting: dict[_Key, list[tuple[Askers, asyncio.Future[Pairs]]]] = {}
+    """Collects the requests that are waiting, and has the model answer them in one query."""
 
-    async def recommend(self, model: Recommender, asker: Askers, k: int, exclude_seen: bool | None) -> Pairs:
+    def __init__(self) -> None:
+        self._waiting: dict[_Key, list[tuple[Query, asyncio.Future[Pairs]]]] = {}
+
+    async def recommend(self, model: Recommender, asker: Query, k: int, exclude_seen: bool | None) -> Pairs:
         loop, key = asyncio.get_running_loop(), (model, k, exclude_seen)
         if key not in self._waiting:
             loop.call_soon(self._answer, key, _TURNS)

@@ -54,7 +54,7 @@ class Live:
         self._item_ids = (
             lake.read("item_popularity", dataset_id=dataset).sort_by("item_index")["item_id"].combine_chunks()
         )
-        self.titles = self.recommender.lister.policy.items.titles()
+        self.titles = self.recommender.policy.items.titles()
         self.recommender.recommend(self._item_ids[:1].to_pylist(), user_id="")  # which fills its caches
 
     def written(self, user_id: str, k: int) -> list[tuple[str, float | None]] | None:

@@ -40,14 +40,20 @@ class RecommendRequest(_OfUser, _OfList):
 
 
 class ScoreRequest(_OfUser):
+    """Asks for the score of each of some items, for one user."""
+
     items: list[Id]
 
 
 class SimilarRequest(_OfList):
+    """Asks for the items most like one."""
+
     item_id: Id
 
 
 class Item(BaseModel):
+    """One item of an answer."""
+
     item_id: str
     score: float | None
     """Null for an item that was drawn at random, or that has no score."""
@@ -55,11 +61,15 @@ class Item(BaseModel):
 
 
 class Items(BaseModel):
+    """An answer: the items, and the run that gave them."""
+
     run_id: str
     items: list[Item]
 
 
 class Health(BaseModel):
+    """Which run answers, and whether a newer one should."""
+
     run_id: str
     problem: str | None
     """Why a newer run could not be loaded. The one that is named still answers."""

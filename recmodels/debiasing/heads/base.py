@@ -2,9 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-import torch
 from torch import Tensor, nn
 
 from tailwise.recmodels.backbones.featured import featured
@@ -25,16 +24,17 @@ class Encoded:
     """Users or items, ready for ``Head.match``.
 
     Every head's final score is ``user gate * (match - knob * item gate)``. A user's gate is positive, so it never
-    changes their order, and the knob enters linearly, so one pass of matches serves all of its values.
+    changes their order, and the knob enters linearly, so one pass of matches serves all of its values. A head
+    whose item gates are 0 has no knob, and its users' gates must be 1.
     """
 
     vectors: Tensor
     gates: Tensor
-    direct: Tensor | None = field(default=None, kw_only=True)
-    """(users, items) scores that are added to the matches, from a head that scores the whole catalogue at once."""
 
 
 class Head(nn.Module, ABC):
+    """A network that encodes users and items as vectors, and scores a pair by matching theirs."""
+
     def observe(self, shards: Shards) -> None:
         """Learn, on every worker before training, what counts alone cannot tell. Read training events only."""
 
@@ -58,37 +58,10 @@ class Head(nn.Module, ABC):
         """The tables that meet users' vectors, by name, for a diagnosis. Empty for a head that has none."""
         return {}
 
-    def similarities(self, items: Tensor) -> Tensor | None:
-        """(items, catalogue) weights between items, from a head that learns those in place of vectors."""
-        return None
-
-
-class DirectHead(Head):
-    """A head that scores the whole catalogue at once, in place of matching vectors."""
-
-    log_counts: Tensor
-
-    def __init__(self, popularity: Popularity) -> None:
-        super().__init__()
-        self.register_buffer("log_counts", torch.tensor(popularity.count).float().log1p(), persistent=False)
-
-    def encode_items(self) -> Encoded:
-        zeros = torch.zeros_like(self.log_counts)
-        return Encoded(zeros[:, None], zeros)
-
-    def encode_users(self, users: Tensor, histories: Ragged, items: Encoded) -> Encoded:
-        scores = self.scores(users, histories)
-        return Encoded(scores.new_zeros(len(users), 1), scores.new_ones(len(users)), direct=scores)
-
-    def match(self, users: Tensor, items: Tensor) -> Tensor:
-        return users.new_zeros(users.shape[0], items.shape[-2])
-
-    @abstractmethod
-    def scores(self, users: Tensor, histories: Ragged) -> Tensor:
-        """(users, items) scores, for arguments as in ``encode_users``."""
-
 
 class Learner(Head):
+    """A head that is trained in epochs, on a backbone's tables."""
+
     views = 1
     """How many vectors of the backbone's width each item and user has."""
 

@@ -8,8 +8,7 @@ from torch import Tensor
 
 from tailwise.recmodels.compute.topk import largest
 from tailwise.recmodels.data.dataset import Shards
-from tailwise.recmodels.policy.allocation import ROUNDS
-from tailwise.recmodels.policy.limits import Limits, Prices
+from tailwise.recmodels.policy.limits import ROUNDS, Limits, Prices
 from tailwise.recmodels.policy.rerankers.centring import ItemCosts, sampled_scores
 from tailwise.recmodels.ranking.ranker import Ranker
 from tailwise.recmodels.settings.methods import AllocationSettings
@@ -28,6 +27,8 @@ _LARGEST_PRICE = 10.0
 
 
 class Allocation(ItemCosts):
+    """An item's cost is the price at which it keeps to a floor and a cap in a sample of lists."""
+
     def __init__(self, counts: Tensor, settings: AllocationSettings) -> None:
         super().__init__()
         self._settings = settings

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from tailwise.recmodels.data.dataset import Shards
+from tailwise.recmodels.data.query import user_blocks
 from tailwise.recmodels.data.ragged import Ints, Ragged
-from tailwise.recmodels.ranking.ranker import Ranker, user_blocks
+from tailwise.recmodels.ranking.ranker import Ranker
 
 _USERS = 4096
 
@@ -40,6 +41,8 @@ class ItemCosts(nn.Module, ABC):
 
 
 class Centring(ItemCosts):
+    """An item's cost is its mean score over users."""
+
     def __init__(self, counts: Tensor) -> None:
         super().__init__()
         self.register_buffer("costs", torch.zeros_like(counts))
@@ -50,7 +53,7 @@ class Centring(ItemCosts):
 
 def mean_scores(ranker: Ranker, knob: float, shards: Shards) -> Tensor:
     """Average each item's score over a sample of users. Shards hold users by hash, so the first few will do."""
-    total, users = torch.zeros_like(ranker.items.gates), 0
+    total, users = torch.zeros_like(ranker.costs), 0
     for shard in shards:
         rows = np.flatnonzero(shard.train.lengths)
         rows = rows[:: -(-len(rows) // _USERS) or 1]
@@ -65,7 +68,7 @@ def sampled_scores(ranker: Ranker, knob: float, shards: Shards, users: int) -> I
     """Give the histories and the scores of so many users, in blocks."""
     for shard in shards:
         rows = np.flatnonzero(shard.train.lengths)[:users]
-        for block in user_blocks(rows, shard.train, len(ranker.items.gates)):
+        for block in user_blocks(rows, shard.train, ranker.size):
             histories = shard.train.take(block)
             yield histories, ranker.all_scores(ranker.encode(shard.users[block], histories), knob)
         if not (users := users - len(rows)):

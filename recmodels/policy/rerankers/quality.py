@@ -13,10 +13,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from tailwise.recmodels.data.dataset import Shards
+from tailwise.recmodels.data.query import user_blocks
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged
 from tailwise.recmodels.data.reactions import TEST_FOLD, VALIDATION_FOLDS, Reactions
 from tailwise.recmodels.policy.rerankers.centring import ItemCosts, mean_scores, sampled_scores
-from tailwise.recmodels.ranking.ranker import Ranker, user_blocks
+from tailwise.recmodels.ranking.ranker import Ranker
 
 _RIDGE, _TASTE_RIDGE = 3.0, 200.0
 """On the standardised slopes. Tastes are many, and each says little."""
@@ -41,6 +42,8 @@ class _Rows:
 
 
 class Quality(ItemCosts):
+    """An item's cost is how much less it is liked under random traffic than its scores would say."""
+
     cross_fitted = True
     log_counts: Tensor
     slopes: Tensor
@@ -88,7 +91,7 @@ class Quality(ItemCosts):
 
 def _tastes(ranker: Ranker, knob: float, shards: Shards) -> Floats:
     """Place each item on the main axes along which users' scores of it vary. Items near each other share quality."""
-    users = max(min(_TASTE_USERS, _TASTE_SCORES // len(ranker.items.gates)), _TASTES)
+    users = max(min(_TASTE_USERS, _TASTE_SCORES // ranker.size), _TASTES)
     scores = torch.cat([block.cpu() for _, block in sampled_scores(ranker, knob, shards, users)])
     scores = scores - scores.mean(0)
     scores = F.normalize(scores - scores.mean(1, keepdim=True), dim=0)
@@ -98,7 +101,7 @@ def _tastes(ranker: Ranker, knob: float, shards: Shards) -> Floats:
 
 def _scored(ranker: Ranker, knob: float, shards: Shards) -> _Rows | None:
     """Score the reactions of known users to known items. None if there are none."""
-    blocks, scores, size = [], [], len(ranker.items.gates)
+    blocks, scores, size = [], [], ranker.size
     for shard in shards:
         if shard.reactions is None:
             continue

@@ -31,6 +31,8 @@ _GATHERED = 32
 
 @dataclass(frozen=True)
 class Cells:
+    """Items' vectors, grouped into cells of like ones."""
+
     vectors: Tensor
     """Cell by cell, each filled up to a multiple of ``GROUPS`` with zeros."""
     places: Tensor
@@ -41,6 +43,13 @@ class Cells:
 
     def __len__(self) -> int:
         return len(self.centres)
+
+    def with_column(self, values: Tensor) -> "Cells":
+        """Give the same cells with one more column in every vector. ``values`` are in the order of the given ones."""
+        cells = [self.places[start:stop] for start, stop in pairwise(self.starts.tolist())]
+        vectors = self.vectors.new_empty(len(values), self.vectors.shape[1])
+        vectors[self.places[self.places >= 0]] = self.vectors[self.places >= 0]
+        return _laid_out(torch.cat((vectors, values[:, None]), 1), [cell[cell >= 0] for cell in cells])
 
     def search(self, users: Tensor, probes: int, wanted: Ints) -> Ragged:
         """Give the places of at least ``wanted`` of each user's best items in so many cells, best first, or -1."""

@@ -1,8 +1,8 @@
-"""Any head's scores as dot products, so that one kind of index serves them all.
+"""Any model's scores as dot products, so that one kind of index serves them all.
 
 The scores of some users for all items are factorised, and a further user's vector is fitted to their exact scores
-for a few anchor items (a CUR decomposition, as in Yadav et al. 2022). For a head that is a dot product, with or without
-gates and a penalty, nothing is lost. For DCR it is close, and exact rescoring mends the rest.
+for a few anchor items (a CUR decomposition, as in Yadav et al. 2022). For a model that is a dot product, with or
+without gates and a penalty, nothing is lost. For DCR it is close, and exact rescoring mends the rest.
 """
 
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-Scores = Callable[[Tensor], Tensor]
+ScoresOf = Callable[[Tensor], Tensor]
 """Gives some users' (users, n) scores of these n items."""
 MOST_RANK = 128
 _ANCHORS = 512
@@ -22,16 +22,18 @@ _NOISE = 1e-5
 
 @dataclass(frozen=True)
 class Surrogate:
+    """Turns a user's scores of a few anchor items into a vector that an index can search with."""
+
     anchors: Tensor
     solver: Tensor
     """(anchors, rank), from scores of the anchors to a user's vector."""
 
-    def users(self, scores: Scores) -> Tensor:
+    def users(self, scores: ScoresOf) -> Tensor:
         """Give vectors whose dot products with the items' are the scores, less a constant for each user."""
         return scores(self.anchors) @ self.solver
 
 
-def factorised(scores: Scores, items: Tensor, likely: Tensor) -> tuple[Surrogate, Tensor]:
+def factorised(scores: ScoresOf, items: Tensor, likely: Tensor) -> tuple[Surrogate, Tensor]:
     """Give a surrogate and the items' vectors, whose distances are those between their scores.
 
     ``likely`` are the places of the ``items`` in a random order, in which those that matter tend to come first.

@@ -1,6 +1,7 @@
-"""Business rules, as marks and groups over a list of items."""
+"""The filter: what may not be shown, to anyone, to some users, or twice in one list."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +9,8 @@ import pyarrow.compute as pc
 
 from tailwise.recmodels.data.attributes import Attributes, indices_in
 from tailwise.recmodels.data.features import as_numbers
-from tailwise.recmodels.data.ragged import Bools, Ints, Ragged
+from tailwise.recmodels.data.query import Query
+from tailwise.recmodels.data.ragged import Bools, Ints, Ragged, offsets_of
 from tailwise.recmodels.settings.rules import RuleSettings
 
 _YES = ("true", "t", "yes", "y", "available", "in stock", "in_stock", "instock")
@@ -23,21 +25,27 @@ class Quotas:
     most: Ints
     """For each group."""
 
+    @cached_property
+    def members(self) -> Ragged:
+        """The items of each group."""
+        sizes = np.bincount(self.groups.values, minlength=len(self.most))
+        return Ragged(self.groups.rows[np.argsort(self.groups.values, kind="stable")], offsets_of(sizes))
 
-class Rules:
-    """``items`` are the attributes of the items that can be listed, in their order."""
 
-    def __init__(self, settings: RuleSettings, items: Attributes) -> None:
+class Filter:
+    """Applies the rules to the items that can be listed, of which it is given the attributes in their order."""
+
+    def __init__(self, settings: RuleSettings, items: Attributes, blocked: Bools | None = None) -> None:
         for name, key in settings.columns.items():
             if name not in items.columns:
                 known = f"has only {', '.join(items.columns)}" if items.columns else "is missing; add one with --items"
                 raise ValueError(f"rules.{key} names the column {name!r}, but the catalogue {known}")
         self._size, columns = len(items), items.columns
-        self.unavailable = np.zeros(self._size, dtype=bool)
+        self._closed = np.zeros(self._size, dtype=bool) if blocked is None else blocked
         if settings.available:
             codes, texts = columns[settings.available].coded()
-            self.unavailable = codes.count((as_numbers(texts) > 0)[codes.values]) == 0
-            self.unavailable &= ~columns[settings.available].holds(_YES)
+            in_stock = codes.count((as_numbers(texts) > 0)[codes.values]) > 0
+            self._closed = self._closed | ~(in_stock | columns[settings.available].holds(_YES))
         self._repeatable: Bools | None = None
         if settings.repeats:
             self._repeatable = np.any([columns[name].holds(own) for name, own in settings.repeats.items()], axis=0)
@@ -51,16 +59,22 @@ class Rules:
                 own = Quotas(self.quotas.groups.joined(shifted), np.append(self.quotas.most, own.most))
             self.quotas = own
 
-    def hidden(self, histories: Ragged, exclude_seen: bool) -> Ragged:
+    def closed(self, excluded: Bools | None) -> Bools:
+        """Mark the items that no list may hold: the unavailable, the blocked, and those that a query excludes."""
+        return self._closed if excluded is None else self._closed | excluded
+
+    def seen(self, query: Query) -> Ragged:
         """Give the items that each user must not get again."""
+        histories = query.histories
         if self._repeatable is not None:
             return histories.keep(~self._repeatable[histories.values])
-        return histories if exclude_seen else histories.tail(0)
+        return histories if query.exclude_seen else histories.tail(0)
 
-    def audiences(self, users: Attributes) -> list[tuple[Ints, Bools]]:
+    def audiences(self, query: Query) -> list[tuple[Ints, Bools]]:
         """Divide users into groups that may see the same. Give each one's rows, and the items that it may not see."""
+        users, closed = query.attributes, self.closed(query.excluded)
         if not self._audiences:
-            return [(np.arange(len(users)), np.zeros(self._size, dtype=bool))]
+            return [(np.arange(len(users)), closed)]
         values: list[list[list[str]]] = [
             users.columns[name].lists.to_pylist() if name in users.columns else [[]] * len(users)
             for name, _, _ in self._audiences
@@ -68,7 +82,7 @@ class Rules:
         groups: dict[tuple[tuple[str, ...], ...], list[int]] = {}
         for row, own in enumerate(zip(*values, strict=True)):
             groups.setdefault(tuple(map(tuple, own)), []).append(row)
-        return [(np.array(rows), self._unseen(own)) for own, rows in groups.items()]
+        return [(np.array(rows), closed | self._unseen(own)) for own, rows in groups.items()]
 
     def _unseen(self, values: tuple[tuple[str, ...], ...]) -> Bools:
         unseen = np.zeros(self._size, dtype=bool)

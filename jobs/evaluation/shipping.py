@@ -1,0 +1,60 @@
+"""The terms under which a run's lists ship, and so are measured."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from tailwise.jobs.config import Config
+from tailwise.jobs.config.trees import Tree
+from tailwise.jobs.context import Context
+from tailwise.jobs.lake import ids
+from tailwise.jobs.lake.inputs import RunInputs
+from tailwise.jobs.lake.releases import last_listed
+from tailwise.jobs.serving.live import as_listed
+from tailwise.jobs.serving.policies import batch_of, followed, policy_of, shapes_lists
+from tailwise.jobs.serving.recommend import item_lists
+from tailwise.recmodels.data.dataset import Part
+from tailwise.recmodels.policy.policy import Policy
+
+if TYPE_CHECKING:
+    from tailwise.jobs.serving.parts import LakeUsers
+
+
+@dataclass(frozen=True)
+class Shipping:
+    """A run, with the settings and the policy of its lists."""
+
+    run: RunInputs
+    policy: Policy
+    settings: Tree
+    """What a measurement depends on beside the model. Empty if the lists are the model's own best items."""
+
+    @classmethod
+    def of(cls, context: Context, run: RunInputs, listed: str | None) -> "Shipping":
+        """Take the terms under which the run ``listed`` wrote its lists, if it did, and otherwise the config's."""
+        config, lists = context.config, None
+        if listed and last_listed(context.lake, listed):
+            config, lists = as_listed(context, listed)
+        run = replace(run, config=run.config.model_copy(update={"rules": config.rules, "recommend": config.recommend}))
+        policy = policy_of(context.lake, run.config, lists := lists or item_lists(config))
+        if not shapes_lists(run, policy):
+            return cls(run, Policy(), {})
+        return cls(run, policy, {"lists": ids.digest(list_settings(config), followed(context.lake), lists)})
+
+    @contextmanager
+    def users(self, context: Context, model_id: str, *parts: Part, knob: float | None = None) -> Iterator["LakeUsers"]:
+        """Prepare a model's lists for all users, as their histories stood before each of these parts."""
+        from tailwise.jobs.serving.parts import lake_users
+        from tailwise.recmodels.batch import prepare
+
+        sizes = context.popularity_of(self.run.dataset_id)
+        batch = batch_of(self.run.config, sizes["users"] * sizes["items"] * self.run.config.recommend.allocates)
+        with lake_users(context, self.run, model_id, self.policy, batch, knob) as users:
+            for part in parts:
+                prepare(users.before(part), batch)
+            yield users
+
+
+def list_settings(config: Config) -> Tree:
+    return ids.non_default(config, "rules", "recommend")

@@ -1,0 +1,40 @@
+"""What the recommend job says of the lists that it wrote."""
+
+from typing import NotRequired, TypedDict
+
+from tailwise.recmodels.index.report import IndexReport
+
+
+class KnownIds(TypedDict):
+    """How many ids a list has, and how many of them the model knows."""
+
+    known: int
+    ids: int
+
+
+class ListCounts(TypedDict):
+    """How many rows a run's lists have, and how they are spread."""
+
+    users: int
+    rows: int
+    similar: NotRequired[int]
+    explored: NotRequired[int]
+    """How many of the rows hold an item that was drawn at random."""
+    exposure: NotRequired[dict[str, float]]
+    """The lists' ``coverage``, ``gini`` and ``position_gini``, and with a catalogue their ``diversity``."""
+    unmet: NotRequired[list[str]]
+    """The floors and caps that could not be met."""
+    short: NotRequired[int]
+    """How many lists have fewer items than were asked for."""
+    search: NotRequired[IndexReport]
+    """In a large catalogue, what came of building an index."""
+
+
+class RecommendResult(ListCounts):
+    """A run's lists, and where they are."""
+
+    run_id: str
+    table: str
+    allow: NotRequired[KnownIds]
+    block: NotRequired[KnownIds]
+    final_fit: bool

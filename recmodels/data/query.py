@@ -1,0 +1,74 @@
+"""What lists are asked for: a batch of users, and what all their lists must keep to."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from tailwise.recmodels.data.attributes import Attributes, Column
+from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged
+
+USER_BLOCK = 256
+_BLOCK_SCORES = 1 << 27
+"""The most users × items in a block, as some sources hold a score for each."""
+
+
+@dataclass(frozen=True)
+class Exploring:
+    """Asks for some slots of the lists to go to items drawn at random."""
+
+    share: float
+    weights: Floats
+    """Each item is drawn in proportion to its own."""
+    seed: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Query:
+    """A batch of users who are to get lists. Items are numbered as in the recommender's catalogue."""
+
+    rows: Ints
+    """In the model's user table, or -1."""
+    histories: Ragged
+    attributes: Attributes
+    """Of the users, with their ids."""
+    k: int = 10
+    exclude_seen: bool = True
+    excluded: Bools | None = None
+    """Marks the items that no list may hold."""
+    exploring: Exploring | None = None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @classmethod
+    def concat(cls, parts: Sequence["Query"]) -> "Query":
+        """Join the users of some queries, who have attributes of the same names."""
+        columns = {
+            name: Column(column.kind, pa.concat_arrays([part.attributes.columns[name].lists for part in parts]))
+            for name, column in parts[0].attributes.columns.items()
+        }
+        attributes = Attributes(pa.concat_arrays([part.attributes.ids for part in parts]), columns)
+        rows = np.concatenate([part.rows for part in parts])
+        return cls(rows, Ragged.concat([part.histories for part in parts]), attributes)
+
+    def take(self, some: Ints) -> "Query":
+        """Ask the same for some of the users."""
+        columns = {name: column.take(some) for name, column in self.attributes.columns.items()}
+        attributes = Attributes(self.attributes.ids.take(some), columns)
+        return replace(self, rows=self.rows[some], histories=self.histories.take(some), attributes=attributes)
+
+
+def list_length(k: int) -> int:
+    if k < 1:
+        raise ValueError("k must be at least 1")
+    return k
+
+
+def user_blocks(rows: Ints, histories: Ragged, items: int = 1, room: int = 1) -> Iterator[Ints]:
+    """Cut users into blocks with histories of like length, so that an encoder pads little. ``room`` is a ranker's."""
+    rows = rows[np.argsort(histories.lengths[rows], kind="stable")]
+    size = room * max(1, min(USER_BLOCK, _BLOCK_SCORES // items))
+    for start in range(0, len(rows), size):
+        yield rows[start : start + size]

@@ -1,0 +1,148 @@
+"""The first half of the path: from a query to each user's best candidates that the filter lets through."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tailwise.recmodels.data.lists import Lists
+from tailwise.recmodels.data.query import Query, user_blocks
+from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged
+from tailwise.recmodels.models.growing import can_grow, grown
+from tailwise.recmodels.models.knob import Knob
+from tailwise.recmodels.models.store import Stored
+from tailwise.recmodels.policy.allocation import LikeliestUsers, Pricing
+from tailwise.recmodels.policy.candidates import Candidates
+from tailwise.recmodels.policy.filter import Filter
+from tailwise.recmodels.sources.base import ALL, Excluded, Finder, Scores
+from tailwise.recmodels.sources.bestsellers import Bestsellers
+from tailwise.recmodels.sources.catalogue import Catalogue
+from tailwise.recmodels.sources.given import Given
+from tailwise.recmodels.sources.scores import Matrix, Sparse
+from tailwise.recmodels.sources.similar import SimilarItems
+
+
+class Retriever:
+    """Asks the sources for scores and best items: the model's for a user whom it can score, or else the bestsellers."""
+
+    def __init__(self, stored: Stored, catalogue: Catalogue, rules: Filter, bestsellers: Bestsellers) -> None:
+        self._catalogue, self._filter, self._bestsellers = catalogue, rules, bestsellers
+        if len(new := np.arange(catalogue.known, len(catalogue))) and can_grow(stored.model):
+            stored = replace(stored, model=grown(stored.model, catalogue.features.take(new)))
+        self._stored, self._given = stored, stored.model.head if isinstance(stored.model.head, Given) else None
+        self.ranker, self.knob = stored.model.ranker(), stored.knob
+        self.finder: Finder | None = None
+        self._personal = True
+
+    def at(self, knob: float) -> Self:
+        """Give the same with another value of the knob, which for a model that has none is the penalty's."""
+        other = copy.copy(self)
+        other.knob, other.ranker = knob, self._knob.ranker
+        return other
+
+    def of_bestsellers(self) -> Self:
+        """Give the same with the bestsellers for every user."""
+        other = self.within(None)
+        other._personal = False
+        return other
+
+    def within(self, finder: Finder | None) -> Self:
+        """Give the same with its candidates from an index."""
+        other = copy.copy(self)
+        other.finder = finder
+        return other
+
+    @torch.no_grad()
+    def best(
+        self, query: Query, size: int, pricing: Pricing | None, floors: LikeliestUsers | None = None
+    ) -> Candidates:
+        """Retrieve so many items for each user, by score or at their prices. ``floors`` are shown every block."""
+        finder = self.finder
+        if not self.ranker.pointwise and (pricing or self.ranker.size < len(self._catalogue)):
+            finder = None  # as any item's place in a new order of all items may be asked for
+        finder = finder.at(pricing.prices) if finder and pricing else finder
+        parts: list[tuple[Ints, Candidates | Lists]] = []
+        for audience, closed in self._filter.audiences(query):
+            marks = self._marks(closed)
+            for rows, modelled in self._blocks(query, audience, finder is not None):
+                users, own_finder = query if len(query) == 1 else query.take(rows), finder if modelled else None
+                excluded = Excluded(self._filter.seen(users), marks)
+                if modelled:
+                    scores = self.model_scores(users, own_finder is not None, excluded)
+                else:
+                    scores = self._bestsellers.scores(users, self.ranker.device, pricing is not None, self._personal)
+                if pricing is None:
+                    parts.append((rows, scores.best(excluded, size, own_finder)))
+                    continue
+                scores = scores if own_finder else Matrix(scores.of(ALL))
+                best = pricing.take(rows).priced(scores).best(excluded, size, own_finder)
+                parts.append((rows, Candidates(best.items, scores.at(best.items))))
+                if floors is not None:
+                    floors.see(rows, scores, excluded, best)
+        return Candidates.union(len(query), parts)
+
+    @torch.no_grad()
+    def scores(self, query: Query, items: Ragged) -> Floats:
+        """Score each user's own items. NaN is for item -1, and for a pair that nothing gives a score."""
+        found = np.full(len(items.values), np.nan)
+        entries = Ragged(np.arange(len(found)), items.offsets).keep(items.values >= 0)
+        for rows, modelled in self._blocks(query, np.flatnonzero(entries.lengths), lazy=False):
+            own, users = entries.take(rows), query.take(rows)
+            scores = self.model_scores(users) if modelled else self._bestsellers.scores(users, self.ranker.device)
+            found[own.values] = scores.at(Ragged(items.values[own.values], own.offsets))
+        return np.where(np.isfinite(found), found, np.nan)
+
+    @torch.no_grad()
+    def similar(self, items: Ints, k: int, closed: Bools) -> Candidates:
+        """Retrieve the ``k`` items most like each of these. Item -1 has none."""
+        known, marks, parts = np.flatnonzero(items >= 0), self._marks(closed), []
+        for some, scores in self._similar.scores(items[known]):
+            itself = Ragged(items[known[some]], np.arange(len(some) + 1))
+            parts.append((known[some], scores.best(Excluded(itself, marks), k)))
+        return Candidates.union(len(items), parts)
+
+    @torch.no_grad()
+    def model_scores(self, query: Query, lazy: bool = False, excluded: Excluded | None = None) -> Scores:
+        """Score the catalogue for a block of users: each item by itself, or for lists without the excluded ones."""
+        ranker = self.ranker
+        users = ranker.encode(query.rows, self.known(query.histories), lazy)
+        scores = ranker.scores(users, self.knob) if excluded is None else ranker.for_lists(users, self.knob, excluded)
+        if self._given is None:
+            return self._catalogue.with_new_items(scores, query.histories)
+        rows, items = self._given.scored_pairs(scores.tensor(query.rows))
+        return Sparse(scores.users, scores.size, rows, items, scores.pairs(items[:, None], rows)[:, 0], -torch.inf)
+
+    def modelled(self, query: Query) -> Bools:
+        """Mark the users whom the model can score."""
+        return self._personal & (query.rows >= 0 if self._given else self.known(query.histories).lengths > 0)
+
+    def known(self, histories: Ragged) -> Ragged:
+        """Leave out of histories the items that the model cannot read."""
+        size = self.ranker.size
+        return histories if size == len(self._catalogue) else histories.keep(histories.values < size)
+
+    def _blocks(self, query: Query, rows: Ints, lazy: bool) -> Iterator[tuple[Ints, bool]]:
+        """Cut users into blocks whose scores fit in memory, and say of each whether the model can score its users."""
+        modelled, size = self.modelled(query)[rows], len(self._catalogue)
+        width, room, new = size, self.ranker.room, size - self.ranker.size
+        if lazy:
+            width, room = (new, 1) if new else (1, self.ranker.source.searched_at_once)
+        yield from ((block, False) for block in user_blocks(rows[~modelled], query.histories, size))
+        yield from ((block, True) for block in user_blocks(rows[modelled], query.histories, width, room))
+
+    def _marks(self, closed: Bools) -> Tensor | None:
+        return torch.as_tensor(closed, device=self.ranker.device) if closed.any() else None
+
+    @cached_property
+    def _knob(self) -> Knob:
+        return Knob.of(self._stored)
+
+    @cached_property
+    def _similar(self) -> SimilarItems:
+        model = self._stored.model
+        return SimilarItems(model.head, model.settings.name, model.counts, self._catalogue)
