@@ -86,10 +86,13 @@ class Stored:
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)[arguments[0]]
 
-    def assert_as_frozen(self):
+    def assert_as_frozen(self, measured=False):
         for table, rows in self.answers["tables"].items():
             assert_same_rows(self.rows(table, self.run), rows)
-        assert_same_rows(self.rows("metrics", self.run), self.answers["metrics"])
+        if measured and self.name in SHAPED:
+            assert_same_metrics(self.rows("metrics", self.run), self)
+        else:
+            assert_same_rows(self.rows("metrics", self.run), self.answers["metrics"])
 
 
 @pytest.fixture
@@ -325,11 +328,11 @@ def test_an_export_gives_the_models_scores(stored):
 @lakes(["catalogue", "format-1"])
 def test_the_commands_work_as_the_methods_do(stored):
     assert stored.command("status") == json.loads(json.dumps(stored.open().status()))
-    assert_same_metrics(stored.command("evaluate", "--run", stored.run)["metrics"], stored.answers["metrics"])
+    assert_same_metrics(stored.command("evaluate", "--run", stored.run)["metrics"], stored)
     assert stored.command("recommend", "--run", stored.run)["run_id"] == stored.run
     assert stored.command("publish", "--run", stored.run, "--force")["current"] == stored.run
     assert stored.command("clean")["removed_runs"] == []
-    stored.assert_as_frozen()
+    stored.assert_as_frozen(measured=True)
 
 
 @lakes(["format-1"])
@@ -345,7 +348,7 @@ def test_a_comparison_finds_the_stored_dataset(stored):
     result = stored.open(stored.settings).with_settings(settings).compare()
     assert result["verdict"]
     assert result["dataset_id"] == dataset
-    stored.assert_as_frozen()
+    stored.assert_as_frozen(measured=True)
 
 
 @pytest.mark.usefixtures("spark")

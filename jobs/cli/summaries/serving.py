@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from rich.console import RenderableType
 
-from tailwise.jobs.lake import Record
+from tailwise.recmodels.index.report import IndexReport
 
 if TYPE_CHECKING:  # every command imports the summaries, and should not wait for all the jobs
     from tailwise.jobs.serving.candidates import ScoresResult
     from tailwise.jobs.serving.export import ExportResult
     from tailwise.jobs.serving.live import BlockResult
-    from tailwise.jobs.serving.recommend import RecommendResult
+    from tailwise.jobs.serving.results import RecommendResult
 
 
 def lists(r: RecommendResult) -> Iterator[str]:
@@ -36,7 +36,7 @@ def lists(r: RecommendResult) -> Iterator[str]:
         yield from (f"    {limit}" for limit in r["unmet"])
 
 
-def _index(search: Record) -> str:
+def _index(search: IndexReport) -> str:
     recalls = ", ".join(f"{name} {own['value']:.1%}" for name, own in search["recall"].items())
     return f"  from an index, in {search['probes']:,} of its {search['cells']:,} cells; of the exact lists: {recalls}"
 
