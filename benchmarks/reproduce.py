@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from benchmarks.papers import TABLES, Cell, Table
-from tailwise.jobs.analysis.comparison.evidence import against
+from tailwise.jobs.analysis.comparison.contest import against
 from tailwise.jobs.analysis.comparison.lake_judge import stored_evidence
 from tailwise.jobs.cli.session import Request, execute
 from tailwise.jobs.config import load_config

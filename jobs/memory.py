@@ -6,8 +6,7 @@ from typing import TypedDict
 
 import psutil
 
-from tailwise.jobs.analysis.comparison.evidence import Evidence
-from tailwise.jobs.analysis.comparison.sweeps import Sweep, sweep_of
+from tailwise.jobs.analysis.comparison.sweeps import Evidence, Sweep, sweep_of
 from tailwise.jobs.config import Config
 from tailwise.jobs.errors import JobError
 from tailwise.jobs.evaluation import collapse
@@ -17,8 +16,8 @@ from tailwise.jobs.lake import ids
 from tailwise.jobs.preparation.in_memory import MemoryData
 from tailwise.jobs.progress import Progress
 from tailwise.jobs.training.learning import Fitted, learn, untrained
-from tailwise.jobs.training.outcomes import Failed
 from tailwise.jobs.training.preconditions import DatasetFacts
+from tailwise.jobs.training.progress import Failed
 from tailwise.jobs.training.searching import Found, find_settings
 from tailwise.jobs.training.workspace import Workspace
 from tailwise.recmodels.compute.errors import NotFiniteError

@@ -17,12 +17,11 @@ from tailwise.jobs.serving.live import lists_of_run, refresh
 from tailwise.jobs.serving.policies import check_rules
 from tailwise.jobs.serving.recommend import item_lists
 from tailwise.jobs.serving.results import RecommendResult
-from tailwise.jobs.training.auto import choose
 from tailwise.jobs.training.lookup import finished_base
 from tailwise.jobs.training.preconditions import check_resources
 from tailwise.jobs.training.refit import RefitResult, refit
 from tailwise.jobs.training.searching import AutoResult
-from tailwise.jobs.training.train import TrainResult, train
+from tailwise.jobs.training.train import TrainResult, choose, train
 from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.settings.registry import RERANKERS
 

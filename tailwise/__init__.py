@@ -11,10 +11,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tailwise.jobs.api.fitting import fit
+    from tailwise.jobs.api.fitting import fit, rerank
     from tailwise.jobs.api.lake import Lake, open
     from tailwise.jobs.api.model import Model, load
-    from tailwise.jobs.api.reranking import rerank
     from tailwise.jobs.errors import JobError
     from tailwise.pipelines.errors import InputError
     from tailwise.recmodels.recommender import Recommender
@@ -31,7 +30,7 @@ _HOMES = {
     "fit": "jobs.api.fitting",
     "load": "jobs.api.model",
     "open": "jobs.api.lake",
-    "rerank": "jobs.api.reranking",
+    "rerank": "jobs.api.fitting",
 }
 
 

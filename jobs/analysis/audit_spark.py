@@ -59,13 +59,8 @@ def audit_rows(
         accuracy = audit.accuracy_sums(shown, filters.positives(read(later, parse), config.filter), k)
         users = users.join(accuracy, ["arm", "user_id"], "left")
 
-    members = dict(
-        zip(
-            GROUPS,
-            (counts > head_above, (tail_below <= counts) & (counts <= head_above), counts < tail_below),
-            strict=True,
-        )
-    )
+    head, tail = counts > head_above, counts < tail_below
+    members = dict(zip(GROUPS, (head, ~head & ~tail, tail), strict=True))
     exposure = hold(shown.groupBy("arm", "item_id").count())
     result: AuditedLog = {
         "items": int(sizes.sum()),

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from tailwise.jobs.analysis.comparison.candidates import Candidate, DatasetScale, candidates
+from tailwise.jobs.analysis.comparison.candidates import DatasetScale, candidates
 from tailwise.jobs.analysis.comparison.contest import contest, winning_config
 from tailwise.jobs.analysis.comparison.lake_judge import LakeJudge, evaluated_users
 from tailwise.jobs.analysis.comparison.results import Comparison
@@ -43,7 +43,14 @@ def compare(context: Context, log: str | None = None, out: Path | None = None) -
 
     run_ids = [ids.run_id(each, dataset_id) for candidate in field for each in candidate.configs]
     key = ids.digest(run_ids, ids.chosen(config, "compare", "evaluate"))
-    found = context.once("compare", key, {}, lambda: _compare(context, key, field))
+
+    def work() -> Comparison:
+        judgement = contest(LakeWorkspace(context), LakeJudge(context), field)
+        users = evaluated_users(context.lake, judgement["entries"][0]["run_ids"][0], config.compare.accuracy)
+        settings = config.compare.model_dump(mode="json")
+        return Comparison(comparison_id=key, dataset_id=dataset_id, settings=settings, users=users, **judgement)
+
+    found = context.once("compare", key, {}, work)
     winner = winning_config(field, found)
     file = write_config(winner, context.lake.root / "comparisons" / f"{key}.yaml", out) if winner else None
     result: CompareResult = {**found, "comparison_id": key, "config": file}
@@ -80,14 +87,3 @@ def write_config(config: Config, in_lake: Path, out: Path | None) -> str:
     for file in filter(None, (in_lake, out)):
         file.write_text(yaml.safe_dump(chosen, sort_keys=False), encoding="utf-8")
     return str(out or in_lake)
-
-
-def _compare(context: Context, key: str, field: list[Candidate]) -> Comparison:
-    settings, judgement = context.config.compare, contest(LakeWorkspace(context), LakeJudge(context), field)
-    return {
-        "comparison_id": key,
-        "dataset_id": context.dataset_id(),
-        "settings": settings.model_dump(mode="json"),
-        "users": evaluated_users(context.lake, judgement["entries"][0]["run_ids"][0], settings.accuracy),
-        **judgement,
-    }

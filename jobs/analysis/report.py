@@ -19,13 +19,14 @@ from tailwise.jobs.analysis.diagnose import diagnose
 from tailwise.jobs.analysis.diagnosis.measures import diagnosis_grid
 from tailwise.jobs.analysis.reporting.subject import stored, subject
 from tailwise.jobs.analysis.reporting.summary import summary
-from tailwise.jobs.analysis.reporting.titles import read_titles
 from tailwise.jobs.config.analysis import CompareSettings
+from tailwise.jobs.config.catalogue import ItemSettings
 from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.evaluate import figure
 from tailwise.jobs.lake import runs
 from tailwise.jobs.lake.attributes import attributes
 from tailwise.jobs.lake.nights import night_grid, nights
+from tailwise.jobs.preparation.attribute_files import attributes_of, read_table
 from tailwise.jobs.training import lookup
 from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.data.groups import GROUPS, popularity_groups
@@ -47,7 +48,7 @@ def report(
 ) -> ReportResult:
     """Write the page of a comparison, or of one run beside its base. ``items`` has titles, as the catalogue may."""
     check_out(out)
-    titles = read_titles(items, context.config.items) if items else attributes(context.lake, "item").titles()
+    titles = _titles(items, context.config.items) if items else attributes(context.lake, "item").titles()
     result = subject(context, run_id, comparison_id)
     with context.terminal.bar("report"):
         templates = jinja2.PackageLoader("tailwise.jobs.analysis.reporting", ".")
@@ -56,6 +57,14 @@ def report(
         page = environment.get_template("page.html").render(_contents(context, result), titles=titles)
         out.write_text(page, encoding="utf-8")
     return {"file": str(out), "verdict": result["verdict"]}
+
+
+def _titles(file: Path, settings: ItemSettings) -> dict[str, str]:
+    """Map ids to titles. The file is read as a catalogue is."""
+    items = attributes_of(read_table(str(file), "item", settings), "item", settings, {})
+    if not (titles := items.titles()):
+        raise InputError(f"--items: no column among {', '.join(items.columns)} looks like the title")
+    return titles
 
 
 def _contents(context: Context, result: Comparison) -> dict[str, object]:

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from tailwise.jobs.analysis.compare import check_out, write_config
-from tailwise.jobs.analysis.tuning.reporting import TrialReport
-from tailwise.jobs.analysis.tuning.space import Space, listed_points, shown, space_of, trial_config
+from tailwise.jobs.analysis.tuning.space import Space, TrialReport, listed_points, shown, space_of, trial_config
 from tailwise.jobs.config.trees import Tree
 from tailwise.jobs.context import Context, Results
 from tailwise.jobs.errors import JobError

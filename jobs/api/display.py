@@ -1,13 +1,28 @@
-"""How a fitted model shows itself: as text, and in a notebook with its accuracy against its bias as a chart."""
+"""What a fitted model knows about itself, and how it shows that: as text, and in a notebook with a chart."""
 
 import base64
 import html
 import io
 
-from tailwise.jobs.api.card import Card
 from tailwise.jobs.config import Config
+from tailwise.jobs.config.trees import Tree
 from tailwise.jobs.evaluation.list_figures import headline_words
+from tailwise.jobs.lake.datasets import DatasetSizes
+from tailwise.jobs.memory import Measures
 from tailwise.jobs.training.auto_summary import describe_choice
+from tailwise.jobs.training.searching import AutoResult
+
+
+class Card(Measures):
+    """A model's measures, and how it was made. It is stored in ``model.json``."""
+
+    config: Tree
+    library: str
+    """The one whose frame it was given: ``pandas``, ``polars`` or ``pyarrow``."""
+    dataset: DatasetSizes
+    search: AutoResult | None
+    verdict: list[str]
+    """Of a re-ranking."""
 
 
 def as_text(config: Config, card: Card, knob_name: str, knob: float) -> str:

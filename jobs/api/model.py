@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tailwise.jobs.api import display
-from tailwise.jobs.api.card import Card
+from tailwise.jobs.api.display import Card
 from tailwise.jobs.config import RUN_SECTIONS, Config, load_config
 from tailwise.jobs.lake import ids
 from tailwise.jobs.lake.attributes import Role

@@ -1,18 +1,19 @@
 """Handing a lake's runs to workers, while this side shows their progress and records how they end."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from tailwise.jobs.context import Context
 from tailwise.jobs.errors import JobError, first_line
 from tailwise.jobs.lake.inputs import RunInputs, checkpoints_of
 from tailwise.jobs.lake.runs import record
-from tailwise.jobs.training.curves import following
-from tailwise.jobs.training.outcomes import Failed, Trained
+from tailwise.jobs.training.progress import Failed, Trained, following
+from tailwise.jobs.training.tracking import tracking
 from tailwise.pipelines.storage import remove_folder
-from tailwise.recmodels.training.progress import epoch_words
+from tailwise.recmodels.training.progress import Epoch, epoch_words
 
 
 def fit_one(context: Context, run: RunInputs) -> None:
@@ -22,12 +23,12 @@ def fit_one(context: Context, run: RunInputs) -> None:
     with _recorded({} if run.final else {run.run_id: run}):
         with (
             context.terminal.bar(title, settings.epochs if model.learns and not run.final else None) as advance,
-            following(context, [run], lambda epoch: advance(epoch.epoch, epoch_words(epoch))) as progress,
+            _curves(context, [run], lambda epoch: advance(epoch.epoch, epoch_words(epoch))) as progress,
         ):
             if model.learns and (settings.workers > 1 or settings.device == "cuda"):
                 (outcome,) = _in_group(context, [run], progress)
             else:
-                outcome = context.engines.executor(run).call(_train_in_task, run, progress[run.run_id])
+                outcome = context.engines.executor(run).call(_train_in_task, run, progress)
         _finish(run, outcome)
 
 
@@ -45,7 +46,7 @@ def _fit_alike(context: Context, runs: list[RunInputs], workers: int) -> None:
     unfinished, failed = {run.run_id: run for run in runs}, []
     with (
         context.terminal.bar("train", len(runs)) as advance,
-        following(context, runs, lambda epoch: None) as progress,
+        _curves(context, runs, lambda epoch: None) as progress,
         _recorded(unfinished),
     ):
         for place, outcome in (_in_turn if workers > 1 else _side_by_side)(context, runs, progress):
@@ -60,19 +61,14 @@ def _fit_alike(context: Context, runs: list[RunInputs], workers: int) -> None:
             _finish(*failed[0])
 
 
-def _side_by_side(
-    context: Context, runs: list[RunInputs], progress: dict[str, Path]
-) -> Iterator[tuple[int, Trained | Failed]]:
+def _side_by_side(context: Context, runs: list[RunInputs], progress: Path) -> Iterator[tuple[int, Trained | Failed]]:
     learners = sum(run.config.model.learns for run in runs)
     dense = any(run.config.model.dense for run in runs)  # each may need most of a node's memory
     executor = context.engines.executor(runs[0], processes=learners > 1 and not dense)
-    calls = [(run, progress[run.run_id]) for run in runs]
-    return executor.each(_train_in_task, calls, 1 if dense else learners or len(runs))
+    return executor.each(_train_in_task, [(run, progress) for run in runs], 1 if dense else learners or len(runs))
 
 
-def _in_turn(
-    context: Context, runs: list[RunInputs], progress: dict[str, Path]
-) -> Iterator[tuple[int, Trained | Failed]]:
+def _in_turn(context: Context, runs: list[RunInputs], progress: Path) -> Iterator[tuple[int, Trained | Failed]]:
     """Train in one group. If that fails, as when a run has too little memory, each run gets a group of its own."""
     context.engines.start_ray()
     from tailwise.jobs.training.group_worker import GROUP_FAILURE
@@ -88,12 +84,12 @@ def _in_turn(
         yield from enumerate(outcomes)
 
 
-def _in_group(context: Context, runs: list[RunInputs], progress: dict[str, Path]) -> list[Trained | Failed]:
+def _in_group(context: Context, runs: list[RunInputs], progress: Path) -> list[Trained | Failed]:
     """Train runs that have the same workers, one after another, through Ray Train."""
     executor = context.engines.on_ray()
     from tailwise.jobs.training.group_worker import train_in_turn
 
-    return executor.in_group(train_in_turn, runs[0], runs=[(run, progress[run.run_id]) for run in runs])
+    return executor.in_group(train_in_turn, runs[0], runs=runs, progress=progress)
 
 
 def _train_in_task(run: RunInputs, threads: int, progress: Path) -> Trained | Failed:
@@ -101,6 +97,20 @@ def _train_in_task(run: RunInputs, threads: int, progress: Path) -> Trained | Fa
     from tailwise.jobs.training.worker import train_alone
 
     return train_alone(run, threads, progress)
+
+
+@contextmanager
+def _curves(context: Context, runs: list[RunInputs], show: Callable[[Epoch], None]) -> Iterator[Path]:
+    """Show and track the runs' epochs as they end. Gives the folder to which workers write them."""
+    by_id = {run.run_id: run for run in runs}
+
+    def ended(run_id: str, _: int, fields: dict[str, Any]) -> None:
+        show(epoch := Epoch(**fields))
+        if not by_id[run_id].final:  # whose epochs would overwrite the run's own
+            track(by_id[run_id], epoch)
+
+    with tracking(context) as track, following(context.lake, by_id, ended) as progress:
+        yield progress
 
 
 @contextmanager

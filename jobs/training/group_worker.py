@@ -5,7 +5,7 @@ from typing import Any
 import ray.train.torch
 import torch
 
-from tailwise.jobs.training.outcomes import Failed, Trained
+from tailwise.jobs.training.progress import Failed, Trained
 from tailwise.jobs.training.worker import fit
 from tailwise.recmodels.compute import group
 from tailwise.recmodels.compute.devices import use_threads
@@ -15,12 +15,12 @@ GROUP_FAILURE = ray.train.TrainingFailedError
 
 
 def train_in_turn(arguments: dict[str, Any]) -> list[Trained | Failed]:
-    """Train several ``runs`` with the other workers, each with its file of progress, so that the group starts once.
+    """Train several ``runs`` with the other workers, so that the group starts once.
 
     Checkpoints are ours, not Ray's: Ray offers only its latest, and fails for good if that or its index is cut.
     """
     use_threads(arguments["threads"])
-    return [fit(run, ray.train.torch.get_device(), progress, alone=False) for run, progress in arguments["runs"]]
+    return [fit(run, ray.train.torch.get_device(), arguments["progress"], alone=False) for run in arguments["runs"]]
 
 
 def count_workers(_: dict[str, Any]) -> int:

@@ -11,13 +11,13 @@ from tailwise.jobs.lake import ids, runs
 from tailwise.jobs.lake.deliveries import EVENTS
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.training import lookup
-from tailwise.jobs.training.curves import watching
 from tailwise.jobs.training.dispatch import fit_many, fit_one
 from tailwise.jobs.training.preconditions import DatasetFacts, check_memory, check_resources
+from tailwise.jobs.training.progress import following
 from tailwise.jobs.training.searching import Found, find_settings
 from tailwise.jobs.training.warm_start import start_of
 from tailwise.jobs.training.workspace import Workspace
-from tailwise.pipelines.storage import read_whole, write_whole
+from tailwise.pipelines.storage import write_whole
 
 
 @dataclass(frozen=True)
@@ -43,16 +43,11 @@ class LakeWorkspace(Workspace[RunInputs]):
         return self.context.engines.executor(run).most_memory()
 
     def search(self, run: RunInputs, minutes: float, exclude_seen: bool | None) -> Found | None:
-        progress, shown = run.lake.scratch / f"auto-{run.run_id}.json", 0
-
-        def show() -> None:
-            nonlocal shown
-            for line in json.loads(read_whole(progress))[shown:]:
-                advance(shown := shown + 1, line)
-
-        with self.context.terminal.bar(f"auto, for up to {minutes:.3g} minutes") as advance, watching(progress, show):
+        with (
+            self.context.terminal.bar(f"auto, for up to {minutes:.3g} minutes") as advance,
+            following(run.lake, [run.run_id], lambda _, number, line: advance(number, line)) as progress,
+        ):
             found = self.context.engines.executor(run).call(_search_in_task, run, minutes, exclude_seen, progress)
-        progress.unlink(missing_ok=True)
         return found and {**found, "dataset_id": run.dataset_id}
 
     def unfinished(self, configs: Iterable[Config]) -> list[RunInputs]:
@@ -89,7 +84,7 @@ class LakeWorkspace(Workspace[RunInputs]):
 def _search_in_task(
     run: RunInputs, threads: int, minutes: float, exclude_seen: bool | None, progress: Path
 ) -> Found | None:
-    """Search in a worker, which adds a line to the file ``progress`` for each trial."""
+    """Search in a worker, which adds a line to its file in ``progress`` for each trial."""
     from tailwise.recmodels.compute.devices import use_threads
 
     use_threads(threads)
@@ -97,6 +92,6 @@ def _search_in_task(
 
     def say(line: str) -> None:
         lines.append(line)
-        write_whole(progress, json.dumps(lines).encode())
+        write_whole(progress / run.run_id, json.dumps(list(enumerate(lines, 1))).encode())
 
     return find_settings(run, minutes, exclude_seen, say)

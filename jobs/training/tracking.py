@@ -3,8 +3,8 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
-from typing import Any
 
 from tailwise.jobs.config.training import TrackSettings
 from tailwise.jobs.config.trees import flattened
@@ -58,13 +58,11 @@ def _tensorboard(folder: Path, stack: ExitStack) -> Sink:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"track.tensorboard must be a folder that can be written: {error}") from error
-    writers: dict[str, Any] = {}
+    writer = cache(lambda name: stack.enter_context(SummaryWriter(str(folder / name), flush_secs=5)))
 
     def sink(run: RunInputs, epoch: int, figures: dict[str, float]) -> None:
-        if run.run_id not in writers:
-            writers[run.run_id] = stack.enter_context(SummaryWriter(str(folder / _name(run)), flush_secs=5))
         for name, value in figures.items():
-            writers[run.run_id].add_scalar(name, value, epoch)
+            writer(_name(run)).add_scalar(name, value, epoch)
 
     return sink
 

@@ -1,4 +1,4 @@
-"""The train job: the run that a config describes, and its final fit."""
+"""The train job: the choice of a model, the run that a config describes, and its final fit."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,14 +6,17 @@ from typing import TypedDict
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.context import Context
-from tailwise.jobs.lake import ids, runs
+from tailwise.jobs.lake import Step, ids, runs
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.preparation.dataset import check_trainable
 from tailwise.jobs.training import lookup
-from tailwise.jobs.training.auto import choose
 from tailwise.jobs.training.lake_workspace import LakeWorkspace
-from tailwise.jobs.training.workspace import fit_for_serving, train_models
+from tailwise.jobs.training.resolving import lake_choice, resolve_config, tonight
+from tailwise.jobs.training.searching import UNSEARCHED, AutoResult, Found
+from tailwise.jobs.training.workspace import fit_for_serving, search_model, train_models
 from tailwise.recmodels.training.progress import stored_curve
+
+_PROVISIONAL = Found(settings=UNSEARCHED, provisional=True)
 
 
 class TrainResult(TypedDict):
@@ -32,6 +35,22 @@ class TrainResult(TypedDict):
     final_fit: bool
     by_likes: bool
     """Whether ``validation`` is the smoothed like rate under random traffic."""
+
+
+def choose(context: Context) -> tuple[Context, AutoResult | None]:
+    """Give the resolved context. If the config names no model, search once per lake, and give that choice too."""
+    config, lake = context.config, context.lake
+    if not config.automatic:
+        return resolve_config(context), None
+    key, asked = context.dataset_id(), ids.chosen(config, "auto", "seed", "exclude_seen", "train")
+    choice, step = lake_choice(lake), lake.steps("auto").get(key)
+    again = config.auto.search_again and (step is None or step.settings != asked)
+    found = search_model(LakeWorkspace(context), config) if choice in (None, _PROVISIONAL) or again else None
+    choice = found or choice or _PROVISIONAL
+    if found or not lake.steps("auto"):  # the first release's default too, which must outlast its runs
+        lake.finish("auto", key, Step(asked, dict(choice), found["account"]["seconds"] if found else None))
+    chosen = replace(context, config=tonight(context, choice["settings"]))
+    return resolve_config(chosen), {**choice, "searched": bool(found), "model": chosen.config.model.title}
 
 
 def train(context: Context, final: bool = True) -> TrainResult:

@@ -15,7 +15,7 @@ import torch
 from tailwise.jobs.lake import ids
 from tailwise.jobs.lake.inputs import LakeShards, RunInputs, checkpoints_of
 from tailwise.jobs.training.learning import Fitted, learn, untrained
-from tailwise.jobs.training.outcomes import Failed, Trained
+from tailwise.jobs.training.progress import Failed, Trained
 from tailwise.pipelines.storage import in_store, make_folder, remove_folder, write_whole
 from tailwise.recmodels.compute import group
 from tailwise.recmodels.compute.devices import out_of_memory, use_threads
@@ -104,7 +104,7 @@ def fit(run: RunInputs, device: torch.device, progress: Path, alone: bool) -> Tr
         before = load_model(run.lake.model(run.run_id))
         assert before.model.costs is not None
         model.costs.inherit(before.model.costs, before.indices_of(run.known_items()["item_id"]))
-    run_epochs = partial(_run_epochs, FolderCheckpoints(checkpoints_of(run, alone)), progress)
+    run_epochs = partial(_run_epochs, FolderCheckpoints(checkpoints_of(run, alone)), progress / run.run_id)
     try:
         fitted = learn(run, model, shards, run_epochs, first_stage, evaluated)
     except NotFiniteError as error:
@@ -126,7 +126,8 @@ def _run_epochs(checkpoints: FolderCheckpoints, progress: Path, trainer: Trainer
         trainer.run_epoch()
         checkpoints.save(trainer, behind=trainer.device.type == "cuda" and not trainer.finished)
         if group.rank() == 0:
-            write_whole(progress, json.dumps([asdict(epoch) for epoch in trainer.curve[restored:]]).encode())
+            new = [(epoch.epoch, asdict(epoch)) for epoch in trainer.curve[restored:]]
+            write_whole(progress, json.dumps(new).encode())
 
 
 def _store(run: RunInputs, fitted: Fitted, shards: LakeShards, user_rows: Iterable[torch.Tensor] | None) -> None:

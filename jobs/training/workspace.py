@@ -3,13 +3,20 @@
 It is the same in a lake and in memory. A ``Workspace`` does each step in its own way, and keeps the results.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Generic
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.training.preconditions import DatasetFacts, Run, check_measurable, check_run
-from tailwise.jobs.training.searching import Found, given_exclude_seen, minutes_for, search_config
+from tailwise.jobs.training.searching import Found
+from tailwise.pipelines.errors import InputError
+from tailwise.recmodels.settings.evaluation import Selection
+
+_MINUTES, _PER_EVENTS = 1.25, 100_000
+"""The search's default budget, which grows with the root of the events searched."""
 
 
 class Workspace(ABC, Generic[Run]):
@@ -57,12 +64,20 @@ class Workspace(ABC, Generic[Run]):
 
 def search_model(workspace: Workspace[Run], config: Config) -> Found | None:
     """Search for the settings of a config that names no model. None if no validation user can judge."""
-    run = workspace.run_of(search_config(config))
+    if replace(config.train.select, weighting=Selection.weighting) != Selection():
+        raise InputError(
+            "the search for a model judges by NDCG@10 over the whole catalogue, so it cannot take "
+            "train.select.metric, k or candidates; leave them out, or name a model with model.backbone"
+        )
+    exclude_seen = config.exclude_seen if "exclude_seen" in config.model_fields_set else None  # else the search decides
+    run = workspace.run_of(config.updated({"exclude_seen": bool(exclude_seen), "train.catalogue": "training"}))
     sizes = workspace.facts(run).sizes
     check_measurable(run, sizes)
     if not sizes["validation"]:
         return None
-    found = workspace.search(run, minutes_for(config, sizes["events"]), given_exclude_seen(config))
+    searched = min(sizes["events"], config.auto.sample_events)
+    minutes = config.auto.minutes or _MINUTES * math.sqrt(max(searched / _PER_EVENTS, 1))
+    found = workspace.search(run, minutes, exclude_seen)
     return found and {**found, "of_events": sizes["events"]}
 
 

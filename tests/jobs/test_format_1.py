@@ -19,8 +19,7 @@ from tailwise.jobs.run import run
 from tailwise.jobs.serving.recommend import recommend
 from tailwise.jobs.serving.service.following import Live
 from tailwise.jobs.training import lookup
-from tailwise.jobs.training.auto import choose
-from tailwise.jobs.training.train import train
+from tailwise.jobs.training.train import choose, train
 from tailwise.pipelines import filters, schemas
 from tailwise.pipelines.settings import FilterSettings
 from tailwise.recmodels.recommender import Recommender

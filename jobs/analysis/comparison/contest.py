@@ -5,14 +5,14 @@ from typing import Protocol
 
 from tailwise.jobs.analysis.comparison.candidates import Candidate
 from tailwise.jobs.analysis.comparison.choice import rule_of
-from tailwise.jobs.analysis.comparison.evidence import Evidence, against
-from tailwise.jobs.analysis.comparison.results import Judgement, Point, Standing
-from tailwise.jobs.analysis.comparison.sweeps import Sweep, settings_of
+from tailwise.jobs.analysis.comparison.results import FigureOnTest, Judgement, Point, Standing
+from tailwise.jobs.analysis.comparison.sweeps import Evidence, Sweep, settings_of
 from tailwise.jobs.analysis.comparison.verdict import advice, weak_base
 from tailwise.jobs.config import Config
 from tailwise.jobs.training.preconditions import Run
 from tailwise.jobs.training.workspace import Workspace, train_models
 from tailwise.pipelines.errors import InputError
+from tailwise.recmodels.evaluation.intervals import Estimate, seeds_p
 
 
 class Judge(Protocol):
@@ -73,6 +73,20 @@ def standing(
         chosen=chosen,
         test=against(seeds, base),
     )
+
+
+def against(seeds: Sequence[Evidence], base: Sequence[Evidence]) -> dict[str, FigureOnTest]:
+    """Give each figure's mean over seeds, its relative change from the base's, and the t-test's p."""
+    found = {}
+    for name in seeds[0].figures:
+        if all(name in run.figures for run in (*seeds, *base)):
+            own, theirs = ([run.figures[name] for run in runs] for runs in (seeds, base))
+            mean, values = Estimate.mean(own), [each.value for each in own]
+            change, p = mean.change_from(Estimate.mean(theirs)), seeds_p([each.value for each in theirs], values)
+            found[name] = FigureOnTest(mean=mean.value, by_seed=values, change=change, p=p)
+    if "likes" in found:
+        found["likes"]["top_list"] = seeds[0].top_list
+    return found
 
 
 def winning_config(field: Sequence[Candidate], judgement: Judgement) -> Config | None:

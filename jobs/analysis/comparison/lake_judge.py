@@ -8,9 +8,8 @@ from typing import get_args
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from tailwise.jobs.analysis.comparison.evidence import Evidence
 from tailwise.jobs.analysis.comparison.results import EvaluatedUsers
-from tailwise.jobs.analysis.comparison.sweeps import Sweep, sweep_of
+from tailwise.jobs.analysis.comparison.sweeps import Evidence, Sweep, sweep_of
 from tailwise.jobs.config import Config
 from tailwise.jobs.config.analysis import BiasMetric
 from tailwise.jobs.context import Context

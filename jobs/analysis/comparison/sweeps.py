@@ -1,4 +1,4 @@
-"""A candidate's validation figures at every value of its knob."""
+"""A candidate's figures: on validation at every value of its knob, and on test at the chosen one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 
 from tailwise.jobs.analysis.comparison.results import Point
 from tailwise.pipelines.errors import InputError
-from tailwise.recmodels.evaluation.intervals import Estimate
+from tailwise.recmodels.evaluation.intervals import Estimate, Interval
 
 if TYPE_CHECKING:
     from tailwise.recmodels.evaluation.measure import Measurement
@@ -23,6 +23,16 @@ class Sweep(TypedDict):
     points: list[Point]
     influence: dict[str, list[list[float]]]
     """For each paired figure, its ``stored_influence`` at each knob."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One run's figures on test, named as in a point."""
+
+    run_id: str
+    figures: dict[str, Estimate]
+    top_list: Interval | None = None
+    """Under random traffic, the doubly robust like rate of its lists."""
 
 
 @dataclass(frozen=True, eq=False)

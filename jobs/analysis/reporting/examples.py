@@ -22,15 +22,11 @@ class ShownItem:
     group: str
 
 
-@dataclass(frozen=True)
-class ExampleUser:
-    """A user, with their latest events and each model's list, by heading."""
-
-    id: str
-    lists: dict[str, list[ShownItem]]
+_Lists = dict[str, list[ShownItem]]
+"""A user's latest events and each model's list, by heading."""
 
 
-def examples(run: RunInputs, run_ids: dict[str, str], counts: Floats, groups: Ints) -> list[ExampleUser]:
+def examples(run: RunInputs, run_ids: dict[str, str], counts: Floats, groups: Ints) -> dict[str, _Lists]:
     """List for a few users of one shard. They are spread over the lengths of history, not picked for their lists."""
     shard, user_ids = next(found for n in range(run.shards) if len((found := LakeShards(run).with_ids(n))[1]))
     by_length = np.argsort(shard.items.lengths, kind="stable")
@@ -46,10 +42,9 @@ def examples(run: RunInputs, run_ids: dict[str, str], counts: Floats, groups: In
     def described(item: int) -> ShownItem:
         return ShownItem(model.stored.item_ids[item].as_py(), int(counts[item]), GROUPS[groups[item]])
 
-    return [
-        ExampleUser(
-            user_ids[row].as_py(),
-            {name: list(map(described, items.values[items.rows == place])) for name, items in lists.items()},
-        )
+    return {
+        user_ids[row].as_py(): {
+            name: list(map(described, items.values[items.rows == place])) for name, items in lists.items()
+        }
         for place, row in enumerate(rows)
-    ]
+    }

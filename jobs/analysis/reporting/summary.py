@@ -1,6 +1,5 @@
 """The top of a report, for a reader who knows no metric: the decision, its cost, and what each figure means."""
 
-from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from tailwise.jobs.analysis.comparison.results import Comparison, FigureOnTest, Standing
@@ -38,28 +37,8 @@ _FIGURES = {
 _SPREAD = ("coverage", "tail_share")
 
 
-@dataclass(frozen=True)
-class ExplainedFigure:
-    """A row of the summary's table: a figure, what it means, and its value for each model and its change."""
-
-    name: str
-    meaning: str
-    cells: list[str]
-
-
-@dataclass(frozen=True)
-class Summary:
-    """The top of a report's page."""
-
-    decision: str
-    consequences: list[str]
-    period: str
-    headings: list[str]
-    figures: list[ExplainedFigure]
-
-
-def summary(result: Comparison, featured: Standing, dataset: PopularityResult) -> Summary:
-    """Sum up a comparison, with the ``featured`` candidate beside the base."""
+def summary(result: Comparison, featured: Standing, dataset: PopularityResult) -> dict[str, object]:
+    """Give the template's values that sum up a comparison, with the ``featured`` candidate beside the base."""
     base = result["entries"][0]
     pair = [base] if featured is base else [base, featured]
 
@@ -67,17 +46,15 @@ def summary(result: Comparison, featured: Standing, dataset: PopularityResult) -
         values = [format(entry["test"][key]["mean"], form) for entry in pair]
         return values + [_change(key, base["test"][key], entry["test"][key]) for entry in pair[1:]]
 
-    return Summary(
-        decision=_decision(result, featured, len(pair)),
-        consequences=_consequences(result, base, featured, dataset["items"]),
-        period=_period(dataset),
-        headings=[label(entry) for entry in pair] + ["Change"] * (len(pair) - 1),
-        figures=[
-            ExplainedFigure(name, meaning, cells(key, form))
-            for key, (name, form, meaning) in _FIGURES.items()
-            if key in base["test"]
+    return {
+        "decision": _decision(result, featured, len(pair)),
+        "consequences": _consequences(result, base, featured, dataset["items"]),
+        "period": _period(dataset),
+        "headings": [label(entry) for entry in pair] + ["Change"] * (len(pair) - 1),
+        "figures": [
+            (name, meaning, cells(key, form)) for key, (name, form, meaning) in _FIGURES.items() if key in base["test"]
         ],
-    )
+    }
 
 
 def _decision(result: Comparison, featured: Standing, models: int) -> str:

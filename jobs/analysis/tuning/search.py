@@ -11,8 +11,7 @@ from ray.exceptions import ActorDiedError, OutOfMemoryError
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
-from tailwise.jobs.analysis.tuning.reporting import TrialReport, failure
-from tailwise.jobs.analysis.tuning.space import Space, trial_config
+from tailwise.jobs.analysis.tuning.space import Space, TrialReport, trial_config
 from tailwise.jobs.config.analysis import Range
 from tailwise.jobs.config.trees import Tree
 from tailwise.jobs.engines.capacity import cores_each, nodes
@@ -83,7 +82,7 @@ def search(run: RunInputs, space: Space, points: list[Tree], watch: Watch) -> li
 def _last_report(result: Any) -> TrialReport:
     """Give a trial's last report. One whose process was always killed has failed; any other error ends the search."""
     if isinstance(result.error, ActorDiedError | OutOfMemoryError):
-        return failure("its process was killed, perhaps for its memory")
+        return _failure("its process was killed, perhaps for its memory")
     if result.error:
         raise result.error
     return cast(TrialReport, result.metrics)
@@ -111,8 +110,13 @@ def _trial(run: RunInputs, point: Tree, threads: int) -> None:
         for report in reports(trial_run(run, point), threads):
             tune.report({**report})
     except (InputError, NotFiniteError) as error:
-        tune.report({**failure(str(error))})
+        tune.report({**_failure(str(error))})
     except (MemoryError, RuntimeError) as error:
         if not out_of_memory(error):
             raise
-        tune.report({**failure("it ran out of memory")})
+        tune.report({**_failure("it ran out of memory")})
+
+
+def _failure(cause: str) -> TrialReport:
+    """Report a trial that scores below any other."""
+    return TrialReport(epoch=0, best=-1.0, error=cause)

@@ -1,7 +1,8 @@
-"""Which settings a search tries."""
+"""Which settings a search tries, and what each trial reports."""
 
 import math
 from itertools import product
+from typing import Any, NotRequired, TypedDict
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.config.analysis import Range, Value
@@ -20,6 +21,21 @@ _FIXED = (
     "train.device",
     "model.fixed_knob",
 )
+
+
+class TrialReport(TypedDict):
+    """A trial's state. Tune stops trials by ``epoch`` and ``best``. One that failed has only those and ``error``."""
+
+    epoch: int
+    best: float
+    """The best epoch's validation figure."""
+    error: NotRequired[str]
+    latest: NotRequired[dict[str, Any]]
+    """The fields of the newest ``Epoch``."""
+    chosen: NotRequired[dict[str, Any]]
+    """Likewise of the best."""
+    fresh: NotRequired[bool]
+    """Whether the newest has just been trained, rather than read from the lake."""
 
 
 def space_of(config: Config) -> Space:

@@ -8,14 +8,15 @@ from dataclasses import asdict
 import torch
 from filelock import FileLock
 
-from tailwise.jobs.analysis.tuning.reporting import TrialReport, report_of
+from tailwise.jobs.analysis.tuning.space import TrialReport
 from tailwise.jobs.lake.inputs import LakeShards, RunInputs
 from tailwise.jobs.training.learning import solve
 from tailwise.jobs.training.worker import FolderCheckpoints, new_model
+from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import in_store, write_whole
 from tailwise.recmodels.compute.devices import use_threads
 from tailwise.recmodels.data.dataset import Part
-from tailwise.recmodels.training.progress import Epoch, finished
+from tailwise.recmodels.training.progress import Epoch, best_epoch, finished
 from tailwise.recmodels.training.trainer import Trainer
 
 
@@ -24,7 +25,7 @@ def reports(run: RunInputs, threads: int) -> Iterator[TrialReport]:
     settings, file = run.config.train, run.lake.tuning / "curves" / f"{run.run_id}.json"
     curve = [Epoch(**epoch) for epoch in json.loads(file.read_text())] if file.exists() else []
     for epochs in range(1, len(curve) + 1):
-        yield report_of(curve[:epochs], fresh=False)
+        yield _report(curve[:epochs], fresh=False)
     if finished(curve, settings) or (curve and not run.config.model.learns):
         return
 
@@ -33,7 +34,7 @@ def reports(run: RunInputs, threads: int) -> Iterator[TrialReport]:
     if not model.settings.learns:
         curve = [solve(run, model, LakeShards(run))]
         write_whole(file, json.dumps([asdict(epoch) for epoch in curve]).encode())
-        yield report_of(curve, fresh=True)
+        yield _report(curve, fresh=True)
         return
     trainer = Trainer(model, LakeShards(run), run.protocol(Part.VALIDATION), settings, run.config.seed)
     checkpoints = FolderCheckpoints(run.lake.tuning / "checkpoints" / run.run_id)
@@ -47,4 +48,14 @@ def reports(run: RunInputs, threads: int) -> Iterator[TrialReport]:
             if len(trainer.curve) < epochs:
                 return
             write_whole(file, json.dumps([asdict(epoch) for epoch in trainer.curve]).encode())
-            yield report_of(trainer.curve[:epochs], fresh=True)
+            yield _report(trainer.curve[:epochs], fresh=True)
+
+
+def _report(curve: list[Epoch], fresh: bool) -> TrialReport:
+    """Report a learning curve so far."""
+    best = best_epoch(curve)
+    if best.validation is None:
+        raise InputError("no user has both a history and a new validation item")
+    return TrialReport(
+        epoch=len(curve), best=best.validation, latest=asdict(curve[-1]), chosen=asdict(best), fresh=fresh
+    )
