@@ -13,7 +13,7 @@ from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.lake.releases import last_listed
 from tailwise.jobs.serving.live import as_listed
 from tailwise.jobs.serving.policies import batch_of, followed, policy_of, shapes_lists
-from tailwise.jobs.serving.recommend import item_lists
+from tailwise.jobs.serving.recommend import id_lists
 from tailwise.recmodels.data.dataset import Part
 from tailwise.recmodels.policy.policy import Policy
 
@@ -37,7 +37,7 @@ class Shipping:
         if listed and last_listed(context.lake, listed):
             config, lists = as_listed(context, listed)
         run = replace(run, config=run.config.model_copy(update={"rules": config.rules, "recommend": config.recommend}))
-        policy = policy_of(context.lake, run.config, lists := lists or item_lists(config))
+        policy = policy_of(context.lake, run.config, lists := lists or id_lists(config))
         if not shapes_lists(run, policy):
             return cls(run, Policy(), {})
         return cls(run, policy, {"lists": ids.digest(list_settings(config), followed(context.lake), lists)})

@@ -55,6 +55,10 @@ def item_lists(config: Config) -> IdLists:
     """Read the allowed and the blocked ids. This checks the other recommend settings too, for `run`."""
     if config.recommend.similar and not config.model.parts.learns:
         raise InputError(f"recommend.similar needs item vectors, and {config.model.name} learns none")
+    return id_lists(config)
+
+
+def id_lists(config: Config) -> IdLists:
     return IdLists(_ids("recommend.allow", config.recommend.allow), _ids("recommend.block", config.recommend.block))
 
 

@@ -16,6 +16,7 @@ import pytest
 from deltalake.exceptions import DeltaError
 
 import tailwise
+from tailwise.jobs.evaluation.evaluate import evaluate, figure
 from tailwise.jobs.lake.releases import live_run
 from tailwise.jobs.operations.forget import forget
 from tailwise.jobs.operations.publish import publish, roll_back
@@ -185,6 +186,49 @@ def test_a_stock_feed_changes_the_live_lists_under_their_own_rules(context, cont
     assert again == {"items": found["items"]}
 
 
+def test_rules_floors_caps_and_exploring_publish_together_and_what_is_measured_is_what_ships(context, client):
+    def measured(result, metric):
+        return figure(result, "test", "full", "none", metric, 10)
+
+    lake, plain = tailwise.open(context.lake.root), evaluate(context)
+    own = pl.DataFrame(lake.table("user_metrics", run_id=plain["run_id"], split="test", candidates="full"))
+    model, events = tailwise.Recommender(context.lake.model(plain["run_id"]), final=False), LOG.sort("time")
+    test_from = context.popularity_of(context.dataset_id())["test_from"]
+    checked = 0
+    for user, hit in own.filter(k=10, weighting="none").select("user_id", "hit_rate").iter_rows():
+        history, later = (
+            events.filter(when, user=user) for when in (pl.col("time") < test_from, pl.col("time") >= test_from)
+        )
+        if len(history):
+            listed = dict(model.recommend(history["item"], user, worth=(history["spent"] + 1).log(2).to_list()))
+            assert hit == bool(listed.keys() & set(later["item"]) - set(history["item"]))
+            checked += 1
+    assert checked > 100
+
+    settings = (
+        "model.itemknn.neighbours=60",
+        "recommend.min_exposure=12",
+        "recommend.caps.head=0.5",
+        "recommend.explore=0.1",
+    )
+    results = dict(run(context.changed(*settings), None, publishes=True))
+    run_id, lists = results["publish"]["current"], table(context)
+    check_rules(lists, LOG)
+    assert (results["publish"]["status"], results["recommend"]["unmet"]) == ("current", [])
+    assert results["recommend"]["explored"] == pytest.approx(244, rel=0.2)
+    assert min(Counter(item for items in lists.values() for item in items).values()) >= 12
+    until_serving(client, run_id)
+    assert {user: asked(client, user_id=user) for user in lists} == lists
+
+    shipped = results["evaluate"]
+    assert measured(shipped, "gini") < 0.9 * measured(plain, "gini")
+    assert measured(shipped, "ndcg") < measured(plain, "ndcg")
+    assert measured(lake.evaluate(run_id), "ndcg") == measured(shipped, "ndcg")
+    gated = {check["value"] for check in results["publish"]["checks"] if check.get("setting") == "popular_loss"}
+    assert list(gated) == pytest.approx([measured(shipped, "ndcg")])
+    roll_back(context)
+
+
 def test_floors_and_caps_hold_over_all_shards_and_a_refusal_leaves_the_lists(context):
     limits = context.changed("recommend.min_exposure=8", "recommend.max_exposure=60", "recommend.floors.new=0.08")
     found = recommend(limits)
@@ -217,7 +261,7 @@ def test_a_forgotten_users_attributes_are_gone_and_stay_out(context):
     forget(context, ["u241"])
     assert dict(describe_live(context, str(context.lake.root.parent / "users.csv"), "user"))["users"]["forgotten"] == 1
     files = list(context.lake.root.glob("models/*/listing/users.parquet"))
-    assert len(files) == 2
+    assert len(files) == 3
     for ids in (
         *(pl.read_parquet(file)["id"] for file in files),
         context.lake.read("user_attributes")["user_id"].to_pylist(),
