@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from tailwise.jobs.operations.gate_worker import measure_release
 
-from tailwise.jobs.cli.session import Request, execute
+from tailwise.jobs.cli.options import Common, Task
+from tailwise.jobs.cli.session import execute
 from tailwise.jobs.config import Config, load_config
 from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.evaluate import evaluate, figure
@@ -98,5 +99,5 @@ if __name__ == "__main__":
     parser.add_argument("work", type=Path, help="a folder for the lakes, which benchmarks.reproduce can share")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     given = parser.parse_args()
-    request = Request(str(given.work), None, None, given.set, False, writes=False)
-    sys.exit(execute(request, lambda context: main(context, given)))
+    task = Task(lambda context: main(context, given), str(given.work), writes=False)
+    sys.exit(execute(task, Common(sets=given.set)))

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from benchmarks.papers import RECOMMENDED
 from tailwise.jobs.analysis.tune import tune
-from tailwise.jobs.cli.session import Request, execute
+from tailwise.jobs.cli.options import Common, Task
+from tailwise.jobs.cli.session import execute
 from tailwise.jobs.config import load_config
 from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.evaluate import evaluate, figure
@@ -52,5 +53,5 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", choices=SEARCHES, default=list(SEARCHES))
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     given = parser.parse_args()
-    request = Request(str(given.work), None, None, given.set, False, writes=False)
-    sys.exit(execute(request, lambda context: main(context, given)))
+    task = Task(lambda context: main(context, given), str(given.work), writes=False)
+    sys.exit(execute(task, Common(sets=given.set)))

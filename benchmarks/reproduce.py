@@ -14,7 +14,8 @@ from pydantic import TypeAdapter
 from benchmarks.papers import TABLES, Cell, Table
 from tailwise.jobs.analysis.comparison.contest import against
 from tailwise.jobs.analysis.comparison.lake_judge import stored_evidence
-from tailwise.jobs.cli.session import Request, execute
+from tailwise.jobs.cli.options import Common, Task
+from tailwise.jobs.cli.session import execute
 from tailwise.jobs.config import load_config
 from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.evaluate import evaluate, figure
@@ -124,8 +125,5 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     given = parser.parse_args()
-    sys.exit(
-        execute(
-            Request(str(given.work), None, None, given.set, False, writes=False), lambda context: main(context, given)
-        )
-    )
+    task = Task(lambda context: main(context, given), str(given.work), writes=False)
+    sys.exit(execute(task, Common(sets=given.set)))

@@ -12,7 +12,7 @@ from tailwise.jobs.config.trees import Tree
 from tailwise.jobs.engines.pool import Engines
 from tailwise.jobs.lake import LakeStore, Record, Step, ids
 from tailwise.jobs.lake.datasets import PopularityResult, ShardsResult
-from tailwise.jobs.lake.deliveries import EVENTS
+from tailwise.jobs.lake.deliveries import EVENTS, IMPRESSIONS, RANDOM
 from tailwise.jobs.progress import Progress
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import listing
@@ -56,16 +56,9 @@ class Context:
 
     def dataset_ids(self) -> Callable[[Config], str]:
         """Read the lake once, and give the function from any config to its dataset's id."""
-        versions, fingerprints = self.versions(), EVENTS.fingerprints(self.lake)
-        return lambda config: ids.dataset_id(config, *versions, fingerprints)
-
-    def versions(self) -> tuple[int, int | None, int | None]:
-        """Give the latest versions of the events, the impressions and the random traffic."""
-        return (
-            self.events_version(),
-            self.lake.data_version("impressions"),
-            self.lake.data_version("random_impressions"),
-        )
+        events, fingerprints = self.events_version(), EVENTS.fingerprints(self.lake)
+        impressions, random = (self.lake.data_version(stream.table) for stream in (IMPRESSIONS, RANDOM))
+        return lambda config: ids.dataset_id(config, events, impressions, random, fingerprints)
 
     def changed(self, *settings: str) -> "Context":
         return replace(self, config=self.config.changed(*settings))

@@ -1,29 +1,27 @@
 """The ``tailwise`` command. Jobs are imported only when one is run, so that help answers at once."""
 
+import inspect
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
 from tailwise import __version__
-from tailwise.jobs.cli import analysis, operations, pipeline, simulation
+from tailwise.jobs.cli import analysis, operations, pipeline
+from tailwise.jobs.cli.options import Common, Task
 
 GROUPS = {
-    "Start here": ("demo", "inspect", "run", "rerank"),
+    "Start here": (pipeline, ("demo", "inspect", "run", "rerank")),
     "One job at a time": (
-        "ingest",
-        "popularity",
-        "propensities",
-        "shards",
-        "prepare",
-        "train",
-        "evaluate",
-        "recommend",
+        pipeline,
+        ("ingest", "popularity", "propensities", "shards", "prepare", "train", "evaluate", "recommend"),
     ),
-    "Choose and explain": ("compare", "tune", "report", "diagnose", "audit", "simulate"),
-    "Release": ("refit", "publish", "rollback", "block", "serve", "export"),
-    "Look after a lake": ("status", "clean", "withdraw", "forget", "doctor"),
+    "Choose and explain": (analysis, ("compare", "tune", "report", "diagnose", "audit", "simulate")),
+    "Release": (operations, ("refit", "publish", "rollback", "block", "serve", "export")),
+    "Look after a lake": (operations, ("status", "clean", "withdraw", "forget", "doctor")),
 }
+"""Under each heading of the help, a module and those of its functions that are commands."""
 
 
 class _Grouped(TyperGroup):
@@ -31,14 +29,32 @@ class _Grouped(TyperGroup):
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, self.commands))
-        for heading, names in GROUPS.items():
+        for heading, (_, names) in GROUPS.items():
             with formatter.section(heading):
                 formatter.write_dl([(name.ljust(width), self.commands[name].help) for name in names])
 
 
+def _command(function: Callable[..., Any]) -> Callable[..., None]:
+    """Make a function that returns a ``Task`` into one that also takes the ``Common`` options, and does the task."""
+    own, common = inspect.signature(function), inspect.signature(Common).parameters
+    if own.return_annotation is not Task:
+        return function
+
+    def command(**given: Any) -> None:
+        from tailwise.jobs.cli.session import execute
+
+        shared = Common(**{name: given.pop(name) for name in common})
+        raise typer.Exit(execute(function(**given), shared))
+
+    command.__signature__ = inspect.Signature([*own.parameters.values(), *common.values()])  # type: ignore[attr-defined]
+    command.__doc__ = function.__doc__
+    return command
+
+
 app = typer.Typer(cls=_Grouped, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-for commands in (pipeline, analysis, operations, simulation):
-    app.add_typer(commands.app)
+for module, names in GROUPS.values():
+    for name in names:
+        app.command(name)(_command(getattr(module, name)))
 
 
 def _show_version(asked: bool) -> None:

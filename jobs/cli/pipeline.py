@@ -5,28 +5,18 @@ from typing import Annotated
 
 import typer
 
-from tailwise.jobs.cli.options import (
-    AnyLog,
-    Base,
-    Commands,
-    Common,
-    Full,
-    Items,
-    Lake,
-    Log,
-    Publish,
-    Random,
-    Run,
-    Shown,
-    Users,
-)
+from tailwise.jobs.cli.options import AnyLog, Common, File, Json, Lake, Log, Run, Set, Task
 
-app = Commands()
+Shown = Annotated[str | None, typer.Option("--impressions", metavar="LOG", help="What was shown, for propensities.")]
+Random = Annotated[str | None, typer.Option("--random", metavar="LOG", help="What was shown at random, with labels.")]
+Items = Annotated[str | None, typer.Option("--items", metavar="TABLE", help="The catalogue, or changes to it.")]
+Users = Annotated[str | None, typer.Option("--users", metavar="TABLE", help="Users' attributes, or changes to them.")]
+Publish = Annotated[bool, typer.Option("--publish", help="Then make it current, if the gate passes.")]
+Full = Annotated[bool, typer.Option("--full", help="Print the table of all metrics.")]
+Base = Annotated[bool, typer.Option("--with-base", help="Also train with no debiasing, and show both.")]
 
 
-@app.job
 def run(
-    common: Common,
     lake: Lake,
     log: AnyLog = None,
     with_base: Base = False,
@@ -36,18 +26,16 @@ def run(
     random: Random = None,
     items: Items = None,
     users: Users = None,
-) -> None:
+) -> Task:
     """Run every job in order, skipping what is done."""
     from tailwise.jobs.run import run
 
-    common.launch(
+    return Task(
         lambda context: run(context, log, with_base, publish, impressions, random, items, users), lake, full=full
     )
 
 
-@app.job
 def rerank(
-    common: Common,
     log: Log,
     scores: Annotated[str, typer.Argument(metavar="SCORES", help="Any system's rows of user, item and score.")],
     lake: Lake,
@@ -56,31 +44,28 @@ def rerank(
     users: Users = None,
     out: Annotated[Path | None, typer.Option("--report", metavar="FILE", help="Write the report's page.")] = None,
     publish: Publish = False,
-) -> None:
+) -> Task:
     """Debias another system's scores, and train nothing."""
     from tailwise.jobs.rerank import rerank
 
-    common.launch(lambda context: rerank(context, log, scores, later, publish, out, items, users), lake)
+    return Task(lambda context: rerank(context, log, scores, later, publish, out, items, users), lake)
 
 
-@app.job
-def inspect(common: Common, log: Log) -> None:
+def inspect(log: Log) -> Task:
     """Show how a log will be read and what it holds."""
     from tailwise.jobs.preparation.inspection import inspect
 
-    common.launch(lambda context: inspect(context, log), ".", writes=False)
+    return Task(lambda context: inspect(context, log), ".", writes=False)
 
 
-@app.job
 def ingest(
-    common: Common,
     log: Log,
     lake: Lake,
     impressions: Annotated[bool, typer.Option("--impressions", help="The log is of what was shown.")] = False,
     random: Annotated[bool, typer.Option("--random", help="The log is of what was shown at random.")] = False,
     items: Annotated[bool, typer.Option("--items", help="It is the catalogue, or changes to it.")] = False,
     users: Annotated[bool, typer.Option("--users", help="It is a table of users' attributes.")] = False,
-) -> None:
+) -> Task:
     """Add what is new in a log to the lake."""
     from tailwise.jobs.preparation.ingest import ingest
 
@@ -89,70 +74,77 @@ def ingest(
     if items or users:
         from tailwise.jobs.serving.live import describe_live
 
-        common.launch(lambda context: describe_live(context, log, "item" if items else "user"), lake)
+        return Task(lambda context: describe_live(context, log, "item" if items else "user"), lake)
     job = "random" if random else "impressions" if impressions else "ingest"
-    common.launch(lambda context: [(job, ingest(context, log, impressions, random))], lake)
+    return Task(lambda context: [(job, ingest(context, log, impressions, random))], lake)
 
 
-@app.job
-def prepare(common: Common, lake: Lake, log: AnyLog = None, impressions: Shown = None, random: Random = None) -> None:
+def prepare(lake: Lake, log: AnyLog = None, impressions: Shown = None, random: Random = None) -> Task:
     """Run the Spark jobs alone, from ingest to shards."""
     from tailwise.jobs.preparation.prepare import prepare
 
-    common.launch(lambda context: prepare(context, log, impressions, random), lake)
+    return Task(lambda context: prepare(context, log, impressions, random), lake)
 
 
-@app.job
-def popularity(common: Common, lake: Lake) -> None:
+def popularity(lake: Lake) -> Task:
     """Count each item's training events."""
     from tailwise.jobs.preparation.dataset import Dataset
 
-    common.launch(lambda context: [("popularity", Dataset(context).popularity())], lake)
+    return Task(lambda context: [("popularity", Dataset(context).popularity())], lake)
 
 
-@app.job
-def propensities(common: Common, lake: Lake) -> None:
+def propensities(lake: Lake) -> Task:
     """Turn those counts into propensities and weights."""
     from tailwise.jobs.preparation.dataset import Dataset
 
-    common.launch(lambda context: [("propensities", Dataset(context).propensities())], lake)
+    return Task(lambda context: [("propensities", Dataset(context).propensities())], lake)
 
 
-@app.job
-def shards(common: Common, lake: Lake) -> None:
+def shards(lake: Lake) -> Task:
     """Write each user's split history, in shards."""
     from tailwise.jobs.preparation.dataset import Dataset
 
-    common.launch(lambda context: [("shards", Dataset(context).shards())], lake)
+    return Task(lambda context: [("shards", Dataset(context).shards())], lake)
 
 
-@app.job
-def train(common: Common, lake: Lake) -> None:
+def train(lake: Lake) -> Task:
     """Train a model, or resume its training."""
     from tailwise.jobs.run import choose_and_train
 
-    common.launch(choose_and_train, lake)
+    return Task(choose_and_train, lake)
 
 
-@app.job
-def evaluate(common: Common, lake: Lake, run: Run = None, full: Full = False) -> None:
+def evaluate(lake: Lake, run: Run = None, full: Full = False) -> Task:
     """Measure a trained model's accuracy and bias."""
     from tailwise.jobs.evaluation.evaluate import evaluate
 
-    common.launch(lambda context: [("evaluate", evaluate(context, run))], lake, run, full=full)
+    return Task(lambda context: [("evaluate", evaluate(context, run))], lake, run, full=full)
 
 
-@app.job
 def recommend(
-    common: Common,
     lake: Lake,
     run: Run = None,
     candidates: Annotated[str | None, typer.Option(metavar="TABLE", help="Score these (user, item) pairs.")] = None,
-) -> None:
+) -> Task:
     """Write a top list for every user, or score given pairs."""
     from tailwise.jobs.serving.candidates import score_candidates
     from tailwise.jobs.serving.recommend import recommend
 
     if candidates is not None:
-        common.launch(lambda context: [("scores", score_candidates(context, candidates, run))], lake, run)
-    common.launch(lambda context: [("recommend", recommend(context, run))], lake, run)
+        return Task(lambda context: [("scores", score_candidates(context, candidates, run))], lake, run)
+    return Task(lambda context: [("recommend", recommend(context, run))], lake, run)
+
+
+def demo(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="For the log, the lake and the report.")],
+    file: File = None,
+    sets: Set = None,
+    json: Json = False,
+    full: Full = False,
+) -> None:
+    """Try it all on a simulated shop."""
+    from tailwise.jobs.cli.session import execute
+    from tailwise.jobs.demo import demo
+
+    task = Task(lambda context: demo(context, folder), str(folder / "lake"), full=full)
+    raise typer.Exit(execute(task, Common("demo-two-workers", file, sets, json)))

@@ -4,53 +4,35 @@ import ctypes
 import json
 import signal
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import psutil
 
+from tailwise.jobs.cli.options import Common, Task
 from tailwise.jobs.cli.summaries import describe
 from tailwise.jobs.cli.terminal import Terminal, quiet_terminal
 from tailwise.jobs.config import load_config
-from tailwise.jobs.context import Context, opened
+from tailwise.jobs.context import opened
 from tailwise.jobs.errors import JobError, first_line
 from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.lake.runs import stored_config
 from tailwise.jobs.training.resolving import resolve_config
 from tailwise.pipelines.errors import InputError
 
-Work = Callable[[Context], Iterable[tuple[str, Any]]]
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _FULL = "a disk is full, the lake's or that of TMPDIR; make room, and the same command goes on from here"
 
 
-@dataclass(frozen=True)
-class Request:
-    """What the options that all commands share have asked for."""
-
-    lake: str
-    preset: str | None
-    file: Path | None
-    settings: list[str] | None
-    as_json: bool
-    run_id: str | None = None
-    writes: bool = True
-    """Whether the command changes the lake, and so must have it to itself."""
-    full: bool = False
-    """Whether an evaluation is shown as a table of metrics."""
-
-
-def execute(request: Request, work: Work) -> int:
+def execute(task: Task, common: Common) -> int:
     """Do a command's work, print its results or its error, and give its exit code."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     _keep_freed_memory()
     with quiet_terminal() as terminal:
         try:
             with _no_children_left():
-                results = _work(request, work, terminal)
+                results = _work(task, common, terminal)
         except (InputError, JobError) as error:
             terminal.say(f"tailwise: {error}")
             return 2 if isinstance(error, InputError) else 1
@@ -68,18 +50,18 @@ def execute(request: Request, work: Work) -> int:
     return 0 if results.get("doctor", {}).get("passed", True) else 1
 
 
-def _work(request: Request, work: Work, terminal: Terminal) -> dict[str, Any]:
-    lake = LakeStore.at(request.lake)
-    config = load_config(request.preset, request.file, request.settings or (), stored_config(lake, request.run_id))
+def _work(task: Task, common: Common, terminal: Terminal) -> dict[str, Any]:
+    lake = LakeStore.at(task.lake)
+    config = load_config(common.preset, common.file, common.sets or (), stored_config(lake, task.run_id))
     results: dict[str, Any] = {}
-    with opened(config, lake, terminal, request.writes) as context:
-        for job, result in work(context):
+    with opened(config, lake, terminal, task.writes) as context:
+        for job, result in task.work(context):
             results[job] = result
             of_model = job in ("train", "base_train", "evaluate")  # which may be one that a search has just chosen
             used = resolve_config(context, result["run_id"]).config if of_model else config
-            for piece in describe(job, results, used, request.full):
-                (terminal.err if request.as_json else terminal.out).print(piece, soft_wrap=isinstance(piece, str))
-    if request.as_json:
+            for piece in describe(job, results, used, task.full):
+                (terminal.err if common.json else terminal.out).print(piece, soft_wrap=isinstance(piece, str))
+    if common.json:
         terminal.out.out(json.dumps(results, indent=1))
     return results
 

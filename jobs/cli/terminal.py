@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 import platformdirs
+from rich import box
 from rich import progress as rich_progress
 from rich.console import Console
 from rich.progress import BarColumn, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.table import Column, Table
 
 from tailwise.jobs.progress import Advance, Progress, printable
 
@@ -76,3 +78,13 @@ def _kept_unless_empty(log: Path) -> Iterator[BinaryIO]:
 
 def _console(**options: object) -> Console:
     return Console(markup=False, highlight=False, emoji=False, **options)  # type: ignore[arg-type]
+
+
+def table_of(headings: list[str], rows: list[list[str]]) -> Table:
+    """Make a table in the one style that all have."""
+    first, *others = headings
+    columns = (Column(heading, justify="right", overflow="fold") for heading in others)
+    table = Table(Column(first, overflow="fold"), *columns, box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*row)
+    return table

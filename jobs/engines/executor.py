@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any, TypeVar
@@ -28,8 +28,8 @@ class Executor(ABC):
         """
 
     @abstractmethod
-    def map(self, function: Callable[..., T], run: RunInputs, *shared: Any, count: int | None = None) -> Iterator[T]:
-        """Run ``function(run, index, *shared)`` on one core for each of the run's shards, or for ``count`` indices.
+    def map(self, function: Callable[..., T], run: RunInputs, count: int, *shared: Any) -> Iterator[T]:
+        """Run ``function(run, index, *shared)`` on one core for each of ``count`` indices.
 
         Results come in order, so that sums do not depend on the number of cores. Few are held at once.
         """
@@ -60,21 +60,27 @@ class InProcess(Executor):
                 result = function(run, self._cores, *arguments)
             yield index, result
 
-    def map(self, function: Callable[..., T], run: RunInputs, *shared: Any, count: int | None = None) -> Iterator[T]:
+    def map(self, function: Callable[..., T], run: RunInputs, count: int, *shared: Any) -> Iterator[T]:
         from tailwise.recmodels.compute.devices import own_torch_state
 
-        pending: deque[Future[T]] = deque()
         with ExitStack() as stack:
             stack.callback(worker_cache.clear)
             stack.enter_context(own_torch_state(1))
             pool = ThreadPoolExecutor(self._cores)
             stack.callback(pool.shutdown, cancel_futures=True)
-            for index in range(run.shards if count is None else count):
-                pending.append(pool.submit(function, run, index, *shared))
-                if len(pending) > 2 * self._cores:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+            calls = (pool.submit(function, run, index, *shared) for index in range(count))
+            yield from in_order(calls, Future.result, self._cores)
 
     def most_memory(self) -> int:
         return int(psutil.virtual_memory().available)
+
+
+def in_order(calls: Iterable[Any], result_of: Callable[[Any], Any], workers: float) -> Iterator[Any]:
+    """Give the results of calls that start as they are drawn, with two for each worker under way."""
+    pending: deque[Any] = deque()
+    for call in calls:
+        pending.append(call)
+        if len(pending) > 2 * workers:
+            yield result_of(pending.popleft())
+    while pending:
+        yield result_of(pending.popleft())

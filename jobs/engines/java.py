@@ -1,12 +1,11 @@
 """What Spark needs beside Python: a Java runtime, Delta's two jars, and Hadoop's clients for S3 and Azure."""
 
-import importlib.util
 import os
 import re
 import shutil
 import subprocess
 import tempfile
-from importlib.metadata import version
+from importlib.metadata import distribution, version
 from pathlib import Path
 from xml.sax.saxutils import quoteattr
 
@@ -65,10 +64,7 @@ def delta_jars(java: str, settings: SparkSettings, s3: bool = False, azure: bool
 def _fetch(java: str, coordinates: tuple[str, str, str], jar: Path, mirror: str | None) -> None:
     """Fetch a jar from one repository, with PySpark's Ivy. ``spark.jars.packages`` would also ask a third party's."""
     group, name, release = coordinates
-    pyspark = importlib.util.find_spec("pyspark")
-    assert pyspark is not None
-    assert pyspark.origin is not None
-    ivy = next(Path(pyspark.origin).parent.glob("jars/ivy-*.jar"))
+    ivy = next(Path(str(distribution("pyspark").locate_file("pyspark/jars"))).glob("ivy-*.jar"))
     root = f" root={quoteattr(mirror)}" if mirror else ""
     jar.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=jar.parent) as scratch:

@@ -93,12 +93,15 @@ class Engines:
     def map_shards(
         self, function: Callable[..., T], run: RunInputs, *shared: Any, count: int | None = None
     ) -> Iterator[T]:
-        """Do as ``Executor.map`` says, on the executor that suits the run's size."""
-        return self.executor(run, run.shards > _FEW_SHARDS).map(function, run, *shared, count=count)
+        """Do as ``Executor.map`` says, by default for each of the run's shards, on the executor that suits its size."""
+        executor = self.executor(run, run.shards > _FEW_SHARDS)
+        return executor.map(function, run, run.shards if count is None else count, *shared)
 
     def on_ray(self) -> "OnRay":
         """Start or join Ray. Call this before importing Ray, or any module that does."""
-        self.start_ray()
+        if not ray_running():
+            address = ray_address(self._config.ray)
+            self._ray_stack.enter_context(ray_cluster(address) if address else embedded_ray(self._config.ray))
         from tailwise.jobs.engines.ray_executor import OnRay
 
         self._on_ray = self._on_ray or OnRay(embedded=not has_cluster(self._config.ray))
@@ -107,11 +110,6 @@ class Engines:
     def free_gpus(self) -> None:
         if self._on_ray is not None:
             self._on_ray.free_gpus()
-
-    def start_ray(self) -> None:
-        if not ray_running():
-            address = ray_address(self._config.ray)
-            self._ray_stack.enter_context(ray_cluster(address) if address else embedded_ray(self._config.ray))
 
 
 def _has_gpu(config: Config) -> bool:

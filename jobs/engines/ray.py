@@ -141,12 +141,8 @@ def _api_server_home(home: Path) -> Iterator[None]:
     start = services.start_api_server
 
     def start_in_home(*args: Any, **kwargs: Any) -> Any:
-        own = str(Path.home())
-        os.environ["HOME"] = str(home)
-        try:
+        with environment({"HOME": str(home)}):
             return start(*args, **kwargs)
-        finally:
-            os.environ["HOME"] = own
 
     services.start_api_server = start_in_home
     try:

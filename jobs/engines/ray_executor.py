@@ -1,19 +1,17 @@
-"""The executor that uses Ray's workers. Import this only once Ray has started."""
+"""The executor that uses Ray's workers, and how many fit on its nodes. Import this only once Ray has started."""
 
 import tempfile
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from tailwise.jobs.engines import capacity
-from tailwise.jobs.engines.capacity import check_cluster, cores_each, nodes
-from tailwise.jobs.engines.executor import Executor
+from tailwise.jobs.engines.executor import Executor, in_order
 from tailwise.jobs.engines.interrupts import keeping_ctrl_c
 from tailwise.jobs.lake.inputs import RunInputs
+from tailwise.pipelines.errors import InputError
 
 T = TypeVar("T")
 
@@ -47,18 +45,20 @@ class OnRay(Executor):
         if failures:
             raise failures[0]
 
-    def map(self, function: Callable[..., T], run: RunInputs, *shared: Any, count: int | None = None) -> Iterator[T]:
-        gpus = int(ray.cluster_resources().get("GPU", 0)) if run.config.train.device == "cuda" else 0
+    def map(self, function: Callable[..., T], run: RunInputs, count: int, *shared: Any) -> Iterator[T]:
+        stored, resources = [ray.put(each) for each in shared], ray.cluster_resources()
+        gpus = int(resources.get("GPU", 0)) if run.config.train.device == "cuda" else 0
         if not gpus:
-            return map_shards(function, run, *shared, count=count)
+            task: Any = ray.remote(num_cpus=1, max_calls=0)(function)
+            return in_order((task.remote(run, index, *stored) for index in range(count)), ray.get, resources["CPU"])
         scorer: Any = ray.remote(num_cpus=0, num_gpus=1, max_restarts=3, max_task_retries=3)(_GpuActor)
         self._scorers = self._scorers or [scorer.remote() for _ in range(gpus)]
-        scorers, stored = list(self._scorers), [ray.put(each) for each in shared]
-        indices = range(run.shards if count is None else count)
-        return _in_order((scorers[index % gpus].call.remote(function, run, index, *stored) for index in indices), gpus)
+        scorers = list(self._scorers)
+        calls = (scorers[index % gpus].call.remote(function, run, index, *stored) for index in range(count))
+        return in_order(calls, ray.get, gpus)
 
     def most_memory(self) -> int:
-        return capacity.most_memory()
+        return int(max(node["Resources"].get("memory", 0) for node in ray.nodes() if node["Alive"]))
 
     def on_each_node(self, function: Callable[..., T], *arguments: Any, seconds: float) -> list[tuple[str, float, T]]:
         """Run a function, with all the GPUs, on each node that has cores. Gives its name, cores and result."""
@@ -83,7 +83,7 @@ class OnRay(Executor):
         from ray.train import FailureConfig, RunConfig, ScalingConfig
         from ray.train.torch import TorchTrainer
 
-        from tailwise.jobs.engines.torch_group import ClusterTorchConfig, OneMachineTorchConfig
+        from tailwise.jobs.engines.torch_group import PrivateTorchConfig
 
         self.free_gpus()
         workers, gpu = run.config.train.workers, run.config.train.device == "cuda"
@@ -95,9 +95,7 @@ class OnRay(Executor):
             trainer = TorchTrainer(
                 function,  # type: ignore[arg-type]
                 train_loop_config=arguments | {"threads": max(1, cores)},
-                torch_config=OneMachineTorchConfig(backend=backend, folder=scratch)
-                if self._embedded
-                else ClusterTorchConfig(backend=backend),
+                torch_config=PrivateTorchConfig(backend=backend, folder=scratch if self._embedded else None),
                 scaling_config=ScalingConfig(num_workers=workers, use_gpu=gpu, resources_per_worker={"CPU": cores}),
                 run_config=RunConfig(
                     name=run.run_id,
@@ -116,27 +114,31 @@ class _GpuActor:
         return function(*arguments)
 
 
-def map_shards(function: Callable[..., T], run: RunInputs, *shared: Any, count: int | None = None) -> Iterator[T]:
-    """Do as ``Executor.map`` says, with a Ray task on a core for each shard."""
-    task: Any = ray.remote(num_cpus=1, max_calls=0)(function)
-    stored, indices = [ray.put(each) for each in shared], range(run.shards if count is None else count)
-    return _in_order((task.remote(run, index, *stored) for index in indices), ray.cluster_resources()["CPU"])
-
-
-def _in_order(calls: Iterable[Any], workers: float) -> Iterator[Any]:
-    """Give the results of calls that start as they are drawn, with two for each worker under way."""
-    pending: deque[Any] = deque()
-    for call in calls:
-        pending.append(call)
-        if len(pending) > 2 * workers:
-            yield ray.get(pending.popleft())
-    while pending:
-        yield ray.get(pending.popleft())
-
-
 def _submit(function: Callable[..., Any], at_once: int, run: RunInputs, *arguments: Any) -> Any:
     gpu = run.config.train.device == "cuda"
     check_cluster(1, gpu)
     threads = max(1, cores_each(at_once, gpu, nodes()))
     task: Any = ray.remote(num_cpus=threads, num_gpus=int(gpu), max_calls=int(gpu))(function)  # frees the card
     return task.remote(run, threads, *arguments)
+
+
+def nodes() -> list[tuple[int, int]]:
+    """List the cores and GPUs of each node."""
+    resources = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return [(int(each.get("CPU", 0)), int(each.get("GPU", 0))) for each in resources]
+
+
+def cores_each(workers: int, gpu: bool, shapes: list[tuple[int, int]]) -> int:
+    """Find the most cores with which all workers still fit, none across two nodes. 0 if they must share cores."""
+
+    def fitting(cores: int) -> int:
+        return sum(min(cpus // cores, gpus) if gpu else cpus // cores for cpus, gpus in shapes)
+
+    return max((cores for cores in range(1, max(shapes)[0] + 1) if fitting(cores) >= workers), default=0)
+
+
+def check_cluster(workers: int, gpu: bool) -> None:
+    """Refuse more workers than fit. Ray would wait for them for ever."""
+    cores, gpus = map(sum, zip(*nodes(), strict=True))
+    if workers > (gpus if gpu else cores):
+        raise InputError(f"train.workers is {workers}, but the Ray cluster has {cores} cores and {gpus} GPUs")

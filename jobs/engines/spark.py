@@ -189,11 +189,6 @@ def _tuned(data_bytes: int, scratch: Path) -> dict[str, str]:
     return _REQUIRED | _PREFERRED | (_WHEN_SMALL if data_bytes < _SMALL_BYTES else {}) | sized
 
 
-def check_master(settings: SparkSettings) -> None:
-    if (settings.master or "").startswith("spark://"):
-        check_listening("spark.master", str(settings.master).removeprefix("spark://"))
-
-
 def _own_jvm(settings: SparkSettings, scratch: Path, s3: bool, azure: bool) -> dict[str, str]:
     jars = list(map(str, delta_jars(find_java(), settings, s3, azure)))
     conf = {
@@ -203,7 +198,8 @@ def _own_jvm(settings: SparkSettings, scratch: Path, s3: bool, azure: bool) -> d
         "spark.driver.extraClassPath": os.pathsep.join(jars),
     }
     if on_cluster(settings):
-        check_master(settings)
+        if conf["spark.master"].startswith("spark://"):
+            check_listening("spark.master", conf["spark.master"].removeprefix("spark://"))
         return conf | {"spark.executor.memory": settings.memory, "spark.jars": ",".join(jars)}
     return conf | _LOOPBACK | {"spark.local.dir": str(scratch)}
 

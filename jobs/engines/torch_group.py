@@ -20,9 +20,9 @@ _stores: list[TCPStore] = []
 """Keeps the first worker's store open."""
 
 
-class _FileBackend(_TorchBackend):
+class _PrivateBackend(_TorchBackend):
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        url = self._meeting_point(worker_group, backend_config)
+        url = _meeting_point(worker_group, backend_config.folder)
         worker_group.execute(_set_torch_distributed_env_vars)
         size = len(worker_group)
         joining = [
@@ -33,15 +33,13 @@ class _FileBackend(_TorchBackend):
         ]
         ray.get(joining)
 
-    def _meeting_point(self, worker_group: Any, backend_config: Any) -> str:
-        return f"file://{tempfile.mkdtemp(dir=backend_config.folder)}/store"  # a restarted group needs a fresh file
 
-
-class _NodeBackend(_FileBackend):
-    def _meeting_point(self, worker_group: Any, backend_config: Any) -> str:
-        host, port = worker_group.execute_single(0, _open_store)
-        worker_group.execute(_be_a_client, host, port)
-        return f"tcp://[{host}]:{port}" if ":" in host else f"tcp://{host}:{port}"
+def _meeting_point(worker_group: Any, folder: str | None) -> str:
+    if folder:
+        return f"file://{tempfile.mkdtemp(dir=folder)}/store"  # a restarted group needs a fresh file
+    host, port = worker_group.execute_single(0, _open_store)
+    worker_group.execute(_be_a_client, host, port)
+    return f"tcp://[{host}]:{port}" if ":" in host else f"tcp://{host}:{port}"
 
 
 def _be_a_client(host: str, port: int) -> None:
@@ -63,19 +61,11 @@ def _open_store() -> tuple[str, int]:
 
 
 @dataclass
-class OneMachineTorchConfig(TorchConfig):
-    """Has the workers of one machine find each other through a file in ``folder``, with no port."""
+class PrivateTorchConfig(TorchConfig):
+    """Has workers meet through a file in ``folder``, or with none at the first one's address on Ray's network."""
 
-    folder: str = ""
-
-    @property
-    def backend_cls(self) -> type[_FileBackend]:
-        return _FileBackend
-
-
-class ClusterTorchConfig(TorchConfig):
-    """Has a cluster's workers find each other at the first one's address on Ray's network."""
+    folder: str | None = None
 
     @property
-    def backend_cls(self) -> type[_NodeBackend]:
-        return _NodeBackend
+    def backend_cls(self) -> type[_PrivateBackend]:
+        return _PrivateBackend

@@ -22,8 +22,6 @@ class TableSpec:
     """Arrow's types if deltalake writes the table, and Spark's if Spark does. Two engines never write one table."""
     by_user: bool = False
     """Whether a row belongs to the user in its ``user_id``, and goes when they are forgotten."""
-    by_item: bool = False
-    """Whether a row belongs to the item in its ``item_id``."""
     owner: Literal["run_id", "dataset_id"] | None = None
     """The column that names what a row was made for. The row goes when `clean` removes that."""
     partitioned: bool = False
@@ -73,32 +71,28 @@ _RELEASES = pa.schema(
 )
 
 CATALOGUE = {
-    "events": TableSpec(schemas.EVENTS, by_user=True, by_item=True),
-    "item_popularity": TableSpec(
-        schemas.ITEM_POPULARITY, by_item=True, owner="dataset_id", partitioned=True, job="popularity"
-    ),
-    "propensities": TableSpec(
-        schemas.PROPENSITIES, by_item=True, owner="dataset_id", partitioned=True, job="propensities"
-    ),
+    "events": TableSpec(schemas.EVENTS, by_user=True),
+    "item_popularity": TableSpec(schemas.ITEM_POPULARITY, owner="dataset_id", partitioned=True, job="popularity"),
+    "propensities": TableSpec(schemas.PROPENSITIES, owner="dataset_id", partitioned=True, job="propensities"),
     "sequences": TableSpec(schemas.SEQUENCES, by_user=True, owner="dataset_id", partitioned=True, job="shards"),
-    "impressions": TableSpec(schemas.IMPRESSIONS, by_user=True, by_item=True),
-    "random_impressions": TableSpec(schemas.IMPRESSIONS, by_user=True, by_item=True),
+    "impressions": TableSpec(schemas.IMPRESSIONS, by_user=True),
+    "random_impressions": TableSpec(schemas.IMPRESSIONS, by_user=True),
     "rejects": TableSpec(schemas.REJECTS),
     "users": TableSpec(schemas.USERS, by_user=True),
-    "items": TableSpec(schemas.ITEMS, by_item=True),
-    "daily_counts": TableSpec(schemas.DAILY_COUNTS, by_item=True),
-    "daily_impressions": TableSpec(schemas.DAILY_COUNTS, by_item=True),
-    "item_attributes": TableSpec(ROWS.set(0, pa.field("item_id", _TEXT)), by_item=True),
+    "items": TableSpec(schemas.ITEMS),
+    "daily_counts": TableSpec(schemas.DAILY_COUNTS),
+    "daily_impressions": TableSpec(schemas.DAILY_COUNTS),
+    "item_attributes": TableSpec(ROWS.set(0, pa.field("item_id", _TEXT))),
     "user_attributes": TableSpec(ROWS.set(0, pa.field("user_id", _TEXT)), by_user=True),
     "given_scores": TableSpec(schemas.GIVEN_SCORES, by_user=True),
     "steps": TableSpec(_STEPS),
     "runs": TableSpec(_RUNS, owner="run_id"),
     "metrics": TableSpec(_METRICS, owner="run_id"),
     "user_metrics": TableSpec(_USER_METRICS, by_user=True, owner="run_id", partitioned=True),
-    "recommendations": TableSpec(_LISTED, by_user=True, by_item=True, owner="run_id", partitioned=True),
-    "scores": TableSpec(_RANKED, by_user=True, by_item=True, owner="run_id", partitioned=True),
-    "fallback": TableSpec(_FALLBACK, by_item=True, owner="run_id"),
-    "similar_items": TableSpec(_SIMILAR_ITEMS, by_item=True, owner="run_id", partitioned=True),
+    "recommendations": TableSpec(_LISTED, by_user=True, owner="run_id", partitioned=True),
+    "scores": TableSpec(_RANKED, by_user=True, owner="run_id", partitioned=True),
+    "fallback": TableSpec(_FALLBACK, owner="run_id"),
+    "similar_items": TableSpec(_SIMILAR_ITEMS, owner="run_id", partitioned=True),
     "releases": TableSpec(_RELEASES),
     "nights": TableSpec(_NIGHTS),
     "forgotten": TableSpec(pa.schema({"user_hash": _TEXT, "forgotten_at": _TIME})),

@@ -1,7 +1,7 @@
 """Which run is current. Every change rewrites this small table in one commit, so exactly one ever is."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypedDict, cast
 
@@ -12,8 +12,8 @@ from tailwise.jobs.lake.catalogue import SCHEMAS
 from tailwise.pipelines.errors import InputError
 
 
-class ReleaseRow(TypedDict):
-    """A row of ``releases``: one decision of the gate."""
+class Release(TypedDict):
+    """One decision of the gate."""
 
     release: int
     status: str
@@ -21,8 +21,12 @@ class ReleaseRow(TypedDict):
     run_id: str
     evaluated_run_id: str
     """The run that the gate measured, which the released one may repeat on all events."""
+
+
+class ReleaseRow(Release):
+    """A row of ``releases``, with the gate's checks as JSON."""
+
     checks: str
-    """The gate's checks, as JSON."""
     decided_at: datetime
 
 
@@ -87,14 +91,15 @@ def decide(
     return rows[-1]
 
 
-def rollback(lake: LakeStore) -> RollbackResult:
-    """Make the previous release current again."""
+def rollback(lake: LakeStore, prepare: Callable[[str], object] = lambda run_id: None) -> RollbackResult:
+    """Make the previous release current again, once ``prepare`` has had its run."""
     rows = releases(lake)
     current, previous = newest(rows, "current"), newest(rows, "replaced")
     if current is None or previous is None:
         raise InputError("there is no earlier release to go back to; `tailwise status` lists them")
     if not lake.records("runs", run_id=previous["run_id"], status="done"):
         raise InputError(f"run {previous['run_id']} was current before, but `tailwise clean` has removed it")
+    prepare(previous["run_id"])
     current["status"], previous["status"] = "rolled_back", "current"
     _store(lake, rows)
     return {"release": previous["release"], "run_id": previous["run_id"], "withdrawn": current["run_id"]}

@@ -117,7 +117,7 @@ class _Doctor:
         return f"{cores:g} cores on {len(nodes)} node{'s' * (len(nodes) != 1)}, which can read the lake"
 
     def gpus(self) -> str:
-        from tailwise.jobs.engines.capacity import check_cluster
+        from tailwise.jobs.engines.ray_executor import check_cluster
 
         settings = self._config.train
         check_resources(self._config)
@@ -135,18 +135,13 @@ class _Doctor:
 
 
 def _on_a_node(probe: Path) -> tuple[str, bool, list[str]]:
+    """Give a node's Tailwise, whether it sees the lake, and its GPUs. Only a kernel shows that one is too old."""
     import torch
 
     import tailwise
 
-    gpus = [_tried(index) for index in range(torch.cuda.device_count())]
-    return tailwise.__version__, probe.exists(), gpus
-
-
-def _tried(index: int) -> str:
-    """Run a kernel on a GPU, and give its name. A driver or a card that is too old for torch fails only here."""
-    import torch
-
-    ones = torch.ones(8, 8, device=torch.device("cuda", index))
-    (ones @ ones).sum().item()
-    return torch.cuda.get_device_name(index)
+    gpus = range(torch.cuda.device_count())
+    for index in gpus:
+        ones = torch.ones(8, 8, device=torch.device("cuda", index))
+        (ones @ ones).sum().item()
+    return tailwise.__version__, probe.exists(), [torch.cuda.get_device_name(index) for index in gpus]

@@ -47,7 +47,7 @@ def decision(
         return [GateCheck(check="no user can be evaluated on the test part", passed=False)]
     unfit = {run_id: why for run_id, release in releases.items() if (why := _why_no_baseline(settings, new, release))}
     best = select((key for key in releases if key not in unfit), Aim(lambda key: releases[key]["figures"]["accuracy"]))
-    checks = [*_accuracy_checks(settings, new, releases, best), *_bias_checks(settings, new, releases, best)]
+    checks = list(_against_limits(settings, new, releases, best))
     if settings.popular_loss is not None:
         checks.append(_loss_check(settings, "popular_loss", new, popular, "the bestseller list"))
         differs = new["accuracy"] != popular["figures"]["accuracy"]
@@ -72,24 +72,16 @@ def liked(likes: Likes) -> GateCheck:
     return GateCheck(check=f"{words}; {note}", passed=not significantly_below(change), difference=change)
 
 
-def _accuracy_checks(
+def _against_limits(
     settings: GateSettings, new: ListFigures, releases: dict[str, Rival], best: str | None
 ) -> Iterator[GateCheck]:
+    """Check accuracy and then bias. Bias describes all lists together and has no interval, so its limits are exact."""
     if settings.least_accuracy is not None:
         yield _limit_check(_accuracy_name(settings), new["accuracy"], settings.least_accuracy, "least_accuracy")
     if best and settings.accuracy_loss is not None:
         yield _loss_check(settings, "accuracy_loss", new, releases[best], "the best release") | {"against": best}
-
-
-def _bias_checks(
-    settings: GateSettings, new: ListFigures, releases: dict[str, Rival], best: str | None
-) -> Iterator[GateCheck]:
-    """Bias describes all lists together and has no interval, so its limits are exact."""
-    name, value, at_least = (
-        f"{settings.bias}@{settings.accuracy.k}",
-        new[settings.bias],
-        settings.bias in HIGHER_IS_FAIRER,
-    )
+    name, value = f"{settings.bias}@{settings.accuracy.k}", new[settings.bias]
+    at_least = settings.bias in HIGHER_IS_FAIRER
     if settings.worst_bias is not None:
         yield _limit_check(name, value, settings.worst_bias, "worst_bias", at_least=at_least)
     if best and settings.bias_rise is not None:

@@ -14,6 +14,7 @@ from tailwise.jobs.evaluation.shipping import Shipping
 from tailwise.jobs.lake import ids, runs
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.lake.releases import (
+    Release,
     ReleaseRow,
     RollbackResult,
     baseline,
@@ -37,14 +38,9 @@ if TYPE_CHECKING:
     from tailwise.recmodels.evaluation.measure import Measurement
 
 
-class PublishResult(TypedDict):
-    """The gate's decision on a run."""
+class PublishResult(Release):
+    """The gate's decision on a run, whose status is ``current`` or ``refused``."""
 
-    release: int
-    status: str
-    """``current`` or ``refused``."""
-    run_id: str
-    evaluated_run_id: str
     checks: list[GateCheck]
     current: str | None
     """The run that is current now."""
@@ -95,10 +91,7 @@ def publish_unmeasured(context: Context, run_id: str) -> PublishResult:
 
 def roll_back(context: Context) -> RollbackResult:
     """Make the previous release current again, once its lists follow today's blocks and catalogue."""
-    previous = newest(releases(context.lake), "replaced")
-    if previous and context.lake.records("runs", run_id=previous["run_id"], status="done"):
-        refresh(context, previous["run_id"])
-    return rollback(context.lake)
+    return rollback(context.lake, lambda run_id: refresh(context, run_id))
 
 
 def _result(row: ReleaseRow, current: str | None) -> PublishResult:

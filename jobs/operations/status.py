@@ -6,7 +6,7 @@ from typing import Any, TypedDict, cast
 from tailwise.jobs.lake import LakeStore, runs
 from tailwise.jobs.lake.deliveries import EVENTS
 from tailwise.jobs.lake.nights import Night, nights
-from tailwise.jobs.lake.releases import newest, releases
+from tailwise.jobs.lake.releases import Release, newest, releases
 from tailwise.pipelines.errors import InputError
 
 
@@ -27,13 +27,9 @@ class RunStatus(TypedDict):
     refit_of: str | None
 
 
-class ReleaseStatus(TypedDict):
+class ReleaseStatus(Release):
     """A decision of the gate, with the checks behind it."""
 
-    release: int
-    status: str
-    run_id: str
-    evaluated_run_id: str
     checks: list[dict[str, Any]]
     decided_at: str
 

@@ -70,7 +70,7 @@ def _side_by_side(context: Context, runs: list[RunInputs], progress: Path) -> It
 
 def _in_turn(context: Context, runs: list[RunInputs], progress: Path) -> Iterator[tuple[int, Trained | Failed]]:
     """Train in one group. If that fails, as when a run has too little memory, each run gets a group of its own."""
-    context.engines.start_ray()
+    context.engines.on_ray()
     from tailwise.jobs.training.group_worker import GROUP_FAILURE
 
     try:

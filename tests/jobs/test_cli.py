@@ -135,7 +135,7 @@ def test_the_result_says_when_debiasing_did_worse_and_when_users_were_sampled():
 
 
 def test_help_has_every_command_in_a_group_and_the_command_knows_its_version_and_completes():
-    assert sorted(sum(GROUPS.values(), ())) == sorted(get_command(app).commands)
+    assert sorted(name for _, names in GROUPS.values() for name in names) == sorted(get_command(app).commands)
     said = subprocess.check_output([TAILWISE, "--help"], text=True)
     assert said.index("Start here:") < said.index("  inspect ") < said.index("Release:") < said.index("  rollback ")
     assert subprocess.check_output([TAILWISE, "--version"], text=True) == f"tailwise {version('tailwise')}\n"

@@ -36,7 +36,7 @@ os.environ["RAY_OVERRIDE_RESOURCES"] = '{"GPU": 2}'
 run = SimpleNamespace(config=load_config(settings=["train.device=cuda"]), shards=6)
 with Engines(run.config) as engines:
     executor = engines.on_ray()
-    scorers = {*executor.map(where, run), *executor.map(where, run)}
+    scorers = {*executor.map(where, run, run.shards), *executor.map(where, run, run.shards)}
     assert sorted(gpu for gpu, _ in scorers) == ["0", "1"], scorers
     trainers = [found for _, found in executor.each(where, [(run,)] * 3, 2)]
     assert ended(scorers) and ended(trainers) and len(set(trainers)) == 3

@@ -14,7 +14,7 @@ from ray.tune.search.optuna import OptunaSearch
 from tailwise.jobs.analysis.tuning.space import Space, TrialReport, trial_config
 from tailwise.jobs.config.analysis import Range
 from tailwise.jobs.config.trees import Tree
-from tailwise.jobs.engines.capacity import cores_each, nodes
+from tailwise.jobs.engines.ray_executor import cores_each, nodes
 from tailwise.jobs.lake import ids
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.pipelines.errors import InputError

@@ -10,7 +10,7 @@ from rich.console import RenderableType
 from tailwise.jobs.analysis.audit_results import AuditResult
 from tailwise.jobs.analysis.comparison.verdict import grid, notes
 from tailwise.jobs.analysis.tuning.space import shown
-from tailwise.jobs.cli.summaries.tables import table_of
+from tailwise.jobs.cli.terminal import table_of
 from tailwise.jobs.config import Config
 from tailwise.recmodels.data.groups import GROUPS
 from tailwise.recmodels.evaluation.intervals import Interval, written

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from rich.console import RenderableType
 
-from tailwise.jobs.cli.summaries.tables import table_of
+from tailwise.jobs.cli.terminal import table_of
 from tailwise.jobs.lake.nights import night_grid
 from tailwise.jobs.lake.releases import RollbackResult
 from tailwise.jobs.progress import printable

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Final
 
 from rich.console import RenderableType
 
-from tailwise.jobs.cli.summaries.tables import table_of
+from tailwise.jobs.cli.terminal import table_of
 from tailwise.jobs.config import Config
 from tailwise.jobs.lake.datasets import PopularityResult, PropensitiesResult, ShardsResult
 from tailwise.jobs.progress import printable
