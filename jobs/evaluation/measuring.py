@@ -14,11 +14,10 @@ from tailwise.jobs.serving.policies import batch_of, shapes_lists
 from tailwise.recmodels.batch import InOnePart, prepare
 from tailwise.recmodels.data.dataset import Part, Shard
 from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.evaluation.bestsellers import bestsellers
 from tailwise.recmodels.evaluation.cases import HeldOut
 from tailwise.recmodels.evaluation.measure import Measurement, measure
 from tailwise.recmodels.evaluation.shipped import Shipped
-from tailwise.recmodels.evaluation.subjects import Listed, Scored, Subject
+from tailwise.recmodels.evaluation.subjects import Listed, Scored, Subject, bestsellers
 from tailwise.recmodels.models.store import Stored
 from tailwise.recmodels.policy.policy import Policy
 from tailwise.recmodels.recommender import Recommender

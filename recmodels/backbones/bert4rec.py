@@ -12,7 +12,7 @@ from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.settings.model import ModelSettings
 
 
-class Block(nn.Module):
+class BidirectionalBlock(nn.Module):
     """A transformer layer that normalises before each part, which trains without a warm-up."""
 
     def __init__(self, settings: ModelSettings) -> None:
@@ -36,13 +36,15 @@ class Block(nn.Module):
 
 
 class BERT4Rec(Encoder):
+    """Reads a history in both directions, and predicts the items of its hidden slots."""
+
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
         self.scale = settings.width**0.5
         self.positions = Table(settings.max_len, settings.width).weight  # counted from the newest slot
         self.mask = nn.Parameter(torch.zeros(settings.width))
         self.dropout = Dropout(settings.dropout)
-        self.blocks = nn.ModuleList(Block(settings) for _ in range(settings.blocks))
+        self.blocks = nn.ModuleList(BidirectionalBlock(settings) for _ in range(settings.blocks))
         self.norm = nn.LayerNorm(settings.width)
 
     def question(self, histories: Ragged, max_len: int, device: torch.device) -> Layout:

@@ -11,6 +11,8 @@ from tailwise.recmodels.data.ragged import Ragged
 
 
 class Encoder(nn.Module, ABC):
+    """Turns the item vectors of a history into the user's state after each event."""
+
     compiled = False
     """Whether ``states`` may use a compiled kernel. A trainer sets this."""
 

@@ -35,6 +35,8 @@ class GatedBlock(nn.Module):
 
 
 class ESASRec(Encoder):
+    """Reads a history by causal self-attention, with a gate on each part of a block."""
+
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
         self.positions = Table(settings.max_len, settings.width).weight  # counted from the newest item

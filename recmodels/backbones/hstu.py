@@ -47,6 +47,8 @@ class Unit(nn.Module):
 
 
 class HSTU(Encoder):
+    """Reads a history by gated attention that knows how far apart two events are."""
+
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
         self.scale, self.time_gaps = settings.width**0.5, settings.time_gaps

@@ -16,7 +16,7 @@ _NARROWEST = 8
 """The least width that the compiled kernel takes."""
 
 
-class Block(nn.Module):
+class CausalBlock(nn.Module):
     """Only the queries are normalised, both residuals add the normalised tensor, and nothing projects the output."""
 
     def __init__(self, settings: ModelSettings) -> None:
@@ -65,13 +65,15 @@ class Block(nn.Module):
 
 
 class SASRec(Encoder):
+    """Reads a history by causal self-attention."""
+
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
         self.scale = settings.width**0.5
         self.positions = Table(settings.max_len, settings.width).weight  # counted from the newest item
         self.dropout = Dropout(settings.dropout)
-        self.blocks = nn.ModuleList(Block(settings) for _ in range(settings.blocks - 1))
-        self.top = Block(settings)
+        self.blocks = nn.ModuleList(CausalBlock(settings) for _ in range(settings.blocks - 1))
+        self.top = CausalBlock(settings)
         self.norm = nn.LayerNorm(settings.width, eps=1e-8)
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
@@ -87,7 +89,7 @@ class SASRec(Encoder):
             return super().states(items, layout)
         from tailwise.recmodels.kernels.sasrec import encoded
 
-        ages, blocks = lookup(layout.ages, layout.real), cast(list[Block], [*self.blocks, self.top])
+        ages, blocks = lookup(layout.ages, layout.real), cast(list[CausalBlock], [*self.blocks, self.top])
         x = lookup(self.positions, ages).add_(lookup(items, lookup(layout.items, layout.real)), alpha=self.scale)
         own = [block.for_kernel() for block in blocks]
         matrices = torch.stack([matrix for each, _ in own for matrix in each]).unflatten(0, (len(blocks), -1))

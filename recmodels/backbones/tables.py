@@ -11,6 +11,8 @@ from tailwise.recmodels.settings.model import ModelSettings
 
 
 class Rows(NamedTuple):
+    """Vectors from the item table, and from the user table if there is one."""
+
     items: Tensor
     users: Tensor | None
 

@@ -9,7 +9,7 @@ import torch
 from tailwise.recmodels.batching.batches import Batch
 from tailwise.recmodels.batching.examples import Examples, MaskedItems, NextItems, SingleEvents
 from tailwise.recmodels.batching.layout import Layout
-from tailwise.recmodels.batching.samplers import SamplerInput, Shared, Uniform
+from tailwise.recmodels.batching.samplers import SamplerInput, SharedNegatives, Uniform
 from tailwise.recmodels.compute.devices import to_device
 from tailwise.recmodels.data.dataset import Shard
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
@@ -41,7 +41,7 @@ class Batcher:
         loss = LOSSES[settings.parts.loss]
         negatives = settings.negatives or loss.negatives
         self._own, self._own_negatives = resolve(settings.parts.sampler)(source), 1 if loss.shared else negatives
-        self._shared: Shared | None = resolve(loss.shared)(source, negatives) if loss.shared else None
+        self._shared: SharedNegatives | None = resolve(loss.shared)(source, negatives) if loss.shared else None
         self._deals = settings.parts.loss == "sampled_softmax" and type(self._own) is Uniform
         self._local = np.zeros(len(counts), dtype=np.int64)
 

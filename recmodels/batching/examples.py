@@ -92,3 +92,23 @@ class MaskedItems(NextItems):
         histories = train.gather(events, offsets_of(lengths))
         masked = (rng.random(len(events)) < self.share) | (histories.ages == 0)
         return Positions(rows[histories.rows[masked]], events[masked], histories, masked)
+
+
+@dataclass(frozen=True)
+class Replay:
+    """Picks an epoch's examples after a warm start: all new ones, and a ``share`` of the old."""
+
+    kind: Examples
+    recent_from: int
+    """In Unix seconds."""
+    share: float
+
+    def chosen(self, train: Ragged, rng: np.random.Generator) -> Bools:
+        """Mark some of a shard's examples, equally many with any generator."""
+        examples = self.kind.of(train)
+        if train.times is None:
+            return np.ones(len(examples), dtype=bool)
+        marks: Bools = train.times[self.kind.newest(train, examples)] >= self.recent_from
+        older = np.flatnonzero(~marks)
+        marks[rng.choice(older, int(np.ceil(self.share * len(older))), replace=False)] = True
+        return marks

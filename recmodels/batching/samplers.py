@@ -37,7 +37,7 @@ class Uniform:
         return None
 
 
-class Shared:
+class SharedNegatives:
     """Negatives that a whole batch shares, so that hundreds cost one matrix product."""
 
     def __init__(self, source: SamplerInput, n: int) -> None:
@@ -68,7 +68,7 @@ class Shared:
         return np.concatenate(list(parts), axis=1)
 
 
-class Catalogue(Shared):
+class EveryItem(SharedNegatives):
     """Every item once."""
 
     def draw(self, rng: np.random.Generator) -> Ints:

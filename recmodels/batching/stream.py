@@ -13,7 +13,7 @@ import torch
 
 from tailwise.recmodels.batching.batcher import Batcher
 from tailwise.recmodels.batching.batches import Batch
-from tailwise.recmodels.batching.replay import Replay
+from tailwise.recmodels.batching.examples import Replay
 from tailwise.recmodels.data.dataset import Shards
 from tailwise.recmodels.data.ragged import Floats, Ints, offsets_of
 from tailwise.recmodels.settings.model import ModelSettings

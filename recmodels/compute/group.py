@@ -41,7 +41,7 @@ def training_period(shards: Shards, device: torch.device) -> tuple[int, int] | N
     """The times of the first and the last training event; None for a log without times."""
     first, last = 2**62, -(2**62)
     for shard in own(shards):
-        if (times := shard.train_times) is not None:
+        if (times := shard.train.times) is not None:
             first, last = int(times.min(initial=first)), int(times.max(initial=last))
     found = torch.stack(gathered(torch.tensor([first, last], device=device)))
     first, last = int(found[:, 0].min()), int(found[:, 1].max())

@@ -49,10 +49,6 @@ class Shard:
         return self.events.keep(self.parts == Part.TRAIN)
 
     @property
-    def train_times(self) -> Ints | None:
-        return self.train.times
-
-    @property
     def known_users(self) -> Ints:
         """``users``, with -1 for those whom training never met."""
         return np.where(self.train.lengths > 0, self.users, -1)

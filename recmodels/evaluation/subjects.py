@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import torch
 
-from tailwise.recmodels.data.ragged import Ints, Ragged
+from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
 from tailwise.recmodels.evaluation.cases import UNRANKED, Cases, UserBlock, ranks_in
 from tailwise.recmodels.ranking.ranker import Ranker
+from tailwise.recmodels.sources.base import Excluded
+from tailwise.recmodels.sources.scores import Shared
 
 Judged = Sequence[tuple[Sequence[int], Ranker]]
 """Folds of reactions to random traffic, each group with a ranker that has not learned from them."""
@@ -113,3 +116,10 @@ class ListedAnswer:
 
 
 Answer = ScoredAnswer | ListedAnswer
+
+
+def bestsellers(counts: Floats) -> Listed:
+    """List the most popular items for each user, less their hidden ones."""
+    values = torch.tensor(counts)
+    order = values.argsort(descending=True, stable=True).numpy()
+    return Listed(lambda block, k: Shared(len(block.rows), values, order).best(Excluded(block.hidden), k).items)

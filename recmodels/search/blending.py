@@ -12,9 +12,14 @@ from torch import Tensor
 
 from tailwise.recmodels.compute.topk import largest
 from tailwise.recmodels.data.ragged import Floats
-from tailwise.recmodels.search.panel import Outcome, Panel, Scores
+from tailwise.recmodels.ranking.linear import Linear
+from tailwise.recmodels.ranking.ranker import Ranker
+from tailwise.recmodels.search.panel import Outcome, Panel
+from tailwise.recmodels.sources.base import ALL, Excluded, Source
 from tailwise.recmodels.sources.history import History
-from tailwise.recmodels.sources.repeats import REPEAT_SIGNALS, repeat_signals
+from tailwise.recmodels.sources.repeats import REPEAT_SIGNALS, Repeats, repeat_signals
+from tailwise.recmodels.sources.scores import Summed
+from tailwise.recmodels.sources.trend import ItemSignal
 
 _HARDEST, _DRAWN = 200, 100
 """The softmax's sum runs over a user's targets, their highest other items, and a few drawn to stand for the rest."""
@@ -28,10 +33,10 @@ _OUT = -1e4
 
 @dataclass(frozen=True)
 class Fit:
-    """A blend's fitted weights, with its scores and how they do."""
+    """A blend's models and fitted weights, and how its lists do."""
 
+    members: dict[str, Source]
     weights: dict[str, float]
-    scores: Scores
     outcome: Outcome
     likelihood: Floats
     """Each user's term of the objective."""
@@ -47,7 +52,7 @@ class Blending:
     repeats: bool
     """Whether seen items may be listed, with signals of their own."""
 
-    def fit(self, members: dict[str, Scores], start: Fit | None = None) -> Fit:
+    def fit(self, members: dict[str, Source], start: Fit | None = None) -> Fit:
         """The pool of hard items comes from the weights so far, so a fit with no ``start`` takes two rounds."""
         names = [*members, *self.item_signals, *(REPEAT_SIGNALS if self.repeats else ())]
         prior = {name: _START.get(name, 1 / len(members)) for name in names}
@@ -55,27 +60,22 @@ class Blending:
         for _ in range(1 if start else 2):
             weights, likelihood = self._solve(members, weights, prior)
         weights = {name: round(value, 3) for name, value in weights.items()}
-        scores = self._scores(members, weights)
-        return Fit(weights, scores, self.panel.outcome(scores, not self.repeats), likelihood)
+        (outcome,) = self.panel.outcomes(self.ranker(members, weights), not self.repeats)
+        return Fit(members, weights, outcome, likelihood)
 
-    def _scores(self, members: dict[str, Scores], weights: dict[str, float]) -> Scores:
-        def of_block(number: int) -> Tensor:
-            return self._summed(number, {name: scores(number) for name, scores in members.items()}, weights)
+    def ranker(self, members: dict[str, Source], weights: dict[str, float], costs: Tensor | None = None) -> Ranker:
+        """Make the blend with these weights. Its knob takes off the ``costs``."""
+        others = [(weights[name], source) for name, source in members.items()]
+        return Ranker(Linear(self._signals(weights), 0.0, others=others, costs=costs))
 
-        return of_block
-
-    def _summed(self, number: int, members: dict[str, Tensor], weights: dict[str, float]) -> Tensor:
-        total = torch.stack([weights[name] * values for name, values in self.item_signals.items()]).sum(0)
-        for name, scores in members.items():
-            total = total.add(scores, alpha=weights[name])
-        if self.repeats:
-            history = self._history(number)
-            for name, values in repeat_signals(history, self.panel.items).items():
-                total.index_put_((history.rows, history.items), weights[name] * values, accumulate=True)
-        return total
+    def _signals(self, weights: dict[str, float]) -> Source:
+        """The part of a blend that comes from no model."""
+        by_item = torch.stack([weights[name] * values for name, values in self.item_signals.items()]).sum(0)
+        repeats = [(1.0, Repeats(self.panel.items, weights))] if self.repeats else []
+        return Linear(ItemSignal(by_item).to(self.panel.device), 0.0, others=repeats)
 
     def _solve(
-        self, members: dict[str, Scores], weights: dict[str, float], prior: dict[str, float]
+        self, members: dict[str, Source], weights: dict[str, float], prior: dict[str, float]
     ) -> tuple[dict[str, float], Floats]:
         pools = [self._pool(number, members, weights) for number in range(len(self.panel.blocks))]
         found, centre = (torch.tensor(list(each.values()), device=self.panel.device) for each in (weights, prior))
@@ -99,16 +99,17 @@ class Blending:
         optimiser.step(loss)
         return dict(zip(weights, found.tolist(), strict=True)), likelihood().detach().double().cpu().numpy()
 
-    def _pool(self, number: int, members: dict[str, Scores], weights: dict[str, float]) -> tuple[Tensor, Tensor, int]:
+    def _pool(self, number: int, members: dict[str, Source], weights: dict[str, float]) -> tuple[Tensor, Tensor, int]:
         """A block's (signals, users, pool) values, the (users, pool) offsets, and how many columns are for targets."""
         panel, cases = self.panel, self.panel.blocks[number]
-        dense = {name: scores(number) for name, scores in members.items()}
-        total, targets = self._summed(number, dense, weights), cases.targets.keep(cases.warm)
+        users, targets = torch.as_tensor(cases.users, device=panel.device), cases.targets.keep(cases.warm)
+        terms = [(weights[name], source.scores(users, cases.histories)) for name, source in members.items()]
+        total = Summed([(1.0, self._signals(weights).scores(users, cases.histories)), *terms]).of(ALL)
         if not self.repeats:
             targets = targets.without(cases.histories)
-            total[panel.cells(cases.histories)] = -torch.inf
-        own = torch.full_like(total, -torch.inf).index_put_(panel.cells(targets), total[panel.cells(targets)])
-        total[panel.cells(targets)] = -torch.inf
+            Excluded(cases.histories).masked(total, slice(0, panel.items))
+        own, at = torch.full_like(total, -torch.inf), (targets.rows, targets.values)
+        own[at], total[at] = total[at], -torch.inf
         own_scores, own = largest(own, int(np.clip(targets.lengths.max(), 1, _MOST_TARGETS)))
         hard_scores, hard = largest(total, _HARDEST)
         generator = torch.Generator().manual_seed(number)
@@ -118,13 +119,10 @@ class Blending:
         items = torch.cat((own, hard, drawn), 1)
         offsets = torch.where(torch.cat((own_scores, hard_scores, drawn_scores), 1).isfinite(), 0, _OUT)
         offsets[:, -_DRAWN:] += np.log(panel.items / _DRAWN)
-        signals = [scores.gather(1, items) for scores in dense.values()]
+        signals = [scores.pairs(items) for _, scores in terms]
         signals += [values[items] for values in self.item_signals.values()]
         if self.repeats:
-            history = self._history(number)
+            history = History.of(cases.histories, panel.device)
             by_event = repeat_signals(history, panel.items).values()
             signals += [history.spread(values, panel.items).gather(1, items) for values in by_event]
         return torch.stack(signals), offsets, own.shape[1]
-
-    def _history(self, number: int) -> History:
-        return History.of(self.panel.blocks[number].histories, self.panel.device)

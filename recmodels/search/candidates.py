@@ -3,9 +3,9 @@
 import time
 from dataclasses import dataclass
 
-from tailwise.recmodels.search.panel import Scores
 from tailwise.recmodels.settings.model import ModelSettings
 from tailwise.recmodels.settings.training import TrainSettings
+from tailwise.recmodels.sources.base import Source
 
 
 @dataclass(frozen=True)
@@ -13,7 +13,7 @@ class Contender:
     """A model that has been fitted to the sample."""
 
     model: ModelSettings
-    scores: Scores
+    source: Source
     train: TrainSettings | None = None
     """Of one that is trained in epochs."""
 

@@ -30,18 +30,17 @@ def debias(blending: Blending, fit: Fit, train: TrainSettings, reranker: str = "
     """Find the most even lists that the guard allows, or with an unweighted ``train.select`` the most accurate."""
     loss = 1.0 if train.guard is None else train.guard
     guard = Guard[Debiased](lambda point: point.outcome.ndcg, fit.outcome.ndcg, loss, errors=1, along_knob=True)
-    signals, trend = blending.item_signals, fit.weights.get("trend", 0.0)
-    allowed, taus, costs = [Debiased(0.0, trend, fit.outcome)], _TAUS, signals["popularity"]
+    panel, trend = blending.panel, fit.weights.get("trend", 0.0)
+    allowed, taus, costs = [Debiased(0.0, trend, fit.outcome)], _TAUS, blending.item_signals["popularity"]
     if reranker == "allocation":
-        panel, settings = blending.panel, AllocationSettings()
-        blocks = [
-            fit.scores(n).index_put(panel.cells(own.histories), costs.new_tensor(UNSCORED))
-            for n, own in enumerate(panel.blocks)
-        ]
+        ranker, settings = blending.ranker(fit.members, fit.weights), AllocationSettings()
+        blocks = [ranker.all_scores(ranker.encode(cases.users, cases.histories), 0.0) for cases in panel.blocks]
+        for scores, cases in zip(blocks, panel.blocks, strict=True):
+            scores[cases.histories.rows, cases.histories.values] = UNSCORED
         taus, costs = settings.weight, exposure_prices(blocks, settings)
     for cut in _TREND_CUTS if trend > 0 else (0.0,):
-        offsets = [-tau * costs - cut * trend * signals.get("trend", 0) for tau in taus]
-        outcomes = blending.panel.outcomes(fit.scores, not blending.repeats, offsets)
+        ranker = blending.ranker(fit.members, fit.weights | {"trend": (1 - cut) * trend}, costs)
+        outcomes = panel.outcomes(ranker, not blending.repeats, taus)
         kept = round((1 - cut) * trend, 3)
         passed = guard.allowed(Debiased(tau, kept, own) for tau, own in zip(taus, outcomes, strict=True))
         allowed, taus = allowed + passed, taus[: len(passed)]  # a deeper cut is not tried past this one's failure

@@ -1,13 +1,12 @@
 """The validation users who judge every candidate."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tailwise.recmodels.compute.topk import largest
 from tailwise.recmodels.data.dataset import Shard
 from tailwise.recmodels.data.ragged import Floats, Ragged
 from tailwise.recmodels.data.sampling import fixed_uniform
@@ -18,6 +17,8 @@ from tailwise.recmodels.evaluation.subjects import Listed
 from tailwise.recmodels.ranking.ranker import Ranker
 from tailwise.recmodels.search.sample import Sample
 from tailwise.recmodels.settings.evaluation import Selection
+from tailwise.recmodels.sources.base import Scores, Source
+from tailwise.recmodels.sources.scores import Matrix
 
 FIGURE = Selection("ndcg", 10, "full", "none")
 """What every candidate is judged by."""
@@ -27,9 +28,6 @@ _KEPT_SCORES = 60_000_000
 """Up to this many users × items, a candidate's scores are kept rather than computed again."""
 _NEWCOMERS = 25
 """A nightly list is for users who come back. New ones together weigh at most as much as this many of those."""
-
-Scores = Callable[[int], Tensor]
-"""From the number of a block of users to its (users, items) scores, which the caller must not change."""
 
 
 @dataclass(frozen=True)
@@ -73,28 +71,28 @@ class Panel:
         new = sum(len(cases.targets.without(cases.histories).values) for cases in self.blocks)
         return 1 - new / sum(len(cases.targets.values) for cases in self.blocks)
 
-    def scores(self, ranker: Ranker) -> Scores:
-        kept: dict[int, Tensor] = {}
+    def finished(self, ranker: Ranker) -> Source:
+        """Give a model's scores with no debiasing, for use on this panel alone."""
+        return _Finished(ranker, keep=len(self) * self.items <= _KEPT_SCORES)
 
-        def of_block(number: int) -> Tensor:
-            if number in kept:
-                return kept[number]
-            cases = self.blocks[number]
-            found = ranker.all_scores(ranker.encode(cases.users, cases.histories), 0.0)
-            return kept.setdefault(number, found) if len(self) * self.items <= _KEPT_SCORES else found
+    def outcomes(self, ranker: Ranker, hide_seen: bool = True, knobs: Sequence[float] = (0.0,)) -> list[Outcome]:
+        """Judge a ranker's lists at each knob."""
+        by_block = [
+            ranker.tops(ranker.encode(cases.users, cases.histories), _hidden(cases, hide_seen), FIGURE.k, knobs)
+            for cases in self.blocks
+        ]
+        return [self._of_lists(top.items for top in tops) for tops in zip(*by_block, strict=True)]
 
-        return of_block
+    def of_subject(self, subject: Listed, hide_seen: bool) -> Outcome:
+        """Judge finished lists, such as the bestsellers."""
+        blocks = (replace(cases, hidden=_hidden(cases, hide_seen)) for cases in self.blocks)
+        return self._of_lists(subject.lists(block, FIGURE.k) for block in blocks)
 
-    def outcome(self, scores: Scores, hide_seen: bool) -> Outcome:
-        return self.outcomes(scores, hide_seen, [torch.zeros(self.items, device=self.device)])[0]
+    def mean(self, by_user: Floats) -> Estimate:
+        """Estimate the mean of a value that each user has."""
+        return ratio_of(self.weights * by_user, self.weights)
 
-    def outcomes(self, scores: Scores, hide_seen: bool, offsets: list[Tensor]) -> list[Outcome]:
-        """Judge the lists with each of the (items,) offsets added to the scores in turn."""
-        by_block = [list(self._lists(scores, number, hide_seen, offsets)) for number in range(len(self.blocks))]
-        return [self.of_lists(lists) for lists in zip(*by_block, strict=True)]
-
-    def of_lists(self, by_block: Iterable[Ragged]) -> Outcome:
-        """Judge finished lists, given for each block in turn."""
+    def _of_lists(self, by_block: Iterable[Ragged]) -> Outcome:
         lists = iter(by_block)
         subject = Listed(lambda block, k: next(lists))
         found = measure(subject, self._held_out, [self._shard], FIGURE, cases_of=lambda _: self.blocks)
@@ -102,23 +100,26 @@ class Panel:
         gini = self._held_out.bias(exposure).get("gini", 0.0)
         return Outcome(found.accuracy["none"][0], gini, int(np.count_nonzero(exposure)))
 
-    def mean(self, by_user: Floats) -> Estimate:
-        """Estimate the mean of a value that each user has."""
-        return ratio_of(self.weights * by_user, self.weights)
 
-    def cells(self, items: Ragged) -> tuple[Tensor, Tensor]:
-        """An index into a block's scores."""
-        return torch.tensor(items.rows, device=self.device), torch.tensor(items.values, device=self.device)
+class _Finished(Source):
+    """A ranker's scores at a knob of 0. With ``keep``, each of the panel's blocks is scored only once."""
 
-    def _lists(self, scores: Scores, number: int, hide_seen: bool, offsets: list[Tensor]) -> Iterator[Ragged]:
-        own, seen = scores(number), self.cells(self.blocks[number].histories)
-        for offset in offsets:
-            shifted = own + offset
-            if hide_seen:
-                shifted[seen] = -torch.inf
-            best, items = largest(shifted, FIGURE.k)
-            lists = Ragged(items.cpu().numpy().ravel(), np.arange(len(items) + 1) * items.shape[1])
-            yield lists.keep(best.isfinite().cpu().numpy().ravel())
+    def __init__(self, ranker: Ranker, keep: bool) -> None:
+        super().__init__(ranker.size)
+        self.costs, self._ranker, self._keep = torch.zeros_like(ranker.costs), ranker, keep
+        self._kept: dict[int, Scores] = {}
+        """By the identity of a block's histories, which live as long as the panel."""
+
+    @torch.no_grad()
+    def scores(self, users: Tensor, histories: Ragged, lazy: bool = False) -> Scores:
+        if id(histories) in self._kept:
+            return self._kept[id(histories)]
+        found = Matrix(self._ranker.all_scores(self._ranker.source.scores(users, histories), 0.0))
+        return self._kept.setdefault(id(histories), found) if self._keep else found
+
+
+def _hidden(cases: Cases, hide_seen: bool) -> Ragged:
+    return cases.histories if hide_seen else cases.histories.tail(0)
 
 
 def _joined(shards: list[Shard]) -> Shard:

@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from tailwise.recmodels.evaluation.bestsellers import bestsellers
+from tailwise.recmodels.evaluation.subjects import bestsellers
+from tailwise.recmodels.ranking.ranker import Ranker
 from tailwise.recmodels.search.account import Account, Figures, Trial
 from tailwise.recmodels.search.blending import Blending, Fit
 from tailwise.recmodels.search.candidates import Contender, Deadline
 from tailwise.recmodels.search.debiasing import debias
-from tailwise.recmodels.search.panel import FIGURE, Outcome, Panel
+from tailwise.recmodels.search.panel import Outcome, Panel
 from tailwise.recmodels.search.sample import Sample
 from tailwise.recmodels.search.sequential_stage import sequential_stage
 from tailwise.recmodels.search.simple_stage import simple_stage
@@ -21,7 +22,7 @@ from tailwise.recmodels.settings.model import ModelSettings
 from tailwise.recmodels.settings.simple import BlendSettings
 from tailwise.recmodels.settings.training import TrainSettings
 from tailwise.recmodels.sources.interactions import Interactions
-from tailwise.recmodels.sources.trend import trend
+from tailwise.recmodels.sources.trend import ItemSignal, trend
 
 _SIMPLE_SHARE = 0.4
 """The most of the time that the simple backbones may take."""
@@ -82,19 +83,16 @@ def search(
     sections = {each.model.backbone: getattr(each.model, each.model.backbone) for each in members[1:]}
     model = replace(own.model, blend=BlendSettings(**weights), reranker=reranker, fixed_knob=debiased.tau, **sections)
 
-    rival = bestsellers(sample.popularity.count)
-    blocks = (replace(own, hidden=own.histories.tail(0) if blending.repeats else own.histories) for own in panel.blocks)
-    outcomes = panel.of_lists(rival.lists(each, FIGURE.k) for each in blocks), fit.outcome, debiased.outcome
-    popular, undebiased, chosen = map(_figures, outcomes)
+    popular = panel.of_subject(bestsellers(sample.popularity.count), not blending.repeats)
     account = Account(
         events=sample.events,
         users=len(panel),
         seconds=time.monotonic() - started,
         trials=trials,
         repeat_share=panel.repeat_share,
-        most_popular=popular,
-        undebiased=undebiased,
-        chosen=chosen,
+        most_popular=_figures(popular),
+        undebiased=_figures(fit.outcome),
+        chosen=_figures(debiased.outcome),
     )
     return Choice(model, own.train or replace(train, select=Selection(weighting="none")), not blending.repeats, account)
 
@@ -110,7 +108,7 @@ def _item_signals(sample: Sample, panel: Panel, interactions: Interactions) -> t
         return BlendSettings.trend_days, signals
     half_lives = [float(f"{share * interactions.days:.3g}") for share in _TREND_HALF_LIVES]
     trends = [trend(interactions, days).to(panel.device) for days in half_lives]
-    outcomes = panel.outcomes(lambda number: trends[0].new_zeros(len(panel.blocks[number].rows), 1), True, trends)
+    outcomes = [panel.outcomes(Ranker(ItemSignal(each).to(panel.device)))[0] for each in trends]
     best = max(range(len(trends)), key=lambda place: outcomes[place].ndcg.value)
     return half_lives[best], signals | {"trend": trends[best]}
 
@@ -129,7 +127,7 @@ def _with_or_without_repeats(
 
 
 def _fit(blending: Blending, start: Fit | None, *members: Contender) -> Fit:
-    return blending.fit({each.model.backbone: each.scores for each in members}, start)
+    return blending.fit({each.model.backbone: each.source for each in members}, start)
 
 
 def _best_blend(blending: Blending, candidates: list[Contender], fits: list[Fit]) -> tuple[list[Contender], Fit]:

@@ -97,8 +97,8 @@ class _Runner:
         if not self._weights:
             return None
         self._model.load_state_dict(self._weights)
-        scores = self._panel.scores(self._model.ranker())
-        return Contender(self._model.settings, scores, replace(self._train, epochs=self._best_epoch))
+        source = self._panel.finished(self._model.ranker())
+        return Contender(self._model.settings, source, replace(self._train, epochs=self._best_epoch))
 
     @property
     def _finished(self) -> bool:
@@ -107,7 +107,7 @@ class _Runner:
     @torch.no_grad()
     def _look(self) -> None:
         started = time.monotonic()
-        ndcg = self._panel.outcome(self._panel.scores(self._model.ranker()), hide_seen=True).ndcg.value
+        ndcg = self._panel.outcomes(self._model.ranker())[0].ndcg.value
         self._stale += 1
         if ndcg > self.best:
             self.best, self._best_epoch, self._stale = ndcg, self._epochs, 0

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import torch
 
@@ -40,41 +39,36 @@ def simple_stage(
         if number and not deadline.left:
             yield Trial(name=name, ndcg=None, note="no time was left"), None
         else:
-            yield _Tuning(name, sample, panel, interactions, seed).run(deadline.share(1 / (len(names) - number)))
+            yield _tuned(name, sample, panel, interactions, deadline.share(1 / (len(names) - number)), seed)
     if "ease" not in names:
         yield Trial(name="ease", ndcg=None, note=f"over {MOST_EASE_ITEMS:,} items"), None
 
 
-class _Tuning:
-    def __init__(self, name: str, sample: Sample, panel: Panel, interactions: Interactions, seed: int) -> None:
-        self._name, self._sample, self._panel, self._interactions, self._seed = name, sample, panel, interactions, seed
-        self._best: tuple[Outcome, Contender, SimpleBackbone] | None = None
-        self._tried, self._seconds = 0, 0.0
-
-    def run(self, deadline: Deadline) -> tuple[Trial, Contender]:
-        days = self._interactions.days
-        half_lives = tuple(float(f"{share * days:.3g}") for share in _HALF_LIVES) if days else ()
-        self._try(recency=_RECENCIES[0])
-        for key, values in ({"recency": _RECENCIES[1:], "half_life_days": half_lives} | _GRIDS[self._name]).items():
-            for value in values:
-                if self._seconds < deadline.left:
-                    self._try(**{key: value})
-        assert self._best is not None
-        outcome, candidate, _ = self._best
-        return Trial(name=self._name, ndcg=outcome.ndcg.value, note=f"best of {self._tried}"), candidate
-
-    def _try(self, **changes: Any) -> None:
-        started, name, best = time.monotonic(), self._name, self._best
-        model = best[1].model if best else ModelSettings(backbone=name, method="none")
-        model = replace(model, **{name: replace(getattr(model, name), **changes)})
-        torch.manual_seed(self._seed)
-        backbone = simple_backbone(name, model, self._sample.popularity).to(self._panel.device)
-        if best and "recency" in changes:  # which acts only when a user is scored
+def _tuned(
+    name: str, sample: Sample, panel: Panel, interactions: Interactions, deadline: Deadline, seed: int
+) -> tuple[Trial, Contender]:
+    """Try one change after another, each while there is as much time left as the last one took."""
+    days = interactions.days
+    half_lives = tuple(float(f"{share * days:.3g}") for share in _HALF_LIVES) if days else ()
+    grid = {"recency": _RECENCIES, "half_life_days": half_lives} | _GRIDS[name]
+    best: tuple[Outcome, Contender, SimpleBackbone] | None = None
+    tried, seconds = 0, 0.0
+    for key, value in ((key, value) for key, values in grid.items() for value in values):
+        if best and seconds >= deadline.left:
+            break
+        started, model = time.monotonic(), best[1].model if best else ModelSettings(backbone=name, method="none")
+        model = replace(model, **{name: replace(getattr(model, name), **{key: value})})
+        torch.manual_seed(seed)
+        backbone = simple_backbone(name, model, sample.popularity).to(panel.device)
+        if best and key == "recency":  # which acts only when a user is scored
             backbone.load_state_dict(best[2].state_dict())
         else:
-            backbone.fit(self._interactions)
-        scores = self._panel.scores(Ranker(backbone))
-        outcome = self._panel.outcome(scores, hide_seen=True)
+            backbone.fit(interactions)
+        source = panel.finished(Ranker(backbone))
+        (outcome,) = panel.outcomes(Ranker(source))
         if best is None or outcome.ndcg.exceeds(best[0].ndcg, _LEAST_GAIN):
-            self._best = outcome, Contender(model, scores), backbone
-        self._tried, self._seconds = self._tried + 1, time.monotonic() - started
+            best = outcome, Contender(model, source), backbone
+        del backbone, source  # so that a worse one's memory is free for the next
+        tried, seconds = tried + 1, time.monotonic() - started
+    assert best is not None
+    return Trial(name=name, ndcg=best[0].ndcg.value, note=f"best of {tried}"), best[1]

@@ -118,22 +118,22 @@ LOSSES = Registry(
         "bce": Loss("losses.ranking:bce"),
         "bpr": Loss("losses.ranking:bpr", pairwise=True),
         "squared": Loss("losses.ranking:squared"),
-        "gbce": Loss("losses.ranking:gbce", "batching.samplers:Shared", 256, calibrated=True),
-        "sampled_softmax": Loss("losses.ranking:softmax", "batching.samplers:Shared", 256, any_sampler=True),
+        "gbce": Loss("losses.ranking:gbce", "batching.samplers:SharedNegatives", 256, calibrated=True),
+        "sampled_softmax": Loss("losses.ranking:softmax", "batching.samplers:SharedNegatives", 256, any_sampler=True),
         "corrected_softmax": Loss(
-            "losses.ranking:softmax", "batching.samplers:Shared", 256, any_sampler=True, exact_positive=True
+            "losses.ranking:softmax", "batching.samplers:SharedNegatives", 256, any_sampler=True, exact_positive=True
         ),
-        "softmax": Loss("losses.ranking:softmax", "batching.samplers:Catalogue", exhaustive=True),
+        "softmax": Loss("losses.ranking:softmax", "batching.samplers:EveryItem", exhaustive=True),
     },
 )
 
 REGULARISERS = {
     "iid": Regulariser(
-        "debiasing.regularisers.iid:IID",
+        "debiasing.regularisers:IID",
         settings=methods.IIDSettings,
         space={"orthogonality": _WEIGHT, "neutrality": _WEIGHT},
     ),
-    "pid": Regulariser("debiasing.regularisers.pid:PID", settings=methods.PIDSettings, space={"alpha": _WEIGHT}),
+    "pid": Regulariser("debiasing.regularisers:PID", settings=methods.PIDSettings, space={"alpha": _WEIGHT}),
 }
 
 RERANKERS = Registry(
@@ -164,7 +164,7 @@ METHODS = Registry(
         "dcr": Method("debiasing.heads.dcr:DCR", "dcr", settings=methods.DCRSettings, space=_DCR_SPACE),
         "dcr_var0": Method("debiasing.heads.dcr:InterestOnly", "dcr", settings=methods.DCRSettings, space=_DCR_SPACE),
         "dcr_var1": Method("debiasing.heads.dcr:SummedAlone", "dcr", settings=methods.DCRSettings, space=_DCR_SPACE),
-        "dcr_var2": Method("debiasing.heads.dcr:Summed", "dcr", settings=methods.DCRSettings, space=_DCR_SPACE),
+        "dcr_var2": Method("debiasing.heads.dcr:SummedMatches", "dcr", settings=methods.DCRSettings, space=_DCR_SPACE),
         "macr": Method(
             "debiasing.heads.macr:MACR", "macr", settings=methods.MACRSettings, space={"alpha": _SMALL, "beta": _SMALL}
         ),

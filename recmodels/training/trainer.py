@@ -15,7 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 from tailwise.recmodels.backbones.encoder import Encoder
 from tailwise.recmodels.batching.batcher import examples_of
 from tailwise.recmodels.batching.batches import Batch
-from tailwise.recmodels.batching.replay import Replay
+from tailwise.recmodels.batching.examples import Replay
 from tailwise.recmodels.batching.stream import BatchStream
 from tailwise.recmodels.compute import devices, group
 from tailwise.recmodels.compute.errors import NotFiniteError

@@ -14,12 +14,13 @@ from tailwise.recmodels.compute.errors import NotFiniteError
 from tailwise.recmodels.data.dataset import Part, Shard, Shards
 from tailwise.recmodels.evaluation.bias import spearman
 from tailwise.recmodels.evaluation.cases import Cases, HeldOut
+from tailwise.recmodels.evaluation.intervals import Estimate
 from tailwise.recmodels.evaluation.likes import judged_by_fold
 from tailwise.recmodels.evaluation.measure import Measurement, measure
 from tailwise.recmodels.evaluation.subjects import Scored
 from tailwise.recmodels.models.model import RankingModel
 from tailwise.recmodels.ranking.ranker import Ranker
-from tailwise.recmodels.selection.knobs import choose_knob
+from tailwise.recmodels.selection.select import LEAST_COVERAGE, Aim, Guard, select
 from tailwise.recmodels.settings.evaluation import Selection
 from tailwise.recmodels.training.progress import Epoch
 
@@ -64,7 +65,8 @@ class Validation:
         likes = found.likes if found.likes and found.likes.weights.any() else None
         if not found.has_cases and not likes:
             return epoch
-        choice = choose_knob(
+        return choose_knob(
+            epoch,
             knobs,
             selected=found.accuracy[self._select.weighting].estimates(),
             plain=found.accuracy["none"].estimates(),
@@ -73,7 +75,6 @@ class Validation:
             likes=likes.estimates() if likes else (),
             listed=np.count_nonzero(found.exposure, axis=1).tolist(),
         )
-        return replace(epoch, **vars(choice))
 
     def _measure(self, model: RankingModel, ranker: Ranker, shards: Shards) -> Measurement:
         """Measure this worker's shards. Only a choice by likes looks at which items the lists hold."""
@@ -95,3 +96,45 @@ def _add_over_workers(found: Measurement, device: torch.device) -> None:
     for array in arrays if group.size() > 1 else ():
         if array.size:
             array[...] = group.summed(torch.as_tensor(array, device=device)).cpu().numpy()
+
+
+def choose_knob(
+    epoch: Epoch,
+    knobs: Sequence[float],
+    selected: Sequence[Estimate],
+    plain: Sequence[Estimate],
+    loss: float | None,
+    least: float = 0.0,
+    likes: Sequence[Estimate] = (),
+    listed: Sequence[int] = (),
+) -> Epoch:
+    """Give the epoch the best ``selected`` knob of those that keep plain accuracy, or else the least debiasing.
+
+    Plain accuracy may lie a share ``loss`` below the undebiased figure, and not under ``least``. None is no guard.
+
+    With ``likes``, the best-liked knob wins, and one that is liked significantly more than no debiasing is free of the
+    guard. ``listed`` says how many distinct items each knob's lists hold, as narrow lists are not chosen.
+    """
+    by_strength = sorted(range(len(knobs)), key=lambda at: abs(knobs[at]))
+    base, aim = by_strength[0], Aim(selected.__getitem__)
+
+    def liked_more(at: int) -> bool:
+        return bool(likes) and likes[at].exceeds(likes[base])
+
+    guard = Guard[int](plain.__getitem__, plain[base], loss or 0.0, errors=1, least=least, along_knob=True)
+    if likes:
+        aim = Aim(likes.__getitem__, tie_break=lambda at: selected[at].value)
+        guard = replace(guard, lifted=liked_more, requires=lambda at: listed[at] >= LEAST_COVERAGE * listed[base])
+    best = select(range(len(knobs)), aim) if loss is None else select(by_strength, aim, guard)
+    at, by_knob = base if best is None else best, [each.value for each in likes or selected]
+    return replace(
+        epoch,
+        knob=knobs[at],
+        validation=by_knob[at],
+        by_knob=by_knob,
+        plain=plain[at].value,
+        standard_error=(plain[at] - plain[base]).error,
+        floor=None if loss is None else guard.floor,
+        by_likes=bool(likes),
+        excused_by=plain[base].value if liked_more(at) else None,
+    )

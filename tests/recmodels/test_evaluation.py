@@ -8,9 +8,8 @@ import torch
 from tailwise.recmodels.compute.errors import NotFiniteError
 from tailwise.recmodels.data.dataset import Part
 from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.evaluation.bestsellers import bestsellers
 from tailwise.recmodels.evaluation.measure import measure
-from tailwise.recmodels.evaluation.subjects import Listed, Scored
+from tailwise.recmodels.evaluation.subjects import Listed, Scored, bestsellers
 from tailwise.recmodels.ranking.ranker import Ranker
 from tailwise.recmodels.settings.evaluation import Selection
 from tailwise.recmodels.settings.model import ModelSettings

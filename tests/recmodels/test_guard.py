@@ -1,10 +1,10 @@
 import numpy as np
 
 from tailwise.recmodels.evaluation.intervals import Estimate
-from tailwise.recmodels.selection.knobs import choose_knob
 from tailwise.recmodels.settings.methods import MACRSettings
 from tailwise.recmodels.settings.training import TrainSettings
 from tailwise.recmodels.training.progress import Epoch, best_epoch, finished
+from tailwise.recmodels.training.validation import choose_knob
 from tests.recmodels import toys
 
 KNOBS = (0, 1, 2, 3)
@@ -12,7 +12,7 @@ KNOBS = (0, 1, 2, 3)
 
 def chosen(selected, plain, floor, errors=(0, 0, 0, 0)):
     plain = [Estimate(value, np.array([error])) for value, error in zip(plain, errors, strict=True)]
-    return choose_knob(KNOBS, list(map(Estimate, selected)), plain, floor and 1.0, least=floor or 0).knob
+    return choose_knob(toys.EPOCH, KNOBS, list(map(Estimate, selected)), plain, floor and 1.0, least=floor or 0).knob
 
 
 def test_the_best_weighted_knob_wins_among_those_within_the_budget():

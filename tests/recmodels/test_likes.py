@@ -16,9 +16,8 @@ from tailwise.recmodels.evaluation.likes import among_shown, measure_likes
 from tailwise.recmodels.evaluation.off_policy import OffPolicy
 from tailwise.recmodels.evaluation.subjects import Listed, Scored
 from tailwise.recmodels.ranking.ranker import Ranker
-from tailwise.recmodels.selection.knobs import choose_knob
 from tailwise.recmodels.settings.evaluation import Selection
-from tailwise.recmodels.training.validation import Validation
+from tailwise.recmodels.training.validation import Validation, choose_knob
 from tests.recmodels import toys
 
 USERS, ITEMS = 1000, 40
@@ -170,5 +169,5 @@ def test_a_knob_that_halves_the_listed_items_is_not_chosen_however_well_it_is_li
     likes, users = Means.empty(3), np.arange(4000)
     likes.count(users, np.array([users % 10 < tenths for tenths in (2, 4, 6)], dtype=float), np.ones(len(users)))
     figures = (0, 1, 2), [Estimate(1)] * 3, list(map(Estimate, (0.3, 0.2, 0.1)))
-    assert choose_knob(*figures, 0.03, likes=likes.estimates(), listed=[100, 90, 60]).knob == 2
-    assert choose_knob(*figures, 0.03, likes=likes.estimates(), listed=[100, 90, 40]).knob == 1
+    assert choose_knob(toys.EPOCH, *figures, 0.03, likes=likes.estimates(), listed=[100, 90, 60]).knob == 2
+    assert choose_knob(toys.EPOCH, *figures, 0.03, likes=likes.estimates(), listed=[100, 90, 40]).knob == 1

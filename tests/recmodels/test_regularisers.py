@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from tailwise.recmodels.debiasing.regularisers.iid import IID
-from tailwise.recmodels.debiasing.regularisers.pid import explained
+from tailwise.recmodels.debiasing.regularisers import IID, explained
 from tailwise.recmodels.settings.methods import IIDSettings, PIDSettings
 from tailwise.recmodels.settings.model import ModelSettings
 from tests.recmodels import toys

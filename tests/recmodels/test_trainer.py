@@ -4,7 +4,7 @@ import torch
 
 from tailwise.jobs.training.worker import FolderCheckpoints
 from tailwise.recmodels.compute.errors import NotFiniteError
-from tailwise.recmodels.debiasing.regularisers.iid import IID
+from tailwise.recmodels.debiasing.regularisers import IID
 from tailwise.recmodels.settings.model import ModelSettings
 from tailwise.recmodels.settings.registry import BACKBONES
 from tailwise.recmodels.settings.training import TrainSettings

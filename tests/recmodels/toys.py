@@ -19,10 +19,13 @@ from tailwise.recmodels.settings.evaluation import EvaluateSettings
 from tailwise.recmodels.settings.model import ModelSettings
 from tailwise.recmodels.settings.training import TrainSettings
 from tailwise.recmodels.training.checkpoint import checkpoint_files
+from tailwise.recmodels.training.progress import Epoch
 from tailwise.recmodels.training.trainer import Trainer, seeded_model
 
 CPU = torch.device("cpu")
 USERS, ITEMS = 120, 60
+EPOCH = Epoch(1, None, None, 0, [], 0)
+"""One whose knob is yet to be chosen."""
 
 
 def popularity(counts):

@@ -77,6 +77,11 @@ class Learner(Head):
     def observe(self, shards: Shards) -> None:
         self.tables.observe(shards)
 
+    def encode_items(self) -> Encoded:
+        """A subclass may add columns after the item's vector."""
+        items = self.tables.whole().items
+        return Encoded(items, items.new_zeros(len(items)))
+
     def item_vectors(self) -> dict[str, Tensor]:
         return {"item": self.encode_items().vectors[:, : self.tables.items.weight.shape[1]]}
 

@@ -12,6 +12,8 @@ from tailwise.recmodels.settings.model import ModelSettings
 
 
 class BiasTower(Plain):
+    """Lets a small network on the item alone absorb popularity in training, and ranks without it."""
+
     def __init__(self, settings: ModelSettings, users: int, popularity: Popularity) -> None:
         super().__init__(settings, users, popularity)
         self.item_bias = mlp(settings.width, settings.width, 1)

@@ -16,6 +16,8 @@ _RANDOM_WIDTH = 32
 
 
 class Control(Head):
+    """A head that ranks by fixed item vectors."""
+
     vectors: Tensor
 
     def encode_items(self) -> Encoded:
@@ -29,6 +31,8 @@ class Control(Head):
 
 
 class MostPopular(Control):
+    """Ranks items by their training events, the most first."""
+
     sign = 1
 
     def __init__(self, settings: ModelSettings, users: int, popularity: Popularity) -> None:
@@ -37,6 +41,8 @@ class MostPopular(Control):
 
 
 class LeastPopular(MostPopular):
+    """Ranks items by their training events, the fewest first."""
+
     sign = -1
 
 
@@ -52,7 +58,7 @@ class RecentPopular(MostPopular):
         period = group.training_period(shards, device)
         counts = np.zeros(len(self._counts), dtype=np.int64)
         for shard in group.own(shards):
-            train, times = shard.train, shard.train_times
+            train, times = shard.train, shard.train.times
             if period is None or times is None:
                 recent = train.places + 1 > (1 - self._share) * train.lengths[train.rows]
             else:

@@ -19,6 +19,8 @@ from tailwise.recmodels.settings.model import ModelSettings
 
 
 class DCR(Learner):
+    """Learns interest and conformity apart, mixes their matches, and takes off popularity's direct effect."""
+
     attends = True
 
     def __init__(self, settings: ModelSettings, users: int, popularity: Popularity) -> None:
@@ -138,7 +140,7 @@ class InterestOnly(DCR):
         return s_int
 
 
-class Summed(DCR):
+class SummedMatches(DCR):
     """The ablation var2."""
 
     attends = False
@@ -147,7 +149,7 @@ class Summed(DCR):
         return s_int + s_con
 
 
-class SummedAlone(Summed):
+class SummedAlone(SummedMatches):
     """The ablation var1: var2 without the interest and conformity losses."""
 
     def __init__(self, settings: ModelSettings, users: int, popularity: Popularity) -> None:

@@ -58,10 +58,6 @@ class DICE(Learner):
         dice = self.settings
         return click + dice.weight * dice.decay ** (batch.epoch - 1) * causes + dice.discrepancy * alike
 
-    def encode_items(self) -> Encoded:
-        items = self.tables.whole().items
-        return Encoded(items, items.new_zeros(len(items)))
-
     def item_vectors(self) -> dict[str, Tensor]:
         return dict(zip(("interest", "conformity"), self.tables.whole().items.chunk(2, dim=1), strict=True))
 

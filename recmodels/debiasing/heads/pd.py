@@ -35,7 +35,7 @@ class PD(Plain):
         self._period = period
         counts = torch.zeros(self.settings.stages, len(self.forecast), dtype=torch.int64)
         for shard in group.own(shards):
-            at = self._stage(torch.tensor(shard.train_times)), torch.tensor(shard.train.values)
+            at = self._stage(torch.tensor(shard.train.times)), torch.tensor(shard.train.values)
             counts.index_put_(at, torch.tensor(1), accumulate=True)
         counts = group.summed(counts.to(device))
         self.by_stage = _scaled(counts)

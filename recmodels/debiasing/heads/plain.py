@@ -13,6 +13,8 @@ from tailwise.recmodels.settings.model import ModelSettings
 
 
 class Plain(Learner):
+    """Scores an item by matching its vector with the user's preference, with no debiasing."""
+
     separable = True
     """Whether a position's ``objective`` reads no other position, so that a batch may be cut into blocks."""
 
@@ -27,20 +29,13 @@ class Plain(Learner):
             return self.objective(batch, preferences, rows.items, weights)
 
         preferences = self.tower(rows.items, rows.users, batch.layout)
-        return (
-            batch.in_blocks(objective, preferences, weights)
-            if self.separable
-            else objective(batch, preferences, weights)
-        )
+        if self.separable:
+            return batch.in_blocks(objective, preferences, weights)
+        return objective(batch, preferences, weights)
 
     def objective(self, batch: Batch, preferences: Tensor, items: Tensor, weights: Tensor | None) -> Tensor:
         """The loss, from (positions, width) preferences and (distinct, width) items."""
         return self.rank_loss.of_vectors(self.matcher, preferences, items, batch, weights)
-
-    def encode_items(self) -> Encoded:
-        """A subclass may add columns after the item's vector."""
-        items = self.tables.whole().items
-        return Encoded(items, items.new_zeros(len(items)))
 
     def encode_users(self, users: Tensor, histories: Ragged, items: Encoded) -> Encoded:
         vectors = items.vectors[:, : self.width]

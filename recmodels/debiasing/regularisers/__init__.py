@@ -1,1 +1,0 @@
-"""Regularisers add a term on the table that scores candidates."""
