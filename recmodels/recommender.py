@@ -22,7 +22,7 @@ from tailwise.recmodels.policy.blocks import BLOCKS, Blocks
 from tailwise.recmodels.policy.candidates import Candidates
 from tailwise.recmodels.policy.filter import Filter
 from tailwise.recmodels.policy.policy import Policy, load_policy
-from tailwise.recmodels.policy.step import POOL, Step
+from tailwise.recmodels.policy.step import POOL, PolicyStep
 from tailwise.recmodels.policy.steps import STEPS
 from tailwise.recmodels.ranking.ranker import Ranker
 from tailwise.recmodels.requests import checked_history, with_attributes
@@ -154,8 +154,8 @@ class Recommender:
         By default seen items are left out as in the run's lists. ``attributes`` are the user's, in place of any that
         are stored, and ``worth`` says how much each event of the history counts.
         """
-        asker = self.asker(history, user_id, times, attributes, worth)
-        return self.recommend_together([asker], k, exclude_seen, allow, block)[0]
+        query = self.asker(history, user_id, times, attributes, worth)
+        return self.recommend_together([query], k, exclude_seen, allow, block)[0]
 
     def recommend_together(
         self,
@@ -187,7 +187,7 @@ class Recommender:
         attributes: Mapping[str, object] | None = None,
         worth: Sequence[float] | None = None,
     ) -> Query:
-        """Check one user's side of a request, and put it in the model's terms."""
+        """Check one user's side of a request, and make a query of it."""
         described = -1 if user_id is None else self._described.get(id_text(user_id), -1)
         events = checked_history(self.catalogue.numbers(history), times, worth)
         return Query(self.user_rows([user_id]), events, with_attributes(self.policy, described, attributes or {}))
@@ -197,8 +197,8 @@ class Recommender:
     ) -> list[float | None]:
         """Give a score for each item, before any rule. None is for an item that the model does not know."""
         numbers = self.catalogue.numbers(items)
-        asker = self.asker(history, user_id, times)
-        scores = self.retriever.scores(asker, Ragged(numbers, np.array([0, len(numbers)])))
+        query = self.asker(history, user_id, times)
+        scores = self.retriever.scores(query, Ragged(numbers, np.array([0, len(numbers)])))
         return [None if math.isnan(score) else score for score in scores.tolist()]
 
     def similar(
@@ -234,7 +234,7 @@ class Recommender:
         pricing: Pricing | None,
         size: int,
         hopeful: Bools,
-        steps: Sequence[Step] = (),
+        steps: Sequence[PolicyStep] = (),
     ) -> Candidates:
         """Apply the steps, and draw more candidates, exactly, for the ``hopeful`` users whose lists are then short."""
         while True:

@@ -111,7 +111,7 @@ def _contents(context: Context, result: Comparison) -> dict[str, object]:
         "knobs": charts.knobs(),
         "learning": charts.learning(curves, f"validation {chooser}"),
         "diagnoses": {name: _diagnosis(context, run_id) for run_id, name in reversed(learners.items())},
-        "examples": examples(run, pair, counts, groups),
+        "examples": examples(run, pair, groups),
         "colours": GROUP_COLOURS,
         "rules": rules,
         "dataset": dataset,

@@ -24,9 +24,9 @@ from tailwise.jobs.lake.catalogue import SCHEMAS
 from tailwise.jobs.preparation.attributes import merged
 from tailwise.jobs.preparation.frames import Ids, as_frame, id_column, read_events
 from tailwise.jobs.preparation.in_memory import MemoryData, in_order, positives, worth_of
-from tailwise.jobs.serving.policies import batch_of, write_policy
+from tailwise.jobs.serving.policies import request_of, write_policy
 from tailwise.pipelines.errors import InputError
-from tailwise.recmodels.batch import InOnePart, Prepared, prepare
+from tailwise.recmodels.bulk import InOnePart, Prepared, prepare
 from tailwise.recmodels.data.attributes import Attributes, indices_in
 from tailwise.recmodels.data.features import Features
 from tailwise.recmodels.data.ids import Id, id_texts
@@ -190,10 +190,10 @@ class Model:
     def _prepared(self, k: int | None, options: ListOptions) -> tuple[InOnePart, Prepared]:
         """Prepare all users' lists together."""
         recommender, query = self._asked(self._users.ids, self._users.rows, self._users.histories, k, options)
-        batch = batch_of(self._config, len(query) * len(self._items.texts))
-        batch = replace(batch, k=query.k, exclude_seen=query.exclude_seen)
-        everyone = InOnePart(recommender, query, batch, (self._config.seed,))
-        prepared = prepare(everyone, batch, InputError)
+        request = request_of(self._config, len(query) * len(self._items.texts))
+        request = replace(request, k=query.k, exclude_seen=query.exclude_seen)
+        everyone = InOnePart(recommender, query, request, (self._config.seed,))
+        prepared = prepare(everyone, request, InputError)
         if prepared.unmet:
             warnings.warn(f"these floors and caps could not be met: {'; '.join(prepared.unmet)}", stacklevel=3)
         return everyone, prepared

@@ -12,7 +12,7 @@ from tailwise.jobs.lake import ids
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.lake.releases import last_listed
 from tailwise.jobs.serving.live import as_listed
-from tailwise.jobs.serving.policies import batch_of, followed, policy_of, shapes_lists
+from tailwise.jobs.serving.policies import followed, policy_of, request_of, shapes_lists
 from tailwise.jobs.serving.recommend import id_lists
 from tailwise.recmodels.data.dataset import Part
 from tailwise.recmodels.policy.policy import Policy
@@ -46,13 +46,13 @@ class Shipping:
     def users(self, context: Context, model_id: str, *parts: Part, knob: float | None = None) -> Iterator["LakeUsers"]:
         """Prepare a model's lists for all users, as their histories stood before each of these parts."""
         from tailwise.jobs.serving.parts import lake_users
-        from tailwise.recmodels.batch import prepare
+        from tailwise.recmodels.bulk import prepare
 
         sizes = context.popularity_of(self.run.dataset_id)
-        batch = batch_of(self.run.config, sizes["users"] * sizes["items"] * self.run.config.recommend.allocates)
-        with lake_users(context, self.run, model_id, self.policy, batch, knob) as users:
+        request = request_of(self.run.config, sizes["users"] * sizes["items"] * self.run.config.recommend.allocates)
+        with lake_users(context, self.run, model_id, self.policy, request, knob) as users:
             for part in parts:
-                prepare(users.before(part), batch)
+                prepare(users.before(part), request)
             yield users
 
 

@@ -77,6 +77,10 @@ class LakeStore:
     def exists(self) -> bool:
         return self._marker.exists()
 
+    def check_exists(self) -> None:
+        if not self.exists:
+            raise InputError(f"there is no lake at {self.root}; `tailwise ingest` makes one")
+
     def create(self) -> None:
         if not self.exists:
             write_whole(self._marker, json.dumps({"format": FORMAT}).encode() + b"\n")

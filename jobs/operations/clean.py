@@ -17,7 +17,6 @@ from tailwise.jobs.lake import LakeStore, StepRow, history, runs
 from tailwise.jobs.lake.catalogue import BY_DATASET, CATALOGUE, INPUTS, SCHEMAS, TABLES
 from tailwise.jobs.lake.datasets import datasets
 from tailwise.jobs.lake.releases import baseline, newest, releases
-from tailwise.jobs.operations.status import check_exists
 from tailwise.pipelines.storage import in_store, listing, remove_folder
 
 _JOBS_OF_A_RUN = ("start", "refit", "evaluate", "recommend", "rewrite", "gate", "sweep")
@@ -44,7 +43,7 @@ class CleanResult(TypedDict):
 def clean(context: Context) -> CleanResult:
     """Remove old runs if that is asked for, join small files, and delete those that nothing reads."""
     lake, settings = context.lake, context.config.clean
-    check_exists(lake)
+    lake.check_exists()
     before, known = _size(lake), {row["run_id"] for row in runs.run_rows(lake)}
     with context.terminal.bar("clean"):
         if settings.keep_runs is not None:

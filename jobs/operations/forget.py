@@ -13,7 +13,6 @@ from tailwise.jobs.lake import LakeStore, Step, ids
 from tailwise.jobs.lake.catalogue import CATALOGUE, SCHEMAS
 from tailwise.jobs.lake.deliveries import STREAMS
 from tailwise.jobs.lake.runs import run_rows
-from tailwise.jobs.operations.status import check_exists
 from tailwise.jobs.serving.policies import write_policy
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import remove_folder, write_whole
@@ -38,7 +37,7 @@ class ForgetResult(TypedDict):
 def forget(context: Context, user_ids: Sequence[str]) -> ForgetResult:
     """Remove users. Each step can be repeated, so the same command finishes what a crash left undone."""
     lake, users = context.lake, sorted({user.strip() for user in user_ids} - {""})
-    check_exists(lake)
+    lake.check_exists()
     if not users:
         raise InputError("name the users to forget, or give --file with an id on each line")
     for stream in STREAMS:

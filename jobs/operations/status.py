@@ -7,7 +7,6 @@ from tailwise.jobs.lake import LakeStore, runs
 from tailwise.jobs.lake.deliveries import EVENTS
 from tailwise.jobs.lake.nights import Night, nights
 from tailwise.jobs.lake.releases import Release, newest, releases
-from tailwise.pipelines.errors import InputError
 
 
 class RunStatus(TypedDict):
@@ -48,14 +47,9 @@ class StatusResult(TypedDict):
     nights: list[Night]
 
 
-def check_exists(lake: LakeStore) -> None:
-    if not lake.exists:
-        raise InputError(f"there is no lake at {lake.root}; `tailwise ingest` makes one")
-
-
 def status(lake: LakeStore) -> StatusResult:
     """Describe a lake's events, runs, releases and nights."""
-    check_exists(lake)
+    lake.check_exists()
     starts, refits, decided = runs.starts(lake), runs.refits(lake), releases(lake)
     current, events = newest(decided, "current"), lake.table_if_any("events")
     return {

@@ -8,7 +8,6 @@ from tailwise.jobs.context import Context
 from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.lake.deliveries import STREAMS, Delivery, Stream
 from tailwise.jobs.lake.runs import run_rows
-from tailwise.jobs.operations.status import check_exists
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import path_of, resolved
 
@@ -44,7 +43,7 @@ def withdraw(context: Context, named: Sequence[str] = ()) -> WithdrawResult:
     The records change last, so the same command finishes what a crash left undone.
     """
     lake = context.lake
-    check_exists(lake)
+    lake.check_exists()
     for stream in STREAMS if named else ():
         stream.record(lake)
     listed = _listed(lake)

@@ -15,6 +15,7 @@ from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.logs.columns import named_roles
 from tailwise.pipelines.logs.plausibility import MOST_RATING, time_advice, time_limits
 from tailwise.pipelines.settings import InputSettings
+from tailwise.recmodels.data.attributes import indices_in
 from tailwise.recmodels.data.ragged import Ints
 
 _MICROSECONDS = {"s": 10**6, "ms": 10**3, "us": 1}
@@ -42,7 +43,7 @@ class Ids:
 
     def numbers_of(self, texts: pa.Array) -> Ints:
         """Look up ids, with -1 for those that are not here."""
-        return np.asarray(pc.index_in(texts, self.texts).fill_null(-1), dtype=np.int64)
+        return indices_in(texts, self.texts)
 
 
 @dataclass(frozen=True)

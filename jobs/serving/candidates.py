@@ -10,7 +10,7 @@ from tailwise.jobs.lake import predicate
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.lake.parts import Written, commit_parts
 from tailwise.jobs.preparation.sources import LogSource
-from tailwise.jobs.serving.policies import batch_of, policy_of
+from tailwise.jobs.serving.policies import policy_of, request_of
 from tailwise.jobs.serving.recommend import histories, item_lists
 from tailwise.jobs.training.refit import served
 from tailwise.jobs.training.resolving import resolve_config
@@ -52,7 +52,7 @@ def score_candidates(context: Context, path: str, run_id: str | None = None) -> 
         from tailwise.jobs.serving.parts import lake_users
         from tailwise.jobs.serving.worker import write_scores
 
-        users = stack.enter_context(lake_users(context, data, run.run_id, policy, batch_of(context.config, 0)))
+        users = stack.enter_context(lake_users(context, data, run.run_id, policy, request_of(context.config, 0)))
         shards = users.each_shard(write_scores, folder)
         for done, (written, without_score) in enumerate(shards, start=1):
             files, unscored = files + written, unscored + without_score

@@ -44,8 +44,7 @@ class BlockResult(TypedDict):
 def block(context: Context, item_ids: Sequence[str], lift: bool = False) -> BlockResult:
     """Block items, or lift their blocks. Requests follow at once, and then the live lists are written again."""
     lake, items = context.lake, sorted({item.strip() for item in item_ids} - {""})
-    if not lake.exists:
-        raise InputError(f"there is no lake at {lake.root}; `tailwise ingest` makes one")
+    lake.check_exists()
     before = blocks(lake)
     if lift and (free := [item for item in items if item not in before]):
         raise InputError(f"{free[0]} is not blocked; `tailwise block` with no ids lists those that are")

@@ -20,7 +20,7 @@ from tailwise.jobs.engines.worker_cache import cached
 from tailwise.jobs.lake.inputs import LakeShards, RunInputs
 from tailwise.jobs.serving.policies import staged
 from tailwise.pipelines.storage import write_whole
-from tailwise.recmodels.batch import Batch, UserPart
+from tailwise.recmodels.bulk import BulkRequest, UserPart
 from tailwise.recmodels.compute.devices import available, use_threads
 from tailwise.recmodels.data.attributes import indices_in
 from tailwise.recmodels.data.dataset import Part, Shard
@@ -44,7 +44,7 @@ class Listing:
     """Which lists are made: of a model, under the policy that is staged in a folder, which all workers can read."""
 
     model_id: str
-    batch: Batch
+    request: BulkRequest
     folder: Path
     knob: float | None = None
     """In place of the model's own."""
@@ -75,7 +75,7 @@ class LakeUsers:
 
 @contextmanager
 def lake_users(
-    context: Context, data: RunInputs, model_id: str, policy: Policy, batch: Batch, knob: float | None = None
+    context: Context, data: RunInputs, model_id: str, policy: Policy, request: BulkRequest, knob: float | None = None
 ) -> Iterator[LakeUsers]:
     """Stage a policy and the newcomers: users with attributes and no event, or with scores and no history."""
     users = policy.users.ids
@@ -91,14 +91,14 @@ def lake_users(
         for index, start in enumerate(starts, start=data.shards):
             pq.write_table(pa.table({"user_id": users[start : start + _NEWCOMERS]}), sink := pa.BufferOutputStream())
             write_whole(folder / f"newcomers-{index}.parquet", sink.getvalue().to_pybytes())
-        yield LakeUsers(context.engines, data, Listing(model_id, batch, folder, knob), data.shards + len(starts))
+        yield LakeUsers(context.engines, data, Listing(model_id, request, folder, knob), data.shards + len(starts))
 
 
 class LakePart(UserPart):
     """One part, in a worker. What it keeps lies in files, so that any worker can go on with it."""
 
     def __init__(self, data: RunInputs, listing: Listing, index: int) -> None:
-        self.data, self.listing, self.index, self.batch = data, listing, index, listing.batch
+        self.data, self.listing, self.index, self.request = data, listing, index, listing.request
         self.loaded = cached(Loaded, data, replace(listing, before=None))
 
     def before(self, part: Part) -> "LakePart":
@@ -110,7 +110,8 @@ class LakePart(UserPart):
     @cached_property
     def recommender(self) -> Recommender:
         file = self._file("index")
-        return self.loaded.recommender.within(cached(_index, file) if self.batch.recall < 1 and file.exists() else None)
+        indexed = self.request.recall < 1 and file.exists()
+        return self.loaded.recommender.within(cached(_index, file) if indexed else None)
 
     @cached_property
     def shard(self) -> tuple[Shard, pa.Array]:
@@ -130,7 +131,7 @@ class LakePart(UserPart):
                 pq.read_table(pa.BufferReader(file.read_bytes()))["user_id"].combine_chunks()
             )
         seed = int(self.listing.model_id, 16), int(self.data.dataset_id, 16), self.index
-        return self.batch.asked(users, self.recommender, seed)
+        return self.request.asked(users, self.recommender, seed)
 
     def keep(self, **state: Index | Pool | Bools) -> None:
         for name, value in state.items():

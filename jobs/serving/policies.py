@@ -20,7 +20,7 @@ from tailwise.recmodels.policy.filter import Filter
 from tailwise.recmodels.policy.policy import FOLDER, Policy
 
 if TYPE_CHECKING:
-    from tailwise.recmodels.batch import Batch
+    from tailwise.recmodels.bulk import BulkRequest
 
 FOLLOWED = ("item_attributes", "user_attributes", "blocks")
 
@@ -74,15 +74,15 @@ def shapes_lists(run: RunData, policy: Policy) -> bool:
     return bool(new_items or policy.block or policy.blocked) or policy.allow is not None
 
 
-def batch_of(config: Config, pairs: int) -> "Batch":
+def request_of(config: Config, pairs: int) -> "BulkRequest":
     """Give what a config asks of all users' lists together, where there are so many users × items."""
-    from tailwise.recmodels.batch import Batch
+    from tailwise.recmodels.bulk import BulkRequest
     from tailwise.recmodels.policy.exposure import Exposure
 
     own, groups = config.recommend, config.evaluate
     exposure = Exposure(own.min_exposure, own.max_exposure, own.floors, own.caps, groups.head_share, groups.tail_share)
     recall = own.recall if pairs > own.exact_up_to else 1.0
-    return Batch(own.k, config.exclude_seen, exposure, own.explore, own.explore_rare, recall)
+    return BulkRequest(own.k, config.exclude_seen, exposure, own.explore, own.explore_rare, recall)
 
 
 def write_policy(folder: Path, policy: Policy) -> None:

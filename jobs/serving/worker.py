@@ -37,7 +37,7 @@ def write_lists(part: LakePart) -> WrittenLists:
     lists, catalogue = part.lists(), part.recommender.catalogue
     rows, items = lists.table("user_id", part.query.attributes.ids, "item_id", catalogue.ids, chances=True), lists.items
     listed, at, exposure = np.unique(items.values, return_inverse=True, return_counts=True)
-    marks = {"users": items.lengths > 0, "short": items.lengths < part.batch.k, "explored": np.isnan(lists.scores)}
+    marks = {"users": items.lengths > 0, "short": items.lengths < part.request.k, "explored": np.isnan(lists.scores)}
     return WrittenLists(
         write_part(part.data.lake, "recommendations", part.listing.model_id, rows),
         listed,
@@ -52,7 +52,7 @@ def write_lists(part: LakePart) -> WrittenLists:
 def fallback_list(part: LakePart) -> pa.Table:
     """Give the rows of ``fallback``: the list of a visitor of whom nothing is known."""
     recommender, nobody = part.recommender, pa.array([""])
-    query = replace(recommender.query(nobody), k=part.batch.k)
+    query = replace(recommender.query(nobody), k=part.request.k)
     return recommender.lists(query).table("user_id", nobody, "item_id", recommender.catalogue.ids)
 
 

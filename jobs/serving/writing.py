@@ -14,10 +14,10 @@ from tailwise.jobs.lake.inputs import LakeShards, RunInputs
 from tailwise.jobs.lake.parts import Written, commit_parts
 from tailwise.jobs.serving import worker
 from tailwise.jobs.serving.parts import lake_users
-from tailwise.jobs.serving.policies import batch_of, staged, write_policy
+from tailwise.jobs.serving.policies import request_of, staged, write_policy
 from tailwise.jobs.serving.results import ListCounts
 from tailwise.pipelines.errors import InputError
-from tailwise.recmodels.batch import prepare
+from tailwise.recmodels.bulk import prepare
 from tailwise.recmodels.data.features import Features
 from tailwise.recmodels.policy.exposure import spread
 from tailwise.recmodels.policy.policy import Policy, load_policy
@@ -28,9 +28,9 @@ def write_lists(context: Context, data: RunInputs, policy: Policy, advance: Call
     """Write all that a run serves, and give its counts. Nothing is replaced before all of it has been made."""
     lake, run_id, length = context.lake, data.run_id, data.config.recommend.similar
     sizes, policy = context.popularity_of(data.dataset_id), _with_lifts(context, data, policy)
-    batch = batch_of(data.config, sizes["users"] * sizes["items"])
-    with lake_users(context, data, run_id, policy, batch) as users:
-        prepared = prepare(users, batch, InputError)
+    request = request_of(data.config, sizes["users"] * sizes["items"])
+    with lake_users(context, data, run_id, policy, request) as users:
+        prepared = prepare(users, request, InputError)
         files, counts = _added_up(users.each(worker.write_lists), data, advance)
         similar = [file for own in (users.each_shard(worker.write_similar, length) if length else ()) for file in own]
     policy = replace(policy, prices=prepared.prices)

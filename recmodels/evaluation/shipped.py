@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tailwise.recmodels.batch import UserPart
+from tailwise.recmodels.bulk import UserPart
 from tailwise.recmodels.data.query import Query
 from tailwise.recmodels.data.ragged import Ints, Ragged
 from tailwise.recmodels.evaluation.cases import UserBlock
@@ -26,7 +26,7 @@ class Shipped:
 
     def model(self, scored: Scored | None = None) -> Listed:
         """Give the model's lists, after the rules, floors, caps and exploring."""
-        allocated = self._part.lists().items if self._part.batch.exposure else None
+        allocated = self._part.lists().items if self._part.request.exposure else None
         return Listed(lambda block, k: self._lists(self._part.recommender, block, k, allocated), scored)
 
     def bestsellers(self) -> Listed:

@@ -7,13 +7,13 @@ from dataclasses import asdict, dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from safetensors.torch import load, load_file, save
 from torch import Tensor
 
+from tailwise.recmodels.data.attributes import indices_in
 from tailwise.recmodels.data.dataset import FINAL, Popularity
 from tailwise.recmodels.data.ragged import Ints
 from tailwise.recmodels.models.model import USER_TABLE, RankingModel
@@ -42,8 +42,8 @@ class Stored:
     """The ``USERS`` whom it knows, where they are held in memory. A folder's are read by ``load_users``."""
 
     def indices_of(self, item_ids: pa.Array | pa.ChunkedArray) -> Ints:
-        """-1 for an item that the model does not know."""
-        return np.asarray(pc.index_in(item_ids, self.item_ids).fill_null(-1), dtype=np.int64)
+        """Give each item's index in the model, or -1."""
+        return indices_in(item_ids, self.item_ids)
 
 
 def save_model(

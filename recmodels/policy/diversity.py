@@ -5,7 +5,7 @@ import numpy as np
 from tailwise.recmodels.data.query import Query
 from tailwise.recmodels.data.ragged import Floats, Ragged, spans
 from tailwise.recmodels.policy.candidates import Candidates
-from tailwise.recmodels.policy.step import POOL, Step
+from tailwise.recmodels.policy.step import POOL, PolicyStep
 from tailwise.recmodels.sources.content import Content
 
 
@@ -19,7 +19,7 @@ def diversities(lists: Ragged, content: Content) -> Floats:
     return np.asarray(1 - sums[pairs > 0] / pairs[pairs > 0])
 
 
-class Diversity(Step):
+class Diversity(PolicyStep):
     """Picks items in turn, and takes off each score ``rules.diversity`` times its greatest cosine with those before."""
 
     def prepare(self) -> None:

@@ -8,7 +8,7 @@ from tailwise.recmodels.data.query import USER_BLOCK, Exploring, Query
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged, offsets_of, paired, spans
 from tailwise.recmodels.policy.candidates import Candidates, Pins
 from tailwise.recmodels.policy.exposure import Exposure
-from tailwise.recmodels.policy.step import Step
+from tailwise.recmodels.policy.step import PolicyStep
 from tailwise.recmodels.sources.catalogue import Catalogue
 
 _OF_A_CAP = 0.5
@@ -27,7 +27,7 @@ def draw_weights(catalogue: Catalogue, share: float, rare: float, exposure: Expo
     return weights
 
 
-class Exploration(Step):
+class Exploration(PolicyStep):
     """Gives each slot to chance with a fixed probability, and draws its item from all that keep the rules.
 
     The draws come before the model's items are chosen, and those make way. So no rule, floor or cap ever takes a drawn

@@ -1,4 +1,4 @@
-"""Limits on exposure in the user's words, and what is said of the places that the items got."""
+"""Limits on exposure in the user's words, and what is said of the slots that the items got."""
 
 import math
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ _NAMED = 20
 
 @dataclass(frozen=True)
 class Exposure:
-    """The floors and caps that were asked for: in lists for an item, and as shares of all places for a group."""
+    """The floors and caps that were asked for: in lists for an item, and as shares of all slots for a group."""
 
     min_exposure: int = 0
     max_exposure: int | None = None
@@ -74,7 +74,7 @@ class NamedLimits:
             self._names += names
 
     def unmet(self, exposure: Ints) -> list[str]:
-        """Describe the limits that these places miss: those of groups first, and past twenty only their number."""
+        """Describe the limits that these slots miss: those of groups first, and past twenty only their number."""
         limits, size = self.limits, len(exposure)
         counts, misses, said = limits.counts(exposure), limits.misses(exposure), []
         missed = sorted(np.flatnonzero(misses).tolist(), key=lambda limit: limit < size)
@@ -87,13 +87,13 @@ class NamedLimits:
         return said + ([f"and {len(missed) - _NAMED:,} more"] if len(missed) > _NAMED else [])
 
 
-def position_weights(places: Ints) -> Floats:
-    """How much a place is seen, from 1 for the first: NDCG's discount."""
-    return np.asarray(1 / np.log2(places + 2))
+def position_weights(positions: Ints) -> Floats:
+    """How much a slot is seen, from 1 for the first: NDCG's discount."""
+    return np.asarray(1 / np.log2(positions + 2))
 
 
 def spread(exposure: Ints, weighted: Floats) -> dict[str, float]:
-    """Measure how evenly the items share the places, and the same with each place weighted by its position."""
+    """Measure how evenly the items share the slots, and the same with each slot weighted by its position."""
     if not exposure.any():
         return {}
     return {

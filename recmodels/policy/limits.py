@@ -31,11 +31,11 @@ class Limits:
         return Limits(of_item, np.append(self.floors, floors), np.append(self.caps, caps))
 
     def counts(self, exposure: Ints) -> Floats:
-        """Add up the items' places for each limit."""
+        """Add up the items' slots for each limit."""
         return np.asarray(np.bincount(self.of_item.values, exposure[self.of_item.rows], len(self.floors)), float)
 
     def misses(self, exposure: Ints) -> Floats:
-        """Give each limit's places over its cap, or as a negative number, under its floor."""
+        """Give each limit's slots over its cap, or as a negative number, under its floor."""
         counts = self.counts(exposure)
         return np.asarray(counts - np.clip(counts, self.floors, np.maximum(self.caps, self.floors)))
 
@@ -78,7 +78,7 @@ class Prices:
         return np.asarray(np.bincount(own.rows, self._prices[own.values], len(own)), float)
 
     def adjust(self, exposure: Ints) -> bool:
-        """Take a step, given the places that these prices led to. False if no price had to move."""
+        """Take a step, given the slots that these prices led to. False if no price had to move."""
         limits, prices = self._limits, self._prices
         counts = limits.counts(exposure)
         # A price stands only while its limit binds.

@@ -12,7 +12,7 @@ POOL = 5
 """Candidates for each slot, where a list is more than its best items."""
 
 
-class Step(ABC):
+class PolicyStep(ABC):
     """Changes the candidates' scores, or pins items to slots, before each list is chosen."""
 
     per_slot = 1

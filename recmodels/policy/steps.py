@@ -2,7 +2,7 @@
 
 from tailwise.recmodels.policy.diversity import Diversity
 from tailwise.recmodels.policy.exploration import Exploration
-from tailwise.recmodels.policy.step import Step
+from tailwise.recmodels.policy.step import PolicyStep
 
-STEPS: list[type[Step]] = [Diversity, Exploration]
+STEPS: list[type[PolicyStep]] = [Diversity, Exploration]
 """A step that changes scores comes before one that pins items."""

@@ -1,4 +1,4 @@
-"""The exact end of an allocation: the few places that prices leave wrong are mended by the cheapest swaps."""
+"""The exact end of an allocation: the few slots that prices leave wrong are mended by the cheapest swaps."""
 
 from collections import Counter
 

@@ -12,7 +12,7 @@ from tailwise.recmodels.data.ids import Id, id_texts
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged
 from tailwise.recmodels.sources.base import ITEM_BLOCK, Scores
 from tailwise.recmodels.sources.content import Content
-from tailwise.recmodels.sources.scores import Extended
+from tailwise.recmodels.sources.scores import WithNewItems
 
 
 class Catalogue:
@@ -57,9 +57,9 @@ class Catalogue:
             return scores
         if self.content is None:
             sample = scores.of(scores.tensor(np.arange(0, scores.size, 1 + scores.size // ITEM_BLOCK)))
-            return Extended(scores, sample.mean(1, keepdim=True).expand(-1, len(self) - scores.size))
+            return WithNewItems(scores, sample.mean(1, keepdim=True).expand(-1, len(self) - scores.size))
         anchors = scores.of(scores.tensor(self.content.anchors))
-        return Extended(scores, anchors.new_tensor(self.content.new_scores(histories, anchors.cpu().numpy())))
+        return WithNewItems(scores, anchors.new_tensor(self.content.new_scores(histories, anchors.cpu().numpy())))
 
     @cached_property
     def _numbers(self) -> dict[str, int]:

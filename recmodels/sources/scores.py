@@ -164,7 +164,7 @@ class Summed(Scores):
         return total
 
 
-class Extended(Scores):
+class WithNewItems(Scores):
     """Some scores, followed by the (users, n) scores of further items."""
 
     def __init__(self, first: Scores, further: Tensor) -> None:

@@ -207,7 +207,7 @@ def test_rules_floors_caps_and_exploring_publish_together_and_what_is_measured_i
 
     settings = (
         "model.itemknn.neighbours=60",
-        "recommend.min_exposure=12",
+        "recommend.min_exposure=18",
         "recommend.caps.head=0.5",
         "recommend.explore=0.1",
     )
@@ -216,7 +216,7 @@ def test_rules_floors_caps_and_exploring_publish_together_and_what_is_measured_i
     check_rules(lists, LOG)
     assert (results["publish"]["status"], results["recommend"]["unmet"]) == ("current", [])
     assert results["recommend"]["explored"] == pytest.approx(244, rel=0.2)
-    assert min(Counter(item for items in lists.values() for item in items).values()) >= 12
+    assert min(Counter(item for items in lists.values() for item in items).values()) >= 18
     until_serving(client, run_id)
     assert {user: asked(client, user_id=user) for user in lists} == lists
 

@@ -98,7 +98,7 @@ def test_a_wrong_plug_in_is_named_with_its_fault(tmp_path, points, words):
 def test_a_forgotten_user_leaves_a_plug_ins_own_table(tmp_path):
     program = """
 import sys, pathlib, safetensors.torch, tailwise, tailwise.testing
-from tailwise.recmodels.store import load_users, without_users
+from tailwise.recmodels.models.store import load_users, without_users
 folder = pathlib.Path("model")
 settings = {"model.backbone": "mf", "model.method": "personal", "train.epochs": 1}
 tailwise.fit(tailwise.testing.example_events(), settings).save(folder)

@@ -386,3 +386,45 @@ def test_another_night_is_published_and_rolled_back(stored):
     assert lake.publish(run, force=True)["current"] == run
     assert lake.rollback()["run_id"] == lake.default_run() == stored.run
     stored.assert_as_frozen()
+
+
+@pytest.mark.usefixtures("spark")
+@lakes()
+def test_given_pairs_are_scored_as_the_lists_had_them(stored):
+    listed = [row for row in stored.answers["tables"]["recommendations"] if row["score"] is not None]
+    pairs = pd.DataFrame(listed)[["user_id", "item_id"]]
+    assert stored.open().score(pairs, stored.run)["rows"] == len(listed)
+    scores = {(row["user_id"], row["item_id"]): row["score"] for row in stored.rows("scores", stored.run)}
+    assert [scores[row["user_id"], row["item_id"]] for row in listed] == close([row["score"] for row in listed])
+
+
+@pytest.mark.usefixtures("spark")
+@lakes(TRAINED)
+def test_a_run_is_refitted_and_keeps_its_own_lists(stored):
+    lake = stored.open()
+    found = lake.refit(stored.run)
+    assert found["refit_of"] == stored.run != found["run_id"]
+    assert lake.recommend(found["run_id"])["users"] == len(stored.lists)
+    stored.assert_as_frozen()
+
+
+@lakes(["catalogue", "format-1"])
+def test_a_search_of_settings_starts_from_the_stored_dataset(stored):
+    key = "model.als.ridge" if stored.name == "catalogue" else "model.width"
+    datasets = stored.rows("item_popularity")
+    result = stored.open(stored.settings).with_settings({"tune": {"search": "grid", "space": {key: [3, 8]}}}).tune()
+    assert sorted(trial["settings"][key] for trial in result["trials"] if "error" not in trial) == [3, 8]
+    assert stored.rows("item_popularity") == datasets
+    stored.assert_as_frozen()
+
+
+@pytest.mark.usefixtures("spark")
+@lakes()
+def test_the_stored_lists_are_audited_and_a_stored_delivery_is_withdrawn(stored):
+    lake, events = stored.open(), pd.DataFrame(stored.rows("events"))[["user_id", "item_id"]]
+    (arm,) = lake.audit(events, lake.recommendations())["arms"]
+    assert (arm["users"], arm["rows"]) == (len(stored.lists), sum(map(len, stored.lists.values())))
+    last = lake.withdraw()["deliveries"][-1]
+    assert lake.withdraw(last["id"])["withdrawn"] == [last]
+    assert lake.status()["events"] == len(events) - last["events"] < len(events)
+    stored.assert_as_frozen()

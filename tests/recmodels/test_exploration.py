@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tailwise.recmodels.batch import Batch, InOnePart, prepare
+from tailwise.recmodels.bulk import BulkRequest, InOnePart, prepare
 from tailwise.recmodels.data.query import Exploring
 from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.policy.exposure import Exposure
@@ -22,9 +22,9 @@ def recommender(**policy):
     return toys.recommender(toys.factorised([[1.0]] * USERS, [[s] for s in SCORES], COUNTS, method="none"), **policy)
 
 
-def explored(model, batch):
-    everyone = InOnePart(model, model.query(toys.user_ids(USERS), SEEN), batch, (0,))
-    assert not prepare(everyone, batch).unmet
+def explored(model, request):
+    everyone = InOnePart(model, model.query(toys.user_ids(USERS), SEEN), request, (0,))
+    assert not prepare(everyone, request).unmet
     return everyone.lists()
 
 
@@ -50,7 +50,7 @@ def test_explored_items_come_as_often_as_their_probabilities_say():
 
 
 def test_explore_rare_draws_an_item_by_the_inverse_of_its_events_to_that_power():
-    lists = explored(recommender(), Batch(1, True, explore=1, explore_rare=2))
+    lists = explored(recommender(), BulkRequest(1, True, explore=1, explore_rare=2))
     weights = np.array([1, 0, 1 / 16, 1 / 64, 0, 1, 1 / 4, 1 / 16])
     assert np.bincount(lists.items.values) / USERS == pytest.approx(weights / weights.sum(), abs=0.006)
     assert lists.probabilities == pytest.approx((weights / weights.sum())[lists.items.values])
@@ -62,7 +62,7 @@ def test_under_rules_floors_and_caps_every_list_keeps_them_and_every_probability
     users = toys.attributes(toys.user_ids(USERS).to_pylist(), country=["fr", "de"] * (USERS // 2))
     rules = RuleSettings(available="stock", most_per={"brand": 1}, visible={"countries": "country"})
     limits = Exposure(floors={"brand=3": 0.2}, caps={"brand=2": 0.3})
-    lists = explored(recommender(rules=rules, items=items, users=users), Batch(2, True, limits, explore=0.4))
+    lists = explored(recommender(rules=rules, items=items, users=users), BulkRequest(2, True, limits, explore=0.4))
 
     listed, drawn = lists.items.values.reshape(-1, 2), np.isnan(lists.scores).reshape(-1, 2)
     assert (set(listed[::2].ravel()), set(listed[1::2].ravel())) == ({0, 3, 5, 6, 7}, {0, 3, 5, 6})
@@ -81,5 +81,5 @@ def test_under_rules_floors_and_caps_every_list_keeps_them_and_every_probability
 def test_chance_does_not_fill_a_cap():
     items = toys.attributes(IDS, brand=[0, 0, 0, 0, 0, 1, 2, 2])
     limits = Exposure(caps={"brand=1": 0, "brand=2": 0.1})
-    listed = explored(recommender(items=items), Batch(2, True, limits, explore=0.9)).items.values
+    listed = explored(recommender(items=items), BulkRequest(2, True, limits, explore=0.9)).items.values
     assert (5 in listed, 0 < (listed >= 6).mean() <= 0.1) == (False, True)

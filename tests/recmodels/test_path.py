@@ -9,7 +9,7 @@ import torch
 from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.policy import steps
 from tailwise.recmodels.policy.candidates import Candidates
-from tailwise.recmodels.policy.step import POOL, Step
+from tailwise.recmodels.policy.step import POOL, PolicyStep
 from tailwise.recmodels.settings.entries import Solver
 from tailwise.recmodels.settings.registry import SIMPLE_BACKBONES
 from tailwise.recmodels.settings.rules import RuleSettings
@@ -75,7 +75,7 @@ def test_a_source_is_one_class_and_one_entry(monkeypatch):
     assert recommender.recommend(["i7"], k=1)[0][0] != "i8"
 
 
-class EvenFirst(Step):
+class EvenFirst(PolicyStep):
     per_slot = POOL
 
     def apply(self, candidates, query):

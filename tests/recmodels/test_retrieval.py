@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from tailwise.recmodels.batch import Batch, InOnePart, prepare
+from tailwise.recmodels.bulk import BulkRequest, InOnePart, prepare
 from tailwise.recmodels.data.groups import popularity_groups
 from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.index.index import Index
@@ -139,8 +139,8 @@ def test_an_index_goes_with_new_items_rules_floors_caps_and_exploring_all_at_onc
     model = toys.recommender(blend[0], rules=RuleSettings(available="stock", most_per={"brand": 2}), items=described)
     limits, lists = Exposure(min_exposure=least, floors={"fresh=True": 0.02}, caps={"brand=3": 0.1}), {}
     for recall in (0.9, 1):
-        batch = Batch(K, True, limits, explore=0.05, recall=recall)
-        prepared = prepare(everyone := InOnePart(model, query(model, histories), batch, (0,)), batch)
+        request = BulkRequest(K, True, limits, explore=0.05, recall=recall)
+        prepared = prepare(everyone := InOnePart(model, query(model, histories), request, (0,)), request)
         assert (prepared.unmet, "probes" in (prepared.index or {})) == ([], recall < 1)
         lists[recall] = everyone.lists()
         listed, exposure = lists[recall].items, np.bincount(lists[recall].items.values, minlength=len(items))

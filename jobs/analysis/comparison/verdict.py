@@ -78,7 +78,7 @@ def _by_likes(rule: LikesRule, setting: Setting, chosen: Standing | None) -> tup
     if rule.objective == "ipw":
         source = ["The log only estimates what people like. Random traffic would measure it: see recommend.explore."]
     if chosen is None:
-        thin = f"on validation, no setting surely has a better {named[rule.objective]}"
+        thin = f"on validation, no setting has a significantly better {named[rule.objective]}"
         lifted = by_traffic and settings.traffic_lifts_guard
         return False, [f"Keep the base: {thin}{'' if lifted else f' within the guard of {guard}'}.", *source]
     test, guarded = chosen["test"], rule.guarded(setting)

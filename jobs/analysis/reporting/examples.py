@@ -6,9 +6,10 @@ import numpy as np
 
 from tailwise.jobs.lake.inputs import LakeShards, RunInputs
 from tailwise.recmodels.data.groups import GROUPS
-from tailwise.recmodels.data.ragged import Floats, Ints
+from tailwise.recmodels.data.ragged import Ints
 from tailwise.recmodels.policy.policy import Policy
 from tailwise.recmodels.recommender import Recommender
+from tailwise.recmodels.sources.catalogue import Catalogue
 
 _USERS, _HISTORY, _LENGTH = 3, 6, 10
 
@@ -26,25 +27,25 @@ _Lists = dict[str, list[ShownItem]]
 """A user's latest events and each model's list, by heading."""
 
 
-def examples(run: RunInputs, run_ids: dict[str, str], counts: Floats, groups: Ints) -> dict[str, _Lists]:
+def examples(run: RunInputs, run_ids: dict[str, str], groups: Ints) -> dict[str, _Lists]:
     """List for a few users of one shard. They are spread over the lengths of history, not picked for their lists."""
     shard, user_ids = next(found for n in range(run.shards) if len((found := LakeShards(run).with_ids(n))[1]))
     by_length = np.argsort(shard.items.lengths, kind="stable")
     rows = np.unique(by_length[np.arange(1, _USERS + 1) * len(by_length) // (_USERS + 1)])
     histories = shard.events.take(rows)
-    histories = histories.keep(histories.values < len(counts))
-    lists = {"Latest events": histories.tail(_HISTORY)}
+    histories = histories.keep(histories.values < len(groups))
+    found: dict[str, _Lists] = {user: {} for user in user_ids.take(rows).to_pylist()}
     for name, run_id in run_ids.items():
         model = Recommender(run.lake.model(run_id), final=False, policy=Policy())
         query = model.query(user_ids.take(rows).combine_chunks(), histories)
-        lists[name] = model.lists(replace(query, k=_LENGTH, exclude_seen=run.config.exclude_seen)).items
+        listed = model.lists(replace(query, k=_LENGTH, exclude_seen=run.config.exclude_seen)).items
+        for heading, items in (("Latest events", histories.tail(_HISTORY)), (name, listed)):
+            for row, own in enumerate(found.values()):
+                own[heading] = [_shown(item, model.catalogue, groups) for item in items.values[items.rows == row]]
+    return found
 
-    def described(item: int) -> ShownItem:
-        return ShownItem(model.stored.item_ids[item].as_py(), int(counts[item]), GROUPS[groups[item]])
 
-    return {
-        user_ids[row].as_py(): {
-            name: list(map(described, items.values[items.rows == place])) for name, items in lists.items()
-        }
-        for place, row in enumerate(rows)
-    }
+def _shown(item: int, catalogue: Catalogue, groups: Ints) -> ShownItem:
+    """Describe an item. One that only given scores know has no events, and so is of the tail."""
+    group = GROUPS[groups[item]] if item < len(groups) else "tail"
+    return ShownItem(catalogue.ids[item].as_py(), int(catalogue.counts[item]), group)

@@ -94,10 +94,10 @@ def make_app(following: Following, settings: ServeSettings, token: str | None) -
         if history is None:
             history, times, worth = live.history(str(asked.user_id)) if asked.user_id is not None else ([], None, None)  # type: ignore[assignment]
         model = live.recommender
-        asker = model.asker(history or [], asked.user_id, times, asked.attributes, worth)
+        query = model.asker(history or [], asked.user_id, times, asked.attributes, worth)
         if asked.allow is None and not asked.block:
-            return _items(live, await batches.recommend(model, asker, k, asked.exclude_seen))
-        return _items(live, model.recommend_together([asker], k, asked.exclude_seen, asked.allow, asked.block)[0])
+            return _items(live, await batches.recommend(model, query, k, asked.exclude_seen))
+        return _items(live, model.recommend_together([query], k, asked.exclude_seen, asked.allow, asked.block)[0])
 
     @app.post("/score", dependencies=guards)
     async def score(asked: ScoreRequest) -> Items:

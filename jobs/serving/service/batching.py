@@ -16,12 +16,12 @@ class Batches:
     def __init__(self) -> None:
         self._waiting: dict[_Key, list[tuple[Query, asyncio.Future[Pairs]]]] = {}
 
-    async def recommend(self, model: Recommender, asker: Query, k: int, exclude_seen: bool | None) -> Pairs:
+    async def recommend(self, model: Recommender, query: Query, k: int, exclude_seen: bool | None) -> Pairs:
         loop, key = asyncio.get_running_loop(), (model, k, exclude_seen)
         if key not in self._waiting:
             loop.call_soon(self._answer, key, _TURNS)
         answer: asyncio.Future[Pairs] = loop.create_future()
-        self._waiting.setdefault(key, []).append((asker, answer))
+        self._waiting.setdefault(key, []).append((query, answer))
         return await answer
 
     def _answer(self, key: _Key, turns: int) -> None:
@@ -30,7 +30,7 @@ class Batches:
             return
         (model, k, exclude_seen), waiting = key, [each for each in self._waiting.pop(key) if not each[1].cancelled()]
         try:
-            lists = model.recommend_together([asker for asker, _ in waiting], k, exclude_seen)
+            lists = model.recommend_together([query for query, _ in waiting], k, exclude_seen)
         except Exception as error:
             for _, answer in waiting:
                 answer.set_exception(error)

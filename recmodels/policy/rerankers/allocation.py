@@ -1,4 +1,4 @@
-"""Allocation as a re-ranker: s − weight × the price at which the item keeps to a floor and a cap on its places."""
+"""Allocation as a re-ranker: s − weight × the price at which the item keeps to a floor and a cap on its slots."""
 
 from typing import Self
 
@@ -19,8 +19,8 @@ _SCORES = 1 << 25
 """The most users × items from which prices are found."""
 _FEWEST_USERS = 256
 _SOFTNESS = 0.25
-"""An item near a user's last place counts in part, so that a sample stands for all users. Near is within this share of
-the fall in their scores over the next ten places, and wider where the floor is under one place of the sample."""
+"""An item near a user's last slot counts in part, so that a sample stands for all users. Near is within this share of
+the fall in their scores over the next ten slots, and wider where the floor is under one slot of the sample."""
 _SOFTNESS_BOUNDS = 1e-4, 0.1
 """In units of the score."""
 _LARGEST_PRICE = 10.0

@@ -34,7 +34,7 @@ class XQuAD(Ranker):
         self._in_tail = popularity_groups(popularity.count, self._settings.head_share, 0) > 0
 
     def encode(self, users: Ints, histories: Ragged, lazy: bool = False) -> Scores:
-        return _Users(super().encode(users, histories, lazy), self._tail_shares(histories))
+        return _WithTailShares(super().encode(users, histories, lazy), self._tail_shares(histories))
 
     def for_lists(self, users: Scores, knob: float, excluded: Excluded) -> Scores:
         return _ByRank(users, excluded, self._settings.pool, lambda best, k: self._reordered(users, best, k, knob))
@@ -75,7 +75,7 @@ class XQuAD(Ranker):
         self, users: Scores, targets: Ragged, ranks: Ints, rivals: Ragged, scores: Floats, knobs: Sequence[float]
     ) -> Ints:
         """Give the targets' new ranks. Each enters its user's list at its old rank, so ties still go against it."""
-        assert isinstance(users, _Users)
+        assert isinstance(users, _WithTailShares)
         pooled = ranks <= self._settings.pool
         entering = targets.keep(pooled)
         offsets = entering.offsets + rivals.offsets
@@ -90,7 +90,7 @@ class XQuAD(Ranker):
         return new
 
     def _reordered(self, users: Scores, best: Lists, k: int, weight: float) -> Lists:
-        assert isinstance(users, _Users)
+        assert isinstance(users, _WithTailShares)
         places = self._places(users.tail_shares, best.items, best.scores.astype(float), weight)
         items = Ragged(best.items.values[np.lexsort((places, best.items.rows))], best.items.offsets)
         items = items.keep(items.places < k)
@@ -112,7 +112,7 @@ class XQuAD(Ranker):
         return places
 
 
-class _Users(Scaled):
+class _WithTailShares(Scaled):
     """The model's own scores, with P(tail | user): the tail's share of each history."""
 
     def __init__(self, scores: Scores, tail_shares: Floats) -> None:

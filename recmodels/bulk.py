@@ -38,7 +38,7 @@ _COSTS = (0.02, 0.2, 1.0, np.inf, np.inf)
 
 
 @dataclass(frozen=True)
-class Batch:
+class BulkRequest:
     """What is asked of all users' lists together."""
 
     k: int
@@ -61,7 +61,7 @@ class Batch:
 class UserPart(ABC):
     """Some of the users, with all that is kept for them while the lists are made."""
 
-    batch: Batch
+    request: BulkRequest
 
     @property
     @abstractmethod
@@ -82,7 +82,7 @@ class UserPart(ABC):
 
     def lists(self) -> Lists:
         """Give the finished lists, once ``prepare`` has run."""
-        if not self.batch.exposure:
+        if not self.request.exposure:
             return self.recommender.lists(self.query)
         pool, chosen = self.allocated()
         return pool.offered.lists(chosen)
@@ -103,8 +103,8 @@ class InOnePart(UserPart):
 
     parts = 1
 
-    def __init__(self, recommender: Recommender, users: Query, batch: Batch, seed: tuple[int, ...]) -> None:
-        self.batch, self._recommender, self._query = batch, recommender, batch.asked(users, recommender, seed)
+    def __init__(self, recommender: Recommender, users: Query, request: BulkRequest, seed: tuple[int, ...]) -> None:
+        self.request, self._recommender, self._query = request, recommender, request.asked(users, recommender, seed)
         self._state: dict[str, Any] = {}
 
     @property
@@ -136,17 +136,17 @@ class Prepared:
     """The floors and caps that could not be met. None if there are none to meet."""
 
 
-def prepare(everyone: Everyone, batch: Batch, refuse: Callable[[str], Exception] | None = None) -> Prepared:
-    """Build the index and allocate the slots, as far as the batch asks for those.
+def prepare(everyone: Everyone, request: BulkRequest, refuse: Callable[[str], Exception] | None = None) -> Prepared:
+    """Build the index and allocate the slots, as far as the request asks for those.
 
     Limits that cannot possibly hold raise what ``refuse`` makes. Without that, they are met as nearly as may be.
     """
-    report = next(everyone.each(_build_index, only=0)) if batch.recall < 1 else None
-    if not batch.exposure:
+    report = next(everyone.each(_build_index, only=0)) if request.recall < 1 else None
+    if not request.exposure:
         return Prepared(report, PRICES.empty_table(), None)
     slots = sum(int(exposure.sum()) for exposure in everyone.each(_draw, None, None, 0))
     named = next(everyone.each(_limits, slots, only=0))
-    if refuse and (why := batch.exposure.why_impossible(named.listable, slots)):
+    if refuse and (why := request.exposure.why_impossible(named.listable, slots)):
         raise refuse(why)
     prices, exposure = _allocate(everyone, named.limits)
     return Prepared(report, pa.table([named.item_ids, prices], schema=PRICES), named.unmet(exposure))
@@ -184,9 +184,9 @@ def _allocate(everyone: Everyone, limits: Limits) -> tuple[Floats, Ints]:
 
 
 def _build_index(part: UserPart) -> IndexReport:
-    shares = part.batch.exposure.head_share, part.batch.exposure.tail_share
+    shares = part.request.exposure.head_share, part.request.exposure.tail_share
     groups = popularity_groups(part.recommender.catalogue.counts, *shares)
-    found = widened(part.recommender, part.query, groups, part.batch.recall)
+    found = widened(part.recommender, part.query, groups, part.request.recall)
     if isinstance(found, str):
         return {"exact": found}
     part.keep(index=found[0])
@@ -196,7 +196,7 @@ def _build_index(part: UserPart) -> IndexReport:
 def _limits(part: UserPart, slots: int) -> NamedLimits:
     recommender = part.recommender
     return NamedLimits(
-        part.batch.exposure, recommender.catalogue, ~recommender.filter.closed(part.query.excluded), slots
+        part.request.exposure, recommender.catalogue, ~recommender.filter.closed(part.query.excluded), slots
     )
 
 
@@ -217,7 +217,7 @@ def _draw(part: UserPart, prices: Floats | None, floors: Floats | None, draw: in
 def _choose(part: UserPart, prices: Floats, pool: Pool | None = None) -> Ints:
     """Choose each list from its pool, and give the slots that every item then has."""
     pool = pool or part.allocated()[0]
-    chosen = pool.offered.choose(part.batch.k, pool.values(prices), part.recommender.filter.quotas)
+    chosen = pool.offered.choose(part.request.k, pool.values(prices), part.recommender.filter.quotas)
     part.keep(chosen=chosen)
     return np.bincount(pool.offered.items.values[chosen], minlength=len(prices))
 
