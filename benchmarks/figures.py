@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
-from tailwise.jobs.operations.gate_worker import measure_release
 
 from tailwise.jobs.cli.options import Common, Task
 from tailwise.jobs.cli.session import execute
 from tailwise.jobs.config import Config, load_config
 from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.evaluate import evaluate, figure
+from tailwise.jobs.evaluation.shipping import Shipping
+from tailwise.jobs.evaluation.worker import measure_release
 from tailwise.jobs.lake import LakeStore, Record
 from tailwise.jobs.preparation.prepare import prepare
 from tailwise.jobs.training import lookup
@@ -50,7 +51,8 @@ def exposure(context: Context, options: argparse.Namespace) -> tuple[Figure, dic
     items = runs["MF"].known_items()
     amounts = {"items": np.ones(len(items)), "test events": items["test_count"].to_numpy()}
     for name, run in runs.items():
-        amounts[name] = sum(own.exposure[0] for own in context.engines.map_shards(measure_release, run, run.run_id))
+        with Shipping.of(contexts[0], run, None).users(contexts[0], run.run_id) as users:
+            amounts[name] = sum(own.exposure[0, : len(items)] for own in users.each_shard(measure_release, False))
     groups = np.searchsorted(_EDGES, items["count"].to_numpy())
     shares = {name: (np.bincount(groups, each) / each.sum()).tolist() for name, each in amounts.items()}
     picture = Figure(figsize=(8, 3.2), layout="constrained")

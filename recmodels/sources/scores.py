@@ -131,6 +131,13 @@ class Scaled(Scores):
     def nominees(self, excluded: Excluded, n: int) -> list[Ragged]:
         return self._inner.nominees(excluded, n)
 
+    def best(self, excluded: Excluded, k: int, finder: Finder | None = None) -> Lists:
+        """A user's factor cannot change their order, so an exact search applies it to the best items alone."""
+        if self._factors is None or finder is not None:
+            return super().best(excluded, k, finder)
+        found = Scaled(self._inner, self._less).best(excluded, k)
+        return Lists(found.items, found.scores * self._factors.cpu().numpy()[found.items.rows])
+
     def _scaled(self, scores: Tensor, items: Items, rows: Rows) -> Tensor:
         scores = scores if self._less is None else scores.sub_(self._less[items])
         return scores if self._factors is None else scores.mul_(self._factors[rows][:, None])

@@ -109,7 +109,7 @@ def _census(census: Census) -> Iterator[str]:
     if users["new"]:
         yield f"  {users['new']:,} of those evaluated are new in test, and are judged from their first events"
     yield from [f"  users left out of test: {why}"] if (why := causes(users, "users")) else []
-    cold = f"; {events['cold']:,} are of cold items, which count as misses" if events["cold"] else ""
+    cold = f"; {events['cold']:,} are of cold items, which training never met" if events["cold"] else ""
     yield f"  {events['evaluated']:,} test events are targets{cold}"
     yield from [f"  the others: {why}"] if (why := causes(events, "events")) else []
 
