@@ -18,6 +18,11 @@ def paired(rows: Ints, values: Ints) -> Ints:
     return rows << 32 | values
 
 
+def best_first(rows: Ints, scores: Floats) -> Ints:
+    """Give the order by row, and in each row by falling finite score. One sort is much faster than ``lexsort``."""
+    return np.argsort(rows * (float(np.ptp(scores)) + 1) - scores, kind="stable") if len(rows) else rows
+
+
 def offsets_of(lengths: Ints) -> Ints:
     return np.concatenate(([0], np.cumsum(lengths, dtype=np.int64)))
 

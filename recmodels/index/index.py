@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from tailwise.recmodels.data.lists import Lists
 from tailwise.recmodels.data.query import USER_BLOCK
-from tailwise.recmodels.data.ragged import Bools, Floats, Ragged
+from tailwise.recmodels.data.ragged import Bools, Floats, Ragged, best_first
 from tailwise.recmodels.index.cells import Cells, cells_of
 from tailwise.recmodels.index.surrogate import Surrogate, factorised
 from tailwise.recmodels.sources.base import Excluded, Scores, lists_of
@@ -19,6 +19,8 @@ _LIKELY = 200
 """The sample's top so many stand for the items that lists come from."""
 _LEAST_OPEN = 1 / 16
 """A search takes more items by the share that its users may not see, up to this limit."""
+_NOMINEES = 64
+"""For each cell that is searched, a source names so many items. Even a weak vote can lift an item into a list."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,8 @@ class Index:
         found = Ragged(items[places.values], places.offsets).keep(places.values >= 0)
         found = found.keep(~closed[found.values]).without(excluded.own)
         found = found.keep(found.places < n)
-        for named in (nominees := scores.nominees(excluded, n + self.probes)):
-            found = found.joined(named.keep(~closed[named.values]))
+        for named in (nominees := scores.nominees(excluded, n + _NOMINEES * self.probes)):
+            named = named.keep(~closed[named.values])
+            named = Ragged(named.values[best_first(named.rows, scores.at(named))], named.offsets)
+            found = found.joined(named.keep(named.places < n))
         return found.distinct() if nominees else found

@@ -112,7 +112,7 @@ class Pool:
                 f"{name}_scores": own.scores,
             }
         if pins := self.offered.pins:
-            arrays |= {"pins": pins.slots.values, "pins_at": pins.slots.offsets}
+            arrays |= {"pins": pins.slots.values, "pins_at": pins.slots.offsets, "open": pins.open_to_chance}
             arrays["pins_scores"] = np.append(pins.probabilities, pins.otherwise)
         return save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
 
@@ -126,5 +126,5 @@ class Pool:
         pins = None
         if "pins" in found:
             slots, probabilities = pair("pins")
-            pins = Pins(slots, probabilities[:-1], float(probabilities[-1]))
+            pins = Pins(slots, probabilities[:-1], float(probabilities[-1]), found["open"])
         return cls(Candidates(*pair("drawn")), Candidates(*pair("offered"), pins), found["stakes"])

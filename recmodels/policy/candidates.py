@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from tailwise.recmodels.data.lists import Lists
-from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, offsets_of, paired
+from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, best_first, offsets_of, paired
 from tailwise.recmodels.policy.filter import Quotas
 
 
@@ -21,6 +21,8 @@ class Pins:
     """For each of ``slots.values``, that the slot was given to chance and then drew its item."""
     otherwise: float
     """The probability that a slot is not given to chance."""
+    open_to_chance: Ints
+    """How many of each user's slots could be. Drawn items may leave room for more, in a list that was short."""
 
 
 @dataclass(frozen=True)
@@ -59,9 +61,9 @@ class Candidates:
         """Mark each user's list: the best by score or by ``values``, passing over an item whose group is full."""
         rows, chosen = self.items.rows, np.zeros(len(self.scores), dtype=bool)
         order = np.arange(len(rows))
-        if values is not None and len(rows):
+        if values is not None:
             values = values if self.pins is None else np.minimum(values, values[np.isfinite(values)].max(initial=0) + 1)
-            order = np.argsort(rows * (np.ptp(values) + 1) - values, kind="stable")
+            order = best_first(rows, values)
         if quotas is None:
             chosen[order[self._places < k]] = True
             return chosen
@@ -90,7 +92,8 @@ class Candidates:
         probabilities = np.full(len(scores), self.pins.otherwise)
         probabilities[pinned], scores[pinned] = self.pins.probabilities, np.nan
         order = np.lexsort((free_before, items.rows))  # which is stable, so a pinned item comes before its equal
-        return Lists(Ragged(items.values[order], items.offsets), scores[order], probabilities[order])
+        probabilities = np.where(items.places < self.pins.open_to_chance[items.rows], probabilities[order], 1)
+        return Lists(Ragged(items.values[order], items.offsets), scores[order], probabilities)
 
     @cached_property
     def _places(self) -> Ints:

@@ -55,7 +55,7 @@ class Exploration(PolicyStep):
                 excluded = seen.take(own).joined(earlier).joined(self._without_room(earlier)).distinct()
                 items[now], chances[now] = _draw(excluded, weights, points[now])
         drawn = items >= 0
-        pins = Pins(slots.keep(drawn), asked.share * chances[drawn], 1.0 - asked.share)
+        pins = Pins(slots.keep(drawn), asked.share * chances[drawn], 1.0 - asked.share, lengths)
         return candidates.pinned(Ragged(items, slots.offsets).keep(drawn), pins)
 
     def _blocks(self, query: Query, asked: Exploring, slots: Ragged) -> Iterator[tuple[Ints, Floats]]:

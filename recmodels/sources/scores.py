@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tailwise.recmodels.compute.topk import largest
 from tailwise.recmodels.data.lists import Lists
-from tailwise.recmodels.data.ragged import Ints, Ragged, offsets_of, spans
+from tailwise.recmodels.data.ragged import Ints, Ragged, best_first, offsets_of, spans
 from tailwise.recmodels.sources.base import ALL, Excluded, Finder, Items, Rows, Scores, lists_of
 
 
@@ -95,8 +95,7 @@ class Sparse(Scores):
 
     def nominees(self, excluded: Excluded, n: int) -> list[Ragged]:
         rows, items, values = (each.cpu().numpy() for each in self.entries)
-        order = np.argsort(rows * (2.0 * np.abs(values).max(initial=0) + 1) - values)
-        ranked = Ragged(items[order], offsets_of(np.bincount(rows, minlength=self.users)))
+        ranked = Ragged(items[best_first(rows, values)], offsets_of(np.bincount(rows, minlength=self.users)))
         ranked = ranked.keep(ranked.places < n + excluded.own.lengths[ranked.rows]).without(excluded.own)
         return [ranked.keep(ranked.places < n)]
 

@@ -83,3 +83,14 @@ def test_chance_does_not_fill_a_cap():
     limits = Exposure(caps={"brand=1": 0, "brand=2": 0.1})
     listed = explored(recommender(items=items), BulkRequest(2, True, limits, explore=0.9)).items.values
     assert (5 in listed, 0 < (listed >= 6).mean() <= 0.1) == (False, True)
+
+
+def test_a_slot_that_only_a_draw_made_room_for_was_never_open_to_chance():
+    """The best item fills both brands, so the model's own list has one slot."""
+    items = toys.attributes(IDS, brand=[["a"]] * 3 + [["b"]] * 3 + [["a", "b"], ["b"]])
+    lists = explored(
+        recommender(rules=RuleSettings(most_per={"brand": 1}), items=items), BulkRequest(2, True, explore=0.5)
+    )
+    first, drawn = lists.items.places == 0, np.isnan(lists.scores)
+    assert set(lists.probabilities[first & ~drawn]) == {0.5}
+    assert set(lists.probabilities[~first]) == {1}

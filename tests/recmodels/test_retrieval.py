@@ -15,8 +15,8 @@ from tailwise.recmodels.policy.exposure import Exposure
 from tailwise.recmodels.policy.rerankers.xquad import XQuAD
 from tailwise.recmodels.settings.rules import RuleSettings
 from tailwise.recmodels.settings.simple import ALSSettings, BlendSettings
-from tailwise.recmodels.sources.base import Scores
-from tailwise.recmodels.sources.scores import Matrix
+from tailwise.recmodels.sources.base import Excluded, Scores
+from tailwise.recmodels.sources.scores import Matrix, Sparse, Summed
 from tests.recmodels import toys
 
 USERS, ITEMS, K = 600, 16_000, 10
@@ -98,6 +98,19 @@ def test_heads_that_are_no_dot_product_and_rerankers_are_indexed_too(method):
     assert isinstance(model.ranker, XQuAD) == (method == "xquad")
     asked = query(model)
     assert found(model.lists(asked), model.within(whole(model, asked)).lists(asked)).mean() > 0.98
+
+
+def test_a_weak_vote_lifts_an_item_that_neither_the_cells_nor_the_best_votes_would_name():
+    model, rng, nothing = toys.recommender(vectors(16, 40, 0.5)), np.random.default_rng(3), Excluded(HISTORIES.tail(0))
+    smooth = model.retriever.model_scores(query(model), lazy=True)
+    voted = smooth.best(nothing, 1000).items
+    voted = voted.keep(rng.random(len(voted.values)) < 0.3)
+    votes = torch.tensor(0.02 * voted.places * rng.random(len(voted.values)) + voted.places**0.5 / 2).float()
+    scores = Summed(
+        [(1, smooth), (1, Sparse(USERS, ITEMS, torch.tensor(voted.rows), torch.tensor(voted.values), votes))]
+    )
+    index = replace(Index.of(scores, np.zeros(ITEMS, dtype=bool)), probes=8)
+    assert found(scores.best(nothing, K), scores.best(nothing, K, index)).mean() > 0.95
 
 
 @pytest.fixture(scope="module")
