@@ -25,9 +25,10 @@ from tailwise.pipelines.settings import FilterSettings
 from tailwise.recmodels.recommender import Recommender
 from tests.jobs import shop
 
-SETTINGS = ["model.width=8", "model.max_len=10", "train.epochs=4", "train.learning_rate=0.01", "evaluate.ks=[10]"]
-SETTINGS += [f"{key}={json.dumps(value)}" for key, value in flattened(EARLIER_DEFAULTS)]
-MF = [*SETTINGS, "model.backbone=mf", "model.method=iid"]
+SMALL = ["model.width=8", "model.max_len=10", "train.epochs=4", "train.learning_rate=0.01", "evaluate.ks=[10]"]
+SETTINGS = [*SMALL, *(f"{key}={json.dumps(value)}" for key, value in flattened(EARLIER_DEFAULTS))]
+IID = ["model.backbone=mf", "model.method=iid"]
+MF = [*SETTINGS, *IID]
 SIZES = {
     "events": 900,
     "item_popularity": 40,
@@ -109,9 +110,9 @@ def test_spark_reads_its_events_with_todays_columns(lake, context_of):
 
 
 @pytest.mark.slow
-def test_it_takes_another_night(lake, context_of, tmp_path):
+def test_it_takes_another_night_under_todays_defaults(lake, context_of, tmp_path):
     context, events = (
-        context_of(lake.root, *MF, "train.warm_start=true", "clean.history_hours=0"),
+        context_of(lake.root, *SMALL, *IID, "train.warm_start=true", "clean.history_hours=0"),
         lake.records("events"),
     )
     rows = [(row["user_id"], row["item_id"], row["event_time"], row["label"]) for row in events]
