@@ -12,6 +12,7 @@ from tailwise.recmodels.models.store import Stored, load_model, load_users, save
 from tailwise.recmodels.recommender import Recommender
 from tailwise.recmodels.settings.registry import BACKBONES, METHODS
 from tailwise.recmodels.sources import base
+from tailwise.recmodels.sources.neural import Neural
 from tailwise.recmodels.training.warm_start import carry_over
 from tests.recmodels import toys
 
@@ -94,7 +95,7 @@ def test_onnxruntime_gives_pytorchs_scores(stored, tmp_path, settings):
     exporting.write_onnx(model, file)
     assert exporting.largest_difference(model, file) < exporting.TOLERANCE
     assert b"site-packages" not in file.read_bytes()
-    model.ranker.source.vectors.mul_(1.1).add_(0.01)
+    next(each for each in model.ranker.source.modules() if isinstance(each, Neural)).vectors.mul_(1.1).add_(0.01)
     assert exporting.largest_difference(model, file) > exporting.TOLERANCE
 
 
