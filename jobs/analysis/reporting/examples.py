@@ -34,15 +34,15 @@ def examples(run: RunInputs, run_ids: dict[str, str], groups: Ints) -> dict[str,
     rows = np.unique(by_length[np.arange(1, _USERS + 1) * len(by_length) // (_USERS + 1)])
     histories = shard.events.take(rows)
     histories = histories.keep(histories.values < len(groups))
-    found: dict[str, _Lists] = {user: {} for user in user_ids.take(rows).to_pylist()}
+    lists: dict[str, _Lists] = {user: {} for user in user_ids.take(rows).to_pylist()}
     for name, run_id in run_ids.items():
         model = Recommender(run.lake.model(run_id), final=False, policy=Policy())
         query = model.query(user_ids.take(rows).combine_chunks(), histories)
         listed = model.lists(replace(query, k=_LENGTH, exclude_seen=run.config.exclude_seen)).items
         for heading, items in (("Latest events", histories.tail(_HISTORY)), (name, listed)):
-            for row, own in enumerate(found.values()):
+            for row, own in enumerate(lists.values()):
                 own[heading] = [_shown(item, model.catalogue, groups) for item in items.values[items.rows == row]]
-    return found
+    return lists
 
 
 def _shown(item: int, catalogue: Catalogue, groups: Ints) -> ShownItem:
