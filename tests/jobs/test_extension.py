@@ -40,13 +40,14 @@ def rebuilt(context):
     return rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("timed", "settings"),
     [
         (True, []),
-        pytest.param(False, [], marks=pytest.mark.slow),
-        pytest.param(True, ["split.kind=leave_one_out", "worth.by_type.buy=2"], marks=pytest.mark.slow),
-        pytest.param(True, ["split.hold_out=false"], marks=pytest.mark.slow),
+        (False, []),
+        (True, ["split.kind=leave_one_out", "worth.by_type.buy=2"]),
+        (True, ["split.hold_out=false"]),
     ],
 )
 def test_new_late_and_tied_events_and_an_item_that_comes_in(context_of, tmp_path, timed, settings):

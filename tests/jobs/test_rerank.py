@@ -82,6 +82,7 @@ def test_a_request_that_cannot_be_met_is_refused(given, settings, cause):
         tailwise.rerank(LOG, given, settings)
 
 
+@pytest.mark.slow
 def test_a_lake_chooses_as_a_frame_does_and_publishes_reports_and_forgets(context_of, tmp_path):
     files = {name: str(tmp_path / f"{name}.csv") for name in ("log", "scores", "later")}
     for file, frame in zip(files.values(), (LOG, scores(), LATER), strict=True):

@@ -1,5 +1,7 @@
 """Two short nights with all that is done to a release: refit, publish, export, rollback, forget and clean."""
 
+import pytest
+
 from tailwise.jobs.lake.catalogue import TABLES
 from tailwise.jobs.lake.releases import live_run, rollback
 from tailwise.jobs.operations.clean import clean
@@ -13,6 +15,7 @@ from tests.jobs import shop
 LENIENT = ["gate.bias_rise=null", "gate.accuracy_loss=null", "gate.popular_loss=null", "clean.history_hours=0"]
 
 
+@pytest.mark.slow
 def test_a_refit_is_published_exported_rolled_back_and_cleaned_of_a_forgotten_user(context_of, tmp_path):
     context = context_of(tmp_path / "lake", *shop.SMALL, *LENIENT, "train.epochs=3")
     lake, rows = context.lake, shop.rows(0, 600)
