@@ -10,7 +10,7 @@ from tailwise.jobs.evaluation.list_figures import difference, list_figures
 from tailwise.jobs.evaluation.results import Census, Headline, MetricRow, Overview, UserCounts
 from tailwise.jobs.lake.catalogue import SCHEMAS
 from tailwise.jobs.lake.run_data import RunData
-from tailwise.jobs.serving.policies import request_of, shapes_lists
+from tailwise.jobs.serving.policies import measured_request_of, shapes_lists
 from tailwise.recmodels.bulk import InOnePart, prepare
 from tailwise.recmodels.data.dataset import Part, Shard
 from tailwise.recmodels.data.ragged import Ragged
@@ -92,7 +92,7 @@ def evaluate_in_memory(data: RunData, stored: Stored) -> tuple[pa.Table, Overvie
             items = recommender.catalogue.numbers(data.items("item_popularity")["item_id"])
             events = Ragged.concat([held_out.histories(shard) for shard in shards])
             query = recommender.query(numbers["user_id"].combine_chunks(), events, items)
-            request = request_of(config, len(query) * len(items) * config.recommend.allocates)
+            request = measured_request_of(config, len(query) * len(items))
             prepare(everyone := InOnePart(recommender, query, request, (config.seed,)), request)
             shipped = Shipped(everyone, numbers["user_index"].to_numpy(), items)
         by_split[split] = PartResults.of(subjects_of(recommender, held_out, shipped), held_out, shards)

@@ -12,7 +12,7 @@ from tailwise.jobs.lake import ids
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.lake.releases import last_listed
 from tailwise.jobs.serving.live import as_listed
-from tailwise.jobs.serving.policies import followed, policy_of, request_of, shapes_lists
+from tailwise.jobs.serving.policies import followed, measured_request_of, policy_of, shapes_lists
 from tailwise.jobs.serving.recommend import id_lists
 from tailwise.recmodels.data.dataset import Part
 from tailwise.recmodels.policy.policy import Policy
@@ -49,7 +49,7 @@ class Shipping:
         from tailwise.recmodels.bulk import prepare
 
         sizes = context.popularity_of(self.run.dataset_id)
-        request = request_of(self.run.config, sizes["users"] * sizes["items"] * self.run.config.recommend.allocates)
+        request = measured_request_of(self.run.config, sizes["users"] * sizes["items"])
         with lake_users(context, self.run, model_id, self.policy, request, knob) as users:
             for part in parts:
                 prepare(users.before(part), request)

@@ -85,6 +85,11 @@ def request_of(config: Config, pairs: int) -> "BulkRequest":
     return BulkRequest(own.k, config.exclude_seen, exposure, own.explore, own.explore_rare, recall)
 
 
+def measured_request_of(config: Config, pairs: int) -> "BulkRequest":
+    """Give the request for lists that are to be measured. They are exact, unless floors or caps need an index."""
+    return request_of(config, pairs if config.recommend.allocates else 0)
+
+
 def write_policy(folder: Path, policy: Policy) -> None:
     for name, data in policy.files():
         write_whole(folder / FOLDER / name, data)
