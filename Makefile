@@ -46,4 +46,4 @@ bench: install .peers/installed
 
 first-run: install .peers/installed
 	$(NEEDS_DATA)
-	$(BIN)/python -m benchmarks.first_run "$(TAILWISE_DATA)" .first-run .peers/bin/python
+	$(BIN)/python -m benchmarks.first_run "$(TAILWISE_DATA)" .first-run .peers/bin/python $(RIVALS)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import TypedDict
+from typing import TypedDict, cast
 
 import psutil
 
@@ -15,7 +15,7 @@ from tailwise.jobs.evaluation.results import MetricRow, Overview
 from tailwise.jobs.lake import ids
 from tailwise.jobs.preparation.in_memory import MemoryData
 from tailwise.jobs.progress import Progress
-from tailwise.jobs.training.learning import Fitted, learn, untrained
+from tailwise.jobs.training.learning import Fitted, Learning, fits_of, untrained
 from tailwise.jobs.training.preconditions import DatasetFacts
 from tailwise.jobs.training.progress import Failed
 from tailwise.jobs.training.searching import Found, find_settings
@@ -24,6 +24,7 @@ from tailwise.recmodels.compute.errors import NotFiniteError
 from tailwise.recmodels.data.dataset import Part
 from tailwise.recmodels.evaluation.measure import Measurement, measure
 from tailwise.recmodels.evaluation.subjects import Scored
+from tailwise.recmodels.fitting.account import Account
 from tailwise.recmodels.models.knob import Knob
 from tailwise.recmodels.settings.evaluation import Selection
 from tailwise.recmodels.training.progress import best_epoch, epoch_words
@@ -39,6 +40,8 @@ class Measures(TypedDict):
     tradeoff: list[dict[str, float]]
     """Accuracy and bias on validation, at each value of the knob."""
     warnings: list[str]
+    account: Account | None
+    """Of a two-stage model."""
 
 
 class MemoryWorkspace(Workspace[MemoryData]):
@@ -48,7 +51,7 @@ class MemoryWorkspace(Workspace[MemoryData]):
 
     def __init__(self, data: MemoryData) -> None:
         self._data = data
-        self._fitted: dict[tuple[str, bool], Fitted] = {}
+        self._fitted: dict[tuple[str, bool, bool], Fitted] = {}
 
     def fitted(self, run: MemoryData) -> Fitted:
         """Give a finished run's model, or that of its final fit."""
@@ -64,8 +67,8 @@ class MemoryWorkspace(Workspace[MemoryData]):
     def most_memory(self, run: MemoryData) -> int:
         return int(psutil.virtual_memory().available)
 
-    def search(self, run: MemoryData, minutes: float, exclude_seen: bool | None) -> Found | None:
-        return find_settings(run, minutes, exclude_seen, Progress().say)
+    def search(self, run: MemoryData) -> Found:
+        return find_settings(run)
 
     def unfinished(self, configs: Iterable[Config]) -> list[MemoryData]:
         distinct = {_key(run): run for run in map(self.run_of, configs)}
@@ -73,13 +76,14 @@ class MemoryWorkspace(Workspace[MemoryData]):
 
     def fit(self, runs: Sequence[MemoryData]) -> None:
         for run in runs:
-            first_stage = self.fitted(first) if (first := self.first_stage(run)) else None
-            evaluated = self.fitted(replace(run, final=False)).curve if run.final else []
-            model = untrained(run).to(run.config.train.device)
-            try:
-                self._fitted[_key(run)] = learn(run, model, run.open_shards(), _run_epochs, first_stage, evaluated)
-            except NotFiniteError as error:
-                raise JobError(f"{error}; {Failed.advice}") from error
+            learning = Learning(run.config, self.fitted(run.at()).curve if run.final else [])
+            for data in cast(list[MemoryData], fits_of(run)):
+                first_stage = self.fitted(first) if (first := self.first_stage(data)) else None
+                model = untrained(data).to(run.config.train.device)
+                try:
+                    self._fitted[_key(data)] = learning.fit(data, model, data.open_shards(), _run_epochs, first_stage)
+                except NotFiniteError as error:
+                    raise JobError(f"{error}; {Failed.advice}") from error
 
     def first_stage(self, run: MemoryData) -> MemoryData | None:
         return replace(run, config=run.config.before_reranking()) if run.config.model.takes_over else None
@@ -100,14 +104,14 @@ class MemoryWorkspace(Workspace[MemoryData]):
         return Evidence(_key(run)[0], self._measured(config, Part.TEST, [self.fitted(run).stored.knob]).estimates())
 
     def _measured(self, config: Config, part: Part, knobs: Sequence[float]) -> Measurement:
-        run = self.run_of(config)
+        run = self.run_of(config).before(part)
         subject = Scored(self.fitted(run).stored.model.ranker(), knobs)
         return measure(subject, run.protocol(part), run.open_shards(), config.compare.accuracy)
 
     def measures(self, run: MemoryData) -> Measures:
         """Evaluate a finished run on validation and test, and follow accuracy and bias along its knob on validation."""
         stored, learned = self.fitted(run).stored, self.fitted(self.first_stage(run) or run).curve
-        (metrics, found), knob = evaluate_in_memory(run, stored), Knob.of(stored)
+        (metrics, found), knob = evaluate_in_memory(run, lambda data: self.fitted(data).stored), Knob.of(stored)
         subject = Scored(knob.ranker, knob.values)
         swept = measure(subject, run.protocol(Part.VALIDATION), run.open_shards(), Selection())
         return Measures(
@@ -115,11 +119,12 @@ class MemoryWorkspace(Workspace[MemoryData]):
             overview=found,
             tradeoff=swept.points(knob.values),
             warnings=list(collapse.warnings(run.config, stored.knob, best_epoch(learned).epoch, len(learned), found)),
+            account=self.fitted(run).account,
         )
 
 
-def _key(run: MemoryData) -> tuple[str, bool]:
-    return ids.run_id(run.config, "memory"), run.final
+def _key(run: MemoryData) -> tuple[str, bool, bool]:
+    return ids.run_id(run.config, "memory"), run.final, run.fresh
 
 
 def _run_epochs(trainer: Trainer) -> None:

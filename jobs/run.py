@@ -74,9 +74,10 @@ def run(
     if choice:
         yield "auto", choice
     base, model = replace(context, config=context.config.undebiased()), context.config.model
-    if model.name != "none" and not with_base and (found := finished_base(base, context.dataset_id())):
+    shows_base = model.name != "none" and not model.ranks_candidates  # whose account says what spreading did
+    if shows_base and not with_base and (found := finished_base(base, context.dataset_id())):
         base, with_base = found, True
-    with_base |= model.name in RERANKERS and not model.blend.in_use  # which train the base anyway
+    with_base |= shows_base and model.name in RERANKERS and not model.blend.in_use  # which train the base anyway
     if with_base:
         yield "base_train", train(base, final=False)
     yield "train", train(context)

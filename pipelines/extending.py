@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from tailwise.pipelines import schemas
 from tailwise.pipelines.materializing import hold, materialize
 from tailwise.pipelines.schemas import TEST, TRAIN, VALIDATION
 from tailwise.pipelines.sequences import ARRAYS, bucket_sizes, gathered, indexed
@@ -58,7 +57,7 @@ def extended(
     rows = rows.withColumns({name: F.array_compact(F.array(name)) for name in arrays})
     rows = rows.unionByName(earlier.select("user_id", *arrays), allowMissingColumns=True)  # with no order, so first
     rows = gathered(rows, users, shards, lambda name: F.flatten(F.collect_list(name)))
-    return schemas.widened(rows.withColumn("parts", parts), schemas.SEQUENCES)
+    return rows.withColumn("parts", parts)
 
 
 def parts_of(kind: str | None, starts: Sequence[float | None]) -> Column:

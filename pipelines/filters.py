@@ -4,7 +4,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from tailwise.pipelines.materializing import hold, materialize
-from tailwise.pipelines.settings import FilterSettings, WorthSettings
+from tailwise.pipelines.settings import DISLIKES, STAR_SCALES, FilterSettings, WorthSettings
 
 _BUCKETS = 1 << 15
 ORDER = ("event_time", "sequence", "position")
@@ -17,6 +17,16 @@ def positives(events: DataFrame, settings: FilterSettings) -> DataFrame:
     taken = taken.where(F.coalesce(F.col("weight") > 0, F.lit(True)))
     taken = taken if settings.min_weight is None else taken.where(F.col("weight") >= settings.min_weight)
     return taken if settings.min_rating is None else taken.where(F.col("rating") >= settings.min_rating)
+
+
+def dislikes(events: DataFrame, settings: FilterSettings) -> DataFrame:
+    """Keep the events that speak against their item: a label of 0, a return, a low rating, or a type that says so."""
+    against = ~F.col("label") | (F.col("weight") < 0) | F.lower("event_type").isin(*DISLIKES)
+    if settings.min_rating is not None:
+        against |= F.col("rating") < settings.min_rating
+    elif events.agg(F.max("rating")).collect()[0][0] in STAR_SCALES:
+        against |= F.col("rating") <= 1
+    return events.where(against).select("user_id", "item_id", "event_time")
 
 
 def with_worth(events: DataFrame, settings: WorthSettings) -> DataFrame:

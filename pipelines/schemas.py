@@ -66,6 +66,8 @@ SEQUENCES: Schema = {
     "folds": "array<tinyint>",
     "skipped": "array<int>",
     "worth": "array<float>",
+    "disliked": "array<int>",
+    "disliked_times": "array<timestamp>",
 }
 GIVEN_SCORES: Schema = {
     "scores_id": "string",

@@ -21,11 +21,23 @@ def sequences(
     Each table ``beside`` has further arrays for some of the users. The others get empty ones.
     """
     shards = dealt(bucket_sizes(events.withColumn("events", F.lit(1))), shard_events)
-    rows = gathered(indexed(events, items), users, shards, F.collect_list)
+    return joined(gathered(indexed(events, items), users, shards, F.collect_list), *beside)
+
+
+def joined(rows: DataFrame, *beside: DataFrame) -> DataFrame:
+    """Add further arrays to gathered rows, and give those the table's columns."""
     for arrays in beside:
         filled = {name: F.coalesce(name, F.array()) for name in arrays.columns if name != "user_id"}
         rows = rows.join(arrays, "user_id", "left").withColumns(filled)
     return schemas.widened(rows.repartition("shard") if beside else rows, schemas.SEQUENCES)
+
+
+def disliked_by_user(dislikes: DataFrame, items: DataFrame) -> DataFrame:
+    """Give the arrays ``disliked`` and ``disliked_times``, oldest first. In a log without times the second is empty."""
+    rows = dislikes.join(items.select("item_id", "item_index"), "item_id", "inner")
+    rows = rows.groupBy("user_id").agg(F.sort_array(F.collect_set(F.struct("event_time", "item_index"))).alias("own"))
+    times = F.array_compact(F.col("own.event_time")).alias("disliked_times")
+    return rows.select("user_id", F.col("own.item_index").alias("disliked"), times)
 
 
 def indexed(events: DataFrame, items: DataFrame) -> DataFrame:

@@ -174,6 +174,12 @@ class ShownInput(InputSettings):
         return "audit.outcomes" if role.startswith("outcome") else f"audit.{role}"
 
 
+DISLIKES = ("dislike", "disliked", "thumbs_down", "downvote", "not_interested", "hide", "return", "returned", "refund")
+"""The event types that speak against their item, in any letter case."""
+STAR_SCALES = (5, 10)
+"""Where the highest rating is one of these, a single star or less is a dislike."""
+
+
 class FilterSettings(ConfigSection):
     """Which of a log's events enter a dataset."""
 

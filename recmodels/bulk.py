@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from tailwise.recmodels.data.groups import popularity_groups
 from tailwise.recmodels.data.lists import Lists
-from tailwise.recmodels.data.query import Exploring, Query
+from tailwise.recmodels.data.query import ExcludeSeen, Exploring, Query
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints
 from tailwise.recmodels.index.index import Index
 from tailwise.recmodels.index.recall import widened
@@ -42,7 +42,7 @@ class BulkRequest:
     """What is asked of all users' lists together."""
 
     k: int
-    exclude_seen: bool
+    exclude_seen: ExcludeSeen
     exposure: Exposure = field(default_factory=Exposure)
     explore: float = 0.0
     explore_rare: float = 0.0
@@ -206,7 +206,8 @@ def _draw(part: UserPart, prices: Floats | None, floors: Floats | None, draw: in
     if prices is None or floors is None:
         prices = floors = np.zeros(len(recommender.catalogue))
     pricing = Pricing(prices, stakes_of(query.histories))
-    likeliest = LikeliestUsers(floors, pricing.stakes, query.k, recommender.retriever.finder is not None, draw)
+    dealt = recommender.retriever.finder is not None or recommender.stored.model.settings.ranks_candidates
+    likeliest = LikeliestUsers(floors, pricing.stakes, query.k, dealt, draw)
     found = [part.allocated()[0].drawn] if draw else []
     found += [recommender.retrieved(query, pricing, likeliest), likeliest.candidates()]
     drawn = Candidates.union(len(query), [(everyone, each) for each in found])

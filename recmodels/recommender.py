@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from tailwise.recmodels.data.ids import Id, id_text, id_texts
 from tailwise.recmodels.data.lists import Lists
-from tailwise.recmodels.data.query import Query, list_length
+from tailwise.recmodels.data.query import ExcludeSeen, Query, list_length
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, spans
 from tailwise.recmodels.models.store import Stored, load_model, load_users, served_folder
 from tailwise.recmodels.policy.allocation import LikeliestUsers, Pricing, stakes_of
@@ -46,10 +46,10 @@ class Recommender:
     A history is given oldest first. Items in it that the model does not know are ignored. A model's ids are text, and
     a whole number stands for its digits.
     A user whom the model does not know is scored from the history alone. With no known item in the history, the
-    ``fallback`` answers: the most popular training items, or with ``"none"`` nothing.
+    ``fallback`` answers: what sells now or else the most popular training items, or with ``"none"`` nothing.
 
     If the folder holds a final fit, which has learned from the held-out events too, that answers, unless ``final`` is
-    false. A history's ``times``, in Unix seconds, matter only to a model with ``time_gaps``.
+    false. A history's ``times``, in Unix seconds, matter to the two-stage model and to one with ``time_gaps``.
 
     Unless it is given a ``policy``, answers follow the catalogue, the rules and the prices with which the run's lists
     were written, and in a lake its blocks as they stand at each request.
@@ -83,13 +83,22 @@ class Recommender:
         self._steps = [step(policy, self.catalogue, self.filter) for step in STEPS]
         self._prices = policy.prices_of(self.catalogue.ids)
 
-    def query(self, user_ids: pa.Array, events: Ragged | None = None, numbers: Ints | None = None) -> Query:
+    def query(
+        self,
+        user_ids: pa.Array,
+        events: Ragged | None = None,
+        numbers: Ints | None = None,
+        disliked: Ragged | None = None,
+    ) -> Query:
         """Ask for these users' lists. ``numbers`` are those in the catalogue of their events' items, or -1."""
+
+        def known(own: Ragged) -> Ragged:
+            return own if numbers is None else replace(own, values=numbers[own.values]).keep(numbers[own.values] >= 0)
+
         histories = Ragged(np.arange(0), np.zeros(len(user_ids) + 1, dtype=np.int64)) if events is None else events
-        if numbers is not None:
-            histories = replace(histories, values=numbers[histories.values]).keep(numbers[histories.values] >= 0)
-        rows = self.user_rows(user_ids.to_pylist())
-        return Query(rows, histories, self.policy.users.of(user_ids), excluded=self.excluded())
+        rows, attributes = self.user_rows(user_ids.to_pylist()), self.policy.users.of(user_ids)
+        disliked = None if disliked is None else known(disliked)
+        return Query(rows, known(histories), attributes, excluded=self.excluded(), disliked=disliked)
 
     def lists(self, query: Query) -> Lists:
         """Make a list for each of the query's users."""
@@ -103,7 +112,7 @@ class Recommender:
         size = query.k * max(POOL if floors or self.filter.quotas else 1, *(step.per_slot for step in self._steps))
         found = self.retriever.best(query, size, pricing, floors)
         if self.retriever.finder is None:
-            return self._filled(found, query, pricing, size * _WIDER, found.items.lengths == size)
+            return self._filled(found, query, pricing, size * _WIDER, found.items.lengths >= size)
         return self._filled(found, query, pricing, size, np.full(len(query), True))
 
     def arranged(self, found: Candidates, query: Query, pricing: Pricing | None) -> Candidates:
@@ -142,7 +151,7 @@ class Recommender:
         history: Sequence[Id],
         user_id: Id | None = None,
         k: int = 10,
-        exclude_seen: bool | None = None,
+        exclude_seen: ExcludeSeen | None = None,
         allow: Iterable[Id] | None = None,
         block: Iterable[Id] | None = None,
         times: Sequence[int] | None = None,
@@ -161,13 +170,12 @@ class Recommender:
         self,
         askers: Sequence[Query],
         k: int = 10,
-        exclude_seen: bool | None = None,
+        exclude_seen: ExcludeSeen | None = None,
         allow: Iterable[Id] | None = None,
         block: Iterable[Id] | None = None,
     ) -> list[Pairs]:
         """Do as ``recommend`` for several users, from ``asker``. That costs little more than one does."""
-        repeats = self.stored.model.settings.blend.weighs_repeats
-        hides = next(each for each in (exclude_seen, self.policy.exclude_seen, not repeats) if each is not None)
+        hides = self.exclude_seen if exclude_seen is None else exclude_seen
         alike: dict[object, list[int]] = {}
         for place, own in enumerate(askers):
             shape = own.histories.times is None, own.histories.worth is None, *own.attributes.columns
@@ -186,11 +194,13 @@ class Recommender:
         times: Sequence[int] | None = None,
         attributes: Mapping[str, object] | None = None,
         worth: Sequence[float] | None = None,
+        disliked: Sequence[Id] = (),
     ) -> Query:
         """Check one user's side of a request, and make a query of it."""
         described = -1 if user_id is None else self._described.get(id_text(user_id), -1)
         events = checked_history(self.catalogue.numbers(history), times, worth)
-        return Query(self.user_rows([user_id]), events, with_attributes(self.policy, described, attributes or {}))
+        own, refused = with_attributes(self.policy, described, attributes or {}), self.catalogue.numbers(disliked)
+        return Query(self.user_rows([user_id]), events, own, disliked=checked_history(refused, None, None))
 
     def score(
         self, history: Sequence[Id], items: Sequence[Id], user_id: Id | None = None, times: Sequence[int] | None = None
@@ -212,6 +222,13 @@ class Recommender:
         """The model's own ranking of the items that it has learned, before any policy."""
         own = self.retriever.ranker
         return own if own.size == self.catalogue.known else self.stored.model.ranker()
+
+    @property
+    def exclude_seen(self) -> ExcludeSeen:
+        """Whether lists leave seen items out, unless a request says: as in the run's own, if it has written any."""
+        if self.policy.exclude_seen is not None:
+            return self.policy.exclude_seen
+        return not self.stored.model.settings.blend.weighs_repeats
 
     @property
     def blocked(self) -> Set[str]:

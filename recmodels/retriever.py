@@ -26,16 +26,20 @@ from tailwise.recmodels.sources.given import Given
 from tailwise.recmodels.sources.scores import Matrix, Sparse
 from tailwise.recmodels.sources.similar import SimilarItems
 
+_ALL_PRICED = 2048
+"""Under floors and caps, a catalogue up to this size is scored whole, even by a model that has a shortlist."""
+
 
 class Retriever:
     """Asks the sources for scores and best items: the model's for a user whom it can score, or else the bestsellers."""
 
     def __init__(self, stored: Stored, catalogue: Catalogue, rules: Filter, bestsellers: Bestsellers) -> None:
-        self._catalogue, self._filter, self._bestsellers = catalogue, rules, bestsellers
+        self._catalogue, self._filter = catalogue, rules
         if len(new := np.arange(catalogue.known, len(catalogue))) and can_grow(stored.model):
             stored = replace(stored, model=grown(stored.model, catalogue.features.take(new)))
         self._stored, self._given = stored, stored.model.head if isinstance(stored.model.head, Given) else None
         self.ranker, self.knob = stored.model.ranker(), stored.knob
+        self._bestsellers = bestsellers.by(self.ranker.source.selling_now())
         self.finder: Finder | None = None
         self._personal = True
 
@@ -71,15 +75,20 @@ class Retriever:
             marks = self._marks(closed)
             for rows, modelled in self._blocks(query, audience, finder is not None):
                 users, own_finder = query if len(query) == 1 else query.take(rows), finder if modelled else None
-                excluded = Excluded(self._filter.seen(users), marks)
-                if modelled:
-                    scores = self.model_scores(users, own_finder is not None, excluded)
-                else:
+                seen, lazy = self._filter.seen(users), own_finder is not None
+                if not modelled:
                     scores = self._bestsellers.scores(users, self.ranker.device, pricing is not None, self._personal)
+                else:
+                    scores = self.ranker.encode(users.rows, self.known(users.histories), lazy)
+                if users.exclude_seen == "mostly":
+                    seen = self.ranker.but_repeats(scores, seen, self._filter.repeatable(users), users.k, marks)
+                excluded = Excluded(seen, marks)
+                scores = self._finished(scores, users, excluded) if modelled else scores
                 if pricing is None:
                     parts.append((rows, scores.best(excluded, size, own_finder)))
                     continue
-                scores = scores if own_finder else Matrix(scores.of(ALL))
+                if not own_finder and not (scores.shortlists and scores.size > _ALL_PRICED):
+                    scores = Matrix(scores.of(ALL))
                 best = pricing.take(rows).priced(scores).best(excluded, size, own_finder)
                 parts.append((rows, Candidates(best.items, scores.at(best.items))))
                 if floors is not None:
@@ -107,10 +116,13 @@ class Retriever:
         return Candidates.union(len(items), parts)
 
     @torch.no_grad()
-    def model_scores(self, query: Query, lazy: bool = False, excluded: Excluded | None = None) -> Scores:
-        """Score the catalogue for a block of users: each item by itself, or for lists without the excluded ones."""
+    def model_scores(self, query: Query, lazy: bool = False) -> Scores:
+        """Score the catalogue for a block of users, each item by itself."""
+        return self._finished(self.ranker.encode(query.rows, self.known(query.histories), lazy), query, None)
+
+    def _finished(self, users: Scores, query: Query, excluded: Excluded | None) -> Scores:
+        """Apply the knob and add the new items: to each item by itself, or for lists without the excluded ones."""
         ranker = self.ranker
-        users = ranker.encode(query.rows, self.known(query.histories), lazy)
         scores = ranker.scores(users, self.knob) if excluded is None else ranker.for_lists(users, self.knob, excluded)
         if self._given is None:
             return self._catalogue.with_new_items(scores, query.histories)

@@ -1,50 +1,60 @@
-"""The table of docs/auto.md: ``python -m benchmarks.first_run DATA WORK PEERS_PYTHON``. The same command resumes it."""
+"""The tables of docs/auto.md: ``python -m benchmarks.first_run DATA WORK PEERS_PYTHON``. The same command resumes."""
 
 import argparse
-import json
 import subprocess
-import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from deltalake import DeltaTable
 
-from benchmarks.first_run import score
+from benchmarks.first_run import ours, score
 from benchmarks.first_run.logs import LOGS
-from benchmarks.scale import TAILWISE
 
-RIVALS = ("most-popular", "neighbours", "ALS", "EASE", "SASRec")
+SIMPLE = ("trend", "history", "neighbours")
+RIVALS = (*SIMPLE, "ALS", "EASE", "SASRec", "prototype")
+SOURCES = ("neighbours", "follows", "als", "iid", "dcr")
 NAMED = {
     "dcr": ["--set=model.method=dcr"],
     "recommended": ["--preset=recommended"],
     "recommended-unordered": ["--preset=recommended-unordered"],
 }
-NAMED_LOGS = ("digital-music", "u.data")
-Cuts = dict[str, tuple[pd.DataFrame, pd.DataFrame]]
-"""For each log, its given and its hidden events."""
+NAMED_LOGS, REPEATED_LOGS = ("digital-music", "u.data"), ("online-retail", "complete-journey")
+FITTED_LOGS = ("u.data", "ml-1m-timed")
 
 
-def tailwise(folder: Path, name: str, given: pd.DataFrame, arguments: list[str]) -> tuple[pd.DataFrame, dict]:
-    """The lists and the results of one `tailwise run` on a new lake, with its seconds."""
-    lake, saved = folder / f"lake-{name}", folder / f"tailwise-{name}.json"
-    if not saved.exists():
-        given.to_csv(log := folder / f"given-{name}.csv", index=False)
-        columns = [f"--set=input.{role}={role}" for role in ("user", "item", "time")]
-        fresh, started = not lake.exists(), time.perf_counter()
-        command = [TAILWISE, "run", log, "--lake", lake, "--json", *columns, *arguments]
-        results = json.loads(subprocess.check_output(command))
-        saved.write_text(json.dumps(results | {"seconds": time.perf_counter() - started if fresh else np.nan}))
-    lists = DeltaTable(lake / "recommendations").to_pandas().rename(columns={"user_id": "user", "item_id": "item"})
-    return lists, json.loads(saved.read_text())
+@dataclass(frozen=True, eq=False)
+class Case:
+    """One log, cut in two, with the folder of all lists for it."""
+
+    folder: Path
+    given: pd.DataFrame
+    hidden: pd.DataFrame
+
+    def rival(self, name: str, job: str) -> pd.DataFrame | None:
+        """A rival's lists of ``new`` items, of ``all``, or ``mixed`` with at most three repeats, if it has any."""
+        if not (self.folder / f"{name}.all.csv").exists():
+            return None
+        if job == "mixed":
+            return score.mixed(self.rival(name, "all"), self.rival(name, "new"), self.given)
+        return pd.read_csv(self.folder / f"{name}.{job}.csv", dtype={"user": str, "item": str})
+
+    def unspread(self, exclude_seen: bool) -> pd.DataFrame:
+        return ours.unspread(
+            self.folder, shipped(self)[1]["train"]["run_id"], self.given, self.hidden.user, exclude_seen
+        )
 
 
-def rival(folder: Path, name: str) -> pd.DataFrame:
-    return pd.read_csv(folder / f"{name}.csv", dtype={"user": str, "item": str})
+@cache
+def shipped(case: Case) -> tuple[pd.DataFrame, dict]:
+    lists, results = ours.run(case.folder, "auto", case.given, [])
+    return lists[lists.user.isin(case.hidden.user)], results
 
 
-def ratio(ours: pd.Series, theirs: pd.Series) -> str:
-    return "{:.2f} ({:.2f} to {:.2f})".format(*score.ratio(ours, theirs))
+def ratio(own: pd.Series, theirs: pd.Series) -> str:
+    return "{:.2f} ({:.2f} to {:.2f})".format(*score.ratio(own, theirs))
 
 
 def row(*cells: object) -> None:
@@ -55,36 +65,69 @@ def headings(*names: str) -> None:
     print(f"\n| {' | '.join(names)} |\n{'|---' * len(names)}|")
 
 
-def with_no_settings(cuts: Cuts, work: Path) -> None:
-    ratios, details = [], []
-    headings("Log", "Users judged", *RIVALS, "Tailwise", "Against the best")
-    for name, (given, hidden) in cuts.items():
-        lists, results = tailwise(work / name, "auto", given, [])
-        others = {each: rival(work / name, each) for each in RIVALS if (work / name / f"{each}.csv").exists()}
-        ours, theirs = score.ndcg(lists, hidden), {each: score.ndcg(own, hidden) for each, own in others.items()}
-        best = max(theirs, key=lambda each: theirs[each].mean())
-        figures = [theirs[each].mean() if each in theirs else "" for each in RIVALS]
-        row(name, len(ours), *figures, ours.mean(), ratio(ours, theirs[best]))
-        ratios.append(ours.mean() / theirs[best].mean())
-        spreads = [f"{score.gini(own, given):.3f}, {own.item.nunique():,}" for own in (lists, others[best])]
-        details.append((name, f"{len(given):,}", results["auto"]["model"], *spreads, f"{results['seconds']:.0f}"))
+def against(cases: dict[str, Case], job: str, rivals: tuple[str, ...], lists: Callable[[Case], pd.DataFrame]) -> None:
+    """Print NDCG@10 on one job, of each rival and of our ``lists``."""
+    headings("Log", "Users", *rivals, "Tailwise", "Against the best")
+    ratios = []
+    for name, case in cases.items():
+        targets = score.discoveries(case.hidden, case.given) if job == "new" else case.hidden
+        theirs = {each: score.ndcg(own, targets) for each in rivals if (own := case.rival(each, job)) is not None}
+        own, best = score.ndcg(lists(case), targets), max(theirs.values(), key=pd.Series.mean)
+        figures = [theirs[each].mean() if each in theirs else "" for each in rivals]
+        row(name, f"{len(own):,}", *figures, own.mean(), ratio(own, best))
+        ratios.append(own.mean() / best.mean())
     print(f"\nGeometric mean of the ratios: {np.exp(np.log(ratios).mean()):.3f}")
-    headings("Log", "Events given", "Chosen", "Gini, items listed", "The best rival's", "Seconds")
-    for cells in details:
-        row(*cells)
 
 
-def with_named_models(cuts: Cuts, work: Path) -> None:
+def details(cases: dict[str, Case]) -> None:
+    headings("Log", "Events", "Live hours", "Repeats", "Gini, items listed", "Earlier", "Reported", "Seconds", "GB")
+    for name, case in cases.items():
+        lists, results = shipped(case)
+        spreads = [
+            "" if own is None else f"{score.gini(own, case.given):.3f}, {own.item.nunique():,}"
+            for own in (lists, case.rival("earlier", "mixed"))
+        ]
+        hours, repeats = results["auto"]["settings"]["train"]["live_hours"], score.is_repeat(lists, case.given).mean()
+        reported = results["evaluate"]["headline"]["test"]["model"]["accuracy"]
+        cost = f"{results['seconds']:.0f}", f"{results['gigabytes']:.1f}"
+        row(name, f"{len(case.given):,}", f"{hours:,g}", f"{repeats:.0%}", *spreads, reported, *cost)
+    headings("Log", "Ranker", *SOURCES)
+    for name, case in cases.items():
+        account = shipped(case)[1]["train"]["account"]
+        cells = {
+            each["source"]: (f"{each['gain']['value']:+.1%}" if each["gain"] else "") + ", dropped" * (not each["kept"])
+            for each in account["sources"]
+        }
+        row(name, account["rankers"]["discoveries"], *(cells[each] for each in SOURCES))
+
+
+def with_named_models(cases: dict[str, Case]) -> None:
     """These are not timed, and get one core each, so that their weights do not depend on the machine's size."""
-    headings("Log", "Setting", "NDCG@10", "Against the bestsellers", "Against tuned most-popular", "Gini")
-    for name in filter(cuts.__contains__, NAMED_LOGS):
-        given, hidden = cuts[name]
-        popular = [score.ndcg(rival(work / name, each), hidden) for each in ("bestsellers", "most-popular")]
+    headings("Log", "Setting", "NDCG@10", "Against the bestsellers", "Against the trend", "Gini")
+    for name in filter(cases.__contains__, NAMED_LOGS):
+        case = cases[name]
+        popular = [score.ndcg(case.rival(each, "all"), case.hidden) for each in ("bestsellers", "trend")]
         for setting, arguments in NAMED.items():
-            lists, _ = tailwise(work / name, setting, given, [*arguments, "--set=ray.cpus=1"])
-            ours = score.ndcg(lists, hidden)
-            row(name, setting, ours.mean(), *(ratio(ours, each) for each in popular), f"{score.gini(lists, given):.3f}")
+            lists, _ = ours.run(case.folder, setting, case.given, [*arguments, "--set=ray.cpus=1"])
+            own, gini = score.ndcg(lists, case.hidden), score.gini(lists, case.given)
+            row(name, setting, own.mean(), *(ratio(own, each) for each in popular), f"{gini:.3f}")
 
+
+def with_no_settings(cases: dict[str, Case]) -> None:
+    against(cases, "new", RIVALS, lambda case: case.unspread(True))
+    if repeated := {name: cases[name] for name in REPEATED_LOGS if name in cases}:
+        against(repeated, "all", RIVALS, lambda case: case.unspread(False))
+    against(cases, "mixed", (*SIMPLE, "earlier"), lambda case: shipped(case)[0])
+    details(cases)
+
+
+def fits(cases: dict[str, Case]) -> None:
+    headings("Log", "Events", "Seconds of fit")
+    for name in filter(cases.__contains__, FITTED_LOGS):
+        row(name, f"{len(cases[name].given):,}", f"{ours.fit_seconds(cases[name].folder, cases[name].given):.0f}")
+
+
+STEPS = {"default": with_no_settings, "fit": fits, "named": with_named_models}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -92,9 +135,18 @@ if __name__ == "__main__":
     parser.add_argument("work", type=Path, help="a folder for the lists and the lakes")
     parser.add_argument("peers", type=Path, help="the Python of an environment with benchmarks/peers.txt")
     parser.add_argument("--logs", nargs="+", choices=LOGS, default=list(LOGS))
+    parser.add_argument("--steps", nargs="+", choices=["rivals", *STEPS], default=["rivals", *STEPS])
+    parser.add_argument("--prototype", type=Path, help="a script of another two-stage model; see plain_rivals.py")
+    parser.add_argument("--earlier", type=Path, help="the Python of an environment with an earlier Tailwise")
     options = parser.parse_args()
-    rivals = [options.peers, "-m", "benchmarks.first_run.rivals", options.data, options.work, *options.logs]
-    subprocess.run(rivals, check=True)
-    cut_logs = {name: LOGS[name].cut(LOGS[name].read(options.data)) for name in options.logs}
-    with_no_settings(cut_logs, options.work)
-    with_named_models(cut_logs, options.work)
+    if "rivals" in options.steps:
+        command = [options.peers, "-m", "benchmarks.first_run.rivals", options.data, options.work, "--logs"]
+        subprocess.run(
+            [*command, *options.logs, *["--prototype", options.prototype] * bool(options.prototype)], check=True
+        )
+        if options.earlier:
+            script = Path(__file__).with_name("earlier.py")
+            subprocess.run([options.earlier, script, options.data, options.work, *options.logs], check=True)
+    cut = {name: Case(options.work / name, *LOGS[name].cut(LOGS[name].read(options.data))) for name in options.logs}
+    for step in filter(STEPS.__contains__, options.steps):
+        STEPS[step](cut)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-K = 10
+K, MOST_REPEATS = 10, 3
 
 
 def ndcg(lists: pd.DataFrame, hidden: pd.DataFrame) -> pd.Series:
@@ -14,6 +14,26 @@ def ndcg(lists: pd.DataFrame, hidden: pd.DataFrame) -> pd.Series:
     sizes = targets.groupby("user").size()
     ideal = np.cumsum(1 / np.log2(np.arange(K) + 2))[np.minimum(sizes, K) - 1]
     return gains.reindex(sizes.index, fill_value=0.0) / ideal
+
+
+def is_repeat(rows: pd.DataFrame, given: pd.DataFrame) -> np.ndarray:
+    """Marks the rows whose user has their item among the given events."""
+    pairs = [pd.MultiIndex.from_frame(each[["user", "item"]]) for each in (rows, given[given.user.isin(rows.user)])]
+    return pairs[0].isin(pairs[1])
+
+
+def discoveries(hidden: pd.DataFrame, given: pd.DataFrame) -> pd.DataFrame:
+    """The hidden events whose item is new to its user."""
+    return hidden[~is_repeat(hidden, given)]
+
+
+def mixed(free: pd.DataFrame, new: pd.DataFrame, given: pd.DataFrame) -> pd.DataFrame:
+    """Lists with at most three repeats: the ``free`` ones less further repeats, filled up from the ``new`` ones."""
+    free = free.sort_values(["user", "rank"], ignore_index=True)
+    repeats = pd.Series(is_repeat(free, given))
+    kept = free[~repeats | (repeats.groupby(free.user).cumsum() <= MOST_REPEATS)]
+    joined = pd.concat([kept, new.sort_values(["user", "rank"])]).drop_duplicates(["user", "item"])
+    return joined.assign(rank=joined.groupby("user").cumcount() + 1).query(f"rank <= {K}")
 
 
 def gini(lists: pd.DataFrame, given: pd.DataFrame) -> float:

@@ -13,7 +13,7 @@ from benchmarks.trials import methods
 from tailwise.jobs.config import load_config
 from tailwise.jobs.preparation.frames import as_frame, read_events
 from tailwise.jobs.preparation.in_memory import MemoryData, dataset_of
-from tailwise.jobs.training.learning import learn, untrained
+from tailwise.jobs.training.learning import Learning, untrained
 from tailwise.plugins import Plain
 from tailwise.recmodels.compute.devices import use_threads
 from tailwise.recmodels.data.dataset import Part
@@ -52,7 +52,7 @@ def fitted(data: MemoryData, head: type[Plain]) -> RankingModel:
     model = untrained(data)
     torch.manual_seed(data.config.seed)
     model.head = head(model.settings, model.users, model.popularity)
-    learn(data, model, data.open_shards(), run_epochs)
+    Learning(data.config).fit(data, model, data.open_shards(), run_epochs)
     return model.eval()
 
 

@@ -6,10 +6,10 @@ import io
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.config.trees import Tree
-from tailwise.jobs.evaluation.list_figures import headline_words
+from tailwise.jobs.evaluation.list_figures import headline_words, job_words
 from tailwise.jobs.lake.datasets import DatasetSizes
 from tailwise.jobs.memory import Measures
-from tailwise.jobs.training.auto_summary import describe_choice
+from tailwise.jobs.training.auto_summary import describe_choice, describe_fit
 from tailwise.jobs.training.searching import AutoResult
 
 
@@ -53,9 +53,11 @@ def _sentences(config: Config, card: Card) -> list[str]:
         ),
         f"Split {sizes['split']}: {sizes['train']:,} train, {sizes['validation']:,} validation, {sizes['test']:,} test",
         *(describe_choice(card["search"]) if card["search"] else ()),
+        *(describe_fit(account) if (account := card.get("account")) else ()),
     ]
     if (test := found["headline"].get("test")) and test["model"]:
         lines.append(headline_words(test, found["test"]["evaluated"]))
+        lines += job_words(test)
     return lines + card.get("verdict", []) + [f"Warning: {warning}" for warning in card["warnings"]]
 
 

@@ -22,7 +22,7 @@ from tailwise.jobs.preparation.score_frames import read_scores, scores_per_user,
 from tailwise.jobs.serving.policies import check_rules
 from tailwise.jobs.training.preconditions import check_resources
 from tailwise.jobs.training.resolving import chosen_config
-from tailwise.jobs.training.searching import UNSEARCHED, AutoResult
+from tailwise.jobs.training.searching import AutoResult
 from tailwise.jobs.training.workspace import fit_for_serving, search_model, train_models
 from tailwise.recmodels.compute.devices import own_torch_state
 from tailwise.recmodels.data.attributes import Attributes
@@ -41,7 +41,7 @@ def fit(
 ) -> Model:
     """Train a model on a pandas, Polars or Arrow frame of events, and measure it on events that it held out.
 
-    ``settings``, ``preset`` and the file ``config`` are the command's. With no ``model`` key, a search finds the model.
+    ``settings``, ``preset`` and the file ``config`` are the command's. With no ``model`` key, it is the default model.
     ``items`` and ``users`` are frames of their attributes.
     """
     given, events = config_from(preset, config, settings), as_frame(frame)
@@ -51,7 +51,7 @@ def fit(
     workspace = MemoryWorkspace(replace(data, described=_attributes(given, items, users)))
     with own_torch_state(local_cores(given.ray)):
         found = search_model(workspace, given) if given.automatic else None
-        chosen = chosen_config(given, found["settings"] if found else UNSEARCHED) if given.automatic else given
+        chosen = chosen_config(given, found["settings"]) if found else given
         search: AutoResult | None = {**found, "searched": True, "model": chosen.model.title} if found else None
         model = _model(workspace, chosen, events.implementation.value, search, [])
     for warning in model.warnings:

@@ -23,14 +23,15 @@ from tailwise.jobs.lake.attributes import Role
 from tailwise.jobs.lake.catalogue import SCHEMAS
 from tailwise.jobs.preparation.attributes import merged
 from tailwise.jobs.preparation.frames import Ids, as_frame, id_column, read_events
-from tailwise.jobs.preparation.in_memory import MemoryData, in_order, positives, worth_of
+from tailwise.jobs.preparation.in_memory import MemoryData, dislikes, in_order, positives, worth_of
 from tailwise.jobs.serving.policies import request_of, write_policy
 from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.bulk import InOnePart, Prepared, prepare
 from tailwise.recmodels.data.attributes import Attributes, indices_in
+from tailwise.recmodels.data.dislikes import standing
 from tailwise.recmodels.data.features import Features
 from tailwise.recmodels.data.ids import Id, id_texts
-from tailwise.recmodels.data.query import Query, list_length
+from tailwise.recmodels.data.query import ExcludeSeen, Query, list_length
 from tailwise.recmodels.data.ragged import Ints, Ragged, offsets_of
 from tailwise.recmodels.models.knob import Knob
 from tailwise.recmodels.models.store import Stored, load_model, save_model
@@ -49,7 +50,7 @@ class ListOptions(TypedDict, total=False):
 
     knob: float
     """How much of popularity to take off, in place of the value that validation chose."""
-    exclude_seen: bool
+    exclude_seen: ExcludeSeen
     allow: Iterable[Id]
     """Only these items are listed."""
     block: Iterable[Id]
@@ -62,6 +63,12 @@ class _Users:
     rows: Ints
     """Each one's row in the model's user table, or -1."""
     histories: Ragged
+    disliked: Ragged
+
+    def renumbered(self, numbers: Ints) -> "_Users":
+        """Give item ``i`` the number ``numbers[i]``, or for -1 leave it out."""
+        own = (replace(each, values=numbers[each.values]) for each in (self.histories, self.disliked))
+        return _Users(self.ids, self.rows, *(each.keep(each.values >= 0) for each in own))
 
 
 class Model:
@@ -87,9 +94,8 @@ class Model:
     def recommend(self, users: Iterable[Id] | Id, k: int | None = None, **options: Unpack[ListOptions]) -> Frame:
         """List items for these users. One whom the model does not know gets the bestsellers, or their look-alikes'."""
         asked = _distinct(users, self._users.ids)
-        places = self._users.ids.numbers_of(asked.texts)
-        histories = self._users.histories.take(np.maximum(places, 0))
-        return self._lists(asked, self._rows(asked), histories.keep(places[histories.rows] >= 0), k, options)
+        known = self._of(asked, self._users.histories), self._of(asked, self._users.disliked)
+        return self._lists(_Users(asked, self._rows(asked), *known), k, options)
 
     def with_items(self, items: object) -> "Model":
         """Give the same model with new items, or with changes to its catalogue. Nothing is trained."""
@@ -105,16 +111,23 @@ class Model:
             users, lists = _distinct(list(histories), self._users.ids), list(map(id_texts, histories.values()))
             items = self._recommender.catalogue.numbers([item for own in lists for item in own])
             events = Ragged(items, offsets_of(np.array(list(map(len, lists)), dtype=np.int64)))
+            disliked = self._of(users, self._users.disliked)
         else:
             read = read_events(as_frame(histories), self._config.input)
-            users, rows = read.users, positives(in_order(read.rows), self._config.filter)
+            users, ordered = read.users, in_order(read.rows)
+            rows, numbers = (
+                positives(ordered, self._config.filter),
+                self._recommender.catalogue.numbers(read.items.texts),
+            )
             events = Ragged(
-                self._recommender.catalogue.numbers(read.items.texts)[rows["item"].to_numpy()],
+                numbers[rows["item"].to_numpy()],
                 offsets_of(np.bincount(rows["user"].to_numpy(), minlength=len(users.texts))),
                 rows["time"].to_numpy() // 10**6 if read.timed else None,
                 worth_of(rows, self._config.worth),
             )
-        return self._lists(users, self._rows(users), events.keep(events.values >= 0), k, options)
+            against = dislikes(ordered, self._config.filter, np.arange(len(events)), numbers)
+            disliked = standing(against, events.keep(events.values >= 0)) or events.tail(0)
+        return self._lists(_Users(users, self._rows(users), events.keep(events.values >= 0), disliked), k, options)
 
     def similar(self, items: Iterable[Id] | Id, k: int | None = None) -> Frame:
         """List the items most like each of these, as ``item_id, rank, similar_item_id, score``."""
@@ -167,6 +180,7 @@ class Model:
         columns |= {
             name: pa.LargeListArray.from_arrays(offsets, values) for name, values in lists.items() if values is not None
         }
+        columns["disliked"] = pa.LargeListArray.from_arrays(users.disliked.offsets, users.disliked.values)
         trained = pa.table(columns).select(["user_id", "user_index"]).filter(users.rows >= 0)
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
@@ -183,13 +197,13 @@ class Model:
     def _repr_html_(self) -> str:
         return display.as_html(self._config, self._card, self._knob.name, self.knob)
 
-    def _lists(self, owners: Ids, rows: Ints, histories: Ragged, k: int | None, options: ListOptions) -> Frame:
-        recommender, query = self._asked(owners, rows, histories, k, options)
-        return self._frame(recommender.lists(query).table("user_id", owners.given, "item_id", self._items.given))
+    def _lists(self, users: _Users, k: int | None, options: ListOptions) -> Frame:
+        recommender, query = self._asked(users, k, options)
+        return self._frame(recommender.lists(query).table("user_id", users.ids.given, "item_id", self._items.given))
 
     def _prepared(self, k: int | None, options: ListOptions) -> tuple[InOnePart, Prepared]:
         """Prepare all users' lists together."""
-        recommender, query = self._asked(self._users.ids, self._users.rows, self._users.histories, k, options)
+        recommender, query = self._asked(self._users, k, options)
         request = request_of(self._config, len(query) * len(self._items.texts))
         request = replace(request, k=query.k, exclude_seen=query.exclude_seen)
         everyone = InOnePart(recommender, query, request, (self._config.seed,))
@@ -203,16 +217,13 @@ class Model:
         own = self._items.take(np.arange(len(self._stored.item_ids)))
         model = Model(self._stored, own, self._users, self._card, policy)
         if len(self._items.texts) > len(own.texts):
-            numbers, histories = model._items.numbers_of(self._items.texts), self._users.histories
-            model._users = replace(self._users, histories=replace(histories, values=numbers[histories.values]))
+            model._users = self._users.renumbered(model._items.numbers_of(self._items.texts))
         if self._config.recommend.allocates:
             priced = replace(policy, prices=model._prepared(None, {})[1].prices)
             return Model(self._stored, own, model._users, self._card, priced)
         return model
 
-    def _asked(
-        self, users: Ids, rows: Ints, histories: Ragged, k: int | None, options: ListOptions
-    ) -> tuple[Recommender, Query]:
+    def _asked(self, users: _Users, k: int | None, options: ListOptions) -> tuple[Recommender, Query]:
         for name in options.keys() - ListOptions.__annotations__.keys():
             raise TypeError(f"there is no option {name!r}; choose among {', '.join(ListOptions.__annotations__)}")
         knob, (least, most) = options.get("knob"), self._knob.limits
@@ -220,13 +231,20 @@ class Model:
             raise InputError(f"knob must be a finite number from {least:g} to {most:g}, not {knob}")
         recommender = self._recommender if knob is None else self._recommender.at(knob)
         return recommender, Query(
-            rows,
-            histories,
-            recommender.policy.users.of(users.texts),
+            users.rows,
+            users.histories,
+            recommender.policy.users.of(users.ids.texts),
             list_length(self._config.recommend.k if k is None else k),
             options.get("exclude_seen", self._config.exclude_seen),
             recommender.excluded(options.get("allow"), options.get("block")),
+            disliked=users.disliked,
         )
+
+    def _of(self, users: Ids, own: Ragged) -> Ragged:
+        """Give these users their rows of ``own``. A stranger's is empty."""
+        places = self._users.ids.numbers_of(users.texts)
+        found = own.take(np.maximum(places, 0))
+        return found.keep(places[found.rows] >= 0)
 
     def _rows(self, users: Ids) -> Ints:
         places = self._users.ids.numbers_of(users.texts)
@@ -242,7 +260,8 @@ def fitted_model(stored: Stored, data: MemoryData, card: Card) -> Model:
     numbers, events = np.concatenate([each.users for each in shards]), Ragged.concat([each.events for each in shards])
     order, rows = np.argsort(numbers), np.concatenate([shard.known_users for shard in shards])
     user_ids, rows, events = data.user_ids.take(numbers[order]), rows[order], events.take(order)
-    items = data.item_ids.take(data.order())
+    disliked = Ragged.concat([each.dislikes for each in shards]).take(order)
+    items, disliked = data.item_ids.take(data.order()), standing(disliked, events) or disliked
     policy = Policy(config.rules, data.attributes("item"), data.attributes("user"))
     if len(policy.users):
         tokens = Features.of(policy.users.of(user_ids.texts)).tokens
@@ -255,11 +274,11 @@ def fitted_model(stored: Stored, data: MemoryData, card: Card) -> Model:
     if scored is not None:
         rows = np.append(scored["user_index"].to_numpy(), -1)[indices_in(user_ids.texts, scored["user_id"])]
     own = items.take(np.arange(known))
-    listable = Catalogue(stored.item_ids, stored.model.popularity.count, stored.further_ids, policy.items).numbers(
-        items.texts
-    )[events.values]
-    events = replace(events, values=listable, offsets=np.pad(events.offsets, (0, len(rows) - len(events)), "edge"))
-    model = Model(stored, own, _Users(user_ids, rows, events.keep(listable >= 0)), card, policy)
+    catalogue = Catalogue(stored.item_ids, stored.model.popularity.count, stored.further_ids, policy.items)
+    padded = (
+        replace(each, offsets=np.pad(each.offsets, (0, len(rows) - len(each)), "edge")) for each in (events, disliked)
+    )
+    model = Model(stored, own, _Users(user_ids, rows, *padded).renumbered(catalogue.numbers(items.texts)), card, policy)
     return model._under(policy) if config.recommend.allocates else model
 
 
@@ -277,11 +296,14 @@ def load(folder: str | Path) -> Model:
     users = {name: rows[name].combine_chunks() for name in rows.column_names}
     beside = [np.array(users[name].flatten()) if name in users else None for name in ("times", "worth")]
     histories = Ragged(np.array(users["items"].flatten()), np.array(users["items"].offsets), *beside)
+    disliked = histories.tail(0)
+    if "disliked" in users:
+        disliked = Ragged(np.array(users["disliked"].flatten()), np.array(users["disliked"].offsets))
     given = pq.read_table(folder / _GIVEN_ITEMS)["given"].combine_chunks()
     return Model(
         stored,
         Ids(stored.item_ids, given[: len(stored.item_ids)]),
-        _Users(Ids(users["user_id"], users["given"]), np.array(users["user_index"]), histories),
+        _Users(Ids(users["user_id"], users["given"]), np.array(users["user_index"]), histories, disliked),
         cast(
             Card,
             {

@@ -32,6 +32,7 @@ from tailwise.pipelines.settings import (
     WorldSettings,
     WorthSettings,
 )
+from tailwise.recmodels.data.query import ExcludeSeen
 from tailwise.recmodels.settings.evaluation import EvaluateSettings
 from tailwise.recmodels.settings.model import SWITCHES, ModelSettings
 from tailwise.recmodels.settings.registry import SIMPLE_BACKBONES, is_plugin, plugin
@@ -47,8 +48,8 @@ class Config(ConfigSection):
 
     seed: int = Field(default=0, ge=0, lt=2**31)
     """Of the model and of the simulator."""
-    exclude_seen: bool = True
-    """Leave a user's whole history out of their rankings, in validation, evaluation and recommendation alike."""
+    exclude_seen: ExcludeSeen = True
+    """Leave a user's history out of their lists, wherever those are made. ``mostly`` allows three repeats in ten."""
     input: InputSettings = InputSettings()
     items: ItemSettings = ItemSettings()
     users: AttributeSettings = AttributeSettings()
@@ -142,7 +143,7 @@ def load_config(
         config = Config.model_validate(tree)
     except ValidationError as error:
         if not (lists := dict(filter(None, map(_list_of_one, error.errors())))):
-            raise InputError("; ".join(map(_explain, error.errors()))) from error
+            raise InputError("; ".join(dict.fromkeys(map(_explain, error.errors())))) from error
         config = load_config(settings=lists, base=tree)
     except ValueError as error:  # of a plug-in that cannot be imported
         raise InputError(f"model: {error}") from error
@@ -197,6 +198,8 @@ def _explain(error: ErrorDetails) -> str:
         return f"{key}: {error['msg'].removeprefix('Value error, ')}"
     if (above := key.rpartition(".")[0]) in config_keys() and error["loc"][-1] in ("bool", "int", "float", "str"):
         key = above  # pydantic names each type of a union
+    if error["loc"][0] == "exclude_seen":
+        return f"exclude_seen takes true, false or mostly, not {error['input']!r}"
     if error["type"] == "tuple_type":
         return f"{key}: write a list as [a, b], not {error['input']!r}"
     if error["type"].startswith("date"):

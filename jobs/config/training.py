@@ -9,16 +9,16 @@ from tailwise.pipelines.settings import ConfigSection
 
 
 class AutoSettings(ConfigSection):
-    """How a run that names no model searches for one."""
+    """The default model, which a run gets that names none."""
 
     minutes: float | None = Field(default=None, gt=0)
-    """About how long the search may take. Default: 1.25 for 100,000 events, and twice that for four times as many."""
+    """The work that its DCR and IID get, in minutes of two idle cores. Default: by the size of the log."""
     sample_events: int = Field(default=2_000_000, ge=1000)
-    """A larger log is searched on a random sample of its users, with about this many events."""
+    """They learn from at most so many events, of the users who were active last."""
     search_again: bool = False
-    """Search on the latest events, although the lake holds a choice."""
+    """Find the live span and the policy for repeats anew, although the lake holds a choice."""
     reranker: Literal["penalty", "allocation"] = "penalty"
-    """What spreads the chosen model's lists, as far as ``train.guard`` allows."""
+    """What spreads its lists, as far as ``train.guard`` allows."""
 
 
 class TrackSettings(ConfigSection):

@@ -71,6 +71,6 @@ def _why_poor(config: Config, knob: float, best_epoch: int, evaluation: Overview
         return "it was still learning at its last epoch; raise train.epochs or train.learning_rate"
     if events["cold"] > events["evaluated"] / 2:
         return "most test events are of items that are newer than training; lower split.validation_share"
-    if model.blend.in_use:
+    if model.blend.in_use or model.ranks_candidates:
         return "these histories say little about what their users take later, or validation had too few users to tell"
-    return "this model does not suit the log; with no model.* key, a run searches for one that does"
+    return "this model does not suit the log; with no model.* key, a run fits the default model"

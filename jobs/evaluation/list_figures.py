@@ -43,6 +43,16 @@ def against_bestsellers(evaluation: EvaluateResult) -> list[str]:
     ]
 
 
+def job_words(test: Headline) -> list[str]:
+    """Say how a model does at discoveries and at repeats, each beside its simplest rival."""
+    words = {"discoveries": ("items new to the user", "what sells now"), "repeats": ("repeats", "their own history")}
+    return [
+        f"  on {words[job][0]} alone, NDCG@10 is {own['model']:.4f} against {own['rival']:.4f} for {words[job][1]}, "
+        f"a difference of {difference_words(own['difference'])}"
+        for job, own in test.get("jobs", {}).items()
+    ]
+
+
 def headline_words(test: Headline, users: int) -> str:
     """Say how accurate and how spread a model's test lists are, beside the bestseller list."""
     model, popular, change = test["model"], test["most_popular"], test["difference"]

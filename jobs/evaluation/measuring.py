@@ -1,20 +1,22 @@
 """Measuring a model beside the bestsellers on both held-out parts, wherever its data lies."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from tailwise.jobs.evaluation.list_figures import difference, list_figures
-from tailwise.jobs.evaluation.results import Census, Headline, MetricRow, Overview, UserCounts
+from tailwise.jobs.evaluation.results import Census, Headline, JobFigures, MetricRow, Overview, UserCounts
 from tailwise.jobs.lake.catalogue import SCHEMAS
 from tailwise.jobs.lake.run_data import RunData
 from tailwise.jobs.serving.policies import measured_request_of, shapes_lists
+from tailwise.jobs.training.preconditions import Run
 from tailwise.recmodels.bulk import InOnePart, prepare
 from tailwise.recmodels.data.dataset import Part, Shard
 from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.evaluation.cases import HeldOut
+from tailwise.recmodels.evaluation.jobs import Jobs, measure_jobs
 from tailwise.recmodels.evaluation.measure import Measurement, measure
 from tailwise.recmodels.evaluation.shipped import Shipped
 from tailwise.recmodels.evaluation.subjects import Listed, Scored, Subject, bestsellers
@@ -37,18 +39,24 @@ class PartResults:
 
     model: Measurement
     most_popular: Measurement
+    jobs: Jobs | None
+    """On test, of a model that knows what sells now."""
 
     @classmethod
     def of(cls, subjects: tuple[Subject, Subject], held_out: HeldOut, shards: Sequence[Shard]) -> "PartResults":
         """Measure a model and the bestsellers."""
         figure = Selection(k=headline_k(held_out.settings), weighting="none")
+        scored = subjects[0].scored if isinstance(subjects[0], Listed) else subjects[0]
+        apart = held_out.part == Part.TEST and scored and scored.ranker.source.selling_now() is not None
         return cls(
             measure(subjects[0], held_out, shards, figure, every_metric=True),
             measure(subjects[1], held_out, shards, figure),
+            measure_jobs(scored, held_out, shards) if scored and apart else None,
         )
 
     def __add__(self, other: "PartResults") -> "PartResults":
-        return PartResults(self.model + other.model, self.most_popular + other.most_popular)
+        jobs = self.jobs + other.jobs if self.jobs and other.jobs else None
+        return PartResults(self.model + other.model, self.most_popular + other.most_popular, jobs)
 
     def users(self) -> UserCounts:
         table = self.model.table
@@ -62,12 +70,20 @@ class PartResults:
         )
 
     def headline(self) -> Headline:
-        return Headline(
+        found = Headline(
             k=headline_k(self.model.held_out.settings),
             difference=difference(self.most_popular, self.model),
             model=list_figures(self.model),
             most_popular=list_figures(self.most_popular),
         )
+        if self.jobs:
+            jobs = {"discoveries": self.jobs.discoveries, "repeats": self.jobs.repeats}
+            found["jobs"] = {
+                job: JobFigures(model=own[0].value, rival=own[1].value, difference=(own[0] - own[1]).interval())
+                for job, own in jobs.items()
+                if own.weights[0]
+            }
+        return found
 
 
 def subjects_of(recommender: Recommender, held_out: HeldOut, shipped: Shipped | None) -> tuple[Subject, Listed]:
@@ -78,25 +94,27 @@ def subjects_of(recommender: Recommender, held_out: HeldOut, shipped: Shipped | 
     )
 
 
-def evaluate_in_memory(data: RunData, stored: Stored) -> tuple[pa.Table, Overview]:
-    """Evaluate a model in this process, and give its ``metric_rows`` and its ``overview``."""
-    config, shards, by_split = data.config, data.open_shards(), {}
+def evaluate_in_memory(data: Run, model_of: Callable[[Run], Stored]) -> tuple[pa.Table, Overview]:
+    """Evaluate a run in this process, and give its ``metric_rows`` and its ``overview``."""
+    by_split = {split: _in_memory(own := data.before(part), model_of(own), part) for split, part in SPLITS.items()}
+    return metric_rows(by_split), overview(by_split)
+
+
+def _in_memory(data: RunData, stored: Stored, part: Part) -> PartResults:
+    config, shards, held_out, shipped = data.config, data.open_shards(), data.protocol(part), None
     policy = Policy(config.rules, data.attributes("item"), data.attributes("user"))
     numbers, known = data.user_numbers(), np.concatenate([shard.known_users >= 0 for shard in shards])
     stored = stored if stored.users is not None else replace(stored, users=numbers.filter(known))
     shaped = shapes_lists(data, policy)
     recommender = Recommender(stored, config.train.device, config.recommend.fallback, policy=policy if shaped else None)
-    for split, part in SPLITS.items():
-        held_out, shipped = data.protocol(part), None
-        if shaped:
-            items = recommender.catalogue.numbers(data.items("item_popularity")["item_id"])
-            events = Ragged.concat([held_out.histories(shard) for shard in shards])
-            query = recommender.query(numbers["user_id"].combine_chunks(), events, items)
-            request = measured_request_of(config, len(query) * len(items))
-            prepare(everyone := InOnePart(recommender, query, request, (config.seed,)), request)
-            shipped = Shipped(everyone, numbers["user_index"].to_numpy(), items)
-        by_split[split] = PartResults.of(subjects_of(recommender, held_out, shipped), held_out, shards)
-    return metric_rows(by_split), overview(by_split)
+    if shaped:
+        items = recommender.catalogue.numbers(data.items("item_popularity")["item_id"])
+        events, disliked = (Ragged.concat(list(map(own, shards))) for own in (held_out.histories, held_out.dislikes))
+        query = recommender.query(numbers["user_id"].combine_chunks(), events, items, disliked)
+        request = measured_request_of(config, len(query) * len(items))
+        prepare(everyone := InOnePart(recommender, query, request, (config.seed,)), request)
+        shipped = Shipped(everyone, numbers["user_index"].to_numpy(), items)
+    return PartResults.of(subjects_of(recommender, held_out, shipped), held_out, shards)
 
 
 def metric_rows(by_split: dict[str, PartResults], further: Iterable[MetricRow] = ()) -> pa.Table:

@@ -36,6 +36,15 @@ class ListFigures(TypedDict, total=False):
     tail_share: float
 
 
+class JobFigures(TypedDict):
+    """NDCG@10 on one job, of a model's own lists and of the job's simplest rival."""
+
+    model: float
+    rival: float
+    """For discoveries what sells now, and for repeats the user's own decayed history."""
+    difference: Interval
+
+
 class Headline(TypedDict):
     """A model's top ``k`` beside the bestseller list, by plain NDCG."""
 
@@ -43,6 +52,8 @@ class Headline(TypedDict):
     difference: Interval
     model: ListFigures
     most_popular: ListFigures
+    jobs: NotRequired[dict[str, JobFigures]]
+    """``discoveries`` and ``repeats``, each by itself."""
 
 
 class UserCounts(TypedDict):

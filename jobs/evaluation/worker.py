@@ -24,9 +24,11 @@ from tailwise.recmodels.settings.evaluation import Selection
 
 def evaluate_shard(part: LakePart, shaped: bool) -> tuple[dict[str, PartResults], list[Written]]:
     """Give a shard's results by split, and write its rows of ``user_metrics``."""
-    (shard, user_ids), run, by_split, rows = part.shard, part.data, {}, []
+    run, by_split, rows = part.data, {}, []
     for split, held in SPLITS.items():
-        by_split[split] = results = PartResults.of(_subjects(part, held, shaped), part.loaded.held_out[held], [shard])
+        own = part.before(held)
+        shard, user_ids = own.shard
+        by_split[split] = results = PartResults.of(_subjects(own, shaped), own.held_out, [shard])
         if pieces := results.model.per_user:
             table = pa.concat_tables(pieces).combine_chunks()
             table = table.append_column("user_id", user_ids.take(table["row"]))
@@ -37,18 +39,20 @@ def evaluate_shard(part: LakePart, shaped: bool) -> tuple[dict[str, PartResults]
 
 def likes_of_shard(part: LakePart, shaped: bool) -> tuple[LikeMeasurement, LikeMeasurement]:
     """Measure the model, and then the bestsellers, by a shard's test reactions."""
-    (own, lists), model = _subjects(part, Part.TEST, shaped), part.recommender.stored.model
+    part = part.before(Part.TEST)
+    (own, lists), model = _subjects(part, shaped), part.recommender.stored.model
     ranked = Scored(Ranker(MostPopular(model.settings, 0, model.popularity)))
     popular = replace(lists, scored=ranked) if shaped else ranked
-    asked = part.loaded.held_out[Part.TEST], part.shard[0], part.data.like_effects()
+    asked = part.held_out, part.shard[0], part.data.like_effects()
     return measure_likes(own, *asked), measure_likes(popular, *asked)
 
 
 def measure_release(part: LakePart, of_bestsellers: bool) -> Measurement:
     """Measure a model's lists on test for the gate, or the bestsellers'. The model may be older than the dataset."""
-    shipped, figure = _shipped(part, Part.TEST), Selection(**part.data.config.gate.accuracy.model_dump())
+    part = part.before(Part.TEST)
+    shipped, figure = _shipped(part), Selection(**part.data.config.gate.accuracy.model_dump())
     subject = shipped.bestsellers() if of_bestsellers else shipped.model()
-    return measure(subject, part.loaded.held_out[Part.TEST], [part.shard[0]], figure)
+    return measure(subject, part.held_out, [part.shard[0]], figure)
 
 
 def measure_knobs(run: RunInputs, index: int) -> Measurement:
@@ -58,12 +62,12 @@ def measure_knobs(run: RunInputs, index: int) -> Measurement:
     return measure(subject, held_out, [shards[index]], run.config.compare.accuracy)
 
 
-def _subjects(part: LakePart, held: Part, shaped: bool) -> tuple[Subject, Listed]:
-    return subjects_of(part.recommender, part.loaded.held_out[held], _shipped(part, held) if shaped else None)
+def _subjects(part: LakePart, shaped: bool) -> tuple[Subject, Listed]:
+    return subjects_of(part.recommender, part.held_out, _shipped(part) if shaped else None)
 
 
-def _shipped(part: LakePart, held: Part) -> Shipped:
-    return Shipped(part.before(held), part.shard[0].users, part.loaded.numbers)
+def _shipped(part: LakePart) -> Shipped:
+    return Shipped(part, part.shard[0].users, part.loaded.numbers)
 
 
 def _at_each_knob(run: RunInputs) -> tuple[Scored, HeldOut, LakeShards]:

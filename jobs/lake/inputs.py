@@ -1,7 +1,7 @@
 """A run's pinned inputs, as any process reads them from the lake."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
@@ -20,7 +20,7 @@ from tailwise.jobs.lake.run_data import RunData
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.schemas import SEQUENCES
 from tailwise.recmodels.data.attributes import Attributes
-from tailwise.recmodels.data.dataset import FINAL, Shard
+from tailwise.recmodels.data.dataset import FINAL, FRESH, Part, Shard
 from tailwise.recmodels.data.ragged import Ints, Ragged, offsets_of
 from tailwise.recmodels.data.reactions import Reactions
 
@@ -42,8 +42,9 @@ class RunInputs(RunData):
     starts_from: str | None = None
     """The run whose weights a warm start takes."""
     final: bool = False
-    """Whether these are the inputs of the run's final fit, for which every event is a training event."""
     traffic: TrafficSizes | None = field(default=None, hash=False)
+    fresh: bool = False
+    starts: Mapping[Part, int] = field(default_factory=dict, hash=False)
 
     @property
     def folder(self) -> Path:
@@ -51,8 +52,13 @@ class RunInputs(RunData):
         return self.model_folder(self.run_id)
 
     def model_folder(self, run_id: str) -> Path:
-        """Give the folder of a run's model at the same stage: as evaluated, or as finally fitted."""
-        return self.lake.model(run_id) / FINAL if self.final else self.lake.model(run_id)
+        """Give the folder of a run's model at the same stage: as evaluated, or as fitted again."""
+        return self.lake.model(run_id) / self.stage if self.stage else self.lake.model(run_id)
+
+    @property
+    def stage(self) -> str:
+        """The name of a later fit's folder within the model's."""
+        return FINAL if self.final else FRESH if self.fresh else ""
 
     @property
     def start_folder(self) -> Path | None:
@@ -93,7 +99,7 @@ class RunInputs(RunData):
 
 def checkpoints_of(run: RunInputs, alone: bool) -> Path:
     """Give the folder of a training's checkpoints, whose name starts with the run's id."""
-    return run.lake.checkpoints / "-".join([run.run_id, *([FINAL] if run.final else []), *(["alone"] if alone else [])])
+    return run.lake.checkpoints / "-".join(filter(None, (run.run_id, run.stage, "alone" * alone)))
 
 
 class IdLists(NamedTuple):
@@ -133,6 +139,10 @@ class LakeShards(Sequence[Shard]):
             shard = replace(shard, skipped=_ragged(rows["skipped"]))
         if _has(rows, "worth"):
             shard = replace(shard, worth=pc.list_flatten(rows["worth"]).to_numpy().astype(float))
+        if _has(rows, "disliked"):
+            disliked, moments = _ragged(rows["disliked"]), pc.list_flatten(rows["disliked_times"]).cast(pa.int64())
+            timed = times is not None and len(moments) == len(disliked.values)
+            shard = replace(shard, disliked=replace(disliked, times=_ints(moments) // 10**6 if timed else None))
         return self._run.numbered(shard, self._numbers), rows["user_id"]
 
 

@@ -1,13 +1,12 @@
 """What a run reads of its dataset, whether that lies in a lake or in memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import fields, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.lake.attributes import Role
@@ -29,6 +28,11 @@ class RunData(ABC):
     config: Config
     user_rows: int
     final: bool
+    """Whether every event is a training event, as for the fit that is served."""
+    fresh: bool
+    """Whether validation's are, as for the fit that test measures when lists have a live span."""
+    starts: Mapping[Part, int]
+    """Under the time split, the Unix time at which each held-out part starts."""
     traffic: TrafficSizes | None = None
     """The sizes of the dataset's random traffic, if it has any."""
 
@@ -56,6 +60,14 @@ class RunData(ABC):
         """Give the Unix time from which on events are new to a warm start's model, if older ones are only replayed."""
         return None
 
+    def at(self, **stage: bool) -> Self:
+        """Give the data of the evaluated fit, or with ``final`` or ``fresh`` that of a later one."""
+        return cast(Self, replace(cast(Any, self), **{"final": False, "fresh": False} | stage))
+
+    def before(self, part: Part) -> Self:
+        """Give the data of the fit that is measured on a held-out part."""
+        return self.at(fresh=part == Part.TEST and self.config.train.live_hours is not None and len(self.starts) > 1)
+
     def items(self, table: str) -> pa.Table:
         """Give ``item_popularity`` or ``propensities``, in the order of the run's item numbers."""
         return self.stored_items(table).take(self.order())
@@ -63,24 +75,25 @@ class RunData(ABC):
     def known_items(self) -> pa.Table:
         """Give the rows of ``item_popularity`` for the items that the model knows."""
         items = self.items("item_popularity")
-        return items if self._knows_all else items.filter(pc.field("count") > 0)
+        return items if self._knows_all else items.filter(self._learned(items) > 0)
 
     def order(self) -> Ints:
         """Give the dataset's index of each of the run's items."""
-        counts = self.stored_items("item_popularity")["count"].to_numpy()
+        counts = self._learned(self.stored_items("item_popularity"))
         return np.arange(len(counts)) if self._knows_all else cold_last(counts)
 
     def popularity(self) -> Popularity:
         known = self.known_items()
         columns = self.items("propensities")[: len(known)].append_column("count", known["count"])
         found = Popularity(**{field.name: columns[field.name].to_numpy().astype(float) for field in fields(Popularity)})
-        return found.grown(_total(known, Part.TEST)) if self.final else found
+        return found.grown(self._learned(known)) if self.final or self.fresh else found
 
     def protocol(self, part: Part) -> "HeldOut":
         from tailwise.recmodels.evaluation.cases import HeldOut
 
         items = self.items("item_popularity")
         known = self.known_items()["count"].to_numpy().astype(float)
+        known = self._learned(self.known_items()) if self.fresh else known
         return HeldOut(
             part,
             self.config.evaluate,
@@ -88,6 +101,8 @@ class RunData(ABC):
             _total(items, part),
             known,
             self._traffic(len(known)),
+            self.starts.get(part),
+            self.config.train.live_hours,
         )
 
     def like_effects(self) -> Floats:
@@ -99,14 +114,19 @@ class RunData(ABC):
             return None
         return Traffic.of(**self.traffic["validation"], items=items, evidence=self.config.train.evidence)
 
+    def _learned(self, items: pa.Table) -> Floats:
+        """Count each item's events that the fit learns from."""
+        return _total(items, Part.TEST if self.final else Part.VALIDATION if self.fresh else Part.TRAIN)
+
     @property
     def _knows_all(self) -> bool:
         return self.final or self.config.train.catalogue == "all"
 
     def numbered(self, shard: Shard, numbers: Ints) -> Shard:
-        """Give a shard the run's item ``numbers``. For a final fit, every event becomes a training event."""
-        if self.final:
-            shard = replace(shard, parts=np.full_like(shard.parts, Part.TRAIN))
+        """Give a shard the run's item ``numbers``. The events that a later fit learns from become training events."""
+        if self.final or self.fresh:
+            learned = self.final | (shard.parts == Part.VALIDATION)
+            shard = replace(shard, parts=np.where(learned, Part.TRAIN, shard.parts))
         return shard.renumbered(numbers)
 
 

@@ -17,7 +17,7 @@ from tailwise.jobs.serving.policies import write_policy
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import remove_folder, write_whole
 from tailwise.recmodels.data.attributes import indices_in
-from tailwise.recmodels.data.dataset import FINAL
+from tailwise.recmodels.data.dataset import FINAL, FRESH
 from tailwise.recmodels.policy.policy import load_policy
 
 _BY_USER = [name for name, table in reversed(CATALOGUE.items()) if table.by_user]
@@ -86,7 +86,7 @@ def _pin_again(lake: LakeStore) -> None:
 
 def _clear_models(lake: LakeStore, users: list[str]) -> int:
     """Erase the users' vectors, and count the models that had one."""
-    from tailwise.recmodels.models.store import served_folder, without_users
+    from tailwise.recmodels.models.store import without_users
 
     folders, changed = lake.root / "models", 0
     for folder in list(folders.iterdir()) if folders.exists() else ():
@@ -94,9 +94,9 @@ def _clear_models(lake: LakeStore, users: list[str]) -> int:
             remove_folder(folder)
             continue
         remove_folder(folder / f".{FINAL}")  # likewise
-        if served_folder(folder) == folder:
-            remove_folder(folder / FINAL)
-        fits = dict.fromkeys((folder, served_folder(folder)))
+        for stage in (stage for stage in (FRESH, FINAL) if not (folder / stage / "model.json").exists()):
+            remove_folder(folder / stage)
+        fits = [folder, *(folder / stage for stage in (FRESH, FINAL) if (folder / stage / "model.json").exists())]
         files = {fit / name: data for fit in fits for name, data in without_users(fit, users).items()}
         if len((described := load_policy(folder)).users):
             staying = described.users.ids.filter(indices_in(described.users.ids, pa.array(users)) < 0)

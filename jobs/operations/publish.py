@@ -133,7 +133,8 @@ def _saw_test(context: Context, row: runs.RunRow, test: RunInputs) -> bool:
     if theirs["split"] != ours["split"] or theirs["train"] == theirs["events"]:
         return True
     if ours["split"] == "time" and theirs["held_out_from"] and ours["test_from"]:
-        return theirs["held_out_from"] > ours["test_from"]
+        fresh = test.before(Part.TEST).fresh and runs.config_of(row).train.live_hours and theirs["test_from"]
+        return (fresh or theirs["held_out_from"]) > ours["test_from"]
     splits = [runs.config_of(each).split for each in (row, runs.finished_run(context.lake, test.run_id, test.run_id))]
     at_random = ours["split"] in ("per_item", "intervened")
     return at_random or splits[0] != splits[1] or row["events_version"] > test.versions["events"]

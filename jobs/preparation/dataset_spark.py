@@ -18,12 +18,13 @@ from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.events import in_name_order
 from tailwise.pipelines.materializing import hold, materialize
 from tailwise.pipelines.popularity import item_popularity, propensities, recounted
-from tailwise.pipelines.sequences import sequences
+from tailwise.pipelines.sequences import disliked_by_user, sequences
 from tailwise.pipelines.settings import FilterSettings
 from tailwise.pipelines.splits import SPLITS, all_training, at_times, later, time_cuts
 from tailwise.recmodels.data.groups import gini
 
 _SPLIT_BY = {"files": ["source_name"], "later": ["ingest_id"]}
+_OF_DISLIKES = ("label", "weight", "rating", "event_type")
 
 
 class DatasetRows:
@@ -122,6 +123,7 @@ class DatasetRows:
             beside.append(reactions.skipped_by_user(pairs, self._split, self._reactions, self._popularity))
             skipped = statistics.lengths(beside[-1], "skipped")
         items = self._stored_items() if self._counted else self._popularity  # Spark knows a table's size beforehand
+        beside += [] if self._dislikes is None else [disliked_by_user(self._dislikes, items)]
         rows = sequences(self._split, items, self._tables.read("users"), shard_events, *beside)
         self._tables.replace("sequences", rows, "dataset_id", self._id, "shard")
         return skipped
@@ -171,7 +173,9 @@ class DatasetRows:
         if extension is None or (extension.may_have_bots and self._bots is not None):
             return None
         self._no_bots = True
-        return extension.write(self._id, self._kind if self._config.split.hold_out else None, self._cuts)
+        return extension.write(
+            self._id, self._kind if self._config.split.hold_out else None, self._cuts, self._dislikes
+        )
 
     @cached_property
     def _cuts(self) -> list[float | None]:
@@ -208,6 +212,13 @@ class DatasetRows:
         if self._weighed or self._config.worth.by_type:
             events, columns = filters.with_worth(events, self._config.worth), [*columns, "worth"]
         return events.select(columns)
+
+    @cached_property
+    def _dislikes(self) -> DataFrame | None:
+        if not any(each.input.get(role) for each in self._deliveries for role in _OF_DISLIKES):
+            return None
+        found = filters.dislikes(self._log, self._config.filter)
+        return None if found.isEmpty() else found
 
     @cached_property
     def _bots(self) -> DataFrame | None:

@@ -12,7 +12,7 @@ from tailwise.jobs.lake.datasets import datasets
 from tailwise.pipelines import extending, schemas, statistics
 from tailwise.pipelines.materializing import hold, materialize
 from tailwise.pipelines.popularity import part_counts, renumbered
-from tailwise.pipelines.sequences import dealt
+from tailwise.pipelines.sequences import dealt, disliked_by_user, joined
 
 
 class Extended(NamedTuple):
@@ -62,7 +62,9 @@ class Extension:
     def may_have_bots(self) -> bool:
         return not self.buckets.where(f"events > {self.context.config.filter.max_user_events:d}").isEmpty()
 
-    def write(self, dataset_id: str, kind: str | None, starts: Sequence[float | None]) -> Extended:
+    def write(
+        self, dataset_id: str, kind: str | None, starts: Sequence[float | None], dislikes: DataFrame | None
+    ) -> Extended:
         """Write the sequences under a kind of split, and count them."""
         tables, config, events, buckets = self.context.tables(), self.context.config, self.events, self.buckets
         known = tables.read("item_popularity").where(predicate(dataset_id=self.earlier_id))
@@ -71,6 +73,7 @@ class Extension:
         shards = dealt(buckets, config.shards.events_each(statistics.totals(buckets, "events")[1]))
         earlier, parts = extending.renumbered(self.sequences, known, items), extending.parts_of(kind, starts)
         rows = extending.extended(earlier, events, items, tables.read("users"), shards, parts)
+        rows = joined(rows) if dislikes is None else joined(rows, disliked_by_user(dislikes, items))
         version = tables.replace("sequences", rows, "dataset_id", dataset_id, "shard")
 
         written = tables.read("sequences", version).where(predicate(dataset_id=dataset_id))

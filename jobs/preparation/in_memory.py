@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import or_
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +17,15 @@ from tailwise.jobs.lake.run_data import RunData
 from tailwise.jobs.preparation.frames import Events, Ids
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.schemas import BUCKET_BITS
-from tailwise.pipelines.settings import FilterSettings, PropensitySettings, ShardSettings, SplitSettings, WorthSettings
+from tailwise.pipelines.settings import (
+    DISLIKES,
+    STAR_SCALES,
+    FilterSettings,
+    PropensitySettings,
+    ShardSettings,
+    SplitSettings,
+    WorthSettings,
+)
 from tailwise.recmodels.data.attributes import Attributes
 from tailwise.recmodels.data.dataset import Part, Shard
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged, offsets_of, paired
@@ -41,6 +51,8 @@ class MemoryData(RunData):
     final: bool = False
     described: Mapping[Role, Attributes] = field(default_factory=dict)
     scores: pa.Table | None = None
+    fresh: bool = False
+    starts: Mapping[Part, int] = field(default_factory=dict)
 
     def attributes(self, role: Role) -> Attributes:
         return self.described.get(role, Attributes())
@@ -65,7 +77,7 @@ class MemoryData(RunData):
 def dataset_of(events: Events, config: Config) -> MemoryData:
     """Filter and split events, count the items, and deal the users to shards."""
     kind = config.split.kind_for(events.timed, events.timed and pc.count_distinct(events.rows["time"]).as_py() == 1)
-    rows = _filtered(in_order(events.rows), config.filter)
+    rows = _filtered(ordered := in_order(events.rows), config.filter)
     if not len(rows):
         raise InputError(f"the filters leave none of the {len(events.rows):,} events; check the filter settings")
     users, times = rows["user"].to_numpy(), rows["time"].to_numpy() if events.timed else None
@@ -86,11 +98,16 @@ def dataset_of(events: Events, config: Config) -> MemoryData:
         "propensities": _propensities(counts[Part.TRAIN], config.propensity, config.train.catalogue == "all"),
     }
     whole = Shard(distinct, Ragged(items, offsets_of(lengths)), parts, None if times is None else times // 10**6)
-    whole = replace(whole, worth=worth_of(rows, config.worth))
+    indices = np.full(len(events.items.texts), -1)
+    indices[numbers] = np.arange(len(numbers))
+    disliked = dislikes(ordered, config.filter, distinct, indices)
+    whole = replace(whole, worth=worth_of(rows, config.worth), disliked=disliked)
     summary = DatasetSizes(split=kind, users=len(distinct), items=len(numbers), events=len(rows))
     summary["train"], summary["validation"], summary["test"] = (int(counts[part].sum()) for part in Part)
     shards = _dealt(whole, events.users, config.shards)
-    return MemoryData(config, tables, shards, events.users, item_ids, summary, int(distinct[-1]) + 1)
+    held = [part for part in (Part.VALIDATION, Part.TEST) if kind == "time" and counts[part].any()]
+    starts = {part: int(np.asarray(whole.times)[parts == part].min()) for part in held}
+    return MemoryData(config, tables, shards, events.users, item_ids, summary, int(distinct[-1]) + 1, starts=starts)
 
 
 def in_order(rows: pa.Table) -> pa.Table:
@@ -116,6 +133,24 @@ def positives(rows: pa.Table, settings: FilterSettings) -> pa.Table:
     if "label" in rows.column_names:
         rows = rows.filter(pc.field("label") == 1)
     return rows if settings.min_rating is None else rows.filter(pc.field("rating") >= settings.min_rating)
+
+
+def dislikes(rows: pa.Table, settings: FilterSettings, users: Ints, items: Ints) -> Ragged | None:
+    """Give the events that speak against their item, as the Spark step does, or None if there are none.
+
+    The rows are ``in_order``. ``users`` are rising, and ``items`` give each of the rows' items its number, or -1.
+    """
+    tests = {"label": pc.field("label") == 0, "weight": pc.field("weight") < 0}
+    tests["event_type"] = pc.utf8_lower(pc.field("event_type")).isin(DISLIKES)
+    if settings.min_rating is not None:
+        tests["rating"] = pc.field("rating") < settings.min_rating
+    elif "rating" in rows.column_names and pc.max(rows["rating"]).as_py() in STAR_SCALES:
+        tests["rating"] = pc.field("rating") <= 1
+    rows = rows.filter(reduce(or_, (own for name, own in tests.items() if name in rows.column_names), pc.scalar(False)))
+    rows = rows.filter(np.isin(rows["user"].to_numpy(), users) & (items[rows["item"].to_numpy()] >= 0))
+    offsets = np.append(np.searchsorted(rows["user"].to_numpy(), users), len(rows))
+    times = rows["time"].to_numpy() // 10**6 if "time" in rows.column_names else None
+    return Ragged(items[rows["item"].to_numpy()], offsets, times) if len(rows) else None
 
 
 def worth_of(rows: pa.Table, settings: WorthSettings) -> Floats | None:

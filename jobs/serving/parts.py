@@ -23,7 +23,8 @@ from tailwise.pipelines.storage import write_whole
 from tailwise.recmodels.bulk import BulkRequest, UserPart
 from tailwise.recmodels.compute.devices import available, use_threads
 from tailwise.recmodels.data.attributes import indices_in
-from tailwise.recmodels.data.dataset import Part, Shard
+from tailwise.recmodels.data.dataset import FRESH, Part, Shard
+from tailwise.recmodels.data.dislikes import standing
 from tailwise.recmodels.data.query import Query
 from tailwise.recmodels.data.ragged import Bools
 from tailwise.recmodels.evaluation.cases import HeldOut
@@ -98,14 +99,22 @@ class LakePart(UserPart):
     """One part, in a worker. What it keeps lies in files, so that any worker can go on with it."""
 
     def __init__(self, data: RunInputs, listing: Listing, index: int) -> None:
-        self.data, self.listing, self.index, self.request = data, listing, index, listing.request
-        self.loaded = cached(Loaded, data, replace(listing, before=None))
+        self.data = data if listing.before is None else data.before(listing.before)
+        self.listing, self.index, self.request = listing, index, listing.request
 
     def before(self, part: Part) -> "LakePart":
-        """Give the same users, with their histories as they stood before a held-out part."""
-        other = LakePart(self.data, replace(self.listing, before=part), self.index)
-        other.shard = self.shard
-        return other
+        """Give the same users, with their histories and their model as those stood before a held-out part."""
+        return LakePart(self.data, replace(self.listing, before=part), self.index)
+
+    @cached_property
+    def loaded(self) -> "Loaded":
+        return cached(_LoadedFresh if self.data.fresh else Loaded, self.data, replace(self.listing, before=None))
+
+    @property
+    def held_out(self) -> HeldOut:
+        """The part before which the histories end."""
+        assert self.listing.before is not None
+        return self.loaded.held_out[self.listing.before]
 
     @cached_property
     def recommender(self) -> Recommender:
@@ -122,9 +131,12 @@ class LakePart(UserPart):
     @cached_property
     def query(self) -> Query:
         if self.index < self.data.shards:
-            (shard, user_ids), before = self.shard, self.listing.before
-            events = shard.events if before is None else self.loaded.held_out[before].histories(shard)
-            users = self.recommender.query(user_ids, events, self.loaded.numbers)
+            shard, user_ids = self.shard
+            if self.listing.before is None:
+                events, disliked = shard.events, standing(shard.disliked, shard.events)
+            else:
+                events, disliked = self.held_out.histories(shard), self.held_out.dislikes(shard)
+            users = self.recommender.query(user_ids, events, self.loaded.numbers, disliked)
         else:
             file = self.listing.folder / f"newcomers-{self.index}.parquet"
             users = self.recommender.query(
@@ -149,7 +161,9 @@ class Loaded:
 
     def __init__(self, data: RunInputs, listing: Listing) -> None:
         settings = available(data.config.train.device), data.config.recommend.fallback, data.final
-        recommender = Recommender(data.lake.model(listing.model_id), *settings, policy=load_policy(listing.folder))
+        folder = data.lake.model(listing.model_id)
+        folder = folder / FRESH if data.fresh and (folder / FRESH / "model.json").exists() else folder
+        recommender = Recommender(folder, *settings, policy=load_policy(listing.folder))
         self.recommender = recommender if listing.knob is None else recommender.at(listing.knob)
         self.numbers = recommender.catalogue.numbers(data.items("item_popularity")["item_id"])
         """Of each of the dataset's items in the recommender's catalogue, or -1."""
@@ -158,6 +172,10 @@ class Loaded:
     @cached_property
     def held_out(self) -> dict[Part, HeldOut]:
         return {part: self._data.protocol(part) for part in (Part.VALIDATION, Part.TEST)}
+
+
+class _LoadedFresh(Loaded):
+    """The same for the fit that test measures. A process keeps one of each."""
 
 
 def _index(file: Path) -> Index:

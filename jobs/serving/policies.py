@@ -68,6 +68,8 @@ def check_rules(config: Config, items: Attributes, users: Attributes) -> None:
 def shapes_lists(run: RunData, policy: Policy) -> bool:
     """Tell whether a run's lists can be other than its model's own best items."""
     settings, rules = run.config.recommend, policy.rules
+    if run.config.model.ranks_candidates or run.config.exclude_seen == "mostly":
+        return True
     if settings.allocates or settings.explore or rules.available or rules.by_list:
         return True
     new_items = len(policy.items) and (indices_in(policy.items.ids, run.known_items()["item_id"]) < 0).any()
@@ -81,7 +83,7 @@ def request_of(config: Config, pairs: int) -> "BulkRequest":
 
     own, groups = config.recommend, config.evaluate
     exposure = Exposure(own.min_exposure, own.max_exposure, own.floors, own.caps, groups.head_share, groups.tail_share)
-    recall = own.recall if pairs > own.exact_up_to else 1.0
+    recall = own.recall if pairs > own.exact_up_to and not config.model.ranks_candidates else 1.0
     return BulkRequest(own.k, config.exclude_seen, exposure, own.explore, own.explore_rare, recall)
 
 

@@ -18,6 +18,8 @@ class ListCounts(TypedDict):
     users: int
     rows: int
     similar: NotRequired[int]
+    repeats: NotRequired[int]
+    """How many of the rows hold an item that their user has had."""
     explored: NotRequired[int]
     """How many of the rows hold an item that was drawn at random."""
     exposure: NotRequired[dict[str, float]]

@@ -30,7 +30,7 @@ class WrittenLists:
     listable: int
     diversities: Floats
     counts: dict[str, int]
-    """Of ``users``, ``rows``, ``explored`` rows, and users whose list is ``short`` or empty."""
+    """Of ``users``, ``rows``, ``explored`` rows, ``repeats``, and users whose list is ``short`` or empty."""
 
 
 def write_lists(part: LakePart) -> WrittenLists:
@@ -38,6 +38,7 @@ def write_lists(part: LakePart) -> WrittenLists:
     rows, items = lists.table("user_id", part.query.attributes.ids, "item_id", catalogue.ids, chances=True), lists.items
     listed, at, exposure = np.unique(items.values, return_inverse=True, return_counts=True)
     marks = {"users": items.lengths > 0, "short": items.lengths < part.request.k, "explored": np.isnan(lists.scores)}
+    marks["repeats"] = np.isin(items.pairs, part.query.histories.pairs)
     return WrittenLists(
         write_part(part.data.lake, "recommendations", part.listing.model_id, rows),
         listed,

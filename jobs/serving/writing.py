@@ -68,6 +68,8 @@ def _added_up(
         advance(min(done, data.shards), "")
     figures = spread(exposure, weighted) | ({"diversity": diversity / diverse} if diverse else {})
     found = ListCounts(users=counts["users"], rows=counts["rows"], exposure=figures)
+    if counts["repeats"]:
+        found["repeats"] = counts["repeats"]
     if counts["short"]:
         found["short"] = counts["short"]
     if data.config.recommend.explore:

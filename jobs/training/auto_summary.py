@@ -1,51 +1,54 @@
-"""What a search tried, chose and gained, in a few lines."""
+"""What the default model is for one log, and what went into it, in a few lines."""
 
 from collections.abc import Iterator
 
 from tailwise.jobs.training.searching import AutoResult
+from tailwise.recmodels.evaluation.intervals import written
+from tailwise.recmodels.fitting.account import Account, Contribution
 
-_AGAIN = "--set auto.search_again=true searches anew"
+_AGAIN = "--set auto.search_again=true decides anew"
+_TITLES = {"dcr": "SASRec with DCR", "iid": "SASRec with IID", "als": "ALS", "follows": "what follows what"}
+_REPEATS = {
+    True: "it never recommends items that the user has had",
+    False: "any place may hold an item that the user has had",
+    "mostly": "at most three places in ten hold items that the user has had",
+}
 
 
 def describe_choice(result: AutoResult) -> Iterator[str]:
-    """Say which model a config with no ``model`` key gets, and why."""
-    if "account" not in result:
-        why = "validation has no user to choose by" if "provisional" in result else f"this lake's own; {_AGAIN}"
-        yield f"Model: {result['model']}, {why}"
-    elif not result["searched"]:
-        yield f"Model: {result['model']}, as a search chose before; {_AGAIN}"
-    else:
-        yield from _search(result)
+    """Say which model a config with no ``model`` key gets, and how its lists are used."""
+    settings = result["settings"]
+    why = "" if result["searched"] else f", as this lake has it; {_AGAIN}"
+    yield f"Model: {result['model']}{'; validation has no user to tune it by' if 'provisional' in result else why}"
+    if hours := settings.get("train", {}).get("live_hours"):
+        span = f"{hours / 24:,g} days" if hours > 48 else f"{hours:g} hours"
+        cause = ", as items come and go that fast" if result.get("turns_over") else ""
+        yield f"  lists are taken to stay live for {span}{cause}; train.live_hours sets that"
+    if "repeat_share" in result:
+        yield f"  {_REPEATS[settings['exclude_seen']]}: {result['repeat_share']:.0%} of validation's targets are such"
     if result["model"].endswith("quality"):
         yield "  the lake has enough random traffic, so an item term that is learned from it replaces the penalty"
 
 
-def _search(result: AutoResult) -> Iterator[str]:
-    account, settings = result["account"], result["settings"]
-    sample = f" in a sample of {account['events']:,} events" if account["events"] < result["of_events"] else ""
-    yield f"Auto: searched for {account['seconds']:.0f} s, judged by {account['users']:,} validation users{sample}"
-    tried = [f"{trial['name']} {trial['ndcg']:.4f}" for trial in account["trials"] if trial["ndcg"] is not None]
-    yield f"  tried, by NDCG@10 on items new to the user: {', '.join(tried)}"
-    if skipped := [f"{trial['name']} ({trial['note']})" for trial in account["trials"] if trial["ndcg"] is None]:
-        yield f"  not tried: {', '.join(skipped)}"
-    backbones, _, method = result["model"].partition("/")
-    trained = method.removesuffix("penalty").removesuffix("allocation").removesuffix("quality").removesuffix(" + ")
-    members = backbones.split("+")
-    members[0] += f" with {trained}" if trained else ""
-    signals = "recent and all-time popularity" if settings["model"]["blend"].get("trend") else "popularity"
-    yield f"  chose {'a blend of ' if members[1:] else ''}{' and '.join(members)}, weighed together with {signals}"
-    repeats = "never recommends" if settings["exclude_seen"] else "also recommends"
-    share = f": {account['repeat_share']:.0%} of validation's targets are such" if account["repeat_share"] else ""
-    yield f"  it {repeats} items that the user has had{share}"
-    popular, before, chosen = account["most_popular"], account["undebiased"], account["chosen"]
-    yield (
-        f"  on validation, NDCG@10 is {chosen['ndcg']:.4f} against the bestsellers' {popular['ndcg']:.4f}, and the "
-        f"lists hold {chosen['items']:,} items against {popular['items']:,}"
-    )
-    if chosen == before:
+def describe_fit(account: Account) -> Iterator[str]:
+    """Say what a two-stage model learned from, what each source added, and what spreading cost."""
+    rankers = (f"{kind} for {job}, from {account['labels'][job]:,} hits" for job, kind in account["rankers"].items())
+    yield f"  rankers, from {account['cuts']} cuts: {'; '.join(rankers)}"
+    yield f"  what each source adds to NDCG@10 on items new to the user, by {account['users']:,} users:"
+    yield from (f"    {_contribution(each)}" for each in account["sources"])
+    if (spreading := account.get("spreading")) is None:
+        return
+    (before, after), ginis = spreading["items"], spreading["gini"]
+    if ginis[0] == ginis[1]:
         yield "  debiasing did not help here: any of it cost more accuracy than train.guard allows"
-    else:
-        yield (
-            f"  debiasing took NDCG@10 from {before['ndcg']:.4f} to {chosen['ndcg']:.4f}, the items from "
-            f"{before['items']:,} to {chosen['items']:,}, and Gini from {before['gini']:.3f} to {chosen['gini']:.3f}"
-        )
+        return
+    changes = " and ".join(f"{change:+.1%} on {job}" for job, change in spreading["changes"].items())
+    yield (
+        f"  on validation, spreading changed NDCG@10 by {changes}; it took the items from {before:,} to {after:,}, "
+        f"and Gini from {ginis[0]:.3f} to {ginis[1]:.3f}"
+    )
+
+
+def _contribution(own: Contribution) -> str:
+    said = own["note"] if own["gain"] is None else written(own["gain"])
+    return f"{_TITLES.get(own['source'], own['source'])}: {said}{'' if own['kept'] else ', so it is left out'}"

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ def fit_one(context: Context, run: RunInputs) -> None:
             context.terminal.bar(title, settings.epochs if model.learns and not run.final else None) as advance,
             _curves(context, [run], lambda epoch: advance(epoch.epoch, epoch_words(epoch))) as progress,
         ):
-            if model.learns and (settings.workers > 1 or settings.device == "cuda"):
+            if model.trains and (settings.workers > 1 or settings.device == "cuda"):
                 (outcome,) = _in_group(context, [run], progress)
             else:
                 outcome = context.engines.executor(run).call(_train_in_task, run, progress)
@@ -36,7 +37,7 @@ def fit_many(context: Context, runs: Sequence[RunInputs]) -> None:
     """Fit several runs. Those that learn on several workers go through Ray Train in turn, the others side by side."""
     by_workers: dict[int, list[RunInputs]] = {}
     for run in runs:
-        by_workers.setdefault(run.config.train.workers if run.config.model.learns else 1, []).append(run)
+        by_workers.setdefault(run.config.train.workers if run.config.model.trains else 1, []).append(run)
     for workers, alike in by_workers.items():
         _fit_alike(context, alike, workers)
 
@@ -62,7 +63,7 @@ def _fit_alike(context: Context, runs: list[RunInputs], workers: int) -> None:
 
 
 def _side_by_side(context: Context, runs: list[RunInputs], progress: Path) -> Iterator[tuple[int, Trained | Failed]]:
-    learners = sum(run.config.model.learns for run in runs)
+    learners = sum(run.config.model.trains for run in runs)
     dense = any(run.config.model.dense for run in runs)  # each may need most of a node's memory
     executor = context.engines.executor(runs[0], processes=learners > 1 and not dense)
     return executor.each(_train_in_task, [(run, progress) for run in runs], 1 if dense else learners or len(runs))
@@ -135,8 +136,8 @@ def _finish(run: RunInputs, outcome: Trained | Failed) -> None:
         raise JobError(f"{outcome.error}, so no model of {model.name} was stored{advice}")
     if not run.final:
         record(run, "done", asdict(outcome))
-    for alone in (False, True):
-        remove_folder(checkpoints_of(run, alone))
+    for stage, alone in product((run, run.at(fresh=True)) if run.config.train.live_hours else (run,), (False, True)):
+        remove_folder(checkpoints_of(stage, alone))
 
 
 def _words(run: RunInputs, outcome: Trained) -> str:

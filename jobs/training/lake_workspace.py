@@ -1,9 +1,7 @@
 """The workspace of a lake's jobs."""
 
-import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.context import Context
@@ -13,11 +11,9 @@ from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.training import lookup
 from tailwise.jobs.training.dispatch import fit_many, fit_one
 from tailwise.jobs.training.preconditions import DatasetFacts, check_memory, check_resources
-from tailwise.jobs.training.progress import following
 from tailwise.jobs.training.searching import Found, find_settings
 from tailwise.jobs.training.warm_start import start_of
 from tailwise.jobs.training.workspace import Workspace
-from tailwise.pipelines.storage import write_whole
 
 
 @dataclass(frozen=True)
@@ -42,13 +38,9 @@ class LakeWorkspace(Workspace[RunInputs]):
     def most_memory(self, run: RunInputs) -> int:
         return self.context.engines.executor(run).most_memory()
 
-    def search(self, run: RunInputs, minutes: float, exclude_seen: bool | None) -> Found | None:
-        with (
-            self.context.terminal.bar(f"auto, for up to {minutes:.3g} minutes") as advance,
-            following(run.lake, [run.run_id], lambda _, number, line: advance(number, line)) as progress,
-        ):
-            found = self.context.engines.executor(run).call(_search_in_task, run, minutes, exclude_seen, progress)
-        return found and {**found, "dataset_id": run.dataset_id}
+    def search(self, run: RunInputs) -> Found:
+        with self.context.terminal.bar("auto"):
+            return self.context.engines.executor(run).call(_search_in_task, run)
 
     def unfinished(self, configs: Iterable[Config]) -> list[RunInputs]:
         dataset_id = self.context.dataset_ids()
@@ -81,17 +73,5 @@ class LakeWorkspace(Workspace[RunInputs]):
         fit_one(self.context, final)
 
 
-def _search_in_task(
-    run: RunInputs, threads: int, minutes: float, exclude_seen: bool | None, progress: Path
-) -> Found | None:
-    """Search in a worker, which adds a line to its file in ``progress`` for each trial."""
-    from tailwise.recmodels.compute.devices import use_threads
-
-    use_threads(threads)
-    lines = []
-
-    def say(line: str) -> None:
-        lines.append(line)
-        write_whole(progress / run.run_id, json.dumps(list(enumerate(lines, 1))).encode())
-
-    return find_settings(run, minutes, exclude_seen, say)
+def _search_in_task(run: RunInputs, threads: int) -> Found:
+    return find_settings(run)

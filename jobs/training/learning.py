@@ -7,13 +7,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from tailwise.jobs.config import Config
 from tailwise.jobs.lake.run_data import RunData
 from tailwise.recmodels.data.attributes import Attributes, indices_in
 from tailwise.recmodels.data.dataset import Part, Shards
 from tailwise.recmodels.data.features import Features
 from tailwise.recmodels.data.ragged import Floats, Ragged, offsets_of
+from tailwise.recmodels.fitting.account import Account
+from tailwise.recmodels.fitting.spreading import spread
+from tailwise.recmodels.fitting.two_stage import TwoStageFit
 from tailwise.recmodels.models.model import RankingModel
 from tailwise.recmodels.models.store import Stored
+from tailwise.recmodels.ranking.two_stage import TwoStage
 from tailwise.recmodels.sources.given import Given
 from tailwise.recmodels.training.progress import Epoch, best_epoch, learning_rate
 from tailwise.recmodels.training.sharding import model_with_own_users
@@ -27,47 +32,80 @@ class Fitted:
 
     stored: Stored
     curve: list[Epoch]
+    account: Account | None = None
+    """Of a two-stage model."""
 
 
-def learn(
-    data: RunData,
-    model: RankingModel,
-    shards: Shards,
-    run_epochs: Callable[[Trainer], None],
-    first_stage: Fitted | None = None,
-    evaluated: Sequence[Epoch] = (),
-) -> Fitted:
-    """Fit a new model. It is left with the weights of its best epoch.
+def fits_of(data: RunData) -> list[RunData]:
+    """List the fits that are made together, in their order.
 
-    ``run_epochs`` takes a trainer to its end. A final fit repeats the number and the rates of the ``evaluated`` curve's
-    epochs up to the chosen one, and takes that one's knob.
+    The one that test measures goes with the evaluated one. So does a two-stage model's final fit, which goes on from
+    those.
     """
-    config, chosen = data.config, list(evaluated[: best_epoch(list(evaluated)).epoch] if evaluated else ())
-    scored, further = (first_stage.stored.users, first_stage.stored.further_ids) if first_stage else (None, None)
-    if isinstance(model.head, Given) and not first_stage:
-        scored, further = hold_scores(data, model.head)
-    if config.model.learns:
-        settings = replace(config.train, epochs=len(chosen)) if chosen else config.train
-        trainer = Trainer(model, shards, data.protocol(Part.VALIDATION), settings, config.seed, data.recent_from())
-        trainer.rates = [learning_rate(chosen[:before], settings) for before in range(len(chosen))]
-        run_epochs(trainer)
-        model.load_state_dict(trainer.best_weights)
-        curve = trainer.curve
-    else:
-        curve = [solve(data, model, shards, first_stage.stored if first_stage else None)]
-    curve = [replace(epoch, knob=chosen[-1].knob) for epoch in curve] if chosen else curve
-    item_ids = data.known_items()["item_id"].combine_chunks()
-    return Fitted(Stored(model.eval(), best_epoch(curve).knob, item_ids, further, scored), curve)
+    if data.final:
+        return [data]
+    config, test = data.config, data.before(Part.TEST)
+    goes_on = config.model.ranks_candidates and not config.model.takes_over and config.train.refit is not False
+    return [data, *[test] * test.fresh, *[data.at(final=True)] * (goes_on and config.split.hold_out)]
 
 
-def solve(data: RunData, model: RankingModel, shards: Shards, first_stage: Stored | None = None) -> Epoch:
-    """Fit and validate a model that has no epochs: a control, a simple backbone, or a stage on a finished model."""
-    settings, started = data.config.train, time.perf_counter()
-    if first_stage is not None:
-        model.take_over(first_stage.model, first_stage.knob)
-    model.observe(shards)
-    validation = Validation(data.protocol(Part.VALIDATION), settings.select, settings.guard)
-    return validation.epoch(model, shards, 1, None, started)
+class Learning:
+    """Makes the ``fits_of`` one run, each of which is left with the weights of its best epoch.
+
+    A later fit repeats the number and the rates of the ``evaluated`` curve's epochs up to the chosen one, and takes
+    that one's knob.
+    """
+
+    def __init__(self, config: Config, evaluated: Sequence[Epoch] = ()) -> None:
+        self._evaluated = list(evaluated)
+        self._two_stage = TwoStageFit(config.model.two_stage, config.train, config.seed)
+
+    def fit(
+        self,
+        data: RunData,
+        model: RankingModel,
+        shards: Shards,
+        run_epochs: Callable[[Trainer], None],
+        first_stage: Fitted | None = None,
+    ) -> Fitted:
+        """Fit a new model. ``run_epochs`` takes a trainer to its end."""
+        config, account = data.config, None
+        chosen = self._evaluated[: best_epoch(self._evaluated).epoch] if self._evaluated else []
+        scored, further = (first_stage.stored.users, first_stage.stored.further_ids) if first_stage else (None, None)
+        if isinstance(model.head, Given) and not first_stage:
+            scored, further = hold_scores(data, model.head)
+        if config.model.learns:
+            settings = replace(config.train, epochs=len(chosen)) if chosen else config.train
+            trainer = Trainer(model, shards, data.protocol(Part.VALIDATION), settings, config.seed, data.recent_from())
+            trainer.rates = [learning_rate(chosen[:before], settings) for before in range(len(chosen))]
+            run_epochs(trainer)
+            model.load_state_dict(trainer.best_weights)
+            curve = trainer.curve
+        else:
+            epoch, account = self.solve(data, model, shards, first_stage)
+            curve = [epoch]
+        curve = [replace(epoch, knob=chosen[-1].knob) for epoch in curve] if chosen else curve
+        self._evaluated = self._evaluated or curve
+        item_ids = data.known_items()["item_id"].combine_chunks()
+        return Fitted(Stored(model.eval(), best_epoch(curve).knob, item_ids, further, scored), curve, account)
+
+    def solve(
+        self, data: RunData, model: RankingModel, shards: Shards, first_stage: Fitted | None = None
+    ) -> tuple[Epoch, Account | None]:
+        """Fit and validate a model that has no epochs of its own, or a stage on a finished model."""
+        settings, started, held_out = data.config.train, time.perf_counter(), data.protocol(Part.VALIDATION)
+        if first_stage is not None:
+            model.take_over(first_stage.stored.model, first_stage.stored.knob)
+        elif isinstance(model.head, TwoStage):
+            later, items = data.protocol(Part.TEST) if data.fresh else held_out, data.order()[: model.head.size]
+            self._two_stage.fit(model.head, model.popularity, shards, items, later)
+        model.observe(shards)
+        account, by_likes = first_stage.account if first_stage else self._two_stage.account, held_out.traffic
+        if account and first_stage and model.settings.knob and not (by_likes and by_likes.chooses):
+            epoch, spreading = spread(model, shards, held_out, settings, started)
+            return epoch, {**account, "spreading": spreading} if spreading else account
+        validation = Validation(held_out, settings.select, settings.guard)
+        return validation.epoch(model, shards, 1, None, started), account
 
 
 def untrained(data: RunData, own_users: bool = False) -> RankingModel:

@@ -8,13 +8,18 @@ from tailwise.jobs.lake import ids
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.lake.runs import finished_run, run_rows, versions_of
 from tailwise.jobs.training.resolving import resolve_config
+from tailwise.recmodels.data.dataset import Part
 
 
 def pinned(context: Context, run_id: str, dataset_id: str, versions: dict[str, int]) -> RunInputs:
     """Give the inputs of a run that reads these versions of a dataset's tables."""
     shards = context.shards_of(dataset_id)
     sizes = shards["shards"], shards["user_rows"]
-    return RunInputs(context.lake, context.config, run_id, dataset_id, versions, *sizes, traffic=shards.get("traffic"))
+    dataset = context.popularity_of(dataset_id)
+    dates = {Part.VALIDATION: dataset["validation_from"], Part.TEST: dataset["test_from"]}
+    starts = {part: time for part, time in dates.items() if time is not None and dataset["split"] == "time"}
+    run = RunInputs(context.lake, context.config, run_id, dataset_id, versions, *sizes)
+    return replace(run, traffic=shards.get("traffic"), starts=starts)
 
 
 def latest_inputs(context: Context) -> RunInputs:

@@ -49,7 +49,7 @@ def _whole(context: Context, run_id: str | None) -> tuple[str, Context]:
     start = runs.starts(lake).get(learner["run_id"], False)
     settings: Tree = {"split.hold_out": False, "train.refit": False, "train.warm_start": start}
     settings |= {} if start else {"train.replay": None}
-    settings["train.epochs"] = learner["best_epoch"]
+    settings |= {} if config.model.ranks_candidates else {"train.epochs": learner["best_epoch"]}
     for model, chosen in ((config.model, row), (config.before_reranking().model, learner)):
         if model.knob:
             settings[f"model.{model.knob}"] = [chosen["knob"]]

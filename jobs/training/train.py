@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TypedDict
 
 from tailwise.jobs.config import Config
+from tailwise.jobs.config.trees import merged
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import Step, ids, runs
 from tailwise.jobs.lake.inputs import RunInputs
@@ -12,11 +13,11 @@ from tailwise.jobs.preparation.dataset import check_trainable
 from tailwise.jobs.training import lookup
 from tailwise.jobs.training.lake_workspace import LakeWorkspace
 from tailwise.jobs.training.resolving import lake_choice, resolve_config, tonight
-from tailwise.jobs.training.searching import UNSEARCHED, AutoResult, Found
+from tailwise.jobs.training.searching import AutoResult, Found, default_model
 from tailwise.jobs.training.workspace import fit_for_serving, search_model, train_models
+from tailwise.recmodels.fitting.account import Account, stored_account
+from tailwise.recmodels.settings.two_stage import TWO_STAGE
 from tailwise.recmodels.training.progress import stored_curve
-
-_PROVISIONAL = Found(settings=UNSEARCHED, provisional=True)
 
 
 class TrainResult(TypedDict):
@@ -35,22 +36,35 @@ class TrainResult(TypedDict):
     final_fit: bool
     by_likes: bool
     """Whether ``validation`` is the smoothed like rate under random traffic."""
+    account: Account | None
+    """Of a two-stage model."""
 
 
 def choose(context: Context) -> tuple[Context, AutoResult | None]:
-    """Give the resolved context. If the config names no model, search once per lake, and give that choice too."""
+    """Give the resolved context. If the config names no model, look at the log once per lake, and give that choice too.
+
+    The keys of ``auto`` that a later config gives change the default model's settings.
+    """
     config, lake = context.config, context.lake
     if not config.automatic:
         return resolve_config(context), None
     key, asked = context.dataset_id(), ids.chosen(config, "auto", "seed", "exclude_seen", "train")
     choice, step = lake_choice(lake), lake.steps("auto").get(key)
     again = config.auto.search_again and (step is None or step.settings != asked)
-    found = search_model(LakeWorkspace(context), config) if choice in (None, _PROVISIONAL) or again else None
-    choice = found or choice or _PROVISIONAL
-    if found or not lake.steps("auto"):  # the first release's default too, which must outlast its runs
-        lake.finish("auto", key, Step(asked, dict(choice), found["account"]["seconds"] if found else None))
-    chosen = replace(context, config=tonight(context, choice["settings"]))
-    return resolve_config(chosen), {**choice, "searched": bool(found), "model": chosen.config.model.title}
+    searched = again or choice is None or ("provisional" in choice and step is None)
+    found = search_model(LakeWorkspace(context), config) if searched or choice is None else _with_budget(choice, config)
+    if searched or found != choice or not lake.steps("auto"):  # the first release's default must outlast its runs
+        lake.finish("auto", key, Step(asked, dict(found)))
+    chosen = replace(context, config=tonight(context, found["settings"]))
+    return resolve_config(chosen), {**found, "searched": searched, "model": chosen.config.model.title}
+
+
+def _with_budget(choice: Found, config: Config) -> Found:
+    if choice["settings"]["model"].get("backbone") != TWO_STAGE:
+        return choice
+    model = default_model(config)
+    given = {key: model[key] for key in model if key != "reranker" or key in config.auto.model_fields_set}
+    return {**choice, "settings": merged(choice["settings"], {"model": given})}
 
 
 def train(context: Context, final: bool = True) -> TrainResult:
@@ -72,6 +86,7 @@ def train(context: Context, final: bool = True) -> TrainResult:
         gate_correlation=chosen.gate_correlation,
         final_fit=final and final_fit(context, run_id).final,
         by_likes=chosen.by_likes,
+        account=stored_account(folder),
     )
 
 
@@ -83,6 +98,6 @@ def train_many(context: Context, configs: Sequence[Config]) -> list[str]:
 
 
 def final_fit(context: Context, run_id: str) -> RunInputs:
-    """Give the inputs to serve a run from. Under the time split, first fit it to all events, unless that is done."""
+    """Give the inputs to serve a run from. First fit it to all events, where that is wanted and not done."""
     run = lookup.trained(context, run_id)
     return replace(run, final=fit_for_serving(LakeWorkspace(context), run))

@@ -8,18 +8,20 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import pyarrow as pa
 import torch
 
 from tailwise.jobs.lake import ids
 from tailwise.jobs.lake.inputs import LakeShards, RunInputs, checkpoints_of
-from tailwise.jobs.training.learning import Fitted, learn, untrained
+from tailwise.jobs.training.learning import Fitted, Learning, fits_of, untrained
 from tailwise.jobs.training.progress import Failed, Trained
 from tailwise.pipelines.storage import in_store, make_folder, remove_folder, write_whole
 from tailwise.recmodels.compute import group
 from tailwise.recmodels.compute.devices import out_of_memory, use_threads
 from tailwise.recmodels.compute.errors import NotFiniteError
+from tailwise.recmodels.fitting.account import stored_account
 from tailwise.recmodels.models.model import RankingModel
 from tailwise.recmodels.models.store import load_model, load_users, save_model
 from tailwise.recmodels.sources.given import Given
@@ -93,60 +95,72 @@ def new_model(run: RunInputs, device: torch.device) -> RankingModel:
 
 
 def fit(run: RunInputs, device: torch.device, progress: Path, alone: bool) -> Trained | Failed:
-    """Train a run, alone or as one of a group, and store its model."""
-    model, shards, first_stage = new_model(run, device), LakeShards(run), None
-    if run.config.model.takes_over:
-        folder = run.model_folder(ids.run_id(run.config.before_reranking(), run.dataset_id))
-        scored = load_users(folder) if isinstance(model.head, Given) else None
-        first_stage = Fitted(replace(load_model(folder), users=scored), stored_curve(folder))
-    evaluated = stored_curve(run.lake.model(run.run_id)) if run.final else []
-    if run.final and model.costs is not None:
-        before = load_model(run.lake.model(run.run_id))
-        assert before.model.costs is not None
-        model.costs.inherit(before.model.costs, before.indices_of(run.known_items()["item_id"]))
-    run_epochs = partial(_run_epochs, FolderCheckpoints(checkpoints_of(run, alone)), progress / run.run_id)
-    try:
-        fitted = learn(run, model, shards, run_epochs, first_stage, evaluated)
-    except NotFiniteError as error:
-        return Failed(str(error))
-    user_rows = whole_user_table(model) if model.own_parameters else None
-    if group.rank() == 0:
-        _store(run, fitted, shards, user_rows)
-    else:
-        deque(user_rows or (), maxlen=0)
-    best = best_epoch(fitted.curve)
-    return Trained(len(fitted.curve), best.epoch, best.knob, best.validation)
+    """Train a run, alone or as one of a group, and store its model.
+
+    The folder appears whole, by a rename. In an object store, a fit is whole once it has its ``model.json``.
+    """
+    folder, curves = run.folder, []
+    unfinished = folder if in_store(folder) else folder.with_name(f".{folder.name}")
+    learning = Learning(run.config, stored_curve(run.lake.model(run.run_id)) if run.final else [])
+    for data in cast(list[RunInputs], fits_of(run)):
+        model, shards = new_model(data, device), LakeShards(data)
+        if data.final and model.costs is not None:
+            before = load_model(run.lake.model(run.run_id))
+            assert before.model.costs is not None
+            model.costs.inherit(before.model.costs, before.indices_of(data.known_items()["item_id"]))
+        checkpoints = FolderCheckpoints(checkpoints_of(data, alone))
+        run_epochs = partial(_run_epochs, checkpoints, progress / run.run_id if data is run else None)
+        try:
+            fitted = learning.fit(data, model, shards, run_epochs, _first_stage(data, model))
+        except NotFiniteError as error:
+            return Failed(str(error))
+        user_rows = whole_user_table(model) if model.own_parameters else None
+        if group.rank() == 0:
+            for leftover in (unfinished, folder) if data is run else ():
+                remove_folder(leftover)
+            _store(unfinished if data is run else unfinished / data.stage, data, fitted, shards, user_rows)
+        else:
+            deque(user_rows or (), maxlen=0)
+        curves.append(fitted.curve)
+    if group.rank() == 0 and unfinished != folder:
+        unfinished.rename(folder)
+    best = best_epoch(curves[0])
+    return Trained(len(curves[0]), best.epoch, best.knob, best.validation)
 
 
-def _run_epochs(checkpoints: FolderCheckpoints, progress: Path, trainer: Trainer) -> None:
+def _first_stage(run: RunInputs, model: RankingModel) -> Fitted | None:
+    """Load the finished model that this one takes over, if it does."""
+    if not run.config.model.takes_over:
+        return None
+    folder = run.model_folder(ids.run_id(run.config.before_reranking(), run.dataset_id))
+    scored = load_users(folder) if isinstance(model.head, Given) else None
+    return Fitted(replace(load_model(folder), users=scored), stored_curve(folder), stored_account(folder))
+
+
+def _run_epochs(checkpoints: FolderCheckpoints, progress: Path | None, trainer: Trainer) -> None:
     """Go on from the last checkpoint, if there is one, to the end."""
     checkpoints.restore(trainer)
     restored = len(trainer.curve)
     while not trainer.finished:
         trainer.run_epoch()
         checkpoints.save(trainer, behind=trainer.device.type == "cuda" and not trainer.finished)
-        if group.rank() == 0:
+        if progress and group.rank() == 0:
             new = [(epoch.epoch, asdict(epoch)) for epoch in trainer.curve[restored:]]
             write_whole(progress, json.dumps(new).encode())
 
 
-def _store(run: RunInputs, fitted: Fitted, shards: LakeShards, user_rows: Iterable[torch.Tensor] | None) -> None:
-    """Store the model. Its folder appears whole, by a rename, or in an object store with its ``model.json``."""
+def _store(
+    folder: Path, run: RunInputs, fitted: Fitted, shards: LakeShards, user_rows: Iterable[torch.Tensor] | None
+) -> None:
     about = {
         "run_id": run.run_id,
         "dataset_id": run.dataset_id,
         "config": run.config.portable(),
         "starts_from": run.starts_from,
         "curve": [asdict(epoch) for epoch in fitted.curve],
-    }
-    folder, users = run.folder, _trained_users(shards) if run.config.model.user_table_width else iter(())
-    unfinished = folder if in_store(folder) else folder.with_name(f".{folder.name}")
-    for leftover in (unfinished, folder):
-        remove_folder(leftover)
-    stored = fitted.stored
-    save_model(unfinished, stored, users if stored.users is None else [stored.users], about, user_rows)
-    if unfinished != folder:
-        unfinished.rename(folder)
+    } | ({"account": fitted.account} if fitted.account else {})
+    stored, users = fitted.stored, _trained_users(shards) if run.config.model.user_table_width else iter(())
+    save_model(folder, stored, users if stored.users is None else [stored.users], about, user_rows)
 
 
 def _trained_users(shards: LakeShards) -> Iterator[pa.Table]:

@@ -3,7 +3,6 @@
 It is the same in a lake and in memory. A ``Workspace`` does each step in its own way, and keeps the results.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -14,9 +13,6 @@ from tailwise.jobs.training.preconditions import DatasetFacts, Run, check_measur
 from tailwise.jobs.training.searching import Found
 from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.settings.evaluation import Selection
-
-_MINUTES, _PER_EVENTS = 1.25, 100_000
-"""The search's default budget, which grows with the root of the events searched."""
 
 
 class Workspace(ABC, Generic[Run]):
@@ -38,8 +34,8 @@ class Workspace(ABC, Generic[Run]):
         """Give the bytes that a fit can use."""
 
     @abstractmethod
-    def search(self, run: Run, minutes: float, exclude_seen: bool | None) -> Found | None:
-        """Call ``find_settings``, and show its progress."""
+    def search(self, run: Run) -> Found:
+        """Call ``find_settings``."""
 
     @abstractmethod
     def unfinished(self, configs: Iterable[Config]) -> list[Run]:
@@ -62,23 +58,21 @@ class Workspace(ABC, Generic[Run]):
         """Fit a finished run to all events. That is done for its first stage."""
 
 
-def search_model(workspace: Workspace[Run], config: Config) -> Found | None:
-    """Search for the settings of a config that names no model. None if no validation user can judge."""
+def search_model(workspace: Workspace[Run], config: Config) -> Found:
+    """Find the settings of a config that names no model."""
     if replace(config.train.select, weighting=Selection.weighting) != Selection():
         raise InputError(
-            "the search for a model judges by NDCG@10 over the whole catalogue, so it cannot take "
+            "the default model is tuned by NDCG@10 of its own lists, so it cannot take "
             "train.select.metric, k or candidates; leave them out, or name a model with model.backbone"
         )
-    exclude_seen = config.exclude_seen if "exclude_seen" in config.model_fields_set else None  # else the search decides
-    run = workspace.run_of(config.updated({"exclude_seen": bool(exclude_seen), "train.catalogue": "training"}))
-    sizes = workspace.facts(run).sizes
-    check_measurable(run, sizes)
-    if not sizes["validation"]:
-        return None
-    searched = min(sizes["events"], config.auto.sample_events)
-    minutes = config.auto.minutes or _MINUTES * math.sqrt(max(searched / _PER_EVENTS, 1))
-    found = workspace.search(run, minutes, exclude_seen)
-    return found and {**found, "of_events": sizes["events"]}
+    run = workspace.run_of(config.updated({"exclude_seen": False, "train.catalogue": "training"}))
+    check_measurable(run, workspace.facts(run).sizes)
+    found = workspace.search(run)
+    if "exclude_seen" in config.model_fields_set:
+        found["settings"]["exclude_seen"] = config.exclude_seen
+    if config.train.live_hours:
+        found["settings"]["train"] = {"live_hours": config.train.live_hours}
+    return found
 
 
 def train_models(workspace: Workspace[Run], configs: Sequence[Config]) -> None:
@@ -94,7 +88,8 @@ def train_models(workspace: Workspace[Run], configs: Sequence[Config]) -> None:
 def fit_for_serving(workspace: Workspace[Run], run: Run) -> bool:
     """Give a finished run its final fit where ``train.refit`` asks for one, and tell whether that is what is served."""
     sizes, refit = workspace.facts(run).sizes, run.config.train.refit
-    wanted = sizes["split"] == "time" if refit is None else refit and not workspace.refits_apart
+    by_default = sizes["split"] in ("time", "leave_one_out") or run.config.model.ranks_candidates
+    wanted = by_default if refit is None else refit and not workspace.refits_apart
     if wanted and sizes["train"] < sizes["events"] and not workspace.has_final_fit(run):
         if first := workspace.first_stage(run):
             fit_for_serving(workspace, first)

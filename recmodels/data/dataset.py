@@ -12,6 +12,8 @@ from tailwise.recmodels.data.reactions import Reactions
 
 FINAL = "final"
 """The folder, within a model's, of the same model fitted to all three parts."""
+FRESH = "fresh"
+"""Likewise fitted to training and validation, so that test meets a model as fresh as the one that is served."""
 
 
 class Part(IntEnum):
@@ -38,11 +40,20 @@ class Shard:
     """The items that each user was shown in the training period and did not take, if the dataset keeps them."""
     worth: Floats | None = None
     """How much each event counts, if they differ."""
+    disliked: Ragged | None = None
+    """The items that each user has disliked or returned, with the times of that, if the dataset has any."""
 
     @cached_property
     def events(self) -> Ragged:
         """``items`` with their times and worth."""
         return replace(self.items, times=self.times, worth=self.worth)
+
+    @property
+    def dislikes(self) -> Ragged:
+        """``disliked``, less the reactions to random traffic, which only judge."""
+        if self.disliked is None:
+            return self.events.tail(0)
+        return self.disliked if self.reactions is None else self.disliked.without(self.reactions.items)
 
     @cached_property
     def train(self) -> Ragged:
@@ -60,6 +71,7 @@ class Shard:
             items=Ragged(numbers[self.items.values], self.items.offsets),
             reactions=None if self.reactions is None else self.reactions.renumbered(numbers),
             skipped=None if self.skipped is None else Ragged(numbers[self.skipped.values], self.skipped.offsets),
+            disliked=None if self.disliked is None else replace(self.disliked, values=numbers[self.disliked.values]),
         )
 
     def take(self, rows: Ints) -> "Shard":
@@ -68,7 +80,8 @@ class Shard:
         reactions = None if self.reactions is None else self.reactions.take(rows)
         skipped = None if self.skipped is None else self.skipped.take(rows)
         items = Ragged(events.values, events.offsets)
-        return Shard(self.users[rows], items, parts, events.times, reactions, skipped, events.worth)
+        disliked = None if self.disliked is None else self.disliked.take(rows)
+        return Shard(self.users[rows], items, parts, events.times, reactions, skipped, events.worth, disliked)
 
 
 def cold_last(counts: Floats | Ints) -> Ints:
@@ -98,6 +111,13 @@ class Popularity:
 
     def grown(self, counts: Floats) -> "Popularity":
         """Take larger counts. An item whose count has doubled gets the propensities of the items that had it."""
-        order, doubled = np.argsort(self.count, kind="stable"), counts > 2 * self.count
-        alike = order[np.minimum(np.searchsorted(self.count[order], counts), len(order) - 1)]
-        return replace(self.take(np.where(doubled, alike, np.arange(len(counts)))), count=counts)
+        doubled = counts > 2 * self.count
+        return replace(self.take(np.where(doubled, self._alike(counts), np.arange(len(counts)))), count=counts)
+
+    def at(self, counts: Floats) -> "Popularity":
+        """Take other counts, such as earlier ones. Each item gets the propensities of the items with its share."""
+        return replace(self.take(self._alike(counts * self.count.max() / counts.max())), count=counts)
+
+    def _alike(self, counts: Floats) -> Ints:
+        order = np.argsort(self.count, kind="stable")
+        return np.asarray(order[np.minimum(np.searchsorted(self.count[order], counts), len(order) - 1)])

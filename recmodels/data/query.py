@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,9 @@ import pyarrow as pa
 from tailwise.recmodels.data.attributes import Attributes, Column
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged
 
+ExcludeSeen = bool | Literal["mostly"]
+"""Whether lists leave out what their user has had. ``mostly`` lets ``REPEATS_IN_TEN`` places hold such an item."""
+REPEATS_IN_TEN = 3
 USER_BLOCK = 256
 _BLOCK_SCORES = 1 << 27
 """The most users × items in a block, as some sources hold a score for each."""
@@ -34,10 +38,12 @@ class Query:
     attributes: Attributes
     """Of the users, with their ids."""
     k: int = 10
-    exclude_seen: bool = True
+    exclude_seen: ExcludeSeen = True
     excluded: Bools | None = None
     """Marks the items that no list may hold."""
     exploring: Exploring | None = None
+    disliked: Ragged | None = None
+    """The items that each user has disliked or returned. No list holds them."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -51,13 +57,17 @@ class Query:
         }
         attributes = Attributes(pa.concat_arrays([part.attributes.ids for part in parts]), columns)
         rows = np.concatenate([part.rows for part in parts])
-        return cls(rows, Ragged.concat([part.histories for part in parts]), attributes)
+        disliked = [part.histories.tail(0) if part.disliked is None else part.disliked for part in parts]
+        return cls(
+            rows, Ragged.concat([part.histories for part in parts]), attributes, disliked=Ragged.concat(disliked)
+        )
 
     def take(self, some: Ints) -> "Query":
         """Ask the same for some of the users."""
         columns = {name: column.take(some) for name, column in self.attributes.columns.items()}
         attributes = Attributes(self.attributes.ids.take(some), columns)
-        return replace(self, rows=self.rows[some], histories=self.histories.take(some), attributes=attributes)
+        histories, disliked = self.histories.take(some), None if self.disliked is None else self.disliked.take(some)
+        return replace(self, rows=self.rows[some], histories=histories, attributes=attributes, disliked=disliked)
 
 
 def list_length(k: int) -> int:

@@ -2,14 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from tailwise.recmodels.data.dataset import Part, Shard
+from tailwise.recmodels.data.dislikes import standing
 from tailwise.recmodels.data.groups import popularity_groups
-from tailwise.recmodels.data.query import user_blocks
+from tailwise.recmodels.data.query import ExcludeSeen, user_blocks
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged
 from tailwise.recmodels.data.reactions import Traffic
 from tailwise.recmodels.data.sampling import UnseenItems, fixed_uniform
@@ -35,6 +36,8 @@ class UserBlock:
     """The items that their lists may not hold."""
     known_items: int
     """The items from this number on are cold."""
+    mixed: bool = field(default=False, kw_only=True)
+    """Whether a few of the hidden items may come back as repeats."""
 
 
 @dataclass(frozen=True)
@@ -70,13 +73,17 @@ class HeldOut:
 
     part: Part
     settings: EvaluateSettings
-    exclude_seen: bool
+    exclude_seen: ExcludeSeen
     counts: Floats
     """Events per item in this part and those before it. They weigh metrics; no model may see them."""
     training_counts: Floats
     """Training events per item that the model knows. The items after those are cold."""
     traffic: Traffic | None = None
     """None for a dataset with no random traffic."""
+    starts: int | None = None
+    """Under the time split, the Unix time at which the part starts."""
+    live_hours: float | None = None
+    """Events that come so long after that are no targets, as the lists would have been replaced."""
 
     @property
     def known_items(self) -> int:
@@ -104,9 +111,25 @@ class HeldOut:
     def in_sample(self, shard: Shard) -> Ints:
         return np.flatnonzero(fixed_uniform(shard.users, 0, 1)[:, 0] < self.settings.user_share)
 
+    def inside(self, shard: Shard) -> Bools:
+        """Mark the events of the part, as far as lists are live."""
+        inside: Bools = shard.parts == self.part
+        if self.starts is None or self.live_hours is None or shard.times is None:
+            return inside
+        return inside & (shard.times < self.starts + 3600 * self.live_hours)
+
     def histories(self, shard: Shard) -> Ragged:
         """Give the events of each user that a model is shown, those of cold items too."""
         return shard.events.keep(self._roles(shard)[0])
+
+    def dislikes(self, shard: Shard) -> Ragged:
+        """Give the dislikes that stand when lists are made for the part. None of them may give a target away."""
+        own = shard.dislikes
+        if self.starts is None or own.times is None:
+            own = own.without(shard.items.keep(shard.parts >= self.part)) if len(own.values) else own
+        else:
+            own = own.keep(own.times < self.starts)
+        return standing(own, shard.events.keep(shard.parts < self.part)) or own
 
     def cases(self, shard: Shard, room: int = 1) -> Iterator[Cases]:
         """Find a shard's histories and targets. A user's earlier targets never enter the history of later ones."""
@@ -128,13 +151,14 @@ class HeldOut:
                 targets.take(rows),
                 negatives,
                 np.minimum(outside.sizes[rows], 1),
+                mixed=self.exclude_seen == "mostly",
             )
 
     def census(self, shard: Shard) -> Counter[tuple[str, str]]:
         """How many ``users`` and ``events`` of the sample fall under each heading. docs/evaluation.md lists them."""
         shown, asked = self._roles(shard)
         events, sample = shard.items, self.in_sample(shard)
-        in_part, histories = events.count(shard.parts == self.part), events.keep(shown)
+        in_part, histories = events.count(self.inside(shard)), events.keep(shown)
         targets, active = self._targets(shard, shown, asked), in_part > 0
         no_history = active & (histories.lengths == 0)
         cold_history = active & ~no_history & (self._known(histories).lengths == 0)
@@ -152,7 +176,7 @@ class HeldOut:
     def _roles(self, shard: Shard) -> tuple[Bools, Bools]:
         """Which events the model is shown, and which it is asked for."""
         shown = shard.parts < (self.part if self.settings.validation_in_history else Part.VALIDATION)
-        asked = shard.parts == self.part
+        asked = self.inside(shard)
         own = shard.items.keep(asked)
         new = shard.items.count(shard.parts < self.part) == 0
         given = np.zeros_like(own.lengths)
@@ -168,7 +192,7 @@ class HeldOut:
     def _targets(self, shard: Shard, shown: Bools, asked: Bools) -> Ragged:
         """A model that may not repeat an item is not asked for it."""
         targets = shard.items.keep(asked).distinct()
-        return targets.without(shard.items.keep(shown)) if self.exclude_seen else targets
+        return targets.without(shard.items.keep(shown)) if self.exclude_seen is True else targets
 
     def _known(self, items: Ragged) -> Ragged:
         return items.keep(~self._cold(items)) if self.known_items < len(self.counts) else items

@@ -38,7 +38,8 @@ class Shipped:
         """A list that is measured past its own length goes on with the next best items that keep the rules."""
         rows = self._order[np.searchsorted(self._users, block.numbers, sorter=self._order)]
         query = _with_own_draws(self._part.query.take(rows), int(rows[0]))
-        if allocated is None and not query.exploring and not recommender.policy.rules.diversity:
+        by_length = query.exploring or recommender.policy.rules.diversity or query.exclude_seen == "mostly"
+        if allocated is None and not by_length:
             lists = recommender.lists(replace(query, k=k)).items
         else:
             lists = recommender.lists(query).items if allocated is None else allocated.take(rows)

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from tailwise.recmodels.data.lists import Lists
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
 from tailwise.recmodels.evaluation.cases import UNRANKED, Cases, UserBlock, ranks_in
 from tailwise.recmodels.ranking.ranker import Ranker
@@ -18,6 +19,8 @@ Judged = Sequence[tuple[Sequence[int], Ranker]]
 
 _MANY_TARGETS = 4
 """Per user. From here on, it is cheaper to look the targets up in a top list than to count the items above each."""
+_SHORTLISTED = 50
+"""How far ranks go in a shortlist, when no limit is asked for."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,9 @@ class ScoredAnswer:
     def __init__(self, subject: Scored, block: UserBlock, k: int) -> None:
         self._subject, self._block, self._k = subject, block, k
         self._users = subject.ranker.encode(block.users, block.histories)
+        self._hidden = block.hidden
+        if block.mixed:
+            self._hidden = subject.ranker.but_repeats(self._users, block.hidden, block.histories, k)
 
     @property
     def scored(self) -> "ScoredAnswer":
@@ -73,17 +79,23 @@ class ScoredAnswer:
     @cached_property
     def lists(self) -> list[Ragged]:
         """The top lists at each knob."""
-        tops = self._subject.ranker.tops(self._users, self._block.hidden, self._k, self._subject.knobs)
-        return [top.items for top in tops]
+        return [top.items for top in self._tops(self._k)]
 
     def ranks(self, items: Ragged, limit: int | None) -> Ints:
-        """Give the (knobs, items) ranks of each user's items in the whole catalogue, exact up to ``limit``."""
+        """Give the (knobs, items) ranks of each user's items in the whole catalogue, exact up to ``limit``.
+
+        Where lists come from a shortlist, so do the ranks, and any other item is unranked.
+        """
         subject = self._subject
+        if self._users.shortlists:
+            short = limit is not None and limit <= self._k
+            whole = self.lists if short else [top.items for top in self._tops(max(limit or 0, _SHORTLISTED))]
+            return np.stack([ranks_in(lists, items) for lists in whole])
         cheaper = self._users.dense and items.lengths.mean() > _MANY_TARGETS
         if cheaper and not subject.exact_ties and limit == self._k:
             return np.stack([ranks_in(lists, items) for lists in self.lists])
         return self._of_known(
-            items, lambda known: subject.ranker.full_ranks(self._users, known, self._block.hidden, subject.knobs, limit)
+            items, lambda known: subject.ranker.full_ranks(self._users, known, self._hidden, subject.knobs, limit)
         )
 
     def sampled_ranks(self, cases: Cases) -> Ints:
@@ -93,6 +105,9 @@ class ScoredAnswer:
             cases.targets,
             lambda known: ranker.sampled_ranks(self._users, known, cases.negatives, cases.has_negatives, knobs),
         )
+
+    def _tops(self, k: int) -> list[Lists]:
+        return self._subject.ranker.tops(self._users, self._hidden, k, self._subject.knobs)
 
     def _of_known(self, items: Ragged, rank: Callable[[Ragged], Ints]) -> Ints:
         """Rank the items that the model knows. A cold one is a miss."""

@@ -38,7 +38,8 @@ class Partners(nn.Module):
 
 def blended(own: Head | Source, knob: float, partners: Partners, weights: BlendSettings, counts: Tensor) -> Linear:
     """Make the linear ranker that a blend's weights describe."""
-    signal = ItemSignal(weights.popularity * counts.log1p() + weights.trend * partners.trend)
+    values = weights.popularity * counts.log1p() + weights.trend * partners.trend
+    signal = ItemSignal(values, partners.trend if weights.trend else None)
     others: list[tuple[float, Source]] = [(1.0, signal)]
     others += [(getattr(weights, name), backbone) for name, backbone in partners.backbones.items()]
     if weights.weighs_repeats:

@@ -18,6 +18,7 @@ from tailwise.recmodels.sources.scores import Scaled
 _SHORT_HISTORY, _USUAL_HISTORY = 8, 32
 _SPARE_USERS = 3
 """An item's floor draws this many times as many users as a part needs for it, and this many more."""
+_PRICED_WIDTH = 16
 _MET = 8
 """Beside an index, an item with a floor meets this many times as many users as it draws, or else one block of them."""
 
@@ -44,6 +45,10 @@ class _Priced(Scaled):
     def smooth(self, items: Tensor) -> Tensor:
         """An index holds the prices itself."""
         return self._inner.smooth(items)
+
+    def shortlist(self, excluded: Excluded, n: int) -> Ragged:
+        """Prices push the usual candidates out, so under any the sources name more."""
+        return self._inner.shortlist(excluded, _PRICED_WIDTH * n if self._less is not None and self._less.any() else n)
 
 
 def stakes_of(histories: Ragged) -> Floats:

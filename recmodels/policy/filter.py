@@ -64,11 +64,16 @@ class Filter:
         return self._closed if excluded is None else self._closed | excluded
 
     def seen(self, query: Query) -> Ragged:
-        """Give the items that each user must not get again."""
-        histories = query.histories
-        if self._repeatable is not None:
-            return histories.keep(~self._repeatable[histories.values])
-        return histories if query.exclude_seen else histories.tail(0)
+        """Give the items that each user must not get again. In a mixed list, the retriever lets a few back in."""
+        seen = query.histories if query.exclude_seen else query.histories.tail(0)
+        if self._repeatable is not None and query.exclude_seen != "mostly":
+            seen = query.histories.keep(~self._repeatable[query.histories.values])
+        return seen if query.disliked is None or not len(query.disliked.values) else seen.joined(query.disliked)
+
+    def repeatable(self, query: Query) -> Ragged:
+        """Give the events whose items a mixed list may repeat."""
+        own = query.histories if query.disliked is None else query.histories.without(query.disliked)
+        return own if self._repeatable is None else own.keep(self._repeatable[own.values])
 
     def audiences(self, query: Query) -> list[tuple[Ints, Bools]]:
         """Divide users into groups that may see the same. Give each one's rows, and the items that it may not see."""

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tailwise.recmodels.data.attributes import Attributes, indices_in
+from tailwise.recmodels.data.query import ExcludeSeen
 from tailwise.recmodels.data.ragged import Floats
 from tailwise.recmodels.settings.rules import RuleSettings
 from tailwise.recmodels.sources.lookalikes import LIFTS
@@ -36,7 +37,7 @@ class Policy:
     """The ids of ``recommend.allow`` and ``recommend.block``."""
     blocked: tuple[str, ...] = ()
     """The lake's blocks when the lists were made. They hold for a copy of the folder; in a lake, its own do."""
-    exclude_seen: bool | None = None
+    exclude_seen: ExcludeSeen | None = None
     """The setting by which the run's lists were made."""
 
     def prices_of(self, item_ids: pa.Array) -> Floats | None:

@@ -37,7 +37,14 @@ class Linear(Source):
             return finished
         others = [source.scores(users, histories, lazy) for source in cast(Iterable[Source], self.others)]
         total = Summed([(self._weight, finished), *zip(self._weights, others, strict=True)])
-        return total if lazy else Matrix(total.of(ALL))
+        return total if lazy or total.shortlists else Matrix(total.of(ALL))
+
+    def selling_now(self) -> Tensor | None:
+        found = (source.selling_now() for source in (self.own, *cast(Iterable[Source], self.others)))
+        return next((each for each in found if each is not None), None)
+
+    def last_time(self) -> float:
+        return self.own.last_time()
 
 
 def at_knob(scores: Scores, knob: float, costs: Tensor) -> Scores:

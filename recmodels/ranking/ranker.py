@@ -10,11 +10,13 @@ from tailwise.recmodels.compute import devices
 from tailwise.recmodels.compute.layers import lookup
 from tailwise.recmodels.compute.topk import largest
 from tailwise.recmodels.data.lists import Lists
+from tailwise.recmodels.data.query import REPEATS_IN_TEN
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
 from tailwise.recmodels.debiasing.heads.base import Head
 from tailwise.recmodels.ranking.linear import at_knob
-from tailwise.recmodels.sources.base import ALL, BestSoFar, Excluded, Rows, Scores, Source, item_blocks
+from tailwise.recmodels.sources.base import ALL, BestSoFar, Excluded, Rows, Scores, Source, best_of, item_blocks
 from tailwise.recmodels.sources.neural import as_source
+from tailwise.recmodels.sources.repeats import own_items
 
 FIRST_ITEM_BLOCK = 512
 _CACHED = 1 << 19
@@ -55,6 +57,20 @@ class Ranker:
         """Turn the candidates' own scores into those that they have in a list of just these candidates."""
         return scores
 
+    def but_repeats(
+        self, users: Scores, seen: Ragged, repeatable: Ragged, k: int, closed: Tensor | None = None
+    ) -> Ragged:
+        """Take out of the ``seen`` items each user's likeliest repeats, as many as a mixed list of ``k`` may hold.
+
+        The newest item of a history is in the user's hand, unless its time shows that the model has met that event.
+        """
+        in_hand = repeatable.tail(1)
+        if in_hand.times is not None:
+            in_hand = in_hand.keep(in_hand.times > self.source.last_time())
+        own = own_items(repeatable.keep(repeatable.values < users.size), Excluded(in_hand, closed))
+        most = REPEATS_IN_TEN * k // 10
+        return seen.without(best_of(own, users.at(own), most).items) if most and len(own.values) else seen
+
     @torch.no_grad()
     def all_scores(self, users: Scores, knob: float) -> Tensor:
         """Give the (users, items) scores of the whole catalogue."""
@@ -70,12 +86,16 @@ class Ranker:
         """Do as ``top`` at each knob, from one pass of scores."""
         if len(knobs) == 1:
             return [self.top(users, hidden, k, knobs[0])]
+        if users.shortlists:
+            items = users.shortlist(Excluded(hidden), k)
+            scores, costs = users.at(items), self.costs.cpu().numpy()[items.values]
+            return [best_of(items, scores - knob * costs, k) for knob in knobs]
         found = [BestSoFar(k) for _ in knobs]
         for block in item_blocks(self.size):
             matches = Excluded(hidden).masked(users.of(block), block)
             for best, knob in zip(found, knobs, strict=True):
-                scores, columns = largest(matches.sub(self.costs[block], alpha=knob), k)
-                best.add(block, scores if users.gates is None else scores * users.gates[:, None], columns)
+                top, columns = largest(matches.sub(self.costs[block], alpha=knob), k)
+                best.add(block, top if users.gates is None else top * users.gates[:, None], columns)
         return [best.lists() for best in found]
 
     @torch.no_grad()

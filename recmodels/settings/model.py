@@ -16,6 +16,7 @@ from tailwise.recmodels.settings.registry import (
     plugin,
 )
 from tailwise.recmodels.settings.sections import Section, bounded
+from tailwise.recmodels.settings.two_stage import TWO_STAGE, TwoStageSettings
 
 SWITCHES = ("weighting", "regulariser", "reranker")
 """The kinds of debiasing that can join any method."""
@@ -96,13 +97,14 @@ class ModelSettings(Section):
     als: simple.ALSSettings = simple.ALSSettings()
     ease: simple.EASESettings = simple.EASESettings()
     itemknn: simple.ItemKNNSettings = simple.ItemKNNSettings()
+    two_stage: TwoStageSettings = TwoStageSettings()
     blend: simple.BlendSettings = simple.BlendSettings()
     plugins: dict[str, dict[str, Any]] = field(default_factory=dict, hash=False)
     """The settings of plug-ins, each under its name."""
 
     def __post_init__(self) -> None:
         for key, name, known in (
-            ("backbone", self.backbone, dict.fromkeys([*BACKBONES, *SIMPLE_BACKBONES, *BACKBONES.names()])),
+            ("backbone", self.backbone, dict.fromkeys([*BACKBONES, *SIMPLE_BACKBONES, TWO_STAGE, *BACKBONES.names()])),
             ("method", self.method, METHODS.names()),
             ("loss", self.loss, ["auto", *LOSSES.names()]),
             ("reranker", self.reranker, ["none", *RERANKERS.names()]),
@@ -217,6 +219,16 @@ class ModelSettings(Section):
     def simple(self) -> bool:
         """Whether a simple backbone gives the scores. A control ignores its backbone."""
         return self.backbone in SIMPLE_BACKBONES and METHODS[self.method].learns
+
+    @property
+    def ranks_candidates(self) -> bool:
+        """Whether the two-stage model gives the scores."""
+        return self.simple and self.backbone == TWO_STAGE
+
+    @property
+    def trains(self) -> bool:
+        """Whether its fit takes gradient steps, which a group of workers or a GPU can share."""
+        return self.learns or (self.ranks_candidates and not self.takes_over)
 
     @property
     def partners(self) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from functools import cache
 from importlib.metadata import EntryPoints, entry_points
 from typing import Any, TypeVar
 
-from tailwise.recmodels.settings import methods, simple
+from tailwise.recmodels.settings import methods, simple, two_stage
 from tailwise.recmodels.settings.entries import (
     Backbone,
     Entry,
@@ -32,7 +32,7 @@ _KINDS: dict[str, tuple[type[Entry], ...]] = {
 class Registry(dict[str, E]):
     """A dict of our own entries, in which a plug-in can be looked up too. Only a plug-in that is named is imported.
 
-    An ``unlisted`` entry is found by its name, but is nobody's to choose.
+    An ``unlisted`` entry is found by its name, but is left out wherever all entries are gone through.
     """
 
     def __init__(self, group: str, kind: type[E], own: dict[str, E], unlisted: dict[str, E] | None = None) -> None:
@@ -108,7 +108,15 @@ SIMPLE_BACKBONES = Registry(
             space={"neighbours": Span(20, 1000, log=True), "damping": Span(0.0, 0.7), "recency": _RECENCY},
         ),
     },
-    unlisted={"given": Solver("sources.given:Given", settings=simple.GivenSettings)},
+    unlisted={
+        "given": Solver("sources.given:Given", settings=simple.GivenSettings),
+        "two_stage": Solver(
+            "ranking.two_stage:TwoStage",
+            random=True,
+            settings=two_stage.TwoStageSettings,
+            space={"minutes": Span(0.1, 3.0, log=True)},
+        ),
+    },
 )
 
 LOSSES = Registry(
@@ -247,4 +255,15 @@ def _installed(group: str) -> EntryPoints:
 
 
 def _own_names() -> set[str]:
-    return {"auto", "blend", "given", "recent", *BACKBONES, *SIMPLE_BACKBONES, *LOSSES, *METHODS, *RERANKERS}
+    return {
+        "auto",
+        "blend",
+        "given",
+        "recent",
+        "two_stage",
+        *BACKBONES,
+        *SIMPLE_BACKBONES,
+        *LOSSES,
+        *METHODS,
+        *RERANKERS,
+    }

@@ -41,6 +41,8 @@ class TrainSettings(Section):
     """Start from the weights of the last like model of earlier events, or of the run with this id."""
     refit: bool | None = None
     """Train again on all events, and serve that: as a run of its own, or by default within a run of the time split."""
+    live_hours: float | None = bounded(None, gt=0)
+    """How long lists stay live. Under the time split, labels and targets come from so many hours after a cut."""
     catalogue: Literal["training", "all"] = "training"
     """The items that a model knows: those of its training events, or as in the papers those of the whole dataset."""
     select: Selection = Selection()

@@ -51,10 +51,10 @@ class ALS(SimpleBackbone):
         self.whitened.copy_(factors @ directions * (values.clamp(min=0) + settings.ridge).rsqrt())
 
     def raw_scores(self, history: History, weights: Tensor) -> Tensor:
-        return self._user_vectors(history, weights) @ self.whitened.T
+        return self.user_vectors(history, weights) @ self.whitened.T
 
     def lazy_scores(self, history: History, weights: Tensor) -> Scores:
-        vectors = self._user_vectors(history, weights)
+        vectors = self.user_vectors(history, weights)
         squares = (vectors @ self._gram * vectors).sum(1) / self.size
         return _LoggedProducts(vectors * (squares[:, None] + 1e-30).rsqrt(), self.whitened)
 
@@ -62,7 +62,7 @@ class ALS(SimpleBackbone):
     def _gram(self) -> Tensor:
         return self.whitened.T @ self.whitened
 
-    def _user_vectors(self, history: History, weights: Tensor) -> Tensor:
+    def user_vectors(self, history: History, weights: Tensor) -> Tensor:
         """Solve the paper's Eq. 4, by a fixed number of steps, so that an exported graph gives the same."""
         taken, table = (weights > 0).float(), self.whitened
         extra = self._settings.confidence * weights * (history.total(taken) / history.total(weights))[history.rows]

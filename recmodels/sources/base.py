@@ -49,6 +49,14 @@ class Source(nn.Module, ABC):
         With ``lazy``, few items will be asked for, so a source that can should not work out every item's score.
         """
 
+    def selling_now(self) -> Tensor | None:
+        """Give the logarithm of how well each item sells now, if the source keeps track of that."""
+        return None
+
+    def last_time(self) -> float:
+        """Give the Unix time of the last event that it has learned from, if it knows that."""
+        return np.inf
+
     def item_vectors(self) -> dict[str, Tensor]:
         """Give the tables that meet users' vectors, by name. Empty for a source that has none."""
         return {}
@@ -99,6 +107,8 @@ class Scores(ABC):
 
     dense = False
     """Whether every score has been worked out already, so that an index would save nothing."""
+    shortlists = False
+    """Whether lists come from a ``shortlist``, as every item's score would cost far more."""
     gates: Tensor | None = None
     """(users,) positive factors, which apply after the knob. None stands for 1."""
 
@@ -125,6 +135,10 @@ class Scores(ABC):
         """Name each user's best ``n`` items by each of the other parts, which no index would find."""
         return []
 
+    def shortlist(self, excluded: Excluded, n: int) -> Ragged:
+        """Name the distinct items among which each user's best ``n`` are sought, where the source ``shortlists``."""
+        raise NotImplementedError
+
     @torch.no_grad()
     def at(self, items: Ragged) -> Floats:
         """Give the score of each of ``items.values``."""
@@ -133,7 +147,9 @@ class Scores(ABC):
         return np.asarray(torch.cat(found).cpu(), dtype=float)
 
     def best(self, excluded: Excluded, k: int, finder: Finder | None = None) -> Lists:
-        """Retrieve each user's ``k`` best items: exactly, in blocks of bounded memory, or else by a finder."""
+        """Retrieve each user's ``k`` best items: of their shortlist, by a finder, or exactly in bounded memory."""
+        if self.shortlists:
+            return best_of(items := self.shortlist(excluded, k), self.at(items), k)
         if finder is not None:
             return finder.best(self, excluded, k)
         best = BestSoFar(k)
@@ -184,6 +200,15 @@ def lists_of(scores: Tensor, items: Tensor) -> Lists:
     real = scores.isfinite().cpu().numpy().ravel()
     lists = Ragged(items.cpu().numpy().ravel(), np.arange(len(items) + 1) * items.shape[1])
     return Lists(lists.keep(real), scores.cpu().numpy().ravel()[real])
+
+
+def best_of(items: Ragged, scores: Floats, k: int) -> Lists:
+    """Make lists of the ``k`` best of each user's scored items."""
+    shape, at = (len(items), int(items.lengths.max(initial=1))), (items.rows, items.places)
+    padded, listed = np.full(shape, -np.inf, dtype=np.float32), np.zeros(shape, dtype=np.int64)
+    padded[at], listed[at] = scores, items.values
+    best, columns = torch.from_numpy(padded).topk(min(k, shape[1]))
+    return lists_of(best, torch.from_numpy(listed).gather(1, columns))
 
 
 def item_blocks(size: int, first: int | None = None) -> Iterator[slice]:

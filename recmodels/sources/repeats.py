@@ -4,11 +4,13 @@ import torch
 from torch import Tensor
 
 from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.sources.base import Scores, Source
+from tailwise.recmodels.sources.base import Excluded, Scores, Source
 from tailwise.recmodels.sources.history import History
 from tailwise.recmodels.sources.scores import Sparse
 
 REPEAT_SIGNALS = ("seen", "frequency", "freshness")
+_REPEATABLE = 1000
+"""Repeats are offered from so many of a user's newest events."""
 
 
 class Repeats(Source):
@@ -22,6 +24,12 @@ class Repeats(Source):
         history = History.of(histories, users.device, lazy)
         signals = [self._weights[name] * values for name, values in repeat_signals(history, self.size).items()]
         return Sparse(history.users, self.size, history.rows, history.items, torch.stack(signals).sum(0))
+
+
+def own_items(histories: Ragged, excluded: Excluded) -> Ragged:
+    """Give the items that each user may be offered again."""
+    own = histories.tail(_REPEATABLE).distinct().without(excluded.own)
+    return own if excluded.closed is None else own.keep(~excluded.closed.cpu().numpy()[own.values])
 
 
 def repeat_signals(history: History, size: int) -> dict[str, Tensor]:

@@ -113,6 +113,7 @@ class Scaled(Scores):
     def __init__(self, inner: Scores, less: Tensor | None = None, factors: Tensor | None = None) -> None:
         super().__init__(inner.users, inner.size, inner.device)
         self.dense, self._inner, self._less, self._factors = inner.dense, inner, less, factors
+        self.shortlists = inner.shortlists
 
     def of(self, items: Items, rows: Rows = ALL) -> Tensor:
         return self._scaled(self._inner.of(items, rows), items, rows)
@@ -129,6 +130,9 @@ class Scaled(Scores):
 
     def nominees(self, excluded: Excluded, n: int) -> list[Ragged]:
         return self._inner.nominees(excluded, n)
+
+    def shortlist(self, excluded: Excluded, n: int) -> Ragged:
+        return self._inner.shortlist(excluded, n)
 
     def best(self, excluded: Excluded, k: int, finder: Finder | None = None) -> Lists:
         """A user's factor cannot change their order, so an exact search applies it to the best items alone."""
@@ -149,6 +153,7 @@ class Summed(Scores):
         first = members[0][1]
         super().__init__(first.users, first.size, first.device)
         self._members, self.dense = members, any(scores.dense for _, scores in members)
+        self.shortlists = first.shortlists
 
     def of(self, items: Items, rows: Rows = ALL) -> Tensor:
         return self._sum(lambda scores: scores.of(items, rows))
@@ -161,6 +166,9 @@ class Summed(Scores):
 
     def nominees(self, excluded: Excluded, n: int) -> list[Ragged]:
         return [named for weight, scores in self._members if weight > 0 for named in scores.nominees(excluded, n)]
+
+    def shortlist(self, excluded: Excluded, n: int) -> Ragged:
+        return self._members[0][1].shortlist(excluded, n)
 
     def _sum(self, part: Callable[[Scores], Tensor]) -> Tensor:
         (weight, first), *others = self._members
@@ -176,6 +184,7 @@ class WithNewItems(Scores):
     def __init__(self, first: Scores, further: Tensor) -> None:
         super().__init__(first.users, first.size + further.shape[1], first.device)
         self.dense, self._first, self._further = first.dense, first, further
+        self.shortlists = first.shortlists
 
     def of(self, items: Items, rows: Rows = ALL) -> Tensor:
         known, numbers = self._first.size, torch.arange(self.size, device=self.device)[items]
@@ -194,6 +203,12 @@ class WithNewItems(Scores):
         return self._first.smooth(items)
 
     def nominees(self, excluded: Excluded, n: int) -> list[Ragged]:
+        return [*self._first.nominees(excluded, n), self._best_further(excluded, n)]
+
+    def shortlist(self, excluded: Excluded, n: int) -> Ragged:
+        return self._first.shortlist(excluded, n).joined(self._best_further(excluded, n))
+
+    def _best_further(self, excluded: Excluded, n: int) -> Ragged:
         block = slice(self._first.size, self.size)
         scores, columns = largest(excluded.masked(self._further.clone(), block), n)
-        return [*self._first.nominees(excluded, n), lists_of(scores, columns + block.start).items]
+        return lists_of(scores, columns + block.start).items

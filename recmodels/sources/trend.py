@@ -18,12 +18,16 @@ class ItemSignal(Source):
 
     values: Tensor
 
-    def __init__(self, values: Tensor) -> None:
+    def __init__(self, values: Tensor, selling: Tensor | None = None) -> None:
         super().__init__(len(values))
+        self._selling = selling
         self.register_buffer("values", values)
 
     def scores(self, users: Tensor, histories: Ragged, lazy: bool = False) -> Scores:
         return Shared(users.shape[0], self.values)
+
+    def selling_now(self) -> Tensor | None:
+        return self._selling
 
 
 def trend(interactions: Interactions, half_life_days: float) -> Tensor:

@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from tailwise.jobs.analysis.tuning.space import TrialReport
 from tailwise.jobs.lake.inputs import LakeShards, RunInputs
-from tailwise.jobs.training.learning import solve
+from tailwise.jobs.training.learning import Learning
 from tailwise.jobs.training.worker import FolderCheckpoints, new_model
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import in_store, write_whole
@@ -32,7 +32,7 @@ def reports(run: RunInputs, threads: int) -> Iterator[TrialReport]:
     use_threads(threads)
     model = new_model(run, torch.device(settings.device))
     if not model.settings.learns:
-        curve = [solve(run, model, LakeShards(run))]
+        curve = [Learning(run.config).solve(run, model, LakeShards(run))[0]]
         write_whole(file, json.dumps([asdict(epoch) for epoch in curve]).encode())
         yield _report(curve, fresh=True)
         return

@@ -10,12 +10,13 @@ from rich.text import Text
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.evaluation.like_figures import like_words
-from tailwise.jobs.evaluation.list_figures import against_bestsellers, headline_words
+from tailwise.jobs.evaluation.list_figures import against_bestsellers, headline_words, job_words
 from tailwise.jobs.evaluation.results import Census, EvaluateResult, Headline
 from tailwise.jobs.training.census import causes
 
 _Key = tuple[str, str, str, str, int | None]
 """A metric's candidates, weighting, group, name and list length."""
+_LESS = {True: " less seen items", False: "", "mostly": " less all but a few seen items"}
 
 
 def evaluation(
@@ -35,6 +36,7 @@ def evaluation(
 def _in_short(result: EvaluateResult, base: EvaluateResult | None) -> Iterator[str]:
     users, test = result["users"]["test"], result["headline"]["test"]
     yield headline_words(test, users["evaluated"])
+    yield from job_words(test)
     if base and "test" in base["headline"] and (before := base["headline"]["test"]["model"]):
         accuracy = _change(before["accuracy"], test["model"]["accuracy"])
         bias = _change(before["average_popularity"], test["model"]["average_popularity"])
@@ -77,10 +79,11 @@ def _metrics(result: EvaluateResult, base: EvaluateResult | None, config: Config
     if census := result["census"].get("test"):
         yield from _census(census)
     yield (
-        f"full: the catalogue{' less seen items' if config.exclude_seen else ''}. "
+        f"full: the catalogue{_LESS[config.exclude_seen]}. "
         f"sampled: {settings.negatives} negatives. ipw: 1/max(n, {settings.weight_floor})^{settings.weight_exponent:g}."
     )
     yield from against_bestsellers(result)
+    yield from job_words(headline) if headline else ()
     if base:
         plain, weighted = ([column["full", w, "all", "ndcg", k] for column in columns] for w in ("none", "ipw"))
         yield (

@@ -21,6 +21,7 @@ def lists(r: RecommendResult) -> Iterator[str]:
     for name, listed in (("allow", r.get("allow")), ("block", r.get("block"))):
         if listed:
             yield f"  recommend.{name}: the model knows {listed['known']:,} of its {listed['ids']:,} ids"
+    yield from [f"  {r['repeats'] / r['rows']:.0%} of them are items that the user has had"] if "repeats" in r else []
     yield from [f"  drawn at random: {r['explored']:,} of them"] if "explored" in r else []
     yield from [f"  similar items: {r['similar']:,} rows"] if r.get("similar") else []
     if spread := r.get("exposure"):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from tailwise.jobs.config import Config
+from tailwise.jobs.training.auto_summary import describe_fit
 from tailwise.jobs.training.refit import RefitResult
 from tailwise.jobs.training.train import TrainResult
 
@@ -15,6 +16,10 @@ def run(r: TrainResult, config: Config, title: str) -> Iterator[str]:
     chosen = model.title if model.solved or model.blend.in_use else chosen
     line = f"{title} {r['run_id']}: {chosen}" + (f", {knob} = {r['knob']:g}" if knob else "")
     line += f", started from {r['starts_from']}" if r.get("starts_from") else ""
+    if (account := r.get("account")) and not r["by_likes"]:
+        yield line
+        yield from describe_fit(account)
+        return
     if r["validation"] is None:
         yield f"{line}; nothing was tuned, as no user can be evaluated on validation"
         return
@@ -23,6 +28,7 @@ def run(r: TrainResult, config: Config, title: str) -> Iterator[str]:
         yield f"{line}; chosen by random traffic, at a smoothed like rate of {r['validation']:.4f}"
     else:
         yield f"{line}; validation {select.metric}@{select.k} {r['validation']:.4f} ({protocol})"
+    yield from describe_fit(account) if account else ()
     if len(model.knobs) > 1 and r["knob"] == max(model.knobs):
         yield f"  {knob} is at the top of model.{model.knob}: a wider grid may do better"
     if (correlation := r.get("gate_correlation")) is not None:

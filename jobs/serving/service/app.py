@@ -94,7 +94,8 @@ def make_app(following: Following, settings: ServeSettings, token: str | None) -
         if history is None:
             history, times, worth = live.history(str(asked.user_id)) if asked.user_id is not None else ([], None, None)  # type: ignore[assignment]
         model = live.recommender
-        query = model.asker(history or [], asked.user_id, times, asked.attributes, worth)
+        disliked = [] if asked.user_id is None else live.disliked(str(asked.user_id))
+        query = model.asker(history or [], asked.user_id, times, asked.attributes, worth, disliked)
         if asked.allow is None and not asked.block:
             return _items(live, await batches.recommend(model, query, k, asked.exclude_seen))
         return _items(live, model.recommend_together([query], k, asked.exclude_seen, asked.allow, asked.block)[0])

@@ -15,11 +15,13 @@ from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.lake.releases import live_run
 from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.compute.devices import use_threads
-from tailwise.recmodels.data.ragged import offsets_of
+from tailwise.recmodels.data.dislikes import standing
+from tailwise.recmodels.data.ragged import Ragged, offsets_of
 from tailwise.recmodels.recommender import Recommender
 
 Stamp = tuple[str, object, int | None]
 """The live run, when its lists were written, and the last forgetting."""
+_OF_HISTORIES = ("user_id", "items", "times", "worth", "disliked", "disliked_times")
 
 
 class _ByUser:
@@ -49,7 +51,7 @@ class Live:
         lists = lake.read("recommendations", run_id=run_id)
         self._lists = _ByUser(lists.select(["user_id", "rank", "item_id", "score"]), "rank")
         sequences = lake.files("sequences")
-        columns = [name for name in ("user_id", "items", "times", "worth") if name in sequences.schema.names]
+        columns = [name for name in _OF_HISTORIES if name in sequences.schema.names]
         self._histories = _ByUser(sequences.to_table(columns, ds.field("dataset_id") == dataset))
         self._item_ids = (
             lake.read("item_popularity", dataset_id=dataset).sort_by("item_index")["item_id"].combine_chunks()
@@ -59,7 +61,8 @@ class Live:
 
     def written(self, user_id: str, k: int) -> list[tuple[str, float | None]] | None:
         """Give a user's rows of ``recommendations``, unless those cannot be the answer."""
-        rows = self._lists.of(user_id) if k <= self.k else None
+        fits = k == self.k if self.recommender.exclude_seen == "mostly" else k <= self.k  # a mix goes by the length
+        rows = self._lists.of(user_id) if fits else None
         if rows is None:
             return None
         found = list(zip(rows["item_id"][:k].to_pylist(), rows["score"][:k].to_pylist(), strict=True))
@@ -70,10 +73,24 @@ class Live:
         rows = self._histories.of(user_id)
         if rows is None:
             return [], None, None
-        times = rows["times"][0].values
-        seconds = None if times is None else (np.asarray(times.cast(pa.int64())) // 10**6).tolist()
+        own = _events(rows, "items", "times")
         worth = rows["worth"][0].as_py() if "worth" in rows.column_names else None
-        return self._item_ids.take(rows["items"][0].values).to_pylist(), seconds, worth
+        return self._item_ids.take(own.values).to_pylist(), None if own.times is None else own.times.tolist(), worth
+
+    def disliked(self, user_id: str) -> list[str]:
+        """Give the items that a user has disliked or returned, and not taken since."""
+        rows = self._histories.of(user_id)
+        if rows is None or "disliked" not in rows.column_names or rows["disliked"].null_count:
+            return []
+        own = standing(_events(rows, "disliked", "disliked_times"), _events(rows, "items", "times"))
+        return [] if own is None else list(self._item_ids.take(own.values).to_pylist())
+
+
+def _events(row: pa.Table, items: str, times: str) -> Ragged:
+    """Read one user's array of items, with the Unix times in another if that has any."""
+    values, moments = np.asarray(row[items][0].values, dtype=np.int64), row[times][0].values
+    seconds = np.asarray(moments.cast(pa.int64())) // 10**6 if moments else None
+    return Ragged(values, np.array([0, len(values)]), seconds)
 
 
 class Following:

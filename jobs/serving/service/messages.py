@@ -17,7 +17,7 @@ class _OfUser(_Request):
     history: list[Id] | None = None
     """Oldest first. By default, the user's as of the release."""
     times: list[Annotated[int, Field(ge=0, lt=2**40)]] | None = None
-    """The history's Unix times, for a model with `time_gaps`."""
+    """The history's Unix times, which the default model reads, as does one with `time_gaps`."""
 
 
 class _OfList(_Request):

@@ -1,0 +1,139 @@
+"""Cuts through a log: sources learn from the events before one, and labels come from the live span after it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged
+from tailwise.recmodels.data.sampling import fixed_uniform
+
+TENTH = 0.1
+"""The largest share of the events that one cut takes labels from."""
+_FEWEST_LABELS = 2000
+"""A span with fewer events is widened, up to that share."""
+_FEWEST_CUTS, _MOST_CUTS, _ENOUGH_USERS = 2, 5, 4000
+"""Beyond the fewest, cuts are added until so many users have come back after one."""
+_COSTLY_EVENTS = 500_000
+"""From so many on, there are only the fewest."""
+_USERS = 3000
+"""The most users whose labels one cut gives."""
+_NEWCOMERS, _NEWCOMER_SHARE = 25, 0.1
+"""A nightly list is for users who come back. New ones together weigh as much as so many of those, or this share."""
+_MOST_UNTIMED = 5
+"""Labels of one user at one cut, in a log without times."""
+_SPANS = (1, 2, 3, 6, 12, 24, 48, 72, 168, 336, 720)
+"""The hours that a live span can be found to have."""
+_STILL_KNOWN = 0.85
+"""A list is stale once less than this share of what people take was there when it was made."""
+_PROBES = np.linspace(0.5, 0.85, 8)
+"""Shares of the events, at which the turnover of items is measured."""
+
+
+@dataclass(frozen=True)
+class Questions:
+    """Some users, with what they had taken at a cut and what they took next."""
+
+    numbers: Ints
+    histories: Ragged
+    targets: Ragged
+    """Distinct, and with any cold items."""
+    weights: Floats
+
+    @classmethod
+    def of(cls, events: Ragged, before: Bools, after: Bools, size: int, stream: int) -> "Questions":
+        """Ask a sample of users. A newcomer, such as a session, shows half of their events, and the rest are labels."""
+        new, later = events.count(before) == 0, events.keep(after)
+        shown, halves = before.copy(), new * np.minimum((later.lengths + 1) // 2, later.lengths - 1)
+        shown[np.flatnonzero(after)[later.places < halves[later.rows]]] = True
+        histories, targets = events.keep(shown & (events.values < size)), events.keep(after & ~shown)
+        rows = np.flatnonzero(histories.lengths * targets.lengths)
+        rows = rows[np.argsort(fixed_uniform(rows + (stream << 32), 3, 1)[:, 0])]
+        back = rows[~new[rows]][:_USERS]
+        newcomers = rows[new[rows]][: max(_USERS - 2 * len(back), _USERS // 10)]
+        each = newcomer_weight(len(back), len(newcomers))
+        rows, weights = np.append(back, newcomers), np.append(np.ones(len(back)), np.full(len(newcomers), each))
+        weights *= weights.sum() / max(weights @ weights, 1e-12)  # so that they add up to the effective sample size
+        return cls(rows, histories.take(rows), targets.take(rows).distinct(), weights)
+
+
+def newcomer_weight(returning: float, newcomers: float) -> float:
+    """Give the weight of a user who is new after a cut, where one who has come back weighs 1."""
+    return min(1, max(_NEWCOMERS, _NEWCOMER_SHARE * returning) / max(newcomers, 1))
+
+
+def span_share(events: Ragged, seconds: float | None) -> float:
+    """Give the share of the events that a live span holds on average, but at most a tenth."""
+    if events.times is None or seconds is None or not len(events.times):
+        return TENTH
+    return min(TENTH, max(seconds / max(duration(events.times), 1), _FEWEST_LABELS / len(events.times)))
+
+
+def duration(times: Ints) -> float:
+    """Give the seconds from the first event to the last, wrong clocks aside."""
+    return float(np.ptp(np.quantile(times, [0.001, 0.999])))
+
+
+def units_of(events: Ragged, seconds: float | None) -> tuple[float, float]:
+    """Give the length of a live span, at most a tenth of the log's, and the mean gap between a user's events.
+
+    Both are in seconds, or for a log without times in events.
+    """
+    if events.times is None:
+        return 1 / TENTH, 1.0
+    gaps = np.diff(events.times)[events.places[1:] > 0]
+    return max(min(seconds or np.inf, TENTH * duration(events.times)), 1), float(gaps.sum() / max(len(gaps), 1))
+
+
+def cuts_of(events: Ragged, known: Bools, seconds: float | None) -> list[tuple[Bools, Bools]]:
+    """Mark the events before each of a few cuts through the ``known`` ones, and those in the span after it.
+
+    The earliest cut comes first.
+    """
+    found: list[tuple[Bools, Bools]] = []
+    users, most = 0, _MOST_CUTS if known.sum() < _COSTLY_EVENTS else _FEWEST_CUTS
+    while len(found) < most and (len(found) < _FEWEST_CUTS or users < _ENOUGH_USERS):
+        before = _cut_before(events, known, seconds)
+        if not before.any() or (before == known).all():
+            break
+        found.append((before, known & ~before))
+        users, known = users + int(np.count_nonzero(events.count(before) * events.count(found[-1][1]))), before
+    return found[::-1]
+
+
+def _cut_before(events: Ragged, held: Bools, seconds: float | None) -> Bools:
+    """Mark those of the ``held`` events that are left when the last live span is taken off them."""
+    if events.times is None:
+        own = events.keep(held)
+        labels = np.clip(np.round(TENTH * own.lengths), 1, _MOST_UNTIMED) * (own.lengths > 1)
+        left = held.copy()
+        left[np.flatnonzero(held)[own.ages < labels[own.rows]]] = False
+        return left
+    times = np.sort(events.times[held])
+    cut = times[int(len(times) * (1 - TENTH))]
+    if seconds is not None:
+        enough = times[max(len(times) - _FEWEST_LABELS, 0)]
+        cut = max(cut, min(times[int(len(times) * 0.999)] - seconds, enough))
+    return np.asarray(held & (events.times < cut))
+
+
+def turnover_hours(events: Ragged) -> float | None:
+    """Find how long a list stays good, as new items come in. None if it does for about a tenth of the log.
+
+    Some items are new at any moment, so the share of known ones in the next thousand events counts as all.
+    """
+    if events.times is None or len(events.times) < 10 * _FEWEST_LABELS:
+        return None
+    order = np.argsort(events.times, kind="stable")
+    times, (_, first, items) = events.times[order], np.unique(events.values[order], True, True)
+    born, starts = first[items], [int(share * len(times)) for share in _PROBES]
+
+    def known(ends: list[int]) -> float:
+        stretches = (born[at : max(end, at + 1000)] < at for at, end in zip(starts, ends, strict=True))
+        return float(np.median([each.mean() for each in stretches]))
+
+    at_once, longest = known(starts), None
+    for hours in (each for each in _SPANS if each * 3600 <= 1.5 * TENTH * duration(times)):
+        if known([int(np.searchsorted(times, times[at] + 3600 * hours)) for at in starts]) < _STILL_KNOWN * at_once:
+            return float(longest or hours)
+        longest = hours
+    return None

@@ -1,0 +1,95 @@
+"""What sells now, at several time scales, with the other plain counts of items and users."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tailwise.recmodels.data.dataset import Popularity
+from tailwise.recmodels.data.ragged import Ints, Ragged, offsets_of
+from tailwise.recmodels.retrieval.base import CandidateSource, Evidence, Visit
+from tailwise.recmodels.retrieval.past import Past
+from tailwise.recmodels.sources.base import Excluded
+from tailwise.recmodels.sources.scores import Shared
+
+_HALF_LIVES = (np.inf, 4.0, 1.0, 1 / 4, 1 / 16, 1 / 64)
+"""In live spans. Where a span is 12 hours, the shortest is 11 minutes."""
+_NOMINATED = 50
+_OF_ITEMS = len(_HALF_LIVES) + 4
+_TASTES = [0, 3, len(_HALF_LIVES)]
+"""The columns that are set against their mean over the user's own items: popularity, a trend and the item's age."""
+
+
+class Trend(CandidateSource):
+    """Counts each item's users, of whom earlier ones count less. A user who takes much at once counts less for each."""
+
+    prior = (0.0, 0.1, 0.2, 0.2, 0.1, 0.0, 0.0, 0.0, 0.0, -0.2, *[0.0] * 2 * len(_TASTES))
+    table: Tensor
+    selling: Tensor
+    """The logarithm of how well each item sells now, for all time scales together."""
+
+    def __init__(self, popularity: Popularity) -> None:
+        super().__init__(popularity)
+        size = self.size
+        self.register_buffer("table", torch.zeros(size, _OF_ITEMS))
+        self.register_buffer("selling", torch.zeros(size))
+        self._orders: list[Ints] = []
+        nn.Module.register_load_state_dict_post_hook(self, _forget_orders)
+
+    def fit(self, past: Past) -> None:
+        events, size = past.events, past.size
+        rows, items, ages = events.rows[past.newest], events.values[past.newest], past.ages[past.newest]
+        users, columns, wider = np.bincount(items, minlength=size), [], np.ones(size) / size
+        for half_life in _HALF_LIVES:
+            weights = 0.5 ** (ages / half_life)
+            weights /= np.sqrt(np.maximum(np.bincount(rows, weights), 1))[rows]
+            counts = np.bincount(items, weights, size)
+            prior = (
+                min(0.1 * counts.sum(), 0.1 * np.count_nonzero(users)) + 1
+            )  # what a short scale lacks, a longer tells
+            wider = (counts + prior * wider) / (counts.sum() + prior)
+            columns.append(np.log(wider * np.count_nonzero(users) + 0.01))
+        first, last = np.zeros(size), np.full(size, past.ages.max())
+        np.maximum.at(first, events.values, past.ages)
+        np.minimum.at(last, items, ages)
+        disliked = np.bincount(past.dislikes, minlength=size)
+        others = (
+            first + 0.02,
+            last + 0.02,
+            (past.counts + 1) / (users + 1),
+            disliked / (past.counts + disliked + 5) + 0.02,
+        )
+        self.table.copy_(torch.tensor(np.column_stack((*columns, *map(np.log, others)))))
+        self.selling.copy_(self.table[:, 2:5].mean(1))
+        _forget_orders(self)
+
+    def evidence(self, visit: Visit) -> Evidence:
+        recent, weights = visit.recent, visit.weights
+        tastes = [recent.total(weights * self.table[recent.items, column]) for column in _TASTES]
+        return _Counts(self, torch.stack(tastes, 1) / recent.total(weights)[:, None])
+
+    def best(self, users: int, excluded: Excluded, n: int) -> Ragged:
+        """Name the items that are highest at any of the time scales, and that each user may get."""
+        if not self._orders:
+            places = self.table[:, : len(_HALF_LIVES)].argsort(dim=0, descending=True, stable=True).argsort(0)
+            self._orders = [places.amin(1).argsort(stable=True).cpu().numpy()]
+        if not users:
+            return Ragged(np.arange(0), offsets_of(np.arange(0)))
+        return Shared(users, self.selling, self._orders[0]).best(excluded, n).items
+
+
+def _forget_orders(source: Trend, *_: Any) -> None:
+    source._orders = []
+
+
+class _Counts(Evidence):
+    def __init__(self, source: Trend, tastes: Tensor) -> None:
+        self._source, self._tastes = source, tastes
+
+    def nominees(self, excluded: Excluded, n: int) -> Ragged:
+        return self._source.best(len(self._tastes), excluded, max(n, _NOMINATED))
+
+    def features(self, rows: Tensor, items: Tensor) -> Tensor:
+        own, tastes = self._source.table.index_select(0, items), self._tastes.index_select(0, rows)
+        return torch.cat((own, tastes, (own[:, _TASTES] - tastes).abs()), 1)
