@@ -8,6 +8,7 @@ from tailwise.jobs.context import Context
 from tailwise.jobs.lake import ids, runs
 from tailwise.jobs.lake.deliveries import EVENTS
 from tailwise.jobs.lake.inputs import RunInputs
+from tailwise.jobs.lake.releases import last_listed
 from tailwise.jobs.training import lookup
 from tailwise.jobs.training.dispatch import fit_many, fit_one
 from tailwise.jobs.training.preconditions import DatasetFacts, check_memory, check_resources
@@ -61,6 +62,9 @@ class LakeWorkspace(Workspace[RunInputs]):
 
     def has_final_fit(self, run: RunInputs) -> bool:
         return (replace(run, final=True).folder / "model.json").exists()
+
+    def has_lists(self, run: RunInputs) -> bool:
+        return last_listed(run.lake, run.run_id) is not None
 
     def fit_final(self, run: RunInputs) -> None:
         """Fit with the settings and the warm start that the run had, whatever this command's are."""

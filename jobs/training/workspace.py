@@ -53,6 +53,10 @@ class Workspace(ABC, Generic[Run]):
     def has_final_fit(self, run: Run) -> bool:
         """Tell whether a finished run has been fitted to all events too."""
 
+    def has_lists(self, run: Run) -> bool:
+        """Tell whether a run has written lists. Those must not change by a final fit that nobody asked for."""
+        return False
+
     @abstractmethod
     def fit_final(self, run: Run) -> None:
         """Fit a finished run to all events. That is done for its first stage."""
@@ -88,7 +92,8 @@ def train_models(workspace: Workspace[Run], configs: Sequence[Config]) -> None:
 def fit_for_serving(workspace: Workspace[Run], run: Run) -> bool:
     """Give a finished run its final fit where ``train.refit`` asks for one, and tell whether that is what is served."""
     sizes, refit = workspace.facts(run).sizes, run.config.train.refit
-    by_default = sizes["split"] in ("time", "leave_one_out") or run.config.model.ranks_candidates
+    by_default = sizes["split"] == "time" or run.config.model.ranks_candidates
+    by_default = by_default or (sizes["split"] == "leave_one_out" and not workspace.has_lists(run))
     wanted = by_default if refit is None else refit and not workspace.refits_apart
     if wanted and sizes["train"] < sizes["events"] and not workspace.has_final_fit(run):
         if first := workspace.first_stage(run):

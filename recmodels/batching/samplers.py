@@ -42,7 +42,11 @@ class SharedNegatives:
 
     def __init__(self, source: SamplerInput, n: int) -> None:
         self._n, self._items = n, len(source.counts)
-        self._popular = {"uniform": 0, "popularity": n, "mixed": n // 2}[source.settings.sampler]
+        # Dealt uniform negatives alone learn less than the bestsellers know.
+        deals = source.settings.parts.loss == "sampled_softmax" and self._items >= DEALT_FROM
+        self._popular = {"auto": n // 2 * deals, "uniform": 0, "popularity": n, "mixed": n // 2}[
+            source.settings.sampler
+        ]
         self._running = np.cumsum(source.counts)
         share = self._popular / n
         chances = (1 - share) / self._items + share * np.maximum(source.counts, 1) / self._running[-1]

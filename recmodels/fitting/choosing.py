@@ -33,12 +33,12 @@ class Rankers:
         return network_ranker(examples, linear, self.seed) if deep else linear
 
     def network_wins(self, examples: Examples, judged: Examples, names: Collection[str], job: str) -> bool:
-        """Tell whether a network is more accurate than linear weights, beyond noise."""
+        """Tell whether a network should rank. It starts from the linear weights, so it has the benefit of the doubt."""
         if np.count_nonzero(examples.hits) < _FEWEST_HITS or not judged.hits.any():
             return False
         linear = self.trained(examples, names, job, False)
         plain, deep = (_figures(each, judged)[1] for each in (linear, network_ranker(examples, linear, self.seed)))
-        return deep.exceeds(plain, errors=0.5)
+        return not plain.exceeds(deep, errors=0.5)
 
     def contributions(
         self, examples: Examples, judged: Examples, names: list[str], optional: list[str], deep: bool

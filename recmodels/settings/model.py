@@ -42,8 +42,8 @@ class ModelSettings(Section):
     """The recommendation loss. ``auto`` is the one that the method was published with."""
     negatives: int | None = bounded(None, ge=1)
     """Per positive. Default: 1 for BCE and BPR, 256 for gBCE and sampled softmax."""
-    sampler: Literal["uniform", "popularity", "mixed"] = "uniform"
-    """Of sampled softmax. ``mixed`` draws half of the negatives each way."""
+    sampler: Literal["auto", "uniform", "popularity", "mixed"] = "auto"
+    """Of sampled softmax. ``mixed`` draws half of the negatives each way, as ``auto`` does in a large catalogue."""
     log_q: bool = True
     """Correct sampled softmax for its sampler. Without that, popular negatives act as a popularity penalty."""
     calibration: float = bounded(0.75, ge=0, le=1)
@@ -141,7 +141,7 @@ class ModelSettings(Section):
             return f"{self.backbone} keeps one slot for the item to come, so max_len must be 2 or more"
         if self.user_width and not self.sequential:
             return f"user_width is for sequential backbones: the users of {self.backbone} have `width`"
-        if self.sampler != "uniform" and not loss.any_sampler:
+        if self.sampler not in ("auto", "uniform") and not loss.any_sampler:
             return f"sampler {self.sampler} is for sampled_softmax: {parts.loss} cannot correct for it"
         if self.negatives and loss.exhaustive:
             return "softmax takes every item as a negative; for fewer, use sampled_softmax"

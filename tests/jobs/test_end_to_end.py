@@ -105,8 +105,8 @@ def metrics_of(rows):
 
 def test_ctrl_c_stops_training_and_the_same_command_resumes_it(interrupted, finished):
     assert (interrupted.code, interrupted.survivors) == (130, [])
-    assert "epoch 1," not in finished.err
-    assert "epoch 60," in finished.err
+    assert "train sasrec/dcr: epoch 1," not in finished.err  # the final fit, which follows, starts from its first
+    assert "train sasrec/dcr: epoch 60," in finished.err
 
 
 def test_ctrl_c_stops_spark(home):

@@ -42,7 +42,7 @@ def context_in(context_of):
 @pytest.fixture(scope="module")
 def first(context_in, tmp_path_factory):
     home = tmp_path_factory.mktemp("first")
-    context = context_in(home / "lake")
+    context = context_in(home / "lake", "auto.minutes=0.03")
     return context.lake, dict(run(context, shop.write(home / "log.csv", GIVEN), publishes=True))
 
 
@@ -70,11 +70,12 @@ def test_the_lists_are_far_better_than_the_bestsellers_and_spread_over_the_catal
     assert not results["evaluate"]["warnings"]
 
 
-def test_the_evaluated_model_knows_only_training_items_and_the_served_one_all(first):
+def test_each_fit_knows_the_events_before_those_that_judge_it_and_the_served_one_all(first):
     lake, results = first
     folder, training = lake.model(results["train"]["run_id"]), GIVEN[: results["popularity"]["train"]]
     evaluated, served = Recommender(folder, final=False), Recommender(lake.model(live_run(lake)))
-    for model, rows in ((evaluated, training), (served, GIVEN)):
+    fresh = Recommender(folder / "fresh"), GIVEN[: -results["popularity"]["test"]]
+    for model, rows in ((evaluated, training), fresh, (served, GIVEN)):
         counts = dict(zip(model.stored.item_ids.to_pylist(), model.stored.model.popularity.count, strict=True))
         assert counts == Counter(item for _, item, _ in rows)
     times = arrivals.by_user((user, time, item) for user, item, time in GIVEN)
@@ -94,7 +95,16 @@ def test_it_says_what_it_tried_where_it_cut_and_whom_it_left_out(first, later):
     assert sum(census["users"].values()) - census["users"]["new"] == dataset["users"]
     assert min(census["users"]["new"], census["events"]["cold"]) > 0
     text = printed(results, later().config)
-    for words in ("itemknn 0.", "sasrec/dcr", "never recommends", "test from 2024-0", "cold items", "bestsellers"):
+    for words in (
+        "SASRec with DCR: ",
+        "SASRec with IID: ",
+        "stay live for",
+        "what sells now",
+        "never recommends",
+        "test from 2024-0",
+        "cold items",
+        "bestsellers",
+    ):
         assert words in text
 
 
@@ -127,7 +137,7 @@ def test_the_next_night_reuses_the_choice_until_told_to_search_again(first, late
     again = later("auto.search_again=true", "auto.minutes=0.05", "auto.sample_events=4000", "exclude_seen=false")
     found = dict(run(again, None))
     assert (found["auto"]["searched"], found["auto"]["settings"]["exclude_seen"]) == (True, False)
-    assert 3000 < found["auto"]["account"]["events"] < 5000
+    assert found["auto"]["settings"]["model"]["two_stage"] == {"minutes": 0.05, "sample_events": 4000}
     assert evaluate(later())["run_id"] == found["train"]["run_id"] != night["train"]["run_id"]
     assert dict(run(again, None))["auto"]["searched"] is False
 
@@ -176,3 +186,11 @@ def test_a_session_log_needs_no_settings_and_ease_refuses_a_catalogue_that_would
     context = context_in(tmp_path / "wide", "model.backbone=ease", "exclude_seen=false")
     with pytest.raises(InputError, match=r"EASE needs 4,00\d\.\d GB for 500,050 items.*model\.backbone=als"):
         dict(run(context, shop.write(tmp_path / "wide.csv", wide)))
+
+
+@pytest.mark.slow
+def test_two_workers_train_the_default_through_ray_train_and_lose_no_accuracy(first, later):
+    results = dict(run(later("train.workers=2"), None))
+    alone, together = (each["evaluate"]["headline"]["test"]["model"]["accuracy"] for each in (first[1], results))
+    assert results["train"]["run_id"] != first[1]["train"]["run_id"]
+    assert together == pytest.approx(alone, rel=0.1)

@@ -54,7 +54,8 @@ OBEYED_BY_FIT = (below("model") - {"model.given.scores"}) | keys(
     split="kind validation_share test_share validation_from test_from hold_out",
     auto="reranker",
     train="epochs patience batch_size learning_rate decay_patience betas weight_decay precision updates refit guard "
-    "validation_share select.metric select.k select.candidates select.weighting deterministic compiled",
+    "validation_share select.metric select.k select.candidates select.weighting deterministic compiled "
+    "live_hours",
     recommend="similar",
 )
 OBEYED_BY_RERANK = below("model.penalty", "model.allocation", "model.xquad", "model.centring", "model.quality") | keys(

@@ -147,14 +147,14 @@ def test_a_softmax_from_vectors_is_that_of_their_scores(loss, settings):
     torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("sampler", ["uniform", "popularity", "mixed"])
+@pytest.mark.parametrize("sampler", ["auto", "uniform", "popularity", "mixed"])
 def test_in_a_large_catalogue_each_group_of_positions_has_negatives_of_its_own(monkeypatch, sampler):
     settings = {"backbone": "mf", "method": "none", "loss": "sampled_softmax", "negatives": 6, "sampler": sampler}
     histories = [[1, 2, 3], [3, 50, 59, 7]] * 5
     assert toys.batch(histories, toys.ITEMS, **settings).dealt is None
     monkeypatch.setattr(samplers, "DEALT_FROM", toys.ITEMS)
     head, batch = toys.model(**settings).head, toys.batch(histories, toys.ITEMS, **settings)
-    popular = {"uniform": 0, "popularity": 6, "mixed": 3}[sampler]
+    popular = {"auto": 3, "uniform": 0, "popularity": 6, "mixed": 3}[sampler]
     for dealt, own in zip(batch.dealt.tensor_split([popular], 1), batch.candidates.T, strict=True):
         assert Counter(dealt.flatten().tolist()) <= Counter(own.tolist())
 

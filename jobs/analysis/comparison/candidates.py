@@ -105,7 +105,7 @@ def _configured(base: Config, name: str) -> Config:
         )
     settings: Tree = {str(kind): switch for kind, switch in zip(kinds, switches, strict=True)}
     if METHODS[method].only_loss:
-        settings |= {"loss": "auto", "sampler": "uniform", "negatives": None}
+        settings |= {"loss": "auto", "sampler": "auto", "negatives": None}
     if not METHODS[method].learns:
         base = base.before_reranking()  # a control joins no blend
     return base.updated({"model": {"method": method} | settings})
