@@ -14,7 +14,7 @@ from tailwise.recmodels.data.dataset import Part, Shards
 from tailwise.recmodels.data.features import Features
 from tailwise.recmodels.data.ragged import Floats, Ragged, offsets_of
 from tailwise.recmodels.fitting.account import Account
-from tailwise.recmodels.fitting.spreading import spread
+from tailwise.recmodels.fitting.spreading import judges_of, spread
 from tailwise.recmodels.fitting.two_stage import TwoStageFit
 from tailwise.recmodels.models.model import RankingModel
 from tailwise.recmodels.models.store import Stored
@@ -104,6 +104,8 @@ class Learning:
         if account and first_stage and model.settings.knob and not (by_likes and by_likes.chooses):
             epoch, spreading = spread(model, shards, held_out, settings, started)
             return epoch, {**account, "spreading": spreading} if spreading else account
+        if account and not first_stage:  # whose figure chooses nothing, but for `tune`
+            held_out = judges_of(held_out, shards, settings)[0]
         validation = Validation(held_out, settings.select, settings.guard)
         return validation.epoch(model, shards, 1, None, started), account
 

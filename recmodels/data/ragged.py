@@ -115,7 +115,8 @@ class Ragged:
 
     def without(self, other: "Ragged") -> "Ragged":
         """Drop from each row the values in the same row of ``other``."""
-        return self.keep(~np.isin(self.pairs, other.pairs))
+        theirs, ours = np.sort(np.append(other.pairs, -1)), self.pairs  # several times as fast as np.isin
+        return self.keep(theirs[np.searchsorted(theirs, ours, side="right") - 1] != ours)
 
     @property
     def pairs(self) -> Ints:

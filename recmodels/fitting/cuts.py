@@ -6,6 +6,7 @@ import numpy as np
 
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged
 from tailwise.recmodels.data.sampling import fixed_uniform
+from tailwise.recmodels.sources.interactions import NOW
 
 TENTH = 0.1
 """The largest share of the events that one cut takes labels from."""
@@ -15,8 +16,13 @@ _FEWEST_CUTS, _MOST_CUTS, _ENOUGH_USERS = 2, 5, 4000
 """Beyond the fewest, cuts are added until so many users have come back after one."""
 _COSTLY_EVENTS = 500_000
 """From so many on, there are only the fewest."""
-_USERS = 3000
-"""The most users whose labels one cut gives."""
+_FAST_CUTS, _FAST_STEP = 8, 0.75
+"""Where a span is far less than a tenth, a few hot items decide each cut, and a ranker would learn them by heart.
+
+There are then so many cuts, this share of a span apart, so that they fall at different times of day.
+"""
+USERS = 3000
+"""The most users whose labels one cut gives. Where there are many cuts, half as many do."""
 _NEWCOMERS, _NEWCOMER_SHARE = 25, 0.1
 """A nightly list is for users who come back. New ones together weigh as much as so many of those, or this share."""
 _MOST_UNTIMED = 5
@@ -40,7 +46,7 @@ class Questions:
     weights: Floats
 
     @classmethod
-    def of(cls, events: Ragged, before: Bools, after: Bools, size: int, stream: int) -> "Questions":
+    def of(cls, events: Ragged, before: Bools, after: Bools, size: int, stream: int, most: int = USERS) -> "Questions":
         """Ask a sample of users. A newcomer, such as a session, shows half of their events, and the rest are labels."""
         new, later = events.count(before) == 0, events.keep(after)
         shown, halves = before.copy(), new * np.minimum((later.lengths + 1) // 2, later.lengths - 1)
@@ -48,8 +54,8 @@ class Questions:
         histories, targets = events.keep(shown & (events.values < size)), events.keep(after & ~shown)
         rows = np.flatnonzero(histories.lengths * targets.lengths)
         rows = rows[np.argsort(fixed_uniform(rows + (stream << 32), 3, 1)[:, 0])]
-        back = rows[~new[rows]][:_USERS]
-        newcomers = rows[new[rows]][: max(_USERS - 2 * len(back), _USERS // 10)]
+        back = rows[~new[rows]][:most]
+        newcomers = rows[new[rows]][: max(most - 2 * len(back), most // 10)]
         each = newcomer_weight(len(back), len(newcomers))
         rows, weights = np.append(back, newcomers), np.append(np.ones(len(back)), np.full(len(newcomers), each))
         weights *= weights.sum() / max(weights @ weights, 1e-12)  # so that they add up to the effective sample size
@@ -70,7 +76,7 @@ def span_share(events: Ragged, seconds: float | None) -> float:
 
 def duration(times: Ints) -> float:
     """Give the seconds from the first event to the last, wrong clocks aside."""
-    return float(np.ptp(np.quantile(times, [0.001, 0.999])))
+    return float(np.ptp(np.quantile(times, [1 - NOW, NOW])))
 
 
 def units_of(events: Ragged, seconds: float | None) -> tuple[float, float]:
@@ -89,6 +95,11 @@ def cuts_of(events: Ragged, known: Bools, seconds: float | None) -> list[tuple[B
 
     The earliest cut comes first.
     """
+    if seconds is not None and events.times is not None and _is_fast(events.keep(known), seconds):
+        times = events.times
+        last = np.quantile(times[known], NOW) - seconds
+        moments = last - _FAST_STEP * seconds * np.arange(_FAST_CUTS)[::-1]
+        return [(known & (times < at), known & (times >= at) & (times < at + seconds)) for at in moments]
     found: list[tuple[Bools, Bools]] = []
     users, most = 0, _MOST_CUTS if known.sum() < _COSTLY_EVENTS else _FEWEST_CUTS
     while len(found) < most and (len(found) < _FEWEST_CUTS or users < _ENOUGH_USERS):
@@ -98,6 +109,12 @@ def cuts_of(events: Ragged, known: Bools, seconds: float | None) -> list[tuple[B
         found.append((before, known & ~before))
         users, known = users + int(np.count_nonzero(events.count(before) * events.count(found[-1][1]))), before
     return found[::-1]
+
+
+def _is_fast(events: Ragged, seconds: float) -> bool:
+    """Tell whether a span has enough labels, and that many cuts leave half of the log before them."""
+    share = seconds / max(duration(np.asarray(events.times)), 1)
+    return share * len(events.values) >= _FEWEST_LABELS and share * (1 + _FAST_STEP * (_FAST_CUTS - 1)) < 0.5
 
 
 def _cut_before(events: Ragged, held: Bools, seconds: float | None) -> Bools:
@@ -112,7 +129,7 @@ def _cut_before(events: Ragged, held: Bools, seconds: float | None) -> Bools:
     cut = times[int(len(times) * (1 - TENTH))]
     if seconds is not None:
         enough = times[max(len(times) - _FEWEST_LABELS, 0)]
-        cut = max(cut, min(times[int(len(times) * 0.999)] - seconds, enough))
+        cut = max(cut, min(times[int(len(times) * NOW)] - seconds, enough))
     return np.asarray(held & (events.times < cut))
 
 

@@ -25,8 +25,8 @@ _WORK_PER_MINUTE = 3_000_000
 """Events that each model is shown, over all cuts, in a minute of two cores."""
 _MINUTES, _PER_EVENTS = 0.5, 100_000
 """The default budget, which grows with the root of the events."""
-_FIRST_SHARE, _LATER_SHARE = 0.6, 0.08
-"""Of the work, for the first cut and for each later one."""
+_FIRST_SHARE = 0.55
+"""Of the work, for the first cut. The later cuts and the fits that follow them share the rest."""
 _FEWEST_EPOCHS, _MOST_EPOCHS = 5, 30
 """At the first cut. The sample is as small as it must be for the fewest."""
 _TAIL = 201
@@ -40,8 +40,11 @@ _ITEM_TABLE = "tables.items.weight"
 class SequentialTraining:
     """Trains one sequential source at each cut in turn."""
 
-    def __init__(self, settings: TwoStageSettings, train: TrainSettings, seed: int, held_out: HeldOut) -> None:
+    def __init__(
+        self, settings: TwoStageSettings, train: TrainSettings, seed: int, held_out: HeldOut, cuts: int
+    ) -> None:
         self._settings, self._train, self._seed, self._held_out = settings, train, seed, held_out
+        self._later_share = min((1 - _FIRST_SHARE) / (cuts + 2), _FIRST_SHARE / _FEWEST_EPOCHS)
         self._weights: dict[str, Tensor] = {}
         self._items, self._epochs = np.arange(0), 0
 
@@ -72,7 +75,7 @@ class SequentialTraining:
         events, settings = past.events, self._settings
         minutes = settings.minutes or _MINUTES * np.sqrt(np.clip(len(events.values) / _PER_EVENTS, 1, 10))
         first = _FIRST_SHARE * minutes * _WORK_PER_MINUTE
-        work, most = first * (_LATER_SHARE / _FIRST_SHARE if self._weights else 1), first / _FEWEST_EPOCHS
+        work, most = first * (self._later_share / _FIRST_SHARE if self._weights else 1), first / _FEWEST_EPOCHS
         rows, most = np.flatnonzero(events.lengths > 1), min(most, work, settings.sample_events)
         if events.lengths[rows].sum() > most:
             events = events.tail(_TAIL)

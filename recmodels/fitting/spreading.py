@@ -21,6 +21,16 @@ _USERS = 6000
 """About so many validation users judge."""
 
 
+def judges_of(held_out: HeldOut, shards: Shards, train: TrainSettings) -> tuple[HeldOut, float]:
+    """Give a large enough sample of a part's users, and the weight of those who are new in it."""
+    active = np.zeros(2)
+    for shard in shards:
+        asked = shard.items.count(held_out.inside(shard)) > 0
+        active += np.bincount(shard.known_users[asked] < 0, minlength=2)
+    share = min(1, _USERS / max(active.sum(), 1), train.validation_share)
+    return held_out.sampled(share), newcomer_weight(*(share * active))
+
+
 def spread(
     model: RankingModel, shards: Shards, held_out: HeldOut, train: TrainSettings, started: float
 ) -> tuple[Epoch, Spreading | None]:
@@ -28,12 +38,7 @@ def spread(
 
     Nor may a job fall below its simple rival, if it is above that with no spreading.
     """
-    knobs, active = sorted(model.settings.knobs, key=abs), np.zeros(2)
-    for shard in shards:
-        asked = shard.items.count(held_out.inside(shard)) > 0
-        active += np.bincount(shard.known_users[asked] < 0, minlength=2)
-    share = min(1, _USERS / max(active.sum(), 1), train.validation_share)
-    held_out, newcomer = held_out.sampled(share), newcomer_weight(*(share * active))
+    knobs, (held_out, newcomer) = sorted(model.settings.knobs, key=abs), judges_of(held_out, shards, train)
     found = measure_jobs(Scored(model.ranker(), knobs), held_out, shards, newcomer)
     epoch = Epoch(1, None, None, knobs[0], [], time.perf_counter() - started)
     if not found.lists.weights[0]:

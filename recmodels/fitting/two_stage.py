@@ -8,12 +8,13 @@ from tailwise.recmodels.data.ragged import Bools, Ints, Ragged
 from tailwise.recmodels.evaluation.cases import HeldOut
 from tailwise.recmodels.fitting.account import Account, Contribution
 from tailwise.recmodels.fitting.choosing import Rankers
-from tailwise.recmodels.fitting.cuts import Questions, cuts_of, span_share, units_of
+from tailwise.recmodels.fitting.cuts import USERS, Questions, cuts_of, span_share, units_of
 from tailwise.recmodels.fitting.examples import DISCOVERIES, JOBS, Examples, examples_of
 from tailwise.recmodels.fitting.rankers import calibrated
 from tailwise.recmodels.fitting.sequential import FEWEST_EVENTS, SequentialTraining
-from tailwise.recmodels.ranking.two_stage import SOURCES, TwoStage, prior_of
+from tailwise.recmodels.ranking.two_stage import OF_USERS, SOURCES, TwoStage, prior_of
 from tailwise.recmodels.retrieval.past import Past
+from tailwise.recmodels.retrieval.trend import SCALES
 from tailwise.recmodels.retrieval.vectors import Sequential
 from tailwise.recmodels.settings.training import TrainSettings
 from tailwise.recmodels.settings.two_stage import TwoStageSettings
@@ -22,6 +23,7 @@ _Labels = dict[str, Examples]
 """Each job's examples from one cut."""
 _FEWEST_REPEATS = 0.01
 """Below this share of the labels, repeats get no ranker."""
+_MANY_CUTS = 6
 _SEQUENTIAL = ("dcr", "iid")
 
 
@@ -37,6 +39,7 @@ class TwoStageFit:
         self._seconds = train.live_hours and 3600 * train.live_hours
         self._rng, self._labels = np.random.default_rng(seed), list[_Labels]()
         self._names: list[str] = []
+        self._by_scale = np.zeros(SCALES)
         self._sequential: dict[str, SequentialTraining] = {}
         self.account: Account | None = None
 
@@ -49,39 +52,40 @@ class TwoStageFit:
         whole, dislikes = Ragged.concat([own.events for own in held]), Ragged.concat([own.dislikes for own in held])
         known, cuts = np.concatenate([own.parts for own in held]) == Part.TRAIN, []
         if self.account is None:
-            self._start(whole.keep(known), later)
             cuts = cuts_of(whole, known, self._seconds)
+            self._start(whole.keep(known), later, len(cuts))
 
-        def labels_after(before: Bools, after: Bools) -> _Labels | None:
+        def labels_after(before: Bools, after: Bools, users: int) -> _Labels | None:
             """Fit the sources to some events, and set their candidates against later ones."""
             events = whole.keep(before)
             past = Past(events, model.size, span_share(events, self._seconds), _until(dislikes, events, model.size))
             self._fit_sources(model, past, popularity, items)
-            questions = Questions.of(whole, before, after, model.size, len(self._labels))
+            questions = Questions.of(whole, before, after, model.size, len(self._labels), users)
             return examples_of(model, questions, past.counts, self._rng) if len(questions.weights) else None
 
         last = None
-        for last in filter(None, (labels_after(*cut) for cut in cuts)):
-            self._labels.append(self._thinned(last))
-        following = labels_after(known, np.concatenate([later.inside(shard) for shard in held]))
+        for last in filter(None, (labels_after(*cut, USERS // (1 + len(cuts) // _MANY_CUTS)) for cut in cuts)):
+            self._labels.append(self._noted(last))
+        following = labels_after(known, np.concatenate([later.inside(shard) for shard in held]), USERS)
         rankers, tried = Rankers(model.costs.device, self._seed), self._names
         if self.account is None:
             self.account = self._choose(rankers, following or last, self._labels[: None if following else -1])
             self._labels = [self._narrowed(labels, tried) for labels in self._labels]
         model.hold([*self._names, *["history"] * (len(self.account["rankers"]) > 1)])
+        model.trend.sell_by(int(self._by_scale.argmax()) if self._by_scale.any() else None)
         for job, kind in self.account["rankers"].items():
             examples = self._pooled(self._labels, job)
             ranker = rankers.trained(examples, self._names, job, kind == "network")
             model.rankers[job] = calibrated(ranker, examples).eval()
-        self._labels += [self._narrowed(self._thinned(following), tried)] if following else []
+        self._labels += [self._narrowed(self._noted(following), tried)] if following else []
 
-    def _start(self, events: Ragged, held_out: HeldOut) -> None:
+    def _start(self, events: Ragged, held_out: HeldOut, cuts: int) -> None:
         """Decide which sources are tried, and the units of time."""
         enough = np.count_nonzero(events.places) >= FEWEST_EVENTS
         wanted = {"trend", *self._settings.sources} - (set() if enough else set(_SEQUENTIAL))
         self._names, self._units = [name for name in SOURCES if name in wanted], units_of(events, self._seconds)
         for name in wanted.intersection(_SEQUENTIAL):
-            self._sequential[name] = SequentialTraining(self._settings, self._train, self._seed, held_out)
+            self._sequential[name] = SequentialTraining(self._settings, self._train, self._seed, held_out, cuts)
 
     def _fit_sources(self, model: TwoStage, past: Past, popularity: Popularity, items: Ints) -> None:
         torch.manual_seed(self._seed)
@@ -117,7 +121,11 @@ class TwoStageFit:
         width = len(prior_of(self._names, job != DISCOVERIES))
         return Examples.concat([Examples.none(width), *(labels[job] for labels in cuts)])
 
-    def _thinned(self, labels: _Labels) -> _Labels:
+    def _noted(self, labels: _Labels) -> _Labels:
+        """Note how well each time scale of the trend does alone, and thin the labels out for training."""
+        own = labels[DISCOVERIES]
+        for scale in range(SCALES):
+            self._by_scale[scale] += own.ndcg(own.features[:, OF_USERS + scale].double().numpy(), 10).value
         return {job: examples.thinned(self._rng) for job, examples in labels.items()}
 
     def _narrowed(self, labels: _Labels, among: list[str]) -> _Labels:

@@ -72,11 +72,15 @@ class TwoStage(Source):
     def source(self, name: str) -> CandidateSource:
         return self.links if name == "neighbours" else cast(CandidateSource, self.sources[name])
 
+    @property
+    def trend(self) -> Trend:
+        return cast(Trend, self.sources["trend"])
+
     def scores(self, users: Tensor, histories: Ragged, lazy: bool = False) -> "Ranked":
         return Ranked(self, self._visit(users, histories))
 
     def selling_now(self) -> Tensor:
-        return cast(Trend, self.sources["trend"]).selling
+        return self.trend.selling
 
     def last_time(self) -> float:
         return float(self.clock[-1]) or np.inf

@@ -6,9 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
-
-NOW = 0.999
-"""The quantile of times that counts as the present, so that a few wrong clocks do not make all else old."""
+from tailwise.recmodels.sources.interactions import NOW
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from tailwise.recmodels.data.dataset import Popularity
-from tailwise.recmodels.data.ragged import Ints, Ragged, offsets_of
+from tailwise.recmodels.data.ragged import Ints, Ragged
 from tailwise.recmodels.retrieval.base import CandidateSource, Evidence, Visit
 from tailwise.recmodels.retrieval.past import Past
 from tailwise.recmodels.sources.base import Excluded
@@ -15,9 +15,11 @@ from tailwise.recmodels.sources.scores import Shared
 
 _HALF_LIVES = (np.inf, 4.0, 1.0, 1 / 4, 1 / 16, 1 / 64)
 """In live spans. Where a span is 12 hours, the shortest is 11 minutes."""
+SCALES = len(_HALF_LIVES)
+"""The first so many features are the trends."""
 _NOMINATED = 50
-_OF_ITEMS = len(_HALF_LIVES) + 4
-_TASTES = [0, 3, len(_HALF_LIVES)]
+_OF_ITEMS = SCALES + 4
+_TASTES = [0, 3, SCALES]
 """The columns that are set against their mean over the user's own items: popularity, a trend and the item's age."""
 
 
@@ -27,15 +29,15 @@ class Trend(CandidateSource):
     prior = (0.0, 0.1, 0.2, 0.2, 0.1, 0.0, 0.0, 0.0, 0.0, -0.2, *[0.0] * 2 * len(_TASTES))
     table: Tensor
     selling: Tensor
-    """The logarithm of how well each item sells now, for all time scales together."""
+    """The logarithm of how well each item sells now, at the time scale that has done best alone."""
 
     def __init__(self, popularity: Popularity) -> None:
         super().__init__(popularity)
         size = self.size
         self.register_buffer("table", torch.zeros(size, _OF_ITEMS))
         self.register_buffer("selling", torch.zeros(size))
-        self._orders: list[Ints] = []
-        nn.Module.register_load_state_dict_post_hook(self, _forget_orders)
+        self._order: Ints | None = None
+        nn.Module.register_load_state_dict_post_hook(self, _forget_order)
 
     def fit(self, past: Past) -> None:
         events, size = past.events, past.size
@@ -61,8 +63,12 @@ class Trend(CandidateSource):
             disliked / (past.counts + disliked + 5) + 0.02,
         )
         self.table.copy_(torch.tensor(np.column_stack((*columns, *map(np.log, others)))))
-        self.selling.copy_(self.table[:, 2:5].mean(1))
-        _forget_orders(self)
+        self.sell_by(None)
+        self._order = None
+
+    def sell_by(self, scale: int | None) -> None:
+        """Say which time scale stands for what sells now. By default it is one live span."""
+        self.selling.copy_(self.table[:, _HALF_LIVES.index(1) if scale is None else scale])
 
     def evidence(self, visit: Visit) -> Evidence:
         recent, weights = visit.recent, visit.weights
@@ -71,16 +77,14 @@ class Trend(CandidateSource):
 
     def best(self, users: int, excluded: Excluded, n: int) -> Ragged:
         """Name the items that are highest at any of the time scales, and that each user may get."""
-        if not self._orders:
-            places = self.table[:, : len(_HALF_LIVES)].argsort(dim=0, descending=True, stable=True).argsort(0)
-            self._orders = [places.amin(1).argsort(stable=True).cpu().numpy()]
-        if not users:
-            return Ragged(np.arange(0), offsets_of(np.arange(0)))
-        return Shared(users, self.selling, self._orders[0]).best(excluded, n).items
+        if self._order is None:
+            places = self.table[:, :SCALES].argsort(dim=0, descending=True, stable=True).argsort(0)
+            self._order = places.amin(1).argsort(stable=True).cpu().numpy()
+        return Shared(users, self.selling, self._order).best(excluded, n).items
 
 
-def _forget_orders(source: Trend, *_: Any) -> None:
-    source._orders = []
+def _forget_order(source: Trend, *_: Any) -> None:
+    source._order = None
 
 
 class _Counts(Evidence):

@@ -27,6 +27,8 @@ SEARCHED = 8192
 _HALF_LIFE = 3.0
 """In live spans, of an event in that count."""
 _NOMINATED = 40
+_ALS_USERS = 60_000
+"""ALS learns from so many users, those with most recent events. Each costs it as much as dozens of events."""
 _WIDTH = 48
 
 
@@ -88,7 +90,10 @@ class Factors(_Matching):
 
     def fit(self, past: Past) -> None:
         super().fit(past)
-        self.als.solve(decayed(past))
+        matrix = decayed(past)
+        sizes, weights = np.diff(matrix.indptr), np.asarray(matrix.sum(1)).ravel()
+        rows = np.argsort(-weights * (sizes > 1), kind="stable")[:_ALS_USERS]
+        self.als.solve(matrix[np.sort(rows)])
 
     def item_views(self) -> list[Tensor]:
         return [self.als.whitened]

@@ -11,7 +11,7 @@ from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
-_NOW = 0.999
+NOW = 0.999
 """The quantile of times from which ages count, so that a few wrong clocks do not make all else old."""
 _LEAST_WEIGHT = 1e-3
 """Even the oldest event places its item."""
@@ -27,7 +27,7 @@ class Interactions:
     def days(self) -> float:
         """From the first event to the last, wrong clocks aside. 0 for a log without times."""
         times = self.events.times
-        return 0.0 if times is None else float(np.ptp(np.quantile(times, [1 - _NOW, _NOW]))) / 86_400
+        return 0.0 if times is None else float(np.ptp(np.quantile(times, [1 - NOW, NOW]))) / 86_400
 
     def matrix(self, half_life_days: float | None) -> "csr_matrix":
         """A cell per user and item taken, with the weight of its newest event times its greatest worth.
@@ -53,5 +53,5 @@ class Interactions:
         times: Ints | None = self.events.times
         if half_life_days is None or times is None:
             return np.ones(len(self.events.values))
-        ages = np.maximum(np.quantile(times, _NOW) - times, 0) / 86_400
+        ages = np.maximum(np.quantile(times, NOW) - times, 0) / 86_400
         return np.asarray(0.5 ** (ages / half_life_days))

@@ -116,8 +116,8 @@ def test_labels_come_from_the_span_after_each_cut_and_a_session_gives_its_second
     events = Ragged(np.arange(100_000) % 7, np.array([0, 100_000]), np.arange(100_000))
     for before, after in (cuts := cuts_of(events, np.full(100_000, True), 3600)):
         assert events.times[before].max() + 1 == events.times[after].min()
-        assert 3600 <= after.sum() < 3800
-    assert len(cuts) > 1
+        assert after.sum() == 3600
+    assert len(cuts) == 8
     sessions = Ragged.from_lists([[1, 2, 3, 4], [5, 6]])
     early = np.array([False, False, False, False, True, False])
     asked = Questions.of(sessions, early, ~early, 7, 0)
