@@ -25,6 +25,7 @@ from tailwise.recmodels.policy.policy import Policy, load_policy
 from tailwise.recmodels.policy.step import POOL, PolicyStep
 from tailwise.recmodels.policy.steps import STEPS
 from tailwise.recmodels.ranking.ranker import Ranker
+from tailwise.recmodels.ranking.two_stage import TwoStage
 from tailwise.recmodels.requests import checked_history, with_attributes
 from tailwise.recmodels.retriever import Retriever
 from tailwise.recmodels.sources.base import Finder
@@ -228,7 +229,10 @@ class Recommender:
         """Whether lists leave seen items out, unless a request says: as in the run's own, if it has written any."""
         if self.policy.exclude_seen is not None:
             return self.policy.exclude_seen
-        return not self.stored.model.settings.blend.weighs_repeats
+        model = self.stored.model
+        if isinstance(model.head, TwoStage) and "repeats" in model.head.rankers:
+            return "mostly"
+        return not model.settings.blend.weighs_repeats
 
     @property
     def blocked(self) -> Set[str]:

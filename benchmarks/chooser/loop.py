@@ -22,7 +22,7 @@ _BROWSING = 0.3
 
 
 def table(bench: Bench, seeds: int) -> Iterator[str]:
-    """Tailwise has no setting but exploration. Its base is the same search's model with no debiasing or exploration."""
+    """Tailwise has no setting but exploration. Its base is the same model with no debiasing or exploration."""
     yield heading("World, seed", "Lists", "Likes taken", "True like rate", "On the last day", "Gini", "Last model")
     for seed, world in ((FIRST_SEED + number, world) for number in range(seeds) for world in ("growth", "merit")):
         shared, name = (*WORLDS[world], "world.days=25", "shards.at_least=1"), f"loop-{world}-{seed}"

@@ -262,7 +262,7 @@ def fitted_model(stored: Stored, data: MemoryData, card: Card) -> Model:
     user_ids, rows, events = data.user_ids.take(numbers[order]), rows[order], events.take(order)
     disliked = Ragged.concat([each.dislikes for each in shards]).take(order)
     items, disliked = data.item_ids.take(data.order()), standing(disliked, events) or disliked
-    policy = Policy(config.rules, data.attributes("item"), data.attributes("user"))
+    policy = Policy(config.rules, data.attributes("item"), data.attributes("user"), exclude_seen=config.exclude_seen)
     if len(policy.users):
         tokens = Features.of(policy.users.of(user_ids.texts)).tokens
         policy = replace(policy, lifts=lifts_of(taken_by_token(tokens, events), items.texts))

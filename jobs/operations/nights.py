@@ -15,7 +15,7 @@ from tailwise.jobs.lake.deliveries import STREAMS
 from tailwise.jobs.lake.nights import Night, nights, store_night
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import write_whole
-from tailwise.recmodels.data.dataset import FINAL
+from tailwise.recmodels.data.dataset import FINAL, FRESH
 from tailwise.recmodels.training.progress import stored_curve
 
 MEANINGS = {
@@ -94,8 +94,8 @@ def _seconds(lake: LakeStore, run: runs.RunRow, since: datetime) -> dict[str, fl
         if own and step["seconds"] and step["finished_at"] > since and step["job"] not in ("start", "sweep"):
             seconds["ingest" if step["job"] in ingests else step["job"]] += step["seconds"]
     for run_id in {run["run_id"], runs.first_stage(lake, run["run_id"])["run_id"]}:
-        for job, folder in (("train", lake.model(run_id)), ("final_fit", lake.model(run_id) / FINAL)):
-            seconds[job] += _training_seconds(folder)
+        for job, folder in (("train", ""), ("train", FRESH), ("final_fit", FINAL)):
+            seconds[job] += _training_seconds(lake.model(run_id) / folder if folder else lake.model(run_id))
     return {job: round(took, 1) for job, took in seconds.items() if took}
 
 

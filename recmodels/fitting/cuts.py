@@ -1,6 +1,6 @@
 """Cuts through a log: sources learn from the events before one, and labels come from the live span after it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -42,7 +42,7 @@ class Questions:
     numbers: Ints
     histories: Ragged
     targets: Ragged
-    """Distinct, and with any cold items."""
+    """Distinct, and with any cold items. Each has the greatest worth of its events, over the mean of all events'."""
     weights: Floats
 
     @classmethod
@@ -59,7 +59,12 @@ class Questions:
         each = newcomer_weight(len(back), len(newcomers))
         rows, weights = np.append(back, newcomers), np.append(np.ones(len(back)), np.full(len(newcomers), each))
         weights *= weights.sum() / max(weights @ weights, 1e-12)  # so that they add up to the effective sample size
-        return cls(rows, histories.take(rows), targets.take(rows).distinct(), weights)
+        taken = targets.take(rows)
+        targets = taken.distinct()
+        worth = np.full(len(targets.values), float(taken.worth is None))
+        if taken.worth is not None and len(worth):
+            np.maximum.at(worth, np.searchsorted(targets.pairs, taken.pairs), taken.worth / taken.worth.mean())
+        return cls(rows, histories.take(rows), replace(targets, worth=worth), weights)
 
 
 def newcomer_weight(returning: float, newcomers: float) -> float:

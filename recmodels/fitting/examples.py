@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -11,11 +12,10 @@ from tailwise.recmodels.data.query import user_blocks
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, best_first, offsets_of
 from tailwise.recmodels.evaluation.intervals import Estimate, ratio_of
 from tailwise.recmodels.fitting.cuts import Questions
-from tailwise.recmodels.ranking.two_stage import SOURCES, Ranked, TwoStage, columns_of
+from tailwise.recmodels.ranking.two_stage import BITS, Ranked, TwoStage, columns_of
 from tailwise.recmodels.sources.base import Excluded
 
 JOBS = DISCOVERIES, REPEATS = "discoveries", "repeats"
-_BITS = {name: 1 << number for number, name in enumerate([*SOURCES, "history"])}
 _DRAWN = 4
 """Items at random for each user. They teach the ranker what to say of a pair that no source names."""
 _MISSES = 48
@@ -30,7 +30,8 @@ class Examples:
     """Rising."""
     features: Tensor
     """In half precision."""
-    hits: Bools
+    gains: Floats
+    """The worth of a hit, and 0 for a miss."""
     named_by: Ints
     """A bit for each source that named the candidate."""
     stands_for: Floats
@@ -42,18 +43,22 @@ class Examples:
     @classmethod
     def none(cls, width: int) -> "Examples":
         empty = np.arange(0)
-        return cls(empty, torch.zeros(0, width).half(), empty > 0, empty, np.zeros(0), np.zeros(0), empty)
+        return cls(empty, torch.zeros(0, width).half(), np.zeros(0), empty, np.zeros(0), np.zeros(0), empty)
 
     @classmethod
     def concat(cls, parts: Sequence["Examples"]) -> "Examples":
         starts = offsets_of(np.array([len(part.weights) for part in parts]))
         rows = np.concatenate([part.rows + start for part, start in zip(parts, starts, strict=False)])
-        names = ("hits", "named_by", "stands_for", "weights", "wanted")
+        names = ("gains", "named_by", "stands_for", "weights", "wanted")
         others = (np.concatenate([getattr(part, name) for part in parts]) for name in names)
         return cls(rows, torch.cat([part.features for part in parts]), *others)
 
+    @cached_property
+    def hits(self) -> Bools:
+        return self.gains > 0
+
     def keep(self, marks: Bools) -> "Examples":
-        own = self.rows[marks], self.features[torch.from_numpy(marks)], self.hits[marks], self.named_by[marks]
+        own = self.rows[marks], self.features[torch.from_numpy(marks)], self.gains[marks], self.named_by[marks]
         return Examples(*own, self.stands_for[marks], self.weights, self.wanted)
 
     def thinned(self, rng: np.random.Generator) -> "Examples":
@@ -65,7 +70,7 @@ class Examples:
 
     def of_sources(self, names: Collection[str], among: Collection[str], job: str) -> "Examples":
         """Give the examples that a model with only some of the sources would have had."""
-        bits = sum(_BITS[name] for name in (*names, "history"))
+        bits = sum(BITS[name] for name in (*names, "history"))
         own = self.keep((self.named_by & bits > 0) | (self.named_by == 0))
         return replace(own, features=own.features[:, columns_of(names, among, job == REPEATS)])
 
@@ -90,11 +95,11 @@ def examples_of(model: TwoStage, questions: Questions, counts: Floats, rng: np.r
         scores = model.scores(torch.full((len(block),), -1, device=device), histories)
         nothing = histories.tail(0)
         drawn = Ragged(rng.choice(there, _DRAWN * len(block)), _DRAWN * np.arange(len(block) + 1)).without(histories)
-        named = {_BITS[name]: own for name, own in scores.nominated(Excluded(nothing, closed), 1).items()}
+        named = {BITS[name]: own for name, own in scores.nominated(Excluded(nothing, closed), 1).items()}
         own, new = scores.own.nominees(Excluded(nothing), 1), targets.without(histories)
         for job, by_bit, wanted in (
             (DISCOVERIES, named | {0: drawn}, new),
-            (REPEATS, {_BITS["history"]: own}, targets.without(new)),
+            (REPEATS, {BITS["history"]: own}, targets.without(new)),
         ):
             found[job].append(_of_block(scores, job, by_bit, wanted, questions.weights[block]))
     return {job: Examples.concat(parts) for job, parts in found.items()}
@@ -106,4 +111,6 @@ def _of_block(scores: Ranked, job: str, by_bit: dict[int, Ragged], targets: Ragg
     np.bitwise_or.at(bits, at, np.repeat(list(by_bit), [len(own.values) for own in by_bit.values()]))
     rows, items = keys >> 32, keys & 0xFFFFFFFF
     features = scores.features(scores.tensor(rows), scores.tensor(items), job == REPEATS).half().cpu()
-    return Examples(rows, features, np.isin(keys, targets.pairs), bits, np.ones(len(rows)), weights, targets.lengths)
+    gains, (_, hits, found) = np.zeros(len(keys)), np.intersect1d(keys, targets.pairs, True, True)
+    gains[hits] = np.asarray(targets.worth)[found]
+    return Examples(rows, features, gains, bits, np.ones(len(rows)), weights, targets.lengths)

@@ -1,7 +1,7 @@
 """Training a ranker. In a group of workers each takes its share of the users, and all end with the same weights.
 
 The loss is that of one draw from the softmax of a user's candidates being a hit, which looks at the top of a list and
-weighs users alike, as NDCG does. A last step turns the scores into the log-odds of a hit.
+weighs users alike, as NDCG does. A hit counts by its worth. A last step turns the scores into the log-odds of a hit.
 """
 
 import copy
@@ -33,7 +33,7 @@ _HEAVY = 0.5
 class _Batch:
     x: Tensor
     rows: Tensor
-    hits: Tensor
+    gains: Tensor
     stands_for: Tensor
     weights: Tensor
     """Each user's."""
@@ -45,13 +45,13 @@ class _Batch:
         lengths = np.bincount(examples.rows, minlength=len(examples.weights))
         own = Ragged(np.arange(len(examples.rows)), offsets_of(lengths)).take(users)
         x = ranker.standardised(examples.features[own.values].to(device).float())
-        floats = examples.hits[own.values], examples.stands_for[own.values], examples.weights[users]
+        floats = examples.gains[own.values], examples.stands_for[own.values], examples.weights[users]
         return cls(x, torch.as_tensor(own.rows, device=device), *(x.new_tensor(each) for each in floats))
 
     def loss(self, scores: Tensor) -> Tensor:
-        hits = self._by_user(self.hits)
+        hits = self._by_user(self.gains)
         total = self._by_user(scores.clamp(-30, 30).exp() * self.stands_for) + 1e-20
-        listwise = hits * total.log() - self._by_user(scores * self.hits)
+        listwise = hits * total.log() - self._by_user(scores * self.gains)
         loss: Tensor = (listwise + _POINTWISE * self.logistic(scores)) @ (
             self.weights / hits.clamp(min=1) ** (1 - _HEAVY)
         )
@@ -59,7 +59,8 @@ class _Batch:
 
     def logistic(self, scores: Tensor) -> Tensor:
         """Give each user's logistic loss."""
-        return self._by_user(F.binary_cross_entropy_with_logits(scores, self.hits, self.stands_for, reduction="none"))
+        hits = self.gains.sign()
+        return self._by_user(F.binary_cross_entropy_with_logits(scores, hits, self.stands_for, reduction="none"))
 
     def _by_user(self, values: Tensor) -> Tensor:
         return values.new_zeros(len(self.weights)).index_add(0, self.rows, values)

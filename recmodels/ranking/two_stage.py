@@ -28,7 +28,8 @@ SOURCES: dict[str, type[CandidateSource]] = {
     "iid": WithIID,
     "dcr": WithDCR,
 }
-"""The sources of discoveries."""
+"""The sources of discoveries. Stored models rely on their order, and on each one's features and sizes."""
+BITS = {name: 1 << number for number, name in enumerate(["history", *SOURCES])}
 OF_USERS = 3
 """So many features of the user come first. Those of ``SOURCES`` follow, and for a repeat those of ``OwnItems``."""
 NEVER = -30.0
@@ -66,7 +67,7 @@ class TwoStage(Source):
         )
         jobs = {"discoveries": False} | ({"repeats": True} if "history" in names else {})
         self.rankers = nn.ModuleDict({job: Chance(len(prior_of(self.names, own))) for job, own in jobs.items()})
-        self.register_buffer("held", torch.tensor([name in self.names for name in SOURCES]))
+        self.register_buffer("held", torch.tensor(sum(BITS[name] for name in self.names)))
         self.to(self.costs.device).eval()
 
     def source(self, name: str) -> CandidateSource:
@@ -109,7 +110,7 @@ class TwoStage(Source):
 
 def _as_stored(model: TwoStage, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
     """Give a model the sources that the one which is being loaded has kept."""
-    names = [name for name, held in zip(SOURCES, state[f"{prefix}held"], strict=True) if held]
+    names = [name for name in SOURCES if BITS[name] & int(state[f"{prefix}held"])]
     with torch.random.fork_rng([]):
         model.hold([*names, *["history"] * (f"{prefix}rankers.repeats.mean" in state)])
 

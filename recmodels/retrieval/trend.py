@@ -43,10 +43,11 @@ class Trend(CandidateSource):
         events, size = past.events, past.size
         rows, items, ages = events.rows[past.newest], events.values[past.newest], past.ages[past.newest]
         users, columns, wider = np.bincount(items, minlength=size), [], np.ones(size) / size
+        worth = 1 if events.worth is None else events.worth[past.newest] / events.worth.mean()
         for half_life in _HALF_LIVES:
             weights = 0.5 ** (ages / half_life)
             weights /= np.sqrt(np.maximum(np.bincount(rows, weights), 1))[rows]
-            counts = np.bincount(items, weights, size)
+            counts = np.bincount(items, weights * worth, size)
             prior = (
                 min(0.1 * counts.sum(), 0.1 * np.count_nonzero(users)) + 1
             )  # what a short scale lacks, a longer tells

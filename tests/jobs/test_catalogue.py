@@ -241,14 +241,15 @@ def test_a_floor_that_the_rules_rule_out_is_named_and_lists_stay_full():
     "model",
     [
         {"model.backbone": "ease"},
+        {"model.backbone": "two_stage", "model.two_stage.sources": ["neighbours"]},
         {"model.backbone": "mf", "model.method": "none", "model.width": 4, "train.epochs": 10},
     ],
 )
 @pytest.mark.parametrize("worth", [{"worth.by_type": {"BUY": 20}}, {"input.weight": "spent", "worth.scale": "linear"}])
 def test_lists_follow_the_events_that_are_worth_more(model, worth):
-    """Everyone buys one colour, and looks as often at one of another set of items."""
+    """Everyone buys one colour, and in the same hour looks as often at one of another set of items."""
     views = events(seed=1).with_columns(item="v" + pl.col("item").str.slice(1), event=pl.lit("view"), spent=1)
-    log = pl.concat([events().with_columns(event=pl.lit("buy"), spent=20), views])
+    log = pl.concat([events().with_columns(event=pl.lit("buy"), spent=20), views.with_columns(pl.col("time") - 10**6)])
     settings = model | {"split.hold_out": False, "train.learning_rate": 0.02}
     plain, weighed = (
         tailwise.fit(log, settings | own).recommend_all(3)["item_id"].str.starts_with("i").mean() for own in ({}, worth)
@@ -266,7 +267,7 @@ def test_a_return_and_a_weight_under_the_threshold_are_no_events():
     assert listed == [{"i1", "i2"}, {"i2"}]
 
 
-def test_a_search_can_spread_its_lists_by_allocation():
+def test_the_default_can_spread_its_lists_by_allocation():
     rng = np.random.default_rng(0)
     liking = rng.normal(size=(300, 6)) @ rng.normal(size=(6, 200)) - np.arange(200) / 40 + rng.gumbel(size=(300, 200))
     log = pl.DataFrame(

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import tailwise
-from tests.jobs import arrivals, shop
+from tests.jobs import arrivals, shop, store
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 QUICK = {"auto.minutes": 0.01, "ray.cpus": 1}
@@ -138,6 +138,14 @@ def test_news_gets_a_short_live_span_and_a_test_figure_that_tells_how_the_served
     hits = served.recommend(hidden.user.unique()).merge(hidden.set_axis(["user_id", "item_id", "time"], axis=1))
     assert len(hits) > 0.9 * hidden.item.isin(given.item[-300:].value_counts().index[:10]).sum()  # three hours' best
     assert recall == pytest.approx(len(hits) / len(hidden), rel=0.15)
+
+
+def test_it_follows_a_catalogue_its_rules_and_its_new_items():
+    model = tailwise.fit(store.events(), QUICK | store.RULES, items=store.catalogue(), users=store.people())
+    store.check_rules(store.as_lists(model.recommend_all()), store.events())
+    new = [f"i{n}" for n in range(store.SOLD, store.SOLD + store.UNSOLD)]
+    lists = store.as_lists(model.recommend_all(1, allow=new))
+    assert np.mean([store.number(own[0]) % 4 == store.number(user) % 4 for user, own in lists.items()]) > 0.6
 
 
 def test_a_tiny_log_with_nothing_held_out_still_gets_lists():

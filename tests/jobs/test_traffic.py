@@ -1,7 +1,9 @@
 """Random traffic through a real lake: given as a log, or collected by exploring lists."""
 
+import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +16,7 @@ from tailwise.jobs.analysis.report import report
 from tailwise.jobs.cli.summaries import describe
 from tailwise.jobs.config import load_config
 from tailwise.jobs.evaluation.evaluate import figure
-from tailwise.jobs.lake import Step
+from tailwise.jobs.lake import LakeStore, Step
 from tailwise.jobs.operations.clean import clean
 from tailwise.jobs.operations.forget import forget
 from tailwise.jobs.operations.status import status
@@ -102,6 +104,18 @@ def test_traffic_chooses_and_its_estimate_holds_the_truth(first_night):
     assert figure(results["evaluate"], "test", "full", "snips", "like_rate", 10) == likes["model"]["snips"]["value"]
     assert figure(results["evaluate"], "test", "shown", "none", "auc", None) > 0.6
     assert "test needs about" in words(results, context.config)
+
+
+@pytest.mark.slow
+def test_traffic_chooses_for_the_default_model_too(first_night, tmp_path):
+    shutil.copytree(first_night[0].lake.root, tmp_path / "lake")
+    context = replace(first_night[0], lake=LakeStore.at(tmp_path / "lake"))
+    results = dict(run(context.changed("auto.search_again=true", "auto.minutes=0.05"), None, publishes=True))
+    assert (results["auto"]["model"], results["train"]["by_likes"]) == ("two_stage/quality", True)
+    lists = context.lake.read("recommendations", run_id=results["train"]["run_id"]).filter(~pc.field("explored"))
+    chances = lived(context)[0].like_chances()[numbers(lists["user_id"]), numbers(lists["item_id"])]
+    assert chances.mean() * np.mean(np.arange(1, 11) ** -0.5) > 1.5 * true_like_rate_of_bestsellers(context)
+    assert "SASRec with DCR" in words(results, context.config)
 
 
 def test_the_log_chooses_if_it_is_named_as_the_evidence(first_night):

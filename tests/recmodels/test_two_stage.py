@@ -89,7 +89,13 @@ def examples(users, chance, seed):
     hits = rng.random(len(x)) < 1 / (1 + np.exp(3 - chance(x)))
     ones = np.ones(len(x))
     return Examples(
-        rows, torch.tensor(x).half(), hits, ones.astype(int), ones, np.ones(users), np.bincount(rows, hits).astype(int)
+        rows,
+        torch.tensor(x).half(),
+        hits * ones,
+        ones.astype(int),
+        ones,
+        np.ones(users),
+        np.bincount(rows, hits).astype(int),
     )
 
 
