@@ -100,8 +100,14 @@ class Learning:
             later, items = data.protocol(Part.TEST) if data.fresh else held_out, data.order()[: model.head.size]
             self._two_stage.fit(model.head, model.popularity, shards, items, later)
         model.observe(shards)
-        account, by_likes = first_stage.account if first_stage else self._two_stage.account, held_out.traffic
-        if account and first_stage and model.settings.knob and not (by_likes and by_likes.chooses):
+        account = first_stage.account if first_stage else self._two_stage.account
+        by_likes = held_out.traffic is not None and held_out.traffic.chooses
+        if (
+            account
+            and len(model.settings.knobs) > 1
+            and not by_likes
+            and model.ranker().source.selling_now() is not None
+        ):
             epoch, spreading = spread(model, shards, held_out, settings, started)
             return epoch, {**account, "spreading": spreading} if spreading else account
         if account and not first_stage:  # whose figure chooses nothing, but for `tune`

@@ -43,6 +43,8 @@ def check_run(run: Run, facts: DatasetFacts, most_memory: Callable[[Run], int]) 
     """Refuse a run that could not be trained or measured."""
     check_resources(run.config)
     _check_model(run.config.model, facts)
+    if run.config.train.live_hours and not facts.timed:
+        raise InputError("train.live_hours needs a log with times")
     _check_traffic(run, facts)
     _check_features(run)
     check_memory(run, most_memory)

@@ -56,15 +56,28 @@ def choose(context: Context) -> tuple[Context, AutoResult | None]:
     if searched or found != choice or not lake.steps("auto"):  # the first release's default must outlast its runs
         lake.finish("auto", key, Step(asked, dict(found)))
     chosen = replace(context, config=tonight(context, found["settings"]))
-    return resolve_config(chosen), {**found, "searched": searched, "model": chosen.config.model.title}
+    return resolve_config(chosen), {
+        **_in_force(found, chosen.config),
+        "searched": searched,
+        "model": chosen.config.model.title,
+    }
 
 
 def _with_budget(choice: Found, config: Config) -> Found:
+    """Put the keys of ``auto`` that a config changes into a lake's choice of the default model."""
     if choice["settings"]["model"].get("backbone") != TWO_STAGE:
         return choice
-    model = default_model(config)
-    given = {key: model[key] for key in model if key != "reranker" or key in config.auto.model_fields_set}
+    given = {key: own for key, own in default_model(config).items() if own != default_model(Config()).get(key)}
     return {**choice, "settings": merged(choice["settings"], {"model": given})}
+
+
+def _in_force(choice: Found, config: Config) -> Found:
+    """Give a choice as this config takes it, whose own keys win."""
+    settings, hours = choice["settings"], config.train.live_hours
+    found: Found = {**choice, "settings": settings | {"exclude_seen": config.exclude_seen}}
+    if hours != settings.get("train", {}).get("live_hours"):
+        found["settings"], found["turns_over"] = merged(found["settings"], {"train": {"live_hours": hours}}), False
+    return found
 
 
 def train(context: Context, final: bool = True) -> TrainResult:

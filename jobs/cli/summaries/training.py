@@ -7,6 +7,8 @@ from tailwise.jobs.training.auto_summary import describe_fit
 from tailwise.jobs.training.refit import RefitResult
 from tailwise.jobs.training.train import TrainResult
 
+_FITTED_AGAIN = "  what is served was fitted once more, to all events; the figures are of the fit that held some out"
+
 
 def run(r: TrainResult, config: Config, title: str) -> Iterator[str]:
     """Say what validation chose for a run."""
@@ -19,6 +21,7 @@ def run(r: TrainResult, config: Config, title: str) -> Iterator[str]:
     if (account := r.get("account")) and not r["by_likes"]:
         yield line
         yield from describe_fit(account)
+        yield from [_FITTED_AGAIN] if r["final_fit"] else []
         return
     if r["validation"] is None:
         yield f"{line}; nothing was tuned, as no user can be evaluated on validation"
@@ -35,7 +38,7 @@ def run(r: TrainResult, config: Config, title: str) -> Iterator[str]:
         wrong = f", so {knob} cannot take popularity off" if correlation <= 0 else ""
         yield f"  its item gate has a rank correlation of {correlation:+.2f} with popularity{wrong}"
     if r.get("final_fit"):
-        yield "  what is served was fitted once more, to all events; the figures are of the fit that held some out"
+        yield _FITTED_AGAIN
 
 
 def refit(r: RefitResult) -> Iterator[str]:
