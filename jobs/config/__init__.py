@@ -88,6 +88,13 @@ class Config(ConfigSection):
         checked = {name: _plugin_settings(name, model.plugins.get(name, {})) for name in names}
         return replace(model, plugins={name: settings for name, settings in checked.items() if settings})
 
+    @field_validator("model")
+    @classmethod
+    def _one_name_for_a_sampler(cls, model: ModelSettings) -> ModelSettings:
+        """Write ``auto`` for ``uniform`` under the losses for which the two are the same."""
+        same = model.sampler == "uniform" and model.parts.loss != "sampled_softmax"
+        return replace(model, sampler="auto") if same else model
+
     @property
     def automatic(self) -> bool:
         """Whether no ``model`` key was given, so that the lake's choice stands in for ``model``."""

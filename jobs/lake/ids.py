@@ -66,9 +66,8 @@ def run_id(config: Config, dataset: str) -> str:
     model = {
         key: value for key, value in settings.pop("model", {}).items() if key in used or not isinstance(value, dict)
     }
-    sampler = model.pop("sampler", "auto")
-    if sampler != "uniform" and (sampler != "auto" or parts.loss == "sampled_softmax"):
-        model["sampler"] = sampler  # the first release's default is uniform, and so is ``auto`` under any other loss
+    if model.get("sampler") == "auto" and parts.loss != "sampled_softmax":
+        del model["sampler"]  # it then means uniform, as the first release's default did
     if plugins := {name: own for name, own in config.model.plugins.items() if name in config.model.entries}:
         model["plugins"] = plugins
     return digest(dataset, rules, model | {"loss": parts.loss}, settings)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 EARLIER_DEFAULTS: Tree = {
-    "model": {"windows": "last", "normalise_weights": False, "macr": {"alpha": 0.001}},
+    "model": {"windows": "last", "normalise_weights": False, "sampler": "uniform", "macr": {"alpha": 0.001}},
     "train": {"catalogue": "all", "guard": None, "refit": False},
     "evaluate": {"new_users": False},
     "compare": {"rule": "least_bias"},
