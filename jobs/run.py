@@ -103,7 +103,7 @@ def described(context: Context, items: str | None, users: str | None) -> Results
 
 
 def choose_and_train(context: Context) -> Results:
-    """Search for a model if the config names none, and then train."""
+    """Settle the default model if the config names none, and then train."""
     check_resources(context.config)
     context, choice = choose(context)
     if choice:

@@ -182,7 +182,7 @@ class Lake:
         return self._do(lambda context: Dataset(context).shards())
 
     def train(self) -> TrainResult:
-        """Train a model, or resume its training. With no ``model`` key, a search finds it first."""
+        """Train a model, or resume its training. With no ``model`` key, it is the default model."""
         return self._do(train)
 
     def evaluate(self, run: str | None = None) -> EvaluateResult:

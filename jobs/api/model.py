@@ -155,7 +155,7 @@ class Model:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The settings that give this model with no search, for ``fit``, ``open`` or a config file."""
+        """The settings that give this model again, for ``fit``, ``open`` or a config file."""
         model, own = self._config.model, ids.non_default(self._config, *RUN_SECTIONS)
         return own | {"model": {"backbone": model.backbone, "method": model.method} | own.get("model", {})}
 

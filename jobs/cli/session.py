@@ -57,7 +57,7 @@ def _work(task: Task, common: Common, terminal: Terminal) -> dict[str, Any]:
     with opened(config, lake, terminal, task.writes) as context:
         for job, result in task.work(context):
             results[job] = result
-            of_model = job in ("train", "base_train", "evaluate")  # which may be one that a search has just chosen
+            of_model = job in ("train", "base_train", "evaluate")  # which may be the default, as just settled
             used = resolve_config(context, result["run_id"]).config if of_model else config
             for piece in describe(job, results, used, task.full):
                 (terminal.err if common.json else terminal.out).print(piece, soft_wrap=isinstance(piece, str))

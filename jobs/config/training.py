@@ -1,4 +1,4 @@
-"""Settings of the search for a model, and of where learning curves go."""
+"""Settings of the default model, and of where learning curves go."""
 
 from pathlib import Path
 from typing import Literal

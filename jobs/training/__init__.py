@@ -1,1 +1,1 @@
-"""From a dataset to a model: the search, training, warm starts and refits."""
+"""From a dataset to a model: the default's settings, training, warm starts and refits."""

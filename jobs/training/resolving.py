@@ -1,4 +1,4 @@
-"""What a config means in one lake: with no ``model`` key, it stands for the model that a search chose there."""
+"""What a config means in one lake: with no ``model`` key, it stands for the default model as that lake has it."""
 
 import json
 from dataclasses import replace
@@ -32,7 +32,7 @@ def resolve_config(context: Context, run_id: str | None = None) -> Context:
 
 
 def tonight(context: Context, settings: Tree) -> Config:
-    """Give the config of a search's choice. Once random traffic can choose, its item term takes the penalty's place."""
+    """Give the config of the lake's choice. Once random traffic can choose, its item term takes the penalty's place."""
     config = context.config
     if settings["model"].get("reranker") == "penalty" and not config.train.refit and traffic_chooses(context):
         settings = merged(settings, {"model": {"reranker": "quality", "fixed_knob": None}})
