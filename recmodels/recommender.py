@@ -94,7 +94,7 @@ class Recommender:
         """Ask for these users' lists. ``numbers`` are those in the catalogue of their events' items, or -1."""
 
         def known(own: Ragged) -> Ragged:
-            return own if numbers is None else replace(own, values=numbers[own.values]).keep(numbers[own.values] >= 0)
+            return own if numbers is None else own.renumbered(numbers)
 
         histories = Ragged(np.arange(0), np.zeros(len(user_ids) + 1, dtype=np.int64)) if events is None else events
         rows, attributes = self.user_rows(user_ids.to_pylist()), self.policy.users.of(user_ids)

@@ -67,8 +67,7 @@ class _Users:
 
     def renumbered(self, numbers: Ints) -> "_Users":
         """Give item ``i`` the number ``numbers[i]``, or for -1 leave it out."""
-        own = (replace(each, values=numbers[each.values]) for each in (self.histories, self.disliked))
-        return _Users(self.ids, self.rows, *(each.keep(each.values >= 0) for each in own))
+        return _Users(self.ids, self.rows, self.histories.renumbered(numbers), self.disliked.renumbered(numbers))
 
 
 class Model:
@@ -126,7 +125,7 @@ class Model:
                 worth_of(rows, self._config.worth),
             )
             against = dislikes(ordered, self._config.filter, np.arange(len(events)), numbers)
-            disliked = standing(against, events.keep(events.values >= 0)) or events.tail(0)
+            disliked = events.tail(0) if against is None else standing(against, events.keep(events.values >= 0))
         return self._lists(_Users(users, self._rows(users), events.keep(events.values >= 0), disliked), k, options)
 
     def similar(self, items: Iterable[Id] | Id, k: int | None = None) -> Frame:
@@ -261,7 +260,7 @@ def fitted_model(stored: Stored, data: MemoryData, card: Card) -> Model:
     order, rows = np.argsort(numbers), np.concatenate([shard.known_users for shard in shards])
     user_ids, rows, events = data.user_ids.take(numbers[order]), rows[order], events.take(order)
     disliked = Ragged.concat([each.dislikes for each in shards]).take(order)
-    items, disliked = data.item_ids.take(data.order()), standing(disliked, events) or disliked
+    items, disliked = data.item_ids.take(data.order()), standing(disliked, events)
     policy = Policy(config.rules, data.attributes("item"), data.attributes("user"), exclude_seen=config.exclude_seen)
     if len(policy.users):
         tokens = Features.of(policy.users.of(user_ids.texts)).tokens

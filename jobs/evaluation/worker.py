@@ -26,9 +26,9 @@ def evaluate_shard(part: LakePart, shaped: bool) -> tuple[dict[str, PartResults]
     """Give a shard's results by split, and write its rows of ``user_metrics``."""
     run, by_split, rows = part.data, {}, []
     for split, held in SPLITS.items():
-        own = part.before(held)
-        shard, user_ids = own.shard
-        by_split[split] = results = PartResults.of(_subjects(own, shaped), own.held_out, [shard])
+        part = part.before(held)
+        shard, user_ids = part.shard
+        by_split[split] = results = PartResults.of(_subjects(part, shaped), part.held_out, [shard])
         if pieces := results.model.per_user:
             table = pa.concat_tables(pieces).combine_chunks()
             table = table.append_column("user_id", user_ids.take(table["row"]))

@@ -104,7 +104,10 @@ class LakePart(UserPart):
 
     def before(self, part: Part) -> "LakePart":
         """Give the same users, with their histories and their model as those stood before a held-out part."""
-        return LakePart(self.data, replace(self.listing, before=part), self.index)
+        other = LakePart(self.data, replace(self.listing, before=part), self.index)
+        if other.data.fresh == self.data.fresh and "shard" in vars(self):
+            other.shard = self.shard
+        return other
 
     @cached_property
     def loaded(self) -> "Loaded":
@@ -133,7 +136,7 @@ class LakePart(UserPart):
         if self.index < self.data.shards:
             shard, user_ids = self.shard
             if self.listing.before is None:
-                events, disliked = shard.events, standing(shard.disliked, shard.events)
+                events, disliked = shard.events, shard.disliked and standing(shard.disliked, shard.events)
             else:
                 events, disliked = self.held_out.histories(shard), self.held_out.dislikes(shard)
             users = self.recommender.query(user_ids, events, self.loaded.numbers, disliked)

@@ -5,9 +5,9 @@ import numpy as np
 from tailwise.recmodels.data.ragged import Ragged
 
 
-def standing(dislikes: Ragged | None, events: Ragged) -> Ragged | None:
+def standing(dislikes: Ragged, events: Ragged) -> Ragged:
     """Keep the dislikes after which their user has not taken the item again. Without times, all stand."""
-    if dislikes is None or dislikes.times is None or events.times is None or not len(dislikes.values):
+    if dislikes.times is None or events.times is None or not len(dislikes.values):
         return dislikes
     pairs = np.unique(dislikes.pairs)
     again, last = np.isin(events.pairs, pairs), np.full(len(pairs), np.iinfo(np.int64).min)

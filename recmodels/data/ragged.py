@@ -1,7 +1,7 @@
 """Rows of different lengths, held as values and offsets."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -93,6 +93,10 @@ class Ragged:
     def keep(self, mask: Bools) -> "Ragged":
         """The same rows with only the values that ``mask`` marks."""
         return self.gather(mask, offsets_of(mask.astype(np.int64))[self.offsets])
+
+    def renumbered(self, numbers: Ints) -> "Ragged":
+        """Put ``numbers[value]`` in each value's place, and drop it where that is -1."""
+        return replace(self, values=numbers[self.values]).keep(numbers[self.values] >= 0)
 
     def gather(self, index: Ints | Bools, offsets: Ints) -> "Ragged":
         """The values at ``index``, with their times and worth, in new rows."""

@@ -129,7 +129,7 @@ class HeldOut:
             own = own.without(shard.items.keep(shard.parts >= self.part)) if len(own.values) else own
         else:
             own = own.keep(own.times < self.starts)
-        return standing(own, shard.events.keep(shard.parts < self.part)) or own
+        return standing(own, shard.events.keep(shard.parts < self.part))
 
     def cases(self, shard: Shard, room: int = 1) -> Iterator[Cases]:
         """Find a shard's histories and targets. A user's earlier targets never enter the history of later ones."""
@@ -183,7 +183,7 @@ class HeldOut:
         if self.settings.targets == "next":
             given = own.lengths - 1
         elif self.settings.new_users:
-            given = new * np.minimum((own.lengths + 1) // 2, own.lengths - 1)
+            given = new * first_halves(own.lengths)
         if not self.settings.new_users:
             given[new] = 0
         shown[np.flatnonzero(asked)[own.places < given[own.rows]]] = True
@@ -199,3 +199,8 @@ class HeldOut:
 
     def _cold(self, items: Ragged) -> Bools:
         return items.values >= self.known_items
+
+
+def first_halves(lengths: Ints) -> Ints:
+    """Give how many of their events newcomers show. At least one is left to be asked for."""
+    return np.minimum((lengths + 1) // 2, lengths - 1)

@@ -6,6 +6,7 @@ import numpy as np
 
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged
 from tailwise.recmodels.data.sampling import fixed_uniform
+from tailwise.recmodels.evaluation.cases import first_halves
 from tailwise.recmodels.sources.interactions import NOW
 
 TENTH = 0.1
@@ -39,7 +40,6 @@ _PROBES = np.linspace(0.5, 0.85, 8)
 class Questions:
     """Some users, with what they had taken at a cut and what they took next."""
 
-    numbers: Ints
     histories: Ragged
     targets: Ragged
     """Distinct, and with any cold items. Each has the greatest worth of its events, over the mean of all events'."""
@@ -49,7 +49,7 @@ class Questions:
     def of(cls, events: Ragged, before: Bools, after: Bools, size: int, stream: int, most: int = USERS) -> "Questions":
         """Ask a sample of users. A newcomer, such as a session, shows half of their events, and the rest are labels."""
         new, later = events.count(before) == 0, events.keep(after)
-        shown, halves = before.copy(), new * np.minimum((later.lengths + 1) // 2, later.lengths - 1)
+        shown, halves = before.copy(), new * first_halves(later.lengths)
         shown[np.flatnonzero(after)[later.places < halves[later.rows]]] = True
         histories, targets = events.keep(shown & (events.values < size)), events.keep(after & ~shown)
         rows = np.flatnonzero(histories.lengths * targets.lengths)
@@ -64,7 +64,7 @@ class Questions:
         worth = np.full(len(targets.values), float(taken.worth is None))
         if taken.worth is not None and len(worth):
             np.maximum.at(worth, np.searchsorted(targets.pairs, taken.pairs), taken.worth / taken.worth.mean())
-        return cls(rows, histories.take(rows), replace(targets, worth=worth), weights)
+        return cls(histories.take(rows), replace(targets, worth=worth), weights)
 
 
 def newcomer_weight(returning: float, newcomers: float) -> float:

@@ -40,7 +40,7 @@ class TrainSettings(Section):
     warm_start: bool | str = False
     """Start from the weights of the last like model of earlier events, or of the run with this id."""
     refit: bool | None = None
-    """Train again on all events, and serve that: as a run of its own, or by default within a run of the time split."""
+    """Train again on all events, and serve that. By default it is part of the run; if true, a run of its own."""
     live_hours: float | None = bounded(None, gt=0)
     """How long lists stay live. Under the time split, labels and targets come from so many hours after a cut."""
     catalogue: Literal["training", "all"] = "training"

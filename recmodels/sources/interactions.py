@@ -23,12 +23,6 @@ class Interactions:
     def __init__(self, shards: Iterable[Shard], items: int) -> None:
         self.events, self.items = Ragged.concat([shard.train for shard in shards]), items
 
-    @property
-    def days(self) -> float:
-        """From the first event to the last, wrong clocks aside. 0 for a log without times."""
-        times = self.events.times
-        return 0.0 if times is None else float(np.ptp(np.quantile(times, [1 - NOW, NOW]))) / 86_400
-
     def matrix(self, half_life_days: float | None) -> "csr_matrix":
         """A cell per user and item taken, with the weight of its newest event times its greatest worth.
 

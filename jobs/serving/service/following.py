@@ -83,7 +83,7 @@ class Live:
         if rows is None or "disliked" not in rows.column_names or rows["disliked"].null_count:
             return []
         own = standing(_events(rows, "disliked", "disliked_times"), _events(rows, "items", "times"))
-        return [] if own is None else list(self._item_ids.take(own.values).to_pylist())
+        return list(self._item_ids.take(own.values).to_pylist())
 
 
 def _events(row: pa.Table, items: str, times: str) -> Ragged:
