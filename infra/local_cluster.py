@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 from infra.machines import BRIDGE, Machine, machines
 from infra.servers import BIN, RAY, RAY_JOBS, SPARK, Servers
@@ -88,9 +89,13 @@ def faults_of(servers: Servers, on: Machine) -> list[Fault]:
         servers.kill("ray-right")
         servers.ray_node("ray-spare", on)
 
+    def executors() -> list[psutil.Process]:
+        """Under dynamic allocation, either machine may have none."""
+        return [each for name in ("left", "right") for each in servers.started(f"worker-{name}", "ExecutorBackend")]
+
     lake = LakeStore.at(LAKE)
     return [
-        (lambda: len(lake.steps("ingest")) == 2, lambda: servers.kill("worker-left", "CoarseGrainedExecutorBackend")),
+        (lambda: len(lake.steps("ingest")) == 2 and executors(), lambda: executors()[0].kill()),
         (lambda: any(file.name == "curve.json" for file in listing(lake.checkpoints)), replace_node),
     ]
 

@@ -97,13 +97,17 @@ class Servers(ExitStack):
     def ray_node(self, name: str, on: Machine) -> None:
         self._ray(name, on, f"--address={RAY}", "--num-cpus=1")
 
-    def kill(self, name: str, part: str | None = None) -> None:
-        """Kill a server with all that it has started, or only those of its processes whose command holds ``part``."""
-        if part is None:
-            return _end(self._processes[name])
-        children = self._processes[name].children(recursive=True)
-        (found,) = (child for child in children if part in " ".join(child.cmdline()))
-        return found.kill()
+    def kill(self, name: str) -> None:
+        """Kill a server with all that it has started."""
+        _end(self._processes[name])
+
+    def started(self, name: str, part: str) -> list[psutil.Process]:
+        """Find the processes that a server has started whose command holds ``part``."""
+        found = []
+        for child in self._processes[name].children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                found += [child] * (part in " ".join(child.cmdline()))
+        return found
 
     def _ray(self, name: str, on: Machine, *options: str) -> None:
         start = [str(BIN / "ray"), "start", "--block", "--object-store-memory=200000000", "--node-manager-port=6380"]

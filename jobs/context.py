@@ -35,6 +35,8 @@ class Context:
     lake: LakeStore
     engines: Engines
     terminal: Progress
+    given: Tree | None = None
+    """The keys that the command itself names. If unknown, those that are not at their defaults."""
 
     def tables(self, incoming: list[Path] | None = None) -> "SparkTables":
         """Start Spark, sized for the lake's events and any files or folders about to join them."""
@@ -102,10 +104,11 @@ def opened(
     writes: bool,
     spark: "SparkSession | None" = None,
     exits: bool = True,
+    given: Tree | None = None,
 ) -> Iterator[Context]:
     """Give jobs their context, with the lake's lock if they write, and stop the engines that they started."""
     with (
         lake.locked(config.lock, progress.say, exits) if writes else nullcontext(),
         Engines(config, lake.scratch if writes else None, spark) as engines,
     ):
-        yield Context(config, lake, engines, progress)
+        yield Context(config, lake, engines, progress, given)

@@ -11,13 +11,15 @@ from tailwise.jobs.context import Context, Results
 from tailwise.jobs.evaluation.evaluate import evaluate
 from tailwise.jobs.evaluation.results import EvaluateResult
 from tailwise.jobs.lake.deliveries import EVENTS
-from tailwise.jobs.operations.publish import PublishResult, publish, publish_unmeasured
+from tailwise.jobs.operations.publish import PublishResult, publish
+from tailwise.jobs.operations.recommend import lists_of_run
 from tailwise.jobs.preparation.attributes import AttributesResult
 from tailwise.jobs.preparation.ingest import IngestResult, ingest, stamps_of
 from tailwise.jobs.preparation.prepare import prepare
 from tailwise.jobs.preparation.scores import GivenResult, scores_source, store_scores
-from tailwise.jobs.run import described
-from tailwise.jobs.serving.recommend import item_lists, recommend
+from tailwise.jobs.preparation.sources import LogSource
+from tailwise.jobs.run import described, in_step_with_the_lake
+from tailwise.jobs.serving.asking import item_lists
 from tailwise.jobs.serving.results import RecommendResult
 from tailwise.jobs.training.train import train
 from tailwise.pipelines.errors import InputError
@@ -55,8 +57,22 @@ def rerank(
     if out and later is None:
         raise InputError("a report needs later events to measure the lists by")
     item_lists(context.config)
-    source, afterwards = scores_source(context, scores), later and stamps_of(find_log(later, context.config.input))
-    yield from described(context, items, users)
+    source = scores_source(context, scores)
+    afterwards = stamps_of(find_log(later, context.config.input)) if later else None
+    with in_step_with_the_lake(context):
+        yield from described(context, items, users)
+        yield from _reranked(context, log, source, later, afterwards, publishes, out)
+
+
+def _reranked(
+    context: Context,
+    log: str,
+    source: LogSource,
+    later: str | None,
+    afterwards: dict[str, str] | None,
+    publishes: bool,
+    out: Path | None,
+) -> Results:
     yield "ingest", ingest(context, log)
     held: list[str] = []
     if later and afterwards:
@@ -77,8 +93,9 @@ def rerank(
     run_id = train(context)["run_id"]
     if held and not comparison:
         yield "evaluate", evaluate(context)
-    yield "recommend", recommend(context, run_id)
+    lists, decision = lists_of_run(context, run_id, publishes)
+    yield "recommend", lists
     if out:
         yield "report", report(context, out, None if comparison else run_id, comparison and comparison["comparison_id"])
     if publishes:
-        yield "publish", publish(context, run_id) if held else publish_unmeasured(context, run_id)
+        yield "publish", decision or publish(context, run_id)

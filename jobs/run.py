@@ -1,25 +1,31 @@
 """Every job in order."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypedDict
 
 from tailwise.jobs.context import Context, Results
+from tailwise.jobs.errors import JobError
 from tailwise.jobs.evaluation.evaluate import evaluate
 from tailwise.jobs.evaluation.results import EvaluateResult
 from tailwise.jobs.lake.attributes import attributes
 from tailwise.jobs.lake.datasets import PopularityResult, PropensitiesResult, ShardsResult
+from tailwise.jobs.operations.erasing import erase_overdue
+from tailwise.jobs.operations.forget import finish_forgetting
 from tailwise.jobs.operations.nights import check_prometheus, record_night
 from tailwise.jobs.operations.publish import PublishResult, publish
+from tailwise.jobs.operations.recommend import lists_of_run
 from tailwise.jobs.preparation.attributes import AttributesResult, describe
 from tailwise.jobs.preparation.ingest import IngestResult
 from tailwise.jobs.preparation.prepare import prepare
-from tailwise.jobs.serving.live import lists_of_run, refresh
+from tailwise.jobs.serving.asking import item_lists
+from tailwise.jobs.serving.live import overlay, refresh
 from tailwise.jobs.serving.policies import check_rules
-from tailwise.jobs.serving.recommend import item_lists
 from tailwise.jobs.serving.results import RecommendResult
 from tailwise.jobs.training.lookup import finished_base
 from tailwise.jobs.training.preconditions import check_resources
-from tailwise.jobs.training.refit import RefitResult, refit
+from tailwise.jobs.training.refit import RefitResult, refit, served
 from tailwise.jobs.training.searching import AutoResult
 from tailwise.jobs.training.train import TrainResult, choose, train
 from tailwise.pipelines.errors import InputError
@@ -67,7 +73,27 @@ def run(
     if with_base and context.config.model.name == "none":
         raise InputError("--with-base needs a debiasing method to set beside the base")
 
-    yield from described(context, items, users)
+    with in_step_with_the_lake(context):
+        yield from described(context, items, users)
+        yield from _night(context, log, with_base, publishes, impressions, random)
+
+
+@contextmanager
+def in_step_with_the_lake(context: Context) -> Iterator[None]:
+    """See to what a command that makes lists owes the lake: to forgotten users, and to the live lists if it fails."""
+    finish_forgetting(context)
+    erase_overdue(context)
+    try:
+        yield
+    except (InputError, JobError):
+        refresh(context)
+        raise
+    refresh(context)
+
+
+def _night(
+    context: Context, log: str | None, with_base: bool, publishes: bool, impressions: str | None, random: str | None
+) -> Results:
     context.engines.expect_training()
     yield from prepare(context, log, impressions, random)
     context, choice = choose(context)
@@ -85,11 +111,11 @@ def run(
         yield "base_evaluate", evaluate(base)
     if context.config.train.refit:
         yield "refit", refit(context)
-    yield "recommend", lists_of_run(context, publishes)
+    lists, decision = lists_of_run(context, served(context), publishes)
+    yield "recommend", lists
     yield "evaluate", (evaluation := evaluate(context))
     if publishes:
-        yield "publish", publish(context)
-    refresh(context)
+        yield "publish", decision or publish(context)
     record_night(context, evaluation["run_id"])
 
 
@@ -99,6 +125,8 @@ def described(context: Context, items: str | None, users: str | None) -> Results
         yield "items", describe(context, items, "item")
     if users is not None:
         yield "users", describe(context, users, "user")
+    if items is not None:
+        overlay(context.lake)
     check_rules(context.config, attributes(context.lake, "item"), attributes(context.lake, "user"))
 
 

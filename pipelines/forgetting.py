@@ -14,8 +14,11 @@ class Match(NamedTuple):
     given: DataFrame
     condition: Column
 
-    def count(self, rows: DataFrame) -> int:
-        return rows.alias("stored").join(self.given.alias("given"), self.condition, "left_semi").count()
+    def counts(self, rows: DataFrame) -> dict[str | None, int]:
+        """Count the rows that match, by their ``user_id`` if they have one."""
+        found = rows.alias("stored").join(self.given.alias("given"), self.condition, "left_semi")
+        owner = F.col("user_id") if "user_id" in rows.columns else F.lit(None).cast("string")
+        return dict(map(tuple, found.groupBy(owner.alias("owner")).count().collect()))
 
 
 def by_id(spark: SparkSession, users: list[str]) -> Match:

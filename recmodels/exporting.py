@@ -1,6 +1,7 @@
 """A stored model as an ONNX graph that scores some items for one user."""
 
 import copy
+import os
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,8 @@ from tailwise.recmodels.ranking.ranker import Ranker
 from tailwise.recmodels.recommender import Recommender
 
 INPUTS = ("history", "user", "items")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before anything imports onnxruntime, which reads it then
+
 TOLERANCE = 1e-4
 """Of a difference from PyTorch's score, as a share of the largest score or of what debiasing takes off it."""
 

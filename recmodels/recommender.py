@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cached_property, reduce
 from itertools import pairwise
@@ -12,15 +13,15 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from tailwise.recmodels.data.ids import Id, id_text, id_texts
+from tailwise.recmodels.data.ids import Id, as_spelt_in, id_text
 from tailwise.recmodels.data.lists import Lists
 from tailwise.recmodels.data.query import ExcludeSeen, Query, list_length
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, spans
 from tailwise.recmodels.models.store import Stored, load_model, load_users, served_folder
 from tailwise.recmodels.policy.allocation import LikeliestUsers, Pricing, stakes_of
-from tailwise.recmodels.policy.blocks import BLOCKS, Blocks
 from tailwise.recmodels.policy.candidates import Candidates
 from tailwise.recmodels.policy.filter import Filter
+from tailwise.recmodels.policy.overlay import LakeOverlay, Overlay
 from tailwise.recmodels.policy.policy import Policy, load_policy
 from tailwise.recmodels.policy.step import POOL, PolicyStep
 from tailwise.recmodels.policy.steps import STEPS
@@ -53,7 +54,8 @@ class Recommender:
     false. A history's ``times``, in Unix seconds, matter to the two-stage model and to one with ``time_gaps``.
 
     Unless it is given a ``policy``, answers follow the catalogue, the rules and the prices with which the run's lists
-    were written, and in a lake its blocks as they stand at each request.
+    were written. In a lake, its blocks, its stock and its forgotten users lie over those, as they stand at each request
+    or as ``overlay`` gives them.
     """
 
     def __init__(
@@ -64,13 +66,18 @@ class Recommender:
         final: bool = True,
         *,
         policy: Policy | None = None,
+        overlay: Callable[[], Overlay | None] | None = None,
     ) -> None:
-        self.folder, self._blocks = None, None
-        if not isinstance(folder, Stored):
-            home = Path(folder) if isinstance(folder, str) else folder
-            if policy is None:
-                policy, self._blocks = load_policy(home), Blocks(home.parent.parent / BLOCKS)
-            self.folder = served_folder(home) if final else home
+        self.folder, home = None, Path(folder) if isinstance(folder, str) else folder
+        if overlay is None and policy is None and not isinstance(home, Stored):
+            overlay = LakeOverlay(home.parent.parent)
+        self._overlay, self._loaded_under = overlay, (overlay and overlay()) or Overlay()
+        self._closed: tuple[Overlay | None, Bools | None] | None = None
+        if isinstance(home, Stored):
+            folder = home
+        else:
+            policy = policy or load_policy(home)
+            self.folder = served_folder(home) if final and policy.final else home
             folder = load_model(self.folder)
         self.stored, self.policy = folder, policy or Policy()
         model, policy = folder.model.to(device), self.policy
@@ -198,7 +205,8 @@ class Recommender:
         disliked: Sequence[Id] = (),
     ) -> Query:
         """Check one user's side of a request, and make a query of it."""
-        described = -1 if user_id is None else self._described.get(id_text(user_id), -1)
+        user_id = None if user_id is None or self.has_forgotten(user_id) else self._spelt(user_id)
+        described = -1 if user_id is None else self._described.get(user_id, -1)
         events = checked_history(self.catalogue.numbers(history), times, worth)
         own, refused = with_attributes(self.policy, described, attributes or {}), self.catalogue.numbers(disliked)
         return Query(self.user_rows([user_id]), events, own, disliked=checked_history(refused, None, None))
@@ -237,16 +245,29 @@ class Recommender:
     @property
     def blocked(self) -> Set[str]:
         """The items that are blocked now."""
-        found = self._blocks.now() if self._blocks else None
-        return frozenset(self.policy.blocked) if found is None else found
+        found = self._overlay and self._overlay()
+        return found.blocked if found else frozenset(self.policy.blocked)
 
     def excluded(self, allow: Iterable[Id] | None = None, block: Iterable[Id] | None = None) -> Bools | None:
-        """Mark the items that are blocked now, and those that a request's lists of ids rule out."""
-        return self.catalogue.excluded(allow, [*self.blocked, *id_texts(() if block is None else block)])
+        """Mark the items that are blocked or sold out now, and those that a request's lists of ids rule out."""
+        now, known = self._overlay() if self._overlay else None, self._closed
+        if known is None or known[0] is not now:
+            ids = now.closed(self.policy.rules.available) if now else self.policy.blocked
+            self._closed = known = now, self.catalogue.excluded(None, pa.array(ids, pa.string()))
+        asked = None if allow is None and block is None else self.catalogue.excluded(allow, block)
+        return known[1] if asked is None else asked if known[1] is None else asked | known[1]
+
+    def has_forgotten(self, user_id: Id) -> bool:
+        """Tell whether the lake has forgotten a user since this was loaded. They then count as a stranger."""
+        now = self._overlay and self._overlay()
+        return bool(now and now.has_forgotten(self._spelt(user_id), self._loaded_under))
 
     def user_rows(self, user_ids: Iterable[Id | None]) -> Ints:
         """Give each user's row in the model, or -1."""
         return np.array([-1 if user is None else self._users.get(id_text(user), -1) for user in user_ids], np.int64)
+
+    def _spelt(self, user_id: Id) -> str:
+        return as_spelt_in(ChainMap(self._users, self._described), id_text(user_id))
 
     def _filled(
         self,

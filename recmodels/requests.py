@@ -1,6 +1,7 @@
 """Checking what a single request says of its user."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,9 @@ from tailwise.recmodels.data.attributes import TEXTS, Attributes, Column
 from tailwise.recmodels.data.ids import id_text
 from tailwise.recmodels.data.ragged import Ints, Ragged
 from tailwise.recmodels.policy.policy import Policy
+
+WORTH = (1e-9, 1e12)
+"""The range in which sums of worth neither vanish nor overflow in single precision."""
 
 
 def checked_history(items: Ints, times: Sequence[int] | None, worth: Sequence[float] | None) -> Ragged:
@@ -22,7 +26,7 @@ def checked_history(items: Ints, times: Sequence[int] | None, worth: Sequence[fl
     history = Ragged(items, np.array([0, len(items)]), **beside).keep(items >= 0)
     if history.worth is not None and not (np.isfinite(history.worth) & (history.worth > 0)).all():
         raise ValueError("each worth must be a number above 0")
-    return history
+    return history if history.worth is None else replace(history, worth=history.worth.clip(*WORTH))
 
 
 def with_attributes(policy: Policy, row: int, given: Mapping[str, object]) -> Attributes:

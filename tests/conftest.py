@@ -9,6 +9,8 @@ from tailwise.jobs.engines.pool import Engines
 from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.progress import Progress
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports onnxruntime
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _logs_stay_out_of_the_home_folder(tmp_path_factory):

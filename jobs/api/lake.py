@@ -16,8 +16,9 @@ from tailwise.jobs.analysis.compare import CompareResult, compare
 from tailwise.jobs.analysis.diagnose import DiagnoseResult, diagnose
 from tailwise.jobs.analysis.report import ReportResult, report
 from tailwise.jobs.analysis.tune import TuneResult, tune
-from tailwise.jobs.api.settings import Settings, config_from
+from tailwise.jobs.api.settings import Settings, config_from, given_by
 from tailwise.jobs.api.staging import spark_of, staged
+from tailwise.jobs.config import load_config
 from tailwise.jobs.config.trees import Tree, merged, nested
 from tailwise.jobs.context import Context, opened
 from tailwise.jobs.evaluation.evaluate import evaluate
@@ -25,11 +26,12 @@ from tailwise.jobs.evaluation.results import EvaluateResult
 from tailwise.jobs.lake import LakeStore, runs
 from tailwise.jobs.lake.catalogue import TABLES
 from tailwise.jobs.lake.datasets import PopularityResult, PropensitiesResult, ShardsResult
-from tailwise.jobs.lake.releases import RollbackResult, live_run
+from tailwise.jobs.lake.releases import live_run
 from tailwise.jobs.operations.clean import CleanResult, clean
 from tailwise.jobs.operations.doctor import DoctorResult, doctor
 from tailwise.jobs.operations.forget import ForgetResult, forget
-from tailwise.jobs.operations.publish import PublishResult, publish, roll_back
+from tailwise.jobs.operations.publish import PublishResult, RollbackResult, publish, roll_back
+from tailwise.jobs.operations.recommend import recommend
 from tailwise.jobs.operations.status import StatusResult, status
 from tailwise.jobs.operations.withdraw import WithdrawResult, withdraw
 from tailwise.jobs.preparation.attributes import AttributesResult
@@ -45,7 +47,6 @@ from tailwise.jobs.run import run as run_all
 from tailwise.jobs.serving.candidates import ScoresResult, score_candidates
 from tailwise.jobs.serving.export import ExportResult, export
 from tailwise.jobs.serving.live import BlockResult, block, describe_live
-from tailwise.jobs.serving.recommend import recommend
 from tailwise.jobs.serving.results import RecommendResult
 from tailwise.jobs.serving.service import serve
 from tailwise.jobs.training.refit import RefitResult, refit
@@ -190,7 +191,7 @@ class Lake:
         return self._do(lambda context: evaluate(context, run), run)
 
     def recommend(self, run: str | None = None) -> RecommendResult:
-        """Write a top list for every user."""
+        """Write a top list for every user. A change to a release's lists is a new release, or if refused an error."""
         return self._do(lambda context: recommend(context, run), run)
 
     def score(self, candidates: Log, run: str | None = None) -> ScoresResult:
@@ -319,9 +320,10 @@ class Lake:
         writes: bool = True,
     ) -> Iterator[tuple[Context, list[Any]]]:
         """Give a job its context, and a path for each log, of events or of what was shown, and each other table."""
-        config = config_from(self._preset, self._file, self._settings, runs.stored_config(self._lake, run))
+        keys = given_by(self._preset, self._file, self._settings)
+        config = load_config(base=merged(runs.stored_config(self._lake, run) or {}, keys))
         spark = self._spark or spark_of(*logs, *shown, *tables)
-        with opened(config, self._lake, Progress(), writes, spark, exits=False) as context, ExitStack() as stack:
+        with opened(config, self._lake, Progress(), writes, spark, False, keys) as context, ExitStack() as stack:
             own = self._lake.scratch if writes else Path(tempfile.gettempdir())
             shared = path_of(config.spark.scratch) if config.spark.scratch else own
             stack.callback(remove_folder, folder := shared / f"frames-{uuid.uuid4().hex}")

@@ -119,6 +119,6 @@ def doctor(
 
 
 def _ids(named: list[str] | None, file: str | None) -> list[str]:
-    from tailwise.jobs.serving.recommend import read_ids
+    from tailwise.jobs.serving.asking import read_ids
 
     return [*(named or ()), *(read_ids("--file", file) if file else ())]

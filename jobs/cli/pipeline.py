@@ -127,12 +127,12 @@ def recommend(
     candidates: Annotated[str | None, typer.Option(metavar="TABLE", help="Score these (user, item) pairs.")] = None,
 ) -> Task:
     """Write a top list for every user, or score given pairs."""
+    from tailwise.jobs.operations.recommend import recommend_or_release
     from tailwise.jobs.serving.candidates import score_candidates
-    from tailwise.jobs.serving.recommend import recommend
 
     if candidates is not None:
         return Task(lambda context: [("scores", score_candidates(context, candidates, run))], lake, run)
-    return Task(lambda context: [("recommend", recommend(context, run))], lake, run)
+    return Task(lambda context: recommend_or_release(context, run), lake, run)
 
 
 def demo(

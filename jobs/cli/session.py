@@ -13,7 +13,8 @@ import psutil
 from tailwise.jobs.cli.options import Common, Task
 from tailwise.jobs.cli.summaries import describe
 from tailwise.jobs.cli.terminal import Terminal, quiet_terminal
-from tailwise.jobs.config import load_config
+from tailwise.jobs.config import given_tree, load_config
+from tailwise.jobs.config.trees import merged
 from tailwise.jobs.context import opened
 from tailwise.jobs.errors import JobError, first_line
 from tailwise.jobs.lake import LakeStore
@@ -52,9 +53,10 @@ def execute(task: Task, common: Common) -> int:
 
 def _work(task: Task, common: Common, terminal: Terminal) -> dict[str, Any]:
     lake = LakeStore.at(task.lake)
-    config = load_config(common.preset, common.file, common.sets or (), stored_config(lake, task.run_id))
+    given = given_tree(common.preset, common.file, common.sets or ())
+    config = load_config(base=merged(stored_config(lake, task.run_id) or {}, given))
     results: dict[str, Any] = {}
-    with opened(config, lake, terminal, task.writes) as context:
+    with opened(config, lake, terminal, task.writes, given=given) as context:
         for job, result in task.work(context):
             results[job] = result
             of_model = job in ("train", "base_train", "evaluate")  # which may be the default, as just settled

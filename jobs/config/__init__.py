@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, fields, replace
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -112,6 +113,10 @@ class Config(ConfigSection):
         """Give a copy these values. A key may be dotted."""
         return self._derived(nested(tree), ())
 
+    def with_sections(self, sections: Tree) -> "Config":
+        """Give a copy these sections, whole, in place of its own."""
+        return load_config(base=self.model_dump(mode="json", include=self.model_fields_set) | sections)
+
     def with_defaults(self, defaults: Tree) -> "Config":
         """A copy with these values for the keys that are at their own defaults."""
         return self.updated(where_default(defaults, self.model_dump(mode="json"), Config().model_dump(mode="json")))
@@ -137,13 +142,7 @@ def load_config(
     base: Tree | None = None,
 ) -> Config:
     """Make a config of ``base``, the preset, the file and each setting in turn, of which later ones win."""
-    tree = base or {}
-    if preset is not None:
-        tree = merged(tree, read_preset(preset))
-    if file is not None:
-        tree = merged(tree, read_file(file))
-    for change in [nested(settings)] if isinstance(settings, Mapping) else map(read_setting, settings):
-        tree = merged(tree, change)
+    tree = merged(base or {}, given_tree(preset, file, settings))
     try:
         if isinstance(model := tree.get("model"), dict) and str(model.get("backbone")) in SIMPLE_BACKBONES:
             tree = merged({"model": {"method": "none"}}, tree)  # DCR, the default, needs a loss
@@ -157,6 +156,13 @@ def load_config(
     if switched := _switches_on_numbers(tree, config):
         config = load_config(settings=dict.fromkeys(switched), base=tree)
     return config
+
+
+def given_tree(preset: str | None, file: Path | None, settings: Sequence[str] | Mapping[str, Any]) -> Tree:
+    """Give the keys that a preset, a file and some settings name, unchecked."""
+    trees = [{} if preset is None else read_preset(preset), {} if file is None else read_file(file)]
+    trees += [nested(settings)] if isinstance(settings, Mapping) else map(read_setting, settings)
+    return reduce(merged, trees)
 
 
 def _switches_on_numbers(tree: Tree, config: Config) -> list[str]:

@@ -42,8 +42,13 @@ class RecommendSettings(ConfigSection):
     """The share of the exact lists that an index must find, in the head, the middle and the tail. 1 is no index."""
 
     @property
+    def limits(self) -> tuple[object, ...]:
+        """The floors and caps."""
+        return self.min_exposure, self.max_exposure, self.floors, self.caps
+
+    @property
     def allocates(self) -> bool:
-        return bool(self.min_exposure or self.max_exposure or self.floors or self.caps)
+        return any(self.limits)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -58,6 +63,10 @@ class ServeSettings(ConfigSection):
 
     host: str = "127.0.0.1"
     """The address to listen on. ``0.0.0.0`` is every one that the machine has."""
+    without_token: bool = False
+    """Answer anyone who can reach the service, under any host name. Otherwise that needs ``TAILWISE_TOKEN``."""
+    root_path: str = ""
+    """The prefix that a proxy takes off each path, such as ``/recommendations``."""
     port: int = Field(default=8000, ge=0, le=65535)
     """0 takes any free port."""
     max_bytes: int = Field(default=1 << 20, ge=1)
@@ -65,4 +74,4 @@ class ServeSettings(ConfigSection):
     max_k: int = Field(default=1000, ge=1)
     """The longest list that can be asked for."""
     poll_seconds: float = Field(default=2.0, gt=0)
-    """How often to look for a new release or new lists."""
+    """How often to look at the lake between requests, and in an object store at all."""

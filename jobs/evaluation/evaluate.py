@@ -9,6 +9,7 @@ from tailwise.jobs.evaluation.like_figures import like_overview, like_rows, with
 from tailwise.jobs.evaluation.results import EvaluateResult, MetricRow, Overview
 from tailwise.jobs.evaluation.shipping import Shipping, list_settings
 from tailwise.jobs.lake import LakeStore, ids, runs
+from tailwise.jobs.lake.list_settings import written_settings
 from tailwise.jobs.lake.parts import commit_parts
 from tailwise.jobs.training import lookup
 from tailwise.recmodels.data.dataset import Part
@@ -21,7 +22,8 @@ def evaluate(context: Context, run_id: str | None = None, as_listed: bool = True
     """
     run = lookup.trained(context, run_id)
     unasked = [{}, *([list_settings(runs.config_of(runs.finished_run(run.lake, run_id, run_id)))] if run_id else [])]
-    shipping = Shipping.of(context, run, run.run_id if as_listed and list_settings(run.config) in unasked else None)
+    own = written_settings(run.lake, run.run_id) if as_listed and list_settings(run.config) in unasked else None
+    shipping = Shipping.of(context, run, own)
     settings = ids.chosen(run.config, "evaluate", "exclude_seen") | shipping.settings
     if run.traffic:
         settings["influence"] = 2  # the form of the stored influence, as two of different forms cannot be paired

@@ -10,10 +10,9 @@ from tailwise.jobs.config.trees import Tree
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import ids
 from tailwise.jobs.lake.inputs import RunInputs
-from tailwise.jobs.lake.releases import last_listed
-from tailwise.jobs.serving.live import as_listed
-from tailwise.jobs.serving.policies import followed, measured_request_of, policy_of, shapes_lists
-from tailwise.jobs.serving.recommend import id_lists
+from tailwise.jobs.lake.list_settings import ListSettings, followed
+from tailwise.jobs.serving.asking import id_lists
+from tailwise.jobs.serving.policies import measured_request_of, policy_of, shapes_lists
 from tailwise.recmodels.data.dataset import Part
 from tailwise.recmodels.policy.policy import Policy
 
@@ -31,11 +30,9 @@ class Shipping:
     """What a measurement depends on beside the model. Empty if the lists are the model's own best items."""
 
     @classmethod
-    def of(cls, context: Context, run: RunInputs, listed: str | None) -> "Shipping":
-        """Take the terms under which the run ``listed`` wrote its lists, if it did, and otherwise the config's."""
-        config, lists = context.config, None
-        if listed and last_listed(context.lake, listed):
-            config, lists = as_listed(context, listed)
+    def of(cls, context: Context, run: RunInputs, listed: ListSettings | None) -> "Shipping":
+        """Take the settings of some lists, or without any the config's."""
+        config, lists = (listed.config, listed.id_lists(context.lake)) if listed else (context.config, None)
         run = replace(run, config=run.config.model_copy(update={"rules": config.rules, "recommend": config.recommend}))
         policy = policy_of(context.lake, run.config, lists := lists or id_lists(config))
         if not shapes_lists(run, policy):

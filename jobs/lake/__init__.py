@@ -205,6 +205,20 @@ class LakeStore:
             if failures:  # deltalake would pass on only its text
                 raise failures[0] from None
 
+    def holding(self, column: str, values: list[str], *tables: str) -> set[str]:
+        """Find those of some values that any of these tables has in a column."""
+        wanted = ds.field(column).isin(pa.array(values, pa.string()))
+        there = (found.to_pyarrow_dataset() for found in map(self.table_if_any, tables) if found is not None)
+        return {value for files in there for value in files.to_table([column], wanted)[column].unique().to_pylist()}
+
+    def delete(self, table: str, values: pa.Table, **key: str) -> None:
+        """In one commit, delete the rows of a key that have any of a column's ``values``."""
+        check_lease(self.root)
+        if (found := self.table_if_any(table)) is not None:
+            (column,) = values.column_names
+            match = f"stored.{column} = given.{column} AND {predicate(**key)}"
+            found.merge(values, match, "given", "stored").when_matched_delete().execute()
+
     def step_rows(self, **equal: str) -> list[StepRow]:
         """List the rows of ``steps``, oldest first."""
         return sorted(cast(list[StepRow], self.records("steps", **equal)), key=lambda row: row["finished_at"])
@@ -231,10 +245,6 @@ class LakeStore:
             "seconds": step.seconds,
         }
         self.replace("steps", [pa.Table.from_pylist([row])], job=job, key=key)
-
-    def copy_step(self, job: str, key: str, to: str) -> None:
-        """Record a step under another job's name too, with the time at which it finished."""
-        self.replace("steps", [self.read("steps", job=job, key=key).drop_columns(["job", "key"])], job=to, key=key)
 
     def reopen(self, job: str, key: str) -> None:
         """Mark a job as not done before its result is replaced, so that half of a new result never counts."""

@@ -6,7 +6,7 @@ from typing import Literal
 from tailwise.jobs.lake import LakeStore
 from tailwise.pipelines.storage import read_whole
 from tailwise.recmodels.data.attributes import Attributes
-from tailwise.recmodels.policy.blocks import BLOCKS
+from tailwise.recmodels.policy.overlay import BLOCKS
 
 Role = Literal["item", "user"]
 

@@ -67,7 +67,7 @@ _SIMILAR_ITEMS = pa.schema(
 _RELEASES = pa.schema(
     {"release": pa.int64()}
     | dict.fromkeys(("status", "run_id", "evaluated_run_id", "checks"), _TEXT)
-    | {"decided_at": _TIME}
+    | {"decided_at": _TIME, "settings": _TEXT}
 )
 
 CATALOGUE = {

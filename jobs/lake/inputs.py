@@ -72,8 +72,10 @@ class RunInputs(RunData):
     def recent_from(self) -> int | None:
         if self.config.train.replay is None or (folder := self.start_folder) is None:
             return None
-        dataset = datasets(self.lake)[json.loads((folder / "model.json").read_text())["dataset_id"]]
-        held_out = None if folder.name == FINAL else dataset["held_out_from"]
+        known = datasets(self.lake)
+        dataset = known[json.loads((folder / "model.json").read_text())["dataset_id"]]
+        ahead = dataset["last_time"] == known[self.dataset_id]["last_time"]  # as by a wrong clock, which hides all news
+        held_out = None if folder.name == FINAL and not ahead else dataset["held_out_from"]
         return dataset["last_time"] if held_out is None else held_out
 
     def open_shards(self) -> "LakeShards":

@@ -1,14 +1,18 @@
-"""Which run is current. Every change rewrites this small table in one commit, so exactly one ever is."""
+"""Which release is current. Every change rewrites this small table in one commit, so exactly one ever is.
+
+A release is a run and the settings of its lists. Only its status ever changes.
+"""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypedDict, cast
 
 import pyarrow as pa
 
-from tailwise.jobs.lake import LakeStore, Step
+from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.lake.catalogue import SCHEMAS
+from tailwise.jobs.lake.list_settings import ListSettings, written_settings
 from tailwise.pipelines.errors import InputError
 
 
@@ -24,18 +28,12 @@ class Release(TypedDict):
 
 
 class ReleaseRow(Release):
-    """A row of ``releases``, with the gate's checks as JSON."""
+    """A row of ``releases``, with the gate's checks and the lists' settings as JSON."""
 
     checks: str
     decided_at: datetime
-
-
-class RollbackResult(TypedDict):
-    """The release that is current again, and the run that it replaces."""
-
-    release: int
-    run_id: str
-    withdrawn: str
+    settings: str | None
+    """None in a row from before releases had any. Its run's lists then tell them."""
 
 
 def releases(lake: LakeStore) -> list[ReleaseRow]:
@@ -54,34 +52,57 @@ def baseline(rows: list[ReleaseRow]) -> str | None:
     return next((check["against"] for check in checks if "against" in check), None)
 
 
-def last_listed(lake: LakeStore, run_id: str) -> Step | None:
-    """Give the step that last wrote a run's lists whole, even if a rewrite has begun since."""
-    return lake.steps("recommend").get(run_id) or lake.steps("rewrite").get(run_id)
+def settings_of(lake: LakeStore, row: ReleaseRow) -> ListSettings | None:
+    """Give the settings of a release's lists."""
+    if row["settings"] is None:
+        return written_settings(lake, row["run_id"])
+    return ListSettings(row["run_id"], json.loads(row["settings"]))
+
+
+def released_settings(lake: LakeStore) -> ListSettings | None:
+    """Give those of the current release, if there is one."""
+    current = newest(releases(lake), "current")
+    return settings_of(lake, current) if current else None
+
+
+def live_settings(lake: LakeStore) -> ListSettings | None:
+    """Give those of the lists that are in use: the current release's, or with no releases the newest ones."""
+    if releases(lake):
+        return released_settings(lake)
+    listed = [step for step in lake.step_rows() if step["job"] in ("recommend", "rewrite")]
+    return written_settings(lake, listed[-1]["key"]) if listed else None
 
 
 def live_run(lake: LakeStore) -> str | None:
-    """Find the run whose lists are in use: the current release's, or with no releases the one with the newest lists."""
-    if decided := releases(lake):
-        current = newest(decided, "current")
-        return current["run_id"] if current else None
-    listed = [step for step in lake.step_rows() if step["job"] in ("recommend", "rewrite")]
-    return listed[-1]["key"] if listed else None
+    """Find the run whose lists are in use."""
+    live = live_settings(lake)
+    return live.run_id if live else None
 
 
 def exploring_lists(lake: LakeStore) -> tuple[str, float] | None:
     """Give the live run and the share of its slots that went to chance, if any did."""
-    run_id = live_run(lake)
-    step = last_listed(lake, run_id or "")
-    share = step and step.settings.get("recommend", {}).get("explore")
-    return (run_id, share) if run_id and share else None
+    live = live_settings(lake)
+    return (live.run_id, share) if live and (share := live.config.recommend.explore) else None
+
+
+def store_settings(lake: LakeStore, run_id: str) -> None:
+    """Give a run's releases the settings that they lack, before its lists change and no longer tell them."""
+    rows = releases(lake)
+    lacking = [row for row in rows if row["run_id"] == run_id and row["settings"] is None]
+    if lacking and (listed := written_settings(lake, run_id)):
+        listed.keep_ids(lake)
+        for row in lacking:
+            row["settings"] = json.dumps(listed.stored)
+        _store(lake, rows)
 
 
 def decide(
-    lake: LakeStore, status: str, run_id: str, evaluated_run_id: str, checks: Sequence[Mapping[str, Any]]
+    lake: LakeStore, status: str, listed: ListSettings, evaluated_run_id: str, checks: Sequence[Mapping[str, Any]]
 ) -> ReleaseRow:
     """Add a ``current`` or a ``refused`` release. The same refusal again adds nothing."""
     rows = releases(lake)
-    new = {"status": status, "run_id": run_id, "evaluated_run_id": evaluated_run_id, "checks": json.dumps(checks)}
+    new = {"status": status, "run_id": listed.run_id, "evaluated_run_id": evaluated_run_id}
+    new |= {"checks": json.dumps(checks), "settings": json.dumps(listed.stored)}
     if rows and new.items() <= rows[-1].items():
         return rows[-1]
     if status == "current" and (current := newest(rows, "current")):
@@ -91,18 +112,23 @@ def decide(
     return rows[-1]
 
 
-def rollback(lake: LakeStore, prepare: Callable[[str], object] = lambda run_id: None) -> RollbackResult:
-    """Make the previous release current again, once ``prepare`` has had its run."""
+def previous_release(lake: LakeStore) -> ReleaseRow:
+    """Find the release to which a rollback goes."""
     rows = releases(lake)
-    current, previous = newest(rows, "current"), newest(rows, "replaced")
-    if current is None or previous is None:
+    if newest(rows, "current") is None or (previous := newest(rows, "replaced")) is None:
         raise InputError("there is no earlier release to go back to; `tailwise status` lists them")
     if not lake.records("runs", run_id=previous["run_id"], status="done"):
         raise InputError(f"run {previous['run_id']} was current before, but `tailwise clean` has removed it")
-    prepare(previous["run_id"])
-    current["status"], previous["status"] = "rolled_back", "current"
+    return previous
+
+
+def go_back_to(lake: LakeStore, previous: ReleaseRow) -> ReleaseRow:
+    """Make an earlier release current again, and give the one that it replaces."""
+    rows = releases(lake)
+    current = cast(ReleaseRow, newest(rows, "current"))
+    current["status"], rows[previous["release"] - 1]["status"] = "rolled_back", "current"
     _store(lake, rows)
-    return {"release": previous["release"], "run_id": previous["run_id"], "withdrawn": current["run_id"]}
+    return current
 
 
 def _store(lake: LakeStore, rows: list[ReleaseRow]) -> None:

@@ -45,6 +45,14 @@ def versions_of(row: RunRow) -> dict[str, int]:
     return {table: cast(Record, row)[f"{table}_version"] for table in INPUTS}
 
 
+def pin_at_least(lake: LakeStore, table: str, version: int) -> None:
+    """Move the runs that pin an earlier version of a table on to this one, so that the earlier ones can go."""
+    column = f"{table}_version"
+    if any(versions_of(row)[table] < version for row in run_rows(lake)):
+        rows = lake.read("runs").to_pylist()  # with their configs as they were stored
+        lake.replace("runs", [pa.Table.from_pylist([row | {column: max(row[column], version)} for row in rows])])
+
+
 def find_run(lake: LakeStore, run_id: str) -> RunRow | None:
     return next(iter(run_rows(lake, run_id=run_id)), None)
 

@@ -63,8 +63,9 @@ def step(job: str, settings: Tree, result: dict[str, Any], run_dataset: Callable
         result["dropped"].setdefault("of_bots", 0)
     elif job == "evaluate":
         result.update({"census": {}, "headline": {}} | result)
-    elif job in ("recommend", "rewrite") and "users" not in settings:
-        settings["users"] = run_dataset()
+    elif job in ("recommend", "rewrite"):  # the latter was a copy of the former, kept while its tables were replaced
+        settings.update({} if "users" in settings else {"users": run_dataset()})
+        settings.update({"writing": True} if job == "rewrite" else {})
 
 
 def _of_first_release(tree: Tree) -> bool:

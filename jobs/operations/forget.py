@@ -1,33 +1,37 @@
 """The forget job: users leave every table and model, and stay out when old files are delivered again."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import TypedDict
 
 import pyarrow as pa
 
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import LakeStore, Step, ids
-from tailwise.jobs.lake.catalogue import CATALOGUE, SCHEMAS
+from tailwise.jobs.lake.announcement import announce
+from tailwise.jobs.lake.catalogue import CATALOGUE
 from tailwise.jobs.lake.deliveries import STREAMS
-from tailwise.jobs.lake.runs import run_rows
+from tailwise.jobs.lake.forgotten import begin_forgetting, end_forgetting, forgotten, unfinished
+from tailwise.jobs.lake.runs import pin_at_least
 from tailwise.jobs.serving.policies import write_policy
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import remove_folder, write_whole
 from tailwise.recmodels.data.attributes import indices_in
 from tailwise.recmodels.data.dataset import FINAL, FRESH
+from tailwise.recmodels.data.ids import as_spelt_in, spellings, user_hash
 from tailwise.recmodels.policy.policy import load_policy
 
 _BY_USER = [name for name, table in reversed(CATALOGUE.items()) if table.by_user]
 """What is made from a table goes before it."""
+_OF_USERS = ("users", "user_attributes", "given_scores")
 
 
 class ForgetResult(TypedDict):
     """How many users were named, and what went with them."""
 
     users: int
+    not_found: list[str]
+    """Those of them whom no table had. Should their old events still come, they stay out."""
     rows: dict[str, int]
     """How many each table lost."""
     models: int
@@ -35,50 +39,67 @@ class ForgetResult(TypedDict):
 
 
 def forget(context: Context, user_ids: Sequence[str]) -> ForgetResult:
-    """Remove users. Each step can be repeated, so the same command finishes what a crash left undone."""
-    lake, users = context.lake, sorted({user.strip() for user in user_ids} - {""})
+    """Remove users. No answer holds them from the start, and any later night finishes what a crash left undone."""
+    lake, named = context.lake, sorted({user.strip() for user in user_ids} - {""})
     lake.check_exists()
-    if not users:
+    if not named:
         raise InputError("name the users to forget, or give --file with an id on each line")
+    # Once an id is gone, naming it again must not reach another user whose id is its twin.
+    spelt, gone = [each for user in named for each in spellings(user)], forgotten(lake)
+    known = lake.holding("user_id", spelt, *_OF_USERS) | {each for each in spelt if user_hash(each) in gone}
+    users = {user: as_spelt_in(known, user) for user in named}
+    rows, found, models = _remove(context, sorted({*users.values(), *unfinished(lake)}))
+    not_found = [user for user, own in users.items() if own not in found]
+    return {"users": len(named), "not_found": not_found, "rows": rows, "models": models}
+
+
+def finish_forgetting(context: Context) -> None:
+    """Remove the users whose `forget` was cut short, if there are any."""
+    if users := unfinished(context.lake):
+        context.terminal.say(f"forget: first finishing the removal of {len(users):,} users, which was cut short")
+        _remove(context, users)
+
+
+def _remove(context: Context, users: list[str]) -> tuple[dict[str, int], set[str], int]:
+    """Give the rows that each table lost, the users who had any, and the number of models that changed."""
+    lake = context.lake
     for stream in STREAMS:
         stream.record(lake)
-    hashes = [hashlib.sha256(user.encode()).hexdigest() for user in users]
-    times = {row["user_hash"]: row["forgotten_at"] for row in lake.records("forgotten")}
-    times |= dict.fromkeys(hashes, datetime.now(UTC))
-    lake.replace("forgotten", [pa.table([list(times), list(times.values())], schema=SCHEMAS["forgotten"])])
-
+    begin_forgetting(lake, users)
+    announce(lake)
     with context.terminal.bar("forget"):
-        rows = _delete_rows(context, users)
+        rows, found = _delete_rows(context, users)
         _pin_again(lake)
         models = _clear_models(lake, users)
     for folder in (lake.checkpoints, lake.tuning / "checkpoints"):
         remove_folder(folder)
-    lake.finish("forget", ids.digest(hashes), Step({}, {"events_version": lake.data_version("events") or 0}))
-    return {"users": len(users), "rows": rows, "models": models}
+    key = ids.digest([user_hash(user) for user in users])
+    lake.finish("forget", key, Step({}, {"events_version": lake.data_version("events") or 0}))
+    end_forgetting(lake)
+    announce(lake)
+    return rows, found, models
 
 
-def _delete_rows(context: Context, users: list[str]) -> dict[str, int]:
+def _delete_rows(context: Context, users: list[str]) -> tuple[dict[str, int], set[str]]:
     from tailwise.jobs.preparation.daily_counts import keep_counts
     from tailwise.pipelines import forgetting
 
-    tables, counts = context.tables(), {}
+    tables, counts, found = context.tables(), {}, set[str]()
     matches = dict.fromkeys(_BY_USER, forgetting.by_id(tables.spark, users))
     for name, match in (matches | {"rejects": forgetting.in_raw_text(tables.spark, users)}).items():
-        if (rows := tables.read_if_any(name)) is not None and (found := match.count(rows)):
+        if (rows := tables.read_if_any(name)) is not None and (by_user := match.counts(rows)):
             tables.delete(name, match.given, match.condition)
-            counts[name] = found
+            counts[name], found = sum(by_user.values()), found.union(filter(None, by_user))
     for stream in STREAMS:
         if context.lake.version(stream.table) is not None:
             keep_counts(context, stream)
-    return counts
+    return counts, found
 
 
 def _pin_again(lake: LakeStore) -> None:
     """Point every run at the new sequences, or it would write the users' rows anew. Nothing else changes those."""
     version = lake.data_version("sequences")
-    if any(row["sequences_version"] != version for row in run_rows(lake)):
-        rows = lake.read("runs").to_pylist()  # with their configs as they were stored
-        lake.replace("runs", [pa.Table.from_pylist([row | {"sequences_version": version} for row in rows])])
+    pin_at_least(lake, "sequences", version or 0)
     for key, step in lake.steps("shards").items():
         if step.result["version"] != version:
             lake.finish("shards", key, replace(step, result=step.result | {"version": version}))

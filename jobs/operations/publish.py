@@ -1,41 +1,40 @@
-"""The publish job: a run and its recommendations become current if the gate lets them."""
+"""Releases: a run and its lists become current if the gate lets them, and a rollback undoes that."""
 
 import json
+from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
-from operator import add
-from typing import TYPE_CHECKING, TypedDict
+from typing import TypedDict, TypeVar, cast
 
 from tailwise.jobs.context import Context
-from tailwise.jobs.evaluation.evaluate import evaluate
-from tailwise.jobs.evaluation.list_figures import difference, list_figures
-from tailwise.jobs.evaluation.results import ListFigures
 from tailwise.jobs.evaluation.shipping import Shipping
-from tailwise.jobs.lake import ids, runs
-from tailwise.jobs.lake.inputs import RunInputs
+from tailwise.jobs.lake import LakeStore, runs
+from tailwise.jobs.lake.announcement import announce
+from tailwise.jobs.lake.list_settings import ListSettings, written_settings
 from tailwise.jobs.lake.releases import (
     Release,
     ReleaseRow,
-    RollbackResult,
-    baseline,
     decide,
-    last_listed,
+    go_back_to,
+    live_run,
     newest,
+    previous_release,
+    released_settings,
     releases,
-    rollback,
+    settings_of,
+    store_settings,
 )
-from tailwise.jobs.operations import gate
-from tailwise.jobs.operations.gate import GateCheck, Rival
+from tailwise.jobs.operations.gating import lists, night
+from tailwise.jobs.operations.gating.accuracy import of_accuracy
+from tailwise.jobs.operations.gating.decision import GateCheck
 from tailwise.jobs.operations.nights import check_prometheus, record_night
+from tailwise.jobs.serving.asking import by_changes, by_config
+from tailwise.jobs.serving.lists import Draft, draft_of, install, known_ids
 from tailwise.jobs.serving.live import refresh
-from tailwise.jobs.serving.recommend import recommend
 from tailwise.jobs.training import lookup
 from tailwise.jobs.training.refit import served
 from tailwise.jobs.training.resolving import resolve_config
-from tailwise.recmodels.data.dataset import Part
 
-if TYPE_CHECKING:
-    from tailwise.recmodels.evaluation.measure import Measurement
+T = TypeVar("T")
 
 
 class PublishResult(Release):
@@ -46,52 +45,93 @@ class PublishResult(Release):
     """The run that is current now."""
 
 
-class _Standing(TypedDict):
-    """The figures of a run's top lists on its test cases, and its rivals on the same, by their ids."""
+class RollbackResult(TypedDict):
+    """The release that is current again, and the run of the one that it replaces."""
 
-    figures: ListFigures
-    rivals: dict[str, Rival]
+    release: int
+    run_id: str
+    withdrawn: str
 
 
 def publish(context: Context, run_id: str | None = None, force: bool = False) -> PublishResult:
-    """Make a run current if it passes the gate.
-
-    A refit or a final fit has seen the test events, so the model that was evaluated is measured in its place.
-    """
-    check_prometheus(context.config)
+    """Make a run current if it passes the gate. Lists that it has keep the settings that the command does not name."""
     context = resolve_config(context, run_id)
-    lake, run_id = context.lake, served(context, run_id)
-    earlier = releases(lake)
-    current = newest(earlier, "current")
-    if current and current["run_id"] == run_id:
-        refresh(context, run_id)
-        return _result(current, run_id)
-
-    evaluated = lookup.trained(context, runs.refits(lake).get(run_id, run_id))
-    checks = _checks(context, Shipping.of(context, evaluated, run_id), earlier)
-    if any((row["run_id"], row["status"]) == (run_id, "rolled_back") for row in earlier):
-        checks.append(GateCheck(check="this run was rolled back", passed=False))
-    accepted = force or all(check["passed"] for check in checks)
-    if accepted and last_listed(lake, run_id) is None:
-        recommend(context, run_id)
-    refresh(context, run_id if accepted else None)
-    row = decide(lake, "current" if accepted else "refused", run_id, evaluated.run_id, checks)
-    record_night(context, evaluated.run_id)
-    return _result(row, run_id if accepted else current and current["run_id"])
+    run_id, released = served(context, run_id), released_settings(context.lake)
+    earlier = released if released and released.run_id == run_id else written_settings(context.lake, run_id)
+    return release(context, by_changes(context, earlier) if earlier else by_config(context, run_id), force)
 
 
-def publish_unmeasured(context: Context, run_id: str) -> PublishResult:
-    """Make current a run that held nothing out, so that the gate has nothing to check."""
-    current = newest(releases(context.lake), "current")
-    if current is None or current["run_id"] != run_id:
-        checks = [GateCheck(check="nothing was checked, as there were no later events to measure by", passed=True)]
-        current = decide(context.lake, "current", run_id, run_id, checks)
-    return _result(current, run_id)
+def release(context: Context, listed: ListSettings, force: bool = False) -> PublishResult:
+    """Make these lists current if they pass the gate. Until then, no reader of the live lists sees them."""
+    check_prometheus(context.config)
+    lake, earlier, live = context.lake, releases(context.lake), released_settings(context.lake)
+    if listed == live:
+        refresh(context)
+        return _result(cast(ReleaseRow, newest(earlier, "current")), listed.run_id)
+
+    known_ids(context, listed)
+    evaluated = runs.refits(lake).get(listed.run_id, listed.run_id)
+    checks, draft = _checks_of_run(context, listed, evaluated, live, earlier), None
+    if force or _passed(checks):
+        draft = draft_of(context, listed)
+        checks += [*lists.of_rows(context, draft, live), *lists.of_model(context, listed, evaluated, live)]
+    if draft and (force or _passed(checks)):
+        row = _switch(lake, draft, lambda: decide(lake, "current", listed, evaluated, checks))
+    else:
+        row = decide(lake, "refused", listed, evaluated, checks)
+        refresh(context)
+    record_night(context, evaluated)
+    return _result(row, live_run(lake))
 
 
 def roll_back(context: Context) -> RollbackResult:
-    """Make the previous release current again, once its lists follow today's blocks and catalogue."""
-    return rollback(context.lake, lambda run_id: refresh(context, run_id))
+    """Make the previous release current again, with its lists under today's blocks and catalogue."""
+    lake, previous = context.lake, previous_release(context.lake)
+    draft = draft_of(context, cast(ListSettings, settings_of(lake, previous)), refuses=False)
+    withdrawn = _switch(lake, draft, lambda: go_back_to(lake, previous))
+    return {"release": previous["release"], "run_id": previous["run_id"], "withdrawn": withdrawn["run_id"]}
+
+
+def _switch(lake: LakeStore, draft: Draft, commit: Callable[[], T]) -> T:
+    """Install a release's lists and commit its row, in the order in which readers never see lists without a release.
+
+    Another run's rows must be whole before the commit. The current run's may change only after it.
+    """
+    released = released_settings(lake)
+    if released and released.run_id == draft.settings.run_id:
+        store_settings(lake, released.run_id)
+        draft.settings.keep_ids(lake)
+        found = commit()
+        install(lake, draft)
+    else:
+        install(lake, draft)
+        found = commit()
+        announce(lake)
+    return found
+
+
+def _checks_of_run(
+    context: Context, listed: ListSettings, evaluated: str, live: ListSettings | None, earlier: list[ReleaseRow]
+) -> list[GateCheck]:
+    """Check all that needs no lists. A final fit has seen the test events, so the evaluated model stands in for it."""
+    run = lookup.trained(replace(context, config=context.config.with_sections(listed.sections)), evaluated)
+    shipping = Shipping.of(context, run, listed)
+    checks = [*night.of_events(context, run, earlier), *night.of_stock(context.lake, listed, earlier)]
+    checks += lists.of_rules(context, listed, live)
+    if run.config.model.backbone == "given" and not run.config.split.hold_out:
+        checks.append(GateCheck(check="accuracy was not checked, as there are no later events", passed=True))
+    else:
+        checks += of_accuracy(context, shipping, earlier)
+    withdrawn = (row for row in earlier if (row["run_id"], row["status"]) == (listed.run_id, "rolled_back"))
+    if any(
+        live is None or live.run_id != listed.run_id or settings_of(context.lake, row) == listed for row in withdrawn
+    ):
+        checks.append(GateCheck(check="this run was rolled back", passed=False))
+    return checks
+
+
+def _passed(checks: list[GateCheck]) -> bool:
+    return all(check["passed"] for check in checks)
 
 
 def _result(row: ReleaseRow, current: str | None) -> PublishResult:
@@ -103,72 +143,3 @@ def _result(row: ReleaseRow, current: str | None) -> PublishResult:
         checks=json.loads(row["checks"]),
         current=current,
     )
-
-
-def _checks(context: Context, shipping: Shipping, earlier: list[ReleaseRow]) -> list[GateCheck]:
-    """Check a run against the recent releases, and the last baseline however old, so that losses cannot add up."""
-    settings, test = context.config.gate, shipping.run
-    released: list[str] = []
-    for row in earlier:
-        if row["status"] in ("current", "replaced"):
-            forced = not all(check["passed"] for check in json.loads(row["checks"]))
-            released = [*([] if forced else released), row["evaluated_run_id"]]  # --force sets a new standard
-    wanted = dict.fromkeys([*released[-settings.releases :], *(key for key in released if key == baseline(earlier))])
-    rows = [row for key in wanted for row in runs.run_rows(context.lake, run_id=key, status="done")]
-    leaked = [row["run_id"] for row in rows if _saw_test(context, row, test)]
-    found = _measured(context, shipping, [row["run_id"] for row in rows if row["run_id"] not in leaked])
-    rivals = dict(found["rivals"])
-    checks = gate.decision(settings, found["figures"], rivals.pop("most_popular", None), rivals)
-    if test.traffic and (traffic := test.protocol(Part.TEST).traffic) and traffic.chooses:
-        likes = evaluate(context, test.run_id)["likes"]
-        checks += [gate.liked(likes)] if likes else []
-    return checks + [gate.no_baseline(key, "it has learned from these test events") for key in leaked]
-
-
-def _saw_test(context: Context, row: runs.RunRow, test: RunInputs) -> bool:
-    """Whether an earlier run's training events may include some of this run's test events."""
-    if row["dataset_id"] == test.dataset_id:
-        return False
-    theirs, ours = (context.popularity_of(key) for key in (row["dataset_id"], test.dataset_id))
-    if theirs["split"] != ours["split"] or theirs["train"] == theirs["events"]:
-        return True
-    if ours["split"] == "time" and theirs["held_out_from"] and ours["test_from"]:
-        fresh = test.before(Part.TEST).fresh and runs.config_of(row).train.live_hours and theirs["test_from"]
-        return (fresh or theirs["held_out_from"]) > ours["test_from"]
-    splits = [runs.config_of(each).split for each in (row, runs.finished_run(context.lake, test.run_id, test.run_id))]
-    at_random = ours["split"] in ("per_item", "intervened")
-    return at_random or splits[0] != splits[1] or row["events_version"] > test.versions["events"]
-
-
-def _measured(context: Context, shipping: Shipping, release_ids: list[str]) -> _Standing:
-    """Measure the lists of a run, of the bestsellers and of these releases under one policy, unless that is done.
-
-    Where random traffic chooses, it judges the knob, and accuracy on the biased log is that of a knob of 0.
-    """
-    test = shipping.run
-
-    def lists_of(model_id: str | None, knob: float | None = None) -> "Measurement":
-        from tailwise.jobs.evaluation.worker import measure_release
-
-        with shipping.users(context, model_id or test.run_id, *[Part.TEST] * bool(model_id), knob=knob) as users:
-            found = reduce(add, users.each_shard(measure_release, model_id is None))
-        by_traffic = found.held_out.traffic and found.held_out.traffic.chooses
-        if model_id and by_traffic and knob is None and runs.finished_run(context.lake, model_id, model_id)["knob"]:
-            return replace(found, accuracy=lists_of(model_id, 0.0).accuracy)
-        return found
-
-    def measure() -> _Standing:
-        with context.terminal.bar("gate"):
-            found = {key: lists_of(key) for key in (test.run_id, None, *release_ids)}
-        new, popular, weighting = found[test.run_id], found[None], test.config.gate.accuracy.weighting
-        figures, rivals = list_figures(new, weighting), {}
-        for key in (None, *release_ids) if figures else ():
-            rivals[key or "most_popular"] = Rival(
-                figures=list_figures(found[key], weighting),
-                change=difference(found[key], new, weighting),
-                over_popular=difference(popular, found[key], weighting),
-            )
-        return _Standing(figures=figures, rivals=rivals)
-
-    settings = ids.chosen(test.config, "evaluate", "exclude_seen") | test.config.gate.accuracy.model_dump()
-    return context.once("gate", test.run_id + ids.digest(release_ids), settings | shipping.settings, measure)

@@ -1,6 +1,5 @@
 """The jobs that add a catalogue, or users' attributes, to a lake."""
 
-import hashlib
 import importlib.util
 from typing import TypedDict
 
@@ -13,9 +12,11 @@ from tailwise.jobs.context import Context
 from tailwise.jobs.errors import JobError, first_line
 from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.lake.attributes import Role, attributes
+from tailwise.jobs.lake.forgotten import forgotten
 from tailwise.jobs.preparation.attribute_files import attributes_of, read_table, uneven_vectors
 from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.data.attributes import FLOATS, Attributes, Column, indices_in
+from tailwise.recmodels.data.ids import user_hash
 
 _EMBEDDED = "text by "
 """With a model's name, the column that holds its vectors of the items' text."""
@@ -39,9 +40,9 @@ def describe(context: Context, path: str, role: Role) -> AttributesResult:
     lake, table = context.lake, f"{role}_attributes"
     before = attributes(lake, role)
     rows = read_table(path, role, context.config.items if role == "item" else context.config.users)
-    after, forgotten = merged(before, rows, role, context.config), 0
+    after, left_out = merged(before, rows, role, context.config), 0
     if role == "user" and (kept := _remembered(lake, after.ids)) is not None:
-        after, forgotten = after.of(kept), len(after) - len(kept)
+        after, left_out = after.of(kept), len(after) - len(kept)
     if not (stored := after.rows()).equals(before.rows()):
         lake.create()
         lake.replace(table, [stored.rename_columns({"id": f"{role}_id"})])
@@ -51,7 +52,7 @@ def describe(context: Context, path: str, role: Role) -> AttributesResult:
         total=len(after),
         kinds={name: column.kind for name, column in after.columns.items()},
         version=lake.data_version(table),
-        forgotten=forgotten,
+        forgotten=left_out,
     )
 
 
@@ -69,10 +70,8 @@ def merged(before: Attributes, rows: pa.Table, role: Role, config: Config) -> At
 
 def _remembered(lake: LakeStore, ids: pa.Array) -> pa.Array | None:
     """Leave out the users who have been forgotten, if any have."""
-    gone = {row["user_hash"] for row in lake.records("forgotten")}
-    if not gone:
-        return None
-    return ids.filter([hashlib.sha256(user.encode()).hexdigest() not in gone for user in ids.to_pylist()])
+    gone = forgotten(lake)
+    return ids.filter([user_hash(user) not in gone for user in ids.to_pylist()]) if gone else None
 
 
 def _embedded(items: Attributes, before: Attributes, model: str) -> Attributes:

@@ -14,10 +14,10 @@ from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.lake.deliveries import EVENTS, IMPRESSIONS, RANDOM, Delivery
 from tailwise.jobs.lake.releases import exploring_lists
 from tailwise.jobs.lake.spark_tables import SparkTables
+from tailwise.jobs.preparation.admission import admitted
 from tailwise.jobs.preparation.daily_counts import keep_counts
 from tailwise.jobs.preparation.reading import read_source
 from tailwise.jobs.preparation.sources import Incoming
-from tailwise.jobs.preparation.spelling import as_the_lake_spells, may_hold_floats
 from tailwise.pipelines import daily, reactions, schemas
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.events import (
@@ -26,8 +26,6 @@ from tailwise.pipelines.events import (
     differences,
     drop_copies,
     drop_duplicates,
-    less_forgotten,
-    less_their_rejects,
     moved,
     new_indices,
     of_delivery,
@@ -44,12 +42,8 @@ def store_delivery(context: Context, incoming: Incoming) -> Delivery:
     tables = context.tables(source.log.files)
     read = read_source(tables.spark, context.engines.scratch, source, first=not stream.standing(lake))
     rows = of_delivery(number_rows(read.rows, read.root, source.log.root), incoming.key, incoming.first_position)
-    rows, twins = as_the_lake_spells(rows, source.layout, lake, tables)
-    total = remembered = read.counts.good + sum(read.counts.reasons.values())
-    if (forgotten := tables.read_if_any("forgotten")) is not None:
-        rows = less_forgotten(rows, forgotten, "user" in source.layout.numbers and may_hold_floats(lake))
-        rows = less_their_rejects(rows, forgotten) if read.counts.reasons else rows
-        remembered = rows.count()
+    rows, twins, forgotten = admitted(rows, read.counts, source.layout, lake, tables)
+    total = read.counts.good + sum(read.counts.reasons.values())
 
     earlier = tables.read_if_any(stream.table)
     days = [] if earlier is None else daily.stretches(read.rows)
@@ -66,7 +60,7 @@ def store_delivery(context: Context, incoming: Incoming) -> Delivery:
     if earlier is not None and added and not source.ordered and source.log.stamps:
         _refuse_shifted(events, added, earlier, incoming, lake)
     rejects, reasons = rows.where("reason IS NOT NULL"), read.counts.reasons
-    if reasons and (lake.version("rejects") is not None or forgotten is not None):
+    if reasons and (lake.version("rejects") is not None or forgotten):
         rejects = _new_rejects(rejects, tables, incoming.key)
         reasons = dict(map(tuple, rejects.groupBy("reason").count().collect()))
     rejected = sum(reasons.values())
@@ -75,8 +69,8 @@ def store_delivery(context: Context, incoming: Incoming) -> Delivery:
         rows=total,
         events=added,
         rejects=rejected,
-        duplicates=remembered - added - rejected,
-        forgotten=total - remembered,
+        duplicates=total - forgotten - added - rejected,
+        forgotten=forgotten,
         removed=removed,
         logged=reactions.count_logged(events) if stream is IMPRESSIONS else added if stream is RANDOM else 0,
         reasons=reasons,

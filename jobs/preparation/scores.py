@@ -1,6 +1,6 @@
 """The job that stores another system's scores in a lake."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import ids
@@ -26,6 +26,8 @@ class GivenResult(TypedDict):
     """The median number of a user's pairs."""
     reasons: dict[str, int]
     """How many rows were rejected, by cause."""
+    forgotten: NotRequired[int]
+    """How many rows were of forgotten users."""
 
 
 class _Scored(InputSettings):
@@ -63,23 +65,28 @@ def store_scores(context: Context, source: LogSource) -> GivenResult:
     key = ids.digest(stamps_of(source.log), source.layout.columns)
 
     def work() -> GivenResult:
+        from tailwise.jobs.preparation.admission import admitted
         from tailwise.jobs.preparation.reading import read_source
-        from tailwise.jobs.preparation.spelling import as_the_lake_spells
         from tailwise.pipelines.materializing import materialize
         from tailwise.pipelines.scores import given_scores, sizes
 
         with context.terminal.bar("scores"):
             tables = context.tables(source.log.files)
             read = read_source(tables.spark, context.engines.scratch, source)
-            rows, _ = as_the_lake_spells(read.rows, source.layout, context.lake, tables)
+            rows, _, forgotten = admitted(read.rows, read.counts, source.layout, context.lake, tables)
             rows = given_scores(rows.where("reason IS NULL"), key, "sequence" in source.layout.roles)
             pairs, users, per_user = sizes(rows := materialize(rows))
             if not pairs:
                 raise InputError(f"no row of {source.path} has a score")
             tables.overwrite("given_scores", rows, key)
-        unscored = read.counts.good - pairs
-        return GivenResult(
-            scores_id=key, rows=pairs, unscored=unscored, users=users, per_user=per_user, reasons=read.counts.reasons
+        found = GivenResult(
+            scores_id=key,
+            rows=pairs,
+            unscored=max(read.counts.good - forgotten - pairs, 0),
+            users=users,
+            per_user=per_user,
+            reasons=read.counts.reasons,
         )
+        return {**found, "forgotten": forgotten} if forgotten else found
 
     return context.once("given", "scores", {"scores_id": key}, work)

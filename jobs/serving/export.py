@@ -3,7 +3,7 @@
 import importlib.util
 import tempfile
 from pathlib import Path
-from typing import TypedDict
+from typing import TypedDict, cast
 
 from tailwise.jobs.context import Context
 from tailwise.jobs.errors import JobError
@@ -29,11 +29,12 @@ def export(context: Context, out: Path, run_id: str | None = None) -> ExportResu
     current = newest(releases(context.lake), "current")
     run_id = served(context, run_id or (current["run_id"] if current else None))
     from tailwise.recmodels.exporting import TOLERANCE, largest_difference, write_onnx
-    from tailwise.recmodels.models.store import served_folder
-    from tailwise.recmodels.policy.policy import Policy
+    from tailwise.recmodels.policy.policy import Policy, load_policy
     from tailwise.recmodels.recommender import Recommender
 
-    recommender = Recommender(folder := served_folder(context.lake.model(run_id)), policy=Policy())
+    home = context.lake.model(run_id)
+    recommender = Recommender(home, policy=Policy(final=load_policy(home).final))
+    folder = cast(Path, recommender.folder)
     model = recommender.stored.model.settings
     if not model.parts.learns or not model.pointwise:
         raise InputError(f"{model.name} has no learned score for a single item, so it cannot be exported")

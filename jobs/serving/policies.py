@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tailwise.jobs.config import Config
-from tailwise.jobs.config.trees import Tree
-from tailwise.jobs.lake import LakeStore, ids
+from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.lake.attributes import attributes, blocks
 from tailwise.jobs.lake.inputs import IdLists
 from tailwise.jobs.lake.run_data import RunData
@@ -21,14 +20,6 @@ from tailwise.recmodels.policy.policy import FOLDER, Policy
 
 if TYPE_CHECKING:
     from tailwise.recmodels.bulk import BulkRequest
-
-FOLLOWED = ("item_attributes", "user_attributes", "blocks")
-
-
-def followed(lake: LakeStore) -> Tree:
-    """Identify the state of what live lists must follow, as far as the lake has any."""
-    found: Tree = {name: version for name in FOLLOWED[:2] if (version := lake.data_version(name)) is not None}
-    return found | ({"blocks": ids.digest(sorted(blocked))} if (blocked := blocks(lake)) else {})
 
 
 def policy_of(lake: LakeStore, config: Config, lists: IdLists) -> Policy:

@@ -1,8 +1,23 @@
-"""What the recommend job says of the lists that it wrote."""
+"""The lists that the recommend job has made, and what it says of them."""
 
+from dataclasses import dataclass
 from typing import NotRequired, TypedDict
 
+import pyarrow as pa
+
+from tailwise.jobs.lake.parts import Written
 from tailwise.recmodels.index.report import IndexReport
+from tailwise.recmodels.policy.policy import Policy
+
+
+@dataclass(frozen=True)
+class ListRows:
+    """A run's rows that no table holds yet, and the policy by which they were made."""
+
+    lists: list[Written]
+    similar: list[Written]
+    fallback: list[pa.Table]
+    policy: Policy
 
 
 class KnownIds(TypedDict):
@@ -28,6 +43,8 @@ class ListCounts(TypedDict):
     """The floors and caps that could not be met."""
     short: NotRequired[int]
     """How many lists have fewer items than were asked for."""
+    broken: NotRequired[int]
+    """How many of the rows break a rule, which none should."""
     search: NotRequired[IndexReport]
     """In a large catalogue, what came of building an index."""
 

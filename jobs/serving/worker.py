@@ -30,7 +30,7 @@ class WrittenLists:
     listable: int
     diversities: Floats
     counts: dict[str, int]
-    """Of ``users``, ``rows``, ``explored`` rows, ``repeats``, and users whose list is ``short`` or empty."""
+    """Of ``users``, ``rows``, ``explored`` and ``broken`` rows, ``repeats``, and lists that are ``short``."""
 
 
 def write_lists(part: LakePart) -> WrittenLists:
@@ -46,7 +46,8 @@ def write_lists(part: LakePart) -> WrittenLists:
         np.asarray(np.bincount(at, position_weights(items.places)), dtype=float),
         len(catalogue),
         np.zeros(0) if catalogue.content is None else diversities(items, catalogue.content),
-        {"rows": len(rows)} | {name: int(marked.sum()) for name, marked in marks.items()},
+        {"rows": len(rows), "broken": part.recommender.filter.breaches(part.query, items)}
+        | {name: int(marked.sum()) for name, marked in marks.items()},
     )
 
 

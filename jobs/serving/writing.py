@@ -1,4 +1,4 @@
-"""Writing a run's lists, its fallback list, its similar items and its policy."""
+"""Having workers make a run's lists, its fallback list and its similar items."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -11,11 +11,11 @@ import pyarrow as pa
 from tailwise.jobs.context import Context
 from tailwise.jobs.engines.worker_cache import cached
 from tailwise.jobs.lake.inputs import LakeShards, RunInputs
-from tailwise.jobs.lake.parts import Written, commit_parts
+from tailwise.jobs.lake.parts import Written
 from tailwise.jobs.serving import worker
 from tailwise.jobs.serving.parts import lake_users
-from tailwise.jobs.serving.policies import request_of, staged, write_policy
-from tailwise.jobs.serving.results import ListCounts
+from tailwise.jobs.serving.policies import request_of, staged
+from tailwise.jobs.serving.results import ListCounts, ListRows
 from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.bulk import prepare
 from tailwise.recmodels.data.features import Features
@@ -24,13 +24,15 @@ from tailwise.recmodels.policy.policy import Policy, load_policy
 from tailwise.recmodels.sources.lookalikes import lifts_of, summed, taken_by_token
 
 
-def write_lists(context: Context, data: RunInputs, policy: Policy, advance: Callable[[int, str], None]) -> ListCounts:
-    """Write all that a run serves, and give its counts. Nothing is replaced before all of it has been made."""
+def write_aside(
+    context: Context, data: RunInputs, policy: Policy, refuses: bool, advance: Callable[[int, str], None]
+) -> tuple[ListRows, ListCounts]:
+    """Make all that a run serves, where no reader sees it. If it ``refuses``, limits that cannot hold are an error."""
     lake, run_id, length = context.lake, data.run_id, data.config.recommend.similar
     sizes, policy = context.popularity_of(data.dataset_id), _with_lifts(context, data, policy)
     request = request_of(data.config, sizes["users"] * sizes["items"])
     with lake_users(context, data, run_id, policy, request) as users:
-        prepared = prepare(users, request, InputError)
+        prepared = prepare(users, request, InputError if refuses else None)
         files, counts = _added_up(users.each(worker.write_lists), data, advance)
         similar = [file for own in (users.each_shard(worker.write_similar, length) if length else ()) for file in own]
     policy = replace(policy, prices=prepared.prices)
@@ -38,17 +40,12 @@ def write_lists(context: Context, data: RunInputs, policy: Policy, advance: Call
         fallback = list(
             replace(users, listing=replace(users.listing, folder=priced)).each(worker.fallback_list, only=0)
         )
-    lake.replace("fallback", fallback, run_id=run_id)
-    if length or lake.version("similar_items") is not None:
-        commit_parts(lake, "similar_items", run_id, similar)
-    commit_parts(lake, "recommendations", run_id, files)
-    write_policy(lake.model(run_id), policy)
     counts["similar"] = sum(file.rows for file in similar)
     if prepared.index is not None:
         counts["search"] = prepared.index
     if prepared.unmet is not None:
         counts["unmet"] = prepared.unmet
-    return counts
+    return ListRows(files, similar, fallback, policy), counts
 
 
 def _added_up(
@@ -70,6 +67,8 @@ def _added_up(
     found = ListCounts(users=counts["users"], rows=counts["rows"], exposure=figures)
     if counts["repeats"]:
         found["repeats"] = counts["repeats"]
+    if counts["broken"]:
+        found["broken"] = counts["broken"]
     if counts["short"]:
         found["short"] = counts["short"]
     if data.config.recommend.explore:

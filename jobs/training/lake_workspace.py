@@ -8,7 +8,7 @@ from tailwise.jobs.context import Context
 from tailwise.jobs.lake import ids, runs
 from tailwise.jobs.lake.deliveries import EVENTS
 from tailwise.jobs.lake.inputs import RunInputs
-from tailwise.jobs.lake.releases import last_listed
+from tailwise.jobs.lake.list_settings import last_listed
 from tailwise.jobs.training import lookup
 from tailwise.jobs.training.dispatch import fit_many, fit_one
 from tailwise.jobs.training.preconditions import DatasetFacts, check_memory, check_resources

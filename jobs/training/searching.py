@@ -9,6 +9,7 @@ from tailwise.jobs.config import Config
 from tailwise.jobs.config.trees import Tree
 from tailwise.jobs.lake import ids
 from tailwise.jobs.lake.run_data import RunData
+from tailwise.recmodels.data.clock import duration
 from tailwise.recmodels.data.dataset import Part
 from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.settings.two_stage import TWO_STAGE
@@ -49,7 +50,7 @@ def default_model(config: Config) -> Tree:
 
 def find_settings(data: RunData) -> Found:
     """Find how long the log's lists stay live, and whether its people repeat. Of test, only the times are read."""
-    from tailwise.recmodels.fitting.cuts import duration, turnover_hours
+    from tailwise.recmodels.fitting.cuts import turnover_hours
 
     config, shards, protocol = data.config, [], data.protocol(Part.VALIDATION)
     for shard in data.open_shards():
@@ -66,7 +67,7 @@ def find_settings(data: RunData) -> Found:
     found["settings"]["exclude_seen"] = "mostly" if found["repeat_share"] >= _FEWEST_REPEATS else True
     events, parts = Ragged.concat([each.events for each in shards]), np.concatenate([each.parts for each in shards])
     if data.starts and events.times is not None and config.train.live_hours is None:
-        longest = max(duration(events.times[parts == part]) for part in data.starts if (parts == part).any()) / 3600
+        longest = max(duration(events.keep(parts == part)) for part in data.starts if (parts == part).any()) / 3600
         whole = 24 * (longest // 24 + 1) if longest > 48 else math.floor(longest + 1)
         hours = min(turnover_hours(events.keep(parts == Part.TRAIN)) or whole, whole)
         found["settings"]["train"], found["turns_over"] = {"live_hours": float(hours)}, bool(hours < whole)

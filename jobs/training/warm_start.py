@@ -52,7 +52,8 @@ def _spoilt(lake: LakeStore) -> set[str]:
     for release in releases(lake):
         for row in (rows[key] for key in (release["run_id"], release["evaluated_run_id"]) if key in rows):
             learner = runs.first_stage_id(row)
-            verdicts[learner] = "current" if verdicts.get(learner) == "current" else release["status"]
+            if verdicts.get(learner) not in ("current", "replaced"):  # a model is sound if any of its releases stood
+                verdicts[learner] = release["status"]
     spoilt = {key for key, status in verdicts.items() if status in ("refused", "rolled_back")}
     spoilt |= {key for stream in STREAMS for each in stream.deliveries(lake).values() for key in each.runs}
     while heirs := {key for key, start in starts.items() if start in spoilt and key not in verdicts} - spoilt:

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged
+from tailwise.recmodels.data.clock import duration, present
+from tailwise.recmodels.data.ragged import Bools, Floats, Ragged
 from tailwise.recmodels.data.sampling import fixed_uniform
 from tailwise.recmodels.evaluation.cases import first_halves
-from tailwise.recmodels.sources.interactions import NOW
 
 TENTH = 0.1
 """The largest share of the events that one cut takes labels from."""
@@ -76,12 +76,7 @@ def span_share(events: Ragged, seconds: float | None) -> float:
     """Give the share of the events that a live span holds on average, but at most a tenth."""
     if events.times is None or seconds is None or not len(events.times):
         return TENTH
-    return min(TENTH, max(seconds / max(duration(events.times), 1), _FEWEST_LABELS / len(events.times)))
-
-
-def duration(times: Ints) -> float:
-    """Give the seconds from the first event to the last, wrong clocks aside."""
-    return float(np.ptp(np.quantile(times, [1 - NOW, NOW])))
+    return min(TENTH, max(seconds / max(duration(events), 1), _FEWEST_LABELS / len(events.times)))
 
 
 def units_of(events: Ragged, seconds: float | None) -> tuple[float, float]:
@@ -92,7 +87,7 @@ def units_of(events: Ragged, seconds: float | None) -> tuple[float, float]:
     if events.times is None:
         return 1 / TENTH, 1.0
     gaps = np.diff(events.times)[events.places[1:] > 0]
-    return max(min(seconds or np.inf, TENTH * duration(events.times)), 1), float(gaps.sum() / max(len(gaps), 1))
+    return max(min(seconds or np.inf, TENTH * duration(events)), 1), float(gaps.sum() / max(len(gaps), 1))
 
 
 def cuts_of(events: Ragged, known: Bools, seconds: float | None) -> list[tuple[Bools, Bools]]:
@@ -102,7 +97,7 @@ def cuts_of(events: Ragged, known: Bools, seconds: float | None) -> list[tuple[B
     """
     if seconds is not None and events.times is not None and _is_fast(events.keep(known), seconds):
         times = events.times
-        last = np.quantile(times[known], NOW) - seconds
+        last = present(events.keep(known)) - seconds
         moments = last - _FAST_STEP * seconds * np.arange(_FAST_CUTS)[::-1]
         return [(known & (times < at), known & (times >= at) & (times < at + seconds)) for at in moments]
     found: list[tuple[Bools, Bools]] = []
@@ -118,7 +113,7 @@ def cuts_of(events: Ragged, known: Bools, seconds: float | None) -> list[tuple[B
 
 def _is_fast(events: Ragged, seconds: float) -> bool:
     """Tell whether a span has enough labels, and that many cuts leave half of the log before them."""
-    share = seconds / max(duration(np.asarray(events.times)), 1)
+    share = seconds / max(duration(events), 1)
     return share * len(events.values) >= _FEWEST_LABELS and share * (1 + _FAST_STEP * (_FAST_CUTS - 1)) < 0.5
 
 
@@ -134,7 +129,7 @@ def _cut_before(events: Ragged, held: Bools, seconds: float | None) -> Bools:
     cut = times[int(len(times) * (1 - TENTH))]
     if seconds is not None:
         enough = times[max(len(times) - _FEWEST_LABELS, 0)]
-        cut = max(cut, min(times[int(len(times) * NOW)] - seconds, enough))
+        cut = max(cut, min(present(events.keep(held)) - seconds, enough))
     return np.asarray(held & (events.times < cut))
 
 
@@ -153,8 +148,8 @@ def turnover_hours(events: Ragged) -> float | None:
         stretches = (born[at : max(end, at + 1000)] < at for at, end in zip(starts, ends, strict=True))
         return float(np.median([each.mean() for each in stretches]))
 
-    at_once, longest = known(starts), None
-    for hours in (each for each in _SPANS if each * 3600 <= 1.5 * TENTH * duration(times)):
+    at_once, longest, most = known(starts), None, 1.5 * TENTH * duration(events)
+    for hours in (each for each in _SPANS if each * 3600 <= most):
         if known([int(np.searchsorted(times, times[at] + 3600 * hours)) for at in starts]) < _STILL_KNOWN * at_once:
             return float(longest or hours)
         longest = hours

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from tailwise.recmodels.data.clock import trusted_times
 from tailwise.recmodels.data.dataset import Part, Popularity, Shards
 from tailwise.recmodels.data.ragged import Bools, Ints, Ragged
 from tailwise.recmodels.evaluation.cases import HeldOut
@@ -90,7 +91,7 @@ class TwoStageFit:
     def _fit_sources(self, model: TwoStage, past: Past, popularity: Popularity, items: Ints) -> None:
         torch.manual_seed(self._seed)
         model.hold(self._names)
-        last = 0 if past.events.times is None else past.events.times.max()
+        last = 0 if past.events.times is None else trusted_times(past.events).max()
         model.clock.copy_(torch.tensor([past.now, *self._units, last], dtype=torch.float64))
         for name in dict.fromkeys((*self._names, "neighbours")):  # which give similar items in any case
             if isinstance(source := model.source(name), Sequential):
@@ -136,5 +137,5 @@ def _until(dislikes: Ragged, events: Ragged, size: int) -> Ints:
     """Give the items of the dislikes that had been seen by the end of these events."""
     known = dislikes.values < size
     if dislikes.times is not None and events.times is not None:
-        known &= dislikes.times <= events.times.max()
+        known &= dislikes.times <= trusted_times(events).max()
     return dislikes.values[known]

@@ -7,13 +7,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailwise.recmodels.data.attributes import Attributes, indices_in
+from tailwise.recmodels.data.attributes import Attributes, Column, indices_in
 from tailwise.recmodels.data.features import as_numbers
 from tailwise.recmodels.data.query import Query
-from tailwise.recmodels.data.ragged import Bools, Ints, Ragged, offsets_of
+from tailwise.recmodels.data.ragged import Bools, Ints, Ragged, offsets_of, paired
 from tailwise.recmodels.settings.rules import RuleSettings
 
 _YES = ("true", "t", "yes", "y", "available", "in stock", "in_stock", "instock")
+
+
+def is_available(column: Column) -> Bools:
+    """Mark the items that have true, yes or a number above 0 in a column."""
+    codes, texts = column.coded()
+    return np.asarray((codes.count((as_numbers(texts) > 0)[codes.values]) > 0) | column.holds(_YES))
 
 
 @dataclass(frozen=True)
@@ -43,9 +49,7 @@ class Filter:
         self._size, columns = len(items), items.columns
         self._closed = np.zeros(self._size, dtype=bool) if blocked is None else blocked
         if settings.available:
-            codes, texts = columns[settings.available].coded()
-            in_stock = codes.count((as_numbers(texts) > 0)[codes.values]) > 0
-            self._closed = self._closed | ~(in_stock | columns[settings.available].holds(_YES))
+            self._closed = self._closed | ~is_available(columns[settings.available])
         self._repeatable: Bools | None = None
         if settings.repeats:
             self._repeatable = np.any([columns[name].holds(own) for name, own in settings.repeats.items()], axis=0)
@@ -88,6 +92,16 @@ class Filter:
         for row, own in enumerate(zip(*values, strict=True)):
             groups.setdefault(tuple(map(tuple, own)), []).append(row)
         return [(np.array(rows), closed | self._unseen(own)) for own, rows in groups.items()]
+
+    def breaches(self, query: Query, lists: Ragged) -> int:
+        """Count the slots of finished lists that hold a closed item, an item twice, or too many of one group."""
+        found = len(lists.values) - len(lists.distinct().values)
+        found += sum(int(closed[lists.take(rows).values].sum()) for rows, closed in self.audiences(query))
+        if self.quotas is not None:
+            groups = self.quotas.groups.take(lists.values)
+            pairs, counts = np.unique(paired(lists.rows[groups.rows], groups.values), return_counts=True)
+            found += int(np.maximum(counts - self.quotas.most[pairs & 0xFFFFFFFF], 0).sum())
+        return found
 
     def _unseen(self, values: tuple[tuple[str, ...], ...]) -> Bools:
         unseen = np.zeros(self._size, dtype=bool)

@@ -17,7 +17,7 @@ from tailwise.recmodels.settings.rules import RuleSettings
 from tailwise.recmodels.sources.lookalikes import LIFTS
 
 FOLDER, CARD = "listing", "listing.json"
-_ID_LISTS = ("allow", "block", "blocked")
+_ID_LISTS, _OTHERS = ("allow", "block", "blocked"), ("exclude_seen", "final")
 PRICES = pa.schema({"item_id": pa.string(), "price": pa.float64()})
 
 
@@ -39,6 +39,8 @@ class Policy:
     """The lake's blocks when the lists were made. They hold for a copy of the folder; in a lake, its own do."""
     exclude_seen: ExcludeSeen | None = None
     """The setting by which the run's lists were made."""
+    final: bool = True
+    """Whether they may come from a final fit. If not, one that is made later does not answer."""
 
     def prices_of(self, item_ids: pa.Array) -> Floats | None:
         """Give each item's price, which is 0 for one that has none. None if there was no allocation."""
@@ -52,7 +54,7 @@ class Policy:
         for name, table in tables.items():
             pq.write_table(table, sink := pa.BufferOutputStream())
             yield f"{name}.parquet", sink.getvalue().to_pybytes()
-        card = {"rules": asdict(self.rules)} | {name: getattr(self, name) for name in (*_ID_LISTS, "exclude_seen")}
+        card = {"rules": asdict(self.rules)} | {name: getattr(self, name) for name in (*_ID_LISTS, *_OTHERS)}
         yield CARD, json.dumps(card, indent=1).encode()
 
 
@@ -65,6 +67,8 @@ def load_policy(folder: Path) -> Policy:
         pq.read_table(pa.BufferReader((folder / FOLDER / f"{name}.parquet").read_bytes()))
         for name in ("items", "users", "prices", "lifts")
     )
-    attributes = Attributes.from_rows(items), Attributes.from_rows(users)
-    ids: dict[str, Any] = {name: None if card[name] is None else tuple(card[name]) for name in _ID_LISTS}
-    return Policy(RuleSettings(**card["rules"]), *attributes, prices, lifts, **ids, exclude_seen=card["exclude_seen"])
+    own: dict[str, Any] = {name: None if card[name] is None else tuple(card[name]) for name in _ID_LISTS}
+    own |= {name: card[name] for name in _OTHERS if name in card}
+    return Policy(
+        RuleSettings(**card["rules"]), Attributes.from_rows(items), Attributes.from_rows(users), prices, lifts, **own
+    )

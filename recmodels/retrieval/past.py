@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from tailwise.recmodels.data.clock import present, trusted_times
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
-from tailwise.recmodels.sources.interactions import NOW
 
 
 @dataclass(frozen=True)
@@ -27,19 +27,18 @@ class Past:
     @cached_property
     def now(self) -> float:
         """In Unix seconds, or 0 for a log without times."""
-        return 0.0 if self.events.times is None else float(np.quantile(self.events.times, NOW))
+        return 0.0 if self.events.times is None else present(self.events)
 
     @cached_property
     def ages(self) -> Floats:
         """Each event's age in live spans, on a clock that ticks once for each event of the log.
 
-        Such a clock stands still at night, and a wrong time moves it by one tick. Without times, each user's own
-        events stand for the whole log.
+        Such a clock stands still at night. Without times, each user's own events stand for the whole log.
         """
         events = self.events
         if events.times is None:
             return np.asarray(events.ages / events.lengths[events.rows] / self.span_share)
-        _, instant, sizes = np.unique(events.times, return_inverse=True, return_counts=True)
+        _, instant, sizes = np.unique(trusted_times(events), return_inverse=True, return_counts=True)
         later = len(instant) - np.cumsum(sizes)
         return np.asarray(later[instant] / (self.span_share * len(instant)))
 

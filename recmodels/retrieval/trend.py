@@ -18,6 +18,8 @@ _HALF_LIVES = (np.inf, 4.0, 1.0, 1 / 4, 1 / 16, 1 / 64)
 SCALES = len(_HALF_LIVES)
 """The first so many features are the trends."""
 _NOMINATED = 50
+_LOUDEST = 0.2
+"""At no time scale does one user weigh more than this share of all the others together."""
 _OF_ITEMS = SCALES + 4
 _TASTES = [0, 3, SCALES]
 """The columns that are set against their mean over the user's own items: popularity, a trend and the item's age."""
@@ -47,10 +49,10 @@ class Trend(CandidateSource):
         for half_life in _HALF_LIVES:
             weights = 0.5 ** (ages / half_life)
             weights /= np.sqrt(np.maximum(np.bincount(rows, weights), 1))[rows]
+            own = np.bincount(rows, weights)
+            weights *= np.minimum(_LOUDEST * (own.sum() - own) / np.maximum(own, 1e-30), 1)[rows]
             counts = np.bincount(items, weights * worth, size)
-            prior = (
-                min(0.1 * counts.sum(), 0.1 * np.count_nonzero(users)) + 1
-            )  # what a short scale lacks, a longer tells
+            prior = 0.1 * min(counts.sum(), np.count_nonzero(users)) + 1  # what a short scale lacks, a longer tells
             wider = (counts + prior * wider) / (counts.sum() + prior)
             columns.append(np.log(wider * np.count_nonzero(users) + 0.01))
         first, last = np.zeros(size), np.full(size, past.ages.max())

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tailwise.recmodels.data.attributes import Attributes, indices_in
 from tailwise.recmodels.data.features import Features
-from tailwise.recmodels.data.ids import Id, id_texts
+from tailwise.recmodels.data.ids import Id, as_spelt_in, id_texts
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged
 from tailwise.recmodels.sources.base import ITEM_BLOCK, Scores
 from tailwise.recmodels.sources.content import Content
@@ -32,7 +32,9 @@ class Catalogue:
         """Give each id's number, or -1 for one that is not here."""
         if isinstance(ids, pa.Array | pa.ChunkedArray) and ids.type == pa.string():
             return indices_in(ids, self.ids)
-        return np.array([self._numbers.get(text, -1) for text in id_texts(ids)], dtype=np.int64)
+        return np.array(
+            [self._numbers.get(as_spelt_in(self._numbers, text), -1) for text in id_texts(ids)], dtype=np.int64
+        )
 
     def excluded(self, allow: Iterable[Id] | None, block: Iterable[Id] | None) -> Bools | None:
         """Mark the items that are not allowed or are blocked. None if there are none."""

@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tailwise.recmodels.data.clock import DAY, present, trusted_times
 from tailwise.recmodels.data.dataset import Shard
-from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
+from tailwise.recmodels.data.ragged import Floats, Ragged
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
-NOW = 0.999
-"""The quantile of times from which ages count, so that a few wrong clocks do not make all else old."""
+_LOUDEST = 10
+"""In the counts, a user's events with one item weigh at most as much as so many new ones."""
 _LEAST_WEIGHT = 1e-3
 """Even the oldest event places its item."""
 
@@ -41,11 +42,13 @@ class Interactions:
         return csr_matrix((weights / weights.mean(), places), (len(events), self.items), dtype=np.float32)
 
     def counts(self, half_life_days: float | None) -> Floats:
-        return np.bincount(self.events.values, self._weights(half_life_days), self.items).astype(np.float64)
+        """Count each item's events. No user can make an item a bestseller by taking it again and again."""
+        pairs, at = np.unique(self.events.pairs, return_inverse=True)
+        weights = np.minimum(np.bincount(at, self._weights(half_life_days)), _LOUDEST)
+        return np.bincount(pairs & 0xFFFFFFFF, weights, self.items).astype(np.float64)
 
     def _weights(self, half_life_days: float | None) -> Floats:
-        times: Ints | None = self.events.times
-        if half_life_days is None or times is None:
+        if half_life_days is None or self.events.times is None:
             return np.ones(len(self.events.values))
-        ages = np.maximum(np.quantile(times, NOW) - times, 0) / 86_400
+        ages = np.maximum(present(self.events) - trusted_times(self.events), 0) / DAY
         return np.asarray(0.5 ** (ages / half_life_days))

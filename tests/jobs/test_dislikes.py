@@ -5,7 +5,7 @@ import pytest
 
 import tailwise
 from tailwise.jobs.run import run
-from tailwise.jobs.serving.service.following import Live
+from tailwise.jobs.serving.service.loaded import LoadedRun
 from tests.jobs import arrivals, shop
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -57,5 +57,5 @@ def test_a_lake_keeps_them_out_of_its_tables_and_its_service_also_when_it_extend
         results = dict(run(context, str(log)))
         run_id = results["train"]["run_id"]
         assert (favourite in shop.listed(context.lake, "recommendations", run_id)[USER]) == (not night)
-        assert Live(context.lake, run_id).disliked(USER) == [favourite] * night
+        assert LoadedRun(context.lake, run_id).disliked(USER) == [favourite] * night
     assert "extends" in results["popularity"]

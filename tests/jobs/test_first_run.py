@@ -19,9 +19,9 @@ from tailwise.jobs.evaluation.evaluate import evaluate
 from tailwise.jobs.lake.releases import live_run
 from tailwise.jobs.operations.forget import forget
 from tailwise.jobs.operations.publish import publish
+from tailwise.jobs.operations.recommend import recommend
 from tailwise.jobs.run import run
 from tailwise.jobs.serving.export import export
-from tailwise.jobs.serving.recommend import recommend
 from tailwise.jobs.training.train import train
 from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.recommender import Recommender

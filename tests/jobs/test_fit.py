@@ -12,8 +12,8 @@ import torch
 
 import tailwise
 from tailwise.jobs.evaluation.evaluate import evaluate
+from tailwise.jobs.operations.recommend import recommend
 from tailwise.jobs.preparation.prepare import prepare
-from tailwise.jobs.serving.recommend import recommend
 from tailwise.jobs.training.train import train
 from tests.jobs import arrivals, shop
 

@@ -13,11 +13,11 @@ from tailwise.jobs.lake import LakeStore, ids, runs
 from tailwise.jobs.lake.catalogue import TABLES
 from tailwise.jobs.lake.upgrade import EARLIER_DEFAULTS
 from tailwise.jobs.operations.clean import clean
+from tailwise.jobs.operations.recommend import recommend
 from tailwise.jobs.operations.status import status
 from tailwise.jobs.preparation.ingest import ingest
 from tailwise.jobs.run import run
-from tailwise.jobs.serving.recommend import recommend
-from tailwise.jobs.serving.service.following import Live
+from tailwise.jobs.serving.service.loaded import LoadedRun
 from tailwise.jobs.training import lookup
 from tailwise.jobs.training.train import choose, train
 from tailwise.pipelines import filters, schemas
@@ -77,7 +77,7 @@ def test_its_runs_are_used_by_their_ids_alone_and_their_lists_are_served(lake, c
         run_id, config = row["run_id"], runs.config_of(row)
         assert ids.run_id(config, row["dataset_id"]) == runs.first_stage_id(row) == run_id
         assert lookup.trained(context_of(lake.root), run_id).config.model == config.model
-        live = Live(lake, run_id)
+        live = LoadedRun(lake, run_id)
         for user, items in shop.listed(lake, "recommendations", run_id).items():
             assert [item for item, _ in live.written(user, 10)] == items
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tailwise.jobs.config.operations import GateSettings
-from tailwise.jobs.operations.gate import Rival, decision
+from tailwise.jobs.operations.gating.decision import Rival, decision
 from tailwise.recmodels.evaluation.intervals import ratio_of
 
 

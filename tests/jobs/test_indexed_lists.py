@@ -4,9 +4,9 @@ import numpy as np
 import polars as pl
 
 from tailwise.jobs.cli.summaries.serving import lists as said
+from tailwise.jobs.operations.recommend import recommend
 from tailwise.jobs.run import run
 from tailwise.jobs.serving.live import block
-from tailwise.jobs.serving.recommend import recommend
 
 SETTINGS = {"model.backbone": "mf", "model.method": "none", "model.width": 4, "train.epochs": 1, "shards.at_least": 2}
 SETTINGS |= {"filter": {"min_user_events": 1, "min_item_events": 1}, "train.refit": False, "recommend.exact_up_to": 0}

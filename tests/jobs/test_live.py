@@ -1,41 +1,30 @@
 """A lake with a catalogue: its tables, Python and HTTP give the same lists, through blocks, releases and rollbacks."""
 
 import json
-import os
-import re
-import subprocess
-import sys
 import threading
-import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import polars as pl
 import pytest
 from deltalake.exceptions import DeltaError
 
 import tailwise
 from tailwise.jobs.evaluation.evaluate import evaluate, figure
+from tailwise.jobs.lake.announcement import announce
 from tailwise.jobs.lake.releases import live_run
 from tailwise.jobs.operations.forget import forget
 from tailwise.jobs.operations.publish import publish, roll_back
+from tailwise.jobs.operations.recommend import recommend
 from tailwise.jobs.run import run
 from tailwise.jobs.serving.candidates import score_candidates
 from tailwise.jobs.serving.live import block, describe_live
-from tailwise.jobs.serving.recommend import recommend
+from tests.jobs.service import asked, caught_up, serving
 from tests.jobs.store import RULES, SOLD, as_lists, catalogue, check_rules, events, number, people
 
 LOG = events().with_columns(event=pl.lit("view"), spent=pl.col("time") % 3 + 1)
 SETTINGS = RULES | {"model.backbone": "itemknn", "shards.at_least": 3, "input.weight": "spent"}
 SETTINGS |= {"worth.by_type": {"view": 2}, "recommend.similar": 2}
-TOKEN = {"Authorization": "Bearer sesame"}
-ALONE = """
-import sys
-sys.modules.update(dict.fromkeys(["pyspark", "delta", "py4j", "ray", "implicit", "sklearn", "matplotlib", "narwhals"]))
-from tailwise.jobs.cli import main
-main()
-"""
 
 
 @pytest.fixture(scope="module")
@@ -51,34 +40,17 @@ def context(context_of, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def client(context):
-    """The service runs where Spark and Ray cannot be imported."""
-    settings = (f"--set=serve.{each}" for each in ("port=0", "poll_seconds=0.1", "max_bytes=5000"))
-    command = [sys.executable, "-c", ALONE, "serve", "--lake", str(context.lake.root), *settings]
-    with subprocess.Popen(
-        command, stderr=subprocess.PIPE, text=True, env=os.environ | {"TAILWISE_TOKEN": "sesame"}
-    ) as server:
-        try:
-            address = re.search(r"http://127\.0\.0\.1:\d+", line := server.stderr.readline())
-            assert address, line + server.stderr.read()
-            with httpx.Client(base_url=address[0], headers=TOKEN, timeout=60, trust_env=False) as client:
-                yield client
-        finally:
-            server.terminate()
+    with serving(context.lake.root, "max_bytes=5000", token="sesame") as client:
+        yield client
 
 
 def table(context):
     return as_lists(tailwise.open(context.lake.root).recommendations())
 
 
-def asked(client, route="/recommend", **body):
-    return [item["item_id"] for item in client.post(route, json=body).raise_for_status().json()["items"]]
-
-
 def until_serving(client, run_id):
-    deadline = time.monotonic() + 60
-    while client.get("/health").json()["run_id"] != run_id:
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+    caught_up(client)
+    assert client.get("/health").json()["run_id"] == run_id
 
 
 def test_tables_frames_python_and_http_give_the_same_lists(context, client):
@@ -242,6 +214,7 @@ def test_floors_and_caps_hold_over_all_shards_and_a_refusal_leaves_the_lists(con
     assert table(context) == lists
     block(context, ["i0"])
     assert max(Counter(item for items in table(context).values() for item in items).values()) == 60
+    roll_back(context)
 
 
 def test_live_lists_keep_their_settings_through_a_rewrite_that_dies(context, context_of):
@@ -251,7 +224,7 @@ def test_live_lists_keep_their_settings_through_a_rewrite_that_dies(context, con
     with pytest.raises(DeltaError):
         block(context_of(context.lake.root), ["i1"])
     obstacle.unlink()
-    assert run_id not in context.lake.steps("recommend")
+    assert not announce(context.lake)["in_step"]
     assert live_run(context.lake) == run_id
     block(context_of(context.lake.root), ["i1"])
     assert {(len(items), "i1" in items) for items in table(context).values()} == {(3, False)}

@@ -12,16 +12,16 @@ from tailwise.jobs.cli.summaries import describe
 from tailwise.jobs.evaluation.evaluate import figure
 from tailwise.jobs.lake import runs
 from tailwise.jobs.lake.catalogue import INPUTS, TABLES
-from tailwise.jobs.lake.releases import live_run, rollback
+from tailwise.jobs.lake.releases import live_run
 from tailwise.jobs.operations.clean import clean
 from tailwise.jobs.operations.forget import forget
-from tailwise.jobs.operations.publish import publish
+from tailwise.jobs.operations.publish import publish, roll_back
+from tailwise.jobs.operations.recommend import recommend
 from tailwise.jobs.operations.status import status
 from tailwise.jobs.preparation.ingest import ingest
 from tailwise.jobs.run import run
 from tailwise.jobs.serving.candidates import score_candidates
 from tailwise.jobs.serving.export import export
-from tailwise.jobs.serving.recommend import recommend
 from tailwise.jobs.training.train import train
 from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.recommender import Recommender
@@ -102,18 +102,18 @@ def test_a_worse_model_is_refused_and_a_forced_one_can_be_rolled_back(nights, to
 
     assert publish(worse, force=True)["status"] == "current"
     assert (live_run(lake), bool(lake.records("recommendations", run_id=run_id))) == (run_id, True)
-    assert rollback(lake)["run_id"] == live_run(lake) == current
+    assert roll_back(worse)["run_id"] == live_run(lake) == current
     assert publish(worse.changed("gate.accuracy_loss=null"))["checks"][-1]["check"] == "this run was rolled back"
-    assert rollback(lake)["run_id"] == nights[1]["train"]["run_id"]
+    assert roll_back(worse)["run_id"] == nights[1]["train"]["run_id"]
     with pytest.raises(InputError, match="no earlier release"):
-        rollback(lake)
+        roll_back(worse)
     for version in range(lake.version("releases") + 1):
         assert len(lake.read("releases", version, status="current")) == 1
 
 
 def test_a_warm_start_passes_over_a_release_that_was_rolled_back(nights, tonight, tmp_path):
     context = tonight("train.refit=false")
-    rollback(context.lake)
+    roll_back(context)
     found = dict(run(context, shop.write(tmp_path / "3.csv", shop.rows(3))))
     assert found["train"]["starts_from"] == nights[1]["train"]["run_id"]
 

@@ -3,9 +3,10 @@
 import pytest
 
 from tailwise.jobs.lake.catalogue import TABLES
-from tailwise.jobs.lake.releases import live_run, rollback
+from tailwise.jobs.lake.releases import live_run
 from tailwise.jobs.operations.clean import clean
 from tailwise.jobs.operations.forget import forget
+from tailwise.jobs.operations.publish import roll_back
 from tailwise.jobs.operations.status import status
 from tailwise.jobs.run import run
 from tailwise.jobs.serving.export import export
@@ -26,7 +27,7 @@ def test_a_refit_is_published_exported_rolled_back_and_cleaned_of_a_forgotten_us
 
     assert export(context, tmp_path / "onnx")["run_id"] == second["refit"]["run_id"]
     assert (tmp_path / "onnx" / "model.onnx").stat().st_size > 0
-    assert rollback(lake)["run_id"] == live_run(lake) == first
+    assert roll_back(context)["run_id"] == live_run(lake) == first
 
     user = rows[0][0]
     assert user in shop.listed(lake, "recommendations", first)

@@ -9,14 +9,13 @@ from rich.console import RenderableType
 
 from tailwise.jobs.cli.terminal import table_of
 from tailwise.jobs.lake.nights import night_grid
-from tailwise.jobs.lake.releases import RollbackResult
 from tailwise.jobs.progress import printable
 
 if TYPE_CHECKING:  # every command imports the summaries, and should not wait for all the jobs
     from tailwise.jobs.operations.clean import CleanResult
     from tailwise.jobs.operations.doctor import DoctorResult
     from tailwise.jobs.operations.forget import ForgetResult
-    from tailwise.jobs.operations.publish import PublishResult
+    from tailwise.jobs.operations.publish import PublishResult, RollbackResult
     from tailwise.jobs.operations.status import ReleaseStatus, RunStatus, StatusResult
     from tailwise.jobs.operations.withdraw import ListedDelivery, WithdrawResult
 
@@ -26,7 +25,8 @@ _LATEST = 15
 def publish(r: PublishResult) -> Iterator[RenderableType]:
     if r["status"] == "refused":
         stays = f"Run {r['current']} stays current" if r["current"] else "No run is current"
-        yield f"Refused: run {r['run_id']}. {stays}; --force would overrule the gate."
+        stays = "Its live lists stay as they are" if r["current"] == r["run_id"] else stays
+        yield f"Refused: run {r['run_id']}. {stays}; `publish --force` would overrule the gate."
     else:
         forced = "" if all(check["passed"] for check in r["checks"]) else ", by force"
         yield f"Release {r['release']}: run {r['run_id']} is current{forced}"
@@ -35,7 +35,8 @@ def publish(r: PublishResult) -> Iterator[RenderableType]:
 
 
 def rollback(r: RollbackResult) -> Iterator[RenderableType]:
-    yield f"Release {r['release']}: run {r['run_id']} is current again, in place of {r['withdrawn']}"
+    other = "with its earlier lists" if r["withdrawn"] == r["run_id"] else f"in place of {r['withdrawn']}"
+    yield f"Release {r['release']}: run {r['run_id']} is current again, {other}"
 
 
 def status(r: StatusResult) -> Iterator[RenderableType]:
@@ -63,14 +64,17 @@ def clean(r: CleanResult) -> Iterator[RenderableType]:
     before, after = (f"{size['files']:,} files, {size['bytes'] / 1e6:,.1f} MB" for size in (r["before"], r["after"]))
     yield f"Clean: from {before} to {after}; runs removed: {len(r['removed_runs']):,}"
     if held := r["runs_from_before_forgetting"]:
-        yield f"  forgotten users' events stay in the history that these runs pin: {', '.join(held)}"
+        yield f"  these runs learned about items from users who have been forgotten since: {', '.join(held)}"
 
 
 def forget(r: ForgetResult) -> Iterator[RenderableType]:
     rows = ", ".join(f"{table} {count:,}" for table, count in r["rows"].items()) or "none, as no table has them"
-    yield f"Ids given: {r['users']:,}, of which the lake had {r['rows'].get('users', 0):,} as users."
+    yield f"Ids given: {r['users']:,}, of which the lake had {r['users'] - len(r['not_found']):,}."
+    if absent := r["not_found"]:
+        more = f" and {len(absent) - _LATEST:,} more, which --json gives" if len(absent) > _LATEST else ""
+        yield f"  Not found: {printable(', '.join(absent[:_LATEST]))}{more}"
     yield f"Rows removed: {rows}. Models changed: {r['models']:,}."
-    yield "  old versions of the tables hold the rows until `tailwise clean` has removed them"
+    yield "  old versions of the tables hold them for clean.history_hours, and under nightly runs for 30 days at most"
 
 
 def withdraw(r: WithdrawResult) -> Iterator[RenderableType]:

@@ -130,4 +130,5 @@ def attributes(r: AttributesResult, title: str) -> Iterator[str]:
 def given(r: GivenResult) -> Iterator[str]:
     yield f"Scores: {r['rows']:,} pairs of {r['users']:,} users, usually {r['per_user']:,} each"
     yield from [f"  left out, with no score: {r['unscored']:,}"] if r["unscored"] else []
+    yield from [f"  left out, of forgotten users: {r['forgotten']:,}"] if "forgotten" in r else []
     yield from (f"  rejected, {reason}: {count:,}" for reason, count in r["reasons"].items())

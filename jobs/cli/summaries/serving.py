@@ -47,6 +47,7 @@ def blocks(r: BlockResult) -> Iterator[str]:
     yield from () if r["changed"] else (f"  {item}, since {time}" for item, time in r["blocked"].items())
     yield from [f"  the lake has never met {', '.join(r['unknown'][:10])}"] if r["unknown"] else []
     yield from [f"  the lists of run {r['run_id']} were written again"] if r["run_id"] else []
+    yield from (f"  Warning: {limit}" for limit in r.get("unmet", ()))
 
 
 def scores(r: ScoresResult) -> Iterator[RenderableType]:

@@ -1,7 +1,6 @@
-"""The service's routes and their guards."""
+"""The service's routes."""
 
 import secrets
-import time
 from collections.abc import Iterable
 from typing import Annotated
 
@@ -10,40 +9,16 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, Histogram, generate_latest
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tailwise import __version__
 from tailwise.jobs.config.serving import ServeSettings
 from tailwise.jobs.serving.service.batching import Batches
-from tailwise.jobs.serving.service.following import Following, Live
+from tailwise.jobs.serving.service.following import Following
+from tailwise.jobs.serving.service.guards import Guarded
+from tailwise.jobs.serving.service.loaded import LoadedRun
 from tailwise.jobs.serving.service.messages import Health, Item, Items, RecommendRequest, ScoreRequest, SimilarRequest
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1)
-
-
-class _Guarded:
-    """Refuses a body that is too large, before it is held whole, and times each request."""
-
-    def __init__(self, app: ASGIApp, most: int, seconds: Histogram) -> None:
-        self._app, self._most, self._seconds = app, most, seconds
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        started, read = time.perf_counter(), 0
-
-        async def limited() -> Message:
-            nonlocal read
-            message = await receive()
-            if (read := read + len(message.get("body", b""))) > self._most:
-                raise HTTPException(413, f"a request may have at most {self._most:,} bytes (serve.max_bytes)")
-            return message
-
-        async def timed(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                route = getattr(scope.get("route"), "path", "other")
-                self._seconds.labels(route, message["status"]).observe(time.perf_counter() - started)
-            await send(message)
-
-        await self._app(scope, limited, timed)
 
 
 def make_app(following: Following, settings: ServeSettings, token: str | None) -> FastAPI:
@@ -54,11 +29,11 @@ def make_app(following: Following, settings: ServeSettings, token: str | None) -
     )
     serving = Gauge(
         "tailwise_serving",
-        "1 for the run that answers, or 0 if a newer one failed to load.",
+        "1 for the run that answers, or 0 if the lake cannot be followed.",
         ["run_id"],
         registry=registry,
     )
-    app.add_middleware(_Guarded, most=settings.max_bytes, seconds=seconds)
+    app.add_middleware(Guarded, most=settings.max_bytes, local=not (token or settings.without_token), seconds=seconds)
 
     async def check(
         given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
@@ -68,7 +43,11 @@ def make_app(following: Following, settings: ServeSettings, token: str | None) -
 
     guards, batches = [Depends(check)] if token else [], Batches()
 
-    def length(asked: int | None, live: Live) -> int:
+    async def newest() -> LoadedRun:
+        await following.look()
+        return following.live
+
+    def length(asked: int | None, live: LoadedRun) -> int:
         if asked and asked > settings.max_k:
             raise HTTPException(422, f"k may be at most {settings.max_k:,} (serve.max_k)")
         return asked or live.k
@@ -78,47 +57,61 @@ def make_app(following: Following, settings: ServeSettings, token: str | None) -
         return JSONResponse({"detail": str(error)}, 422)
 
     @app.exception_handler(RequestValidationError)
-    async def explain(_: Request, error: RequestValidationError) -> Response:
+    async def explain(request: Request, error: RequestValidationError) -> Response:
         """FastAPI's own answer repeats the input, which JSON cannot always hold."""
+        if "json" not in request.headers.get("content-type", ""):
+            return JSONResponse({"detail": "send the body as JSON, with `Content-Type: application/json`"}, 422)
         causes = (f"{'.'.join(map(str, each['loc'][1:])) or 'body'}: {each['msg']}" for each in error.errors()[:5])
         return JSONResponse({"detail": "; ".join(causes)}, 422)
 
     @app.post("/recommend", dependencies=guards)
     async def recommend(asked: RecommendRequest) -> Items:
         """List items for a user, by their id, their history or their attributes."""
-        live = following.live
-        k, only_id = length(asked.k, live), asked.model_dump(exclude_none=True).keys() - {"k"} == {"user_id"}
-        if only_id and (written := live.written(str(asked.user_id), k)) is not None:
-            return _items(live, written)
+        live = await newest()
+        user, k = live.user(asked.user_id), length(asked.k, live)
+        only_id = asked.model_dump(exclude_none=True).keys() - {"k"} == {"user_id"}
+        if only_id and user is not None and (written := live.written(user, k)) is not None:
+            return _items(live, written, fallback=not live.is_personal(user))
         history, times, worth = asked.history, asked.times, asked.worth
         if history is None:
-            history, times, worth = live.history(str(asked.user_id)) if asked.user_id is not None else ([], None, None)  # type: ignore[assignment]
+            history, times, worth = live.history(user)  # type: ignore[assignment]
         model = live.recommender
-        disliked = [] if asked.user_id is None else live.disliked(str(asked.user_id))
-        query = model.asker(history or [], asked.user_id, times, asked.attributes, worth, disliked)
+        query = model.asker(history or [], user, times, asked.attributes, worth, live.disliked(user))
         if asked.allow is None and not asked.block:
-            return _items(live, await batches.recommend(model, query, k, asked.exclude_seen))
-        return _items(live, model.recommend_together([query], k, asked.exclude_seen, asked.allow, asked.block)[0])
+            pairs = await batches.recommend(model, query, k, asked.exclude_seen)
+        else:
+            (pairs,) = model.recommend_together([query], k, asked.exclude_seen, asked.allow, asked.block)
+        return _items(live, pairs, fallback=not model.retriever.modelled(query)[0])
 
     @app.post("/score", dependencies=guards)
     async def score(asked: ScoreRequest) -> Items:
         """Score the given items, in their order. No rule or block applies."""
-        live, history, times = following.live, asked.history, asked.times
+        live, history, times = await newest(), asked.history, asked.times
+        user, model = live.user(asked.user_id), live.recommender
         if history is None and asked.user_id is not None:
-            history, times, _ = live.history(str(asked.user_id))  # type: ignore[assignment]
-        scores = live.recommender.score(history or [], asked.items, asked.user_id, times)
-        return _items(live, zip(map(str, asked.items), scores, strict=True))
+            history, times, _ = live.history(user)  # type: ignore[assignment]
+        scores = model.score(history or [], asked.items, user, times)
+        fallback = not model.retriever.modelled(model.asker(history or [], user))[0]
+        return _items(live, zip(map(str, asked.items), scores, strict=True), fallback)
 
     @app.post("/similar", dependencies=guards)
     async def similar(asked: SimilarRequest) -> Items:
         """List the items most like one."""
-        live = following.live
+        live = await newest()
         return _items(live, live.recommender.similar(asked.item_id, length(asked.k, live), asked.allow, asked.block))
 
     @app.get("/health")
     async def health() -> Health:
-        """Say which run answers. This needs no token."""
-        return Health(run_id=following.live.run_id, problem=following.problem)
+        """Say which release answers, and whether the lake has moved on. This needs no token."""
+        await following.look()
+        behind, served = following.behind, following.served
+        return Health(
+            run_id=following.live.run_id,
+            release=served["release"],
+            version=served["version"],
+            behind=behind,
+            problem=following.problem,
+        )
 
     @app.get("/metrics", dependencies=guards, response_class=Response)
     async def metrics() -> Response:
@@ -130,6 +123,6 @@ def make_app(following: Following, settings: ServeSettings, token: str | None) -
     return app
 
 
-def _items(live: Live, pairs: Iterable[tuple[str, float | None]]) -> Items:
+def _items(live: LoadedRun, pairs: Iterable[tuple[str, float | None]], fallback: bool = False) -> Items:
     items = [Item(item_id=item, score=score, title=live.titles.get(item)) for item, score in pairs]
-    return Items(run_id=live.run_id, items=items)
+    return Items(run_id=live.run_id, items=items, fallback=fallback)

@@ -4,6 +4,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr
 
+from tailwise.recmodels.requests import WORTH
+
 Id = StrictStr | StrictInt
 Value = StrictStr | StrictInt | float
 
@@ -32,7 +34,7 @@ class _OfList(_Request):
 class RecommendRequest(_OfUser, _OfList):
     """A user id alone is answered from the table `recommendations`, and anything else by the model."""
 
-    worth: list[Annotated[float, Field(gt=0, lt=1e12)]] | None = None
+    worth: list[Annotated[float, Field(ge=WORTH[0], lt=WORTH[1])]] | None = None
     """How much each event of the history counts."""
     attributes: dict[str, Value | list[Value]] | None = None
     """The user's, such as a country, in place of any that are stored."""
@@ -65,11 +67,18 @@ class Items(BaseModel):
 
     run_id: str
     items: list[Item]
+    fallback: bool = False
+    """Whether nothing is known of the user's taste, so that the items are those that sell."""
 
 
 class Health(BaseModel):
-    """Which run answers, and whether a newer one should."""
+    """Which release answers, and whether the lake has moved on."""
 
     run_id: str
+    release: int | None
+    version: int
+    """That of the lake's `live.json` which is served in full."""
+    behind: str | None
+    """Why a newer one may not be, be that a problem or only for the moment."""
     problem: str | None
-    """Why a newer run could not be loaded. The one that is named still answers."""
+    """Why the lake cannot be followed. The run that is named still answers."""

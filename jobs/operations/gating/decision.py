@@ -1,4 +1,4 @@
-"""The checks that a model must pass to become current."""
+"""The form of a check, and the decision on a model's accuracy and bias."""
 
 from collections.abc import Iterator
 from typing import NotRequired, TypedDict
@@ -27,6 +27,8 @@ class GateCheck(TypedDict):
     against: NotRequired[str]
     """The run from whose figure the limit follows."""
     difference: NotRequired[Interval]
+    measures: NotRequired[str]
+    """Names a ``value`` against which the next release's is set."""
 
 
 class Rival(TypedDict):

@@ -1,0 +1,98 @@
+"""The gate's measurements on test events: of a run, of the bestsellers and of earlier releases."""
+
+import json
+from dataclasses import replace
+from functools import reduce
+from operator import add
+from typing import TYPE_CHECKING, TypedDict
+
+from tailwise.jobs.context import Context
+from tailwise.jobs.evaluation.evaluate import evaluate
+from tailwise.jobs.evaluation.list_figures import difference, list_figures
+from tailwise.jobs.evaluation.results import ListFigures
+from tailwise.jobs.evaluation.shipping import Shipping
+from tailwise.jobs.lake import ids, runs
+from tailwise.jobs.lake.inputs import RunInputs
+from tailwise.jobs.lake.releases import ReleaseRow, baseline
+from tailwise.jobs.operations.gating.decision import GateCheck, Rival, decision, liked, no_baseline
+from tailwise.recmodels.data.dataset import Part
+
+if TYPE_CHECKING:
+    from tailwise.recmodels.evaluation.measure import Measurement
+
+
+class _Standing(TypedDict):
+    """The figures of a run's top lists on its test cases, and its rivals on the same, by their ids."""
+
+    figures: ListFigures
+    rivals: dict[str, Rival]
+
+
+def of_accuracy(context: Context, shipping: Shipping, earlier: list[ReleaseRow]) -> list[GateCheck]:
+    """Check a run against the recent releases, and the last baseline however old, so that losses cannot add up."""
+    settings, test = context.config.gate, shipping.run
+    released: list[str] = []
+    for row in earlier:
+        if row["status"] in ("current", "replaced"):
+            forced = not all(check["passed"] for check in json.loads(row["checks"]))
+            released = [*([] if forced else released), row["evaluated_run_id"]]  # --force sets a new standard
+    recent = list(dict.fromkeys(released[::-1]))[: settings.releases][::-1]  # a model may have had several releases
+    wanted = dict.fromkeys([*recent, *(key for key in released if key == baseline(earlier))])
+    rows = [row for key in wanted for row in runs.run_rows(context.lake, run_id=key, status="done")]
+    leaked = [row["run_id"] for row in rows if _saw_test(context, row, test)]
+    found = _measured(context, shipping, [row["run_id"] for row in rows if row["run_id"] not in leaked])
+    rivals = dict(found["rivals"])
+    checks = decision(settings, found["figures"], rivals.pop("most_popular", None), rivals)
+    if test.traffic and (traffic := test.protocol(Part.TEST).traffic) and traffic.chooses:
+        likes = evaluate(context, test.run_id)["likes"]
+        checks += [liked(likes)] if likes else []
+    return checks + [no_baseline(key, "it has learned from these test events") for key in leaked]
+
+
+def _saw_test(context: Context, row: runs.RunRow, test: RunInputs) -> bool:
+    """Whether an earlier run's training events may include some of this run's test events."""
+    if row["dataset_id"] == test.dataset_id:
+        return False
+    theirs, ours = (context.popularity_of(key) for key in (row["dataset_id"], test.dataset_id))
+    if theirs["split"] != ours["split"] or theirs["train"] == theirs["events"]:
+        return True
+    if ours["split"] == "time" and theirs["held_out_from"] and ours["test_from"]:
+        fresh = test.before(Part.TEST).fresh and runs.config_of(row).train.live_hours and theirs["test_from"]
+        return (fresh or theirs["held_out_from"]) > ours["test_from"]
+    splits = [runs.config_of(each).split for each in (row, runs.finished_run(context.lake, test.run_id, test.run_id))]
+    at_random = ours["split"] in ("per_item", "intervened")
+    return at_random or splits[0] != splits[1] or row["events_version"] > test.versions["events"]
+
+
+def _measured(context: Context, shipping: Shipping, release_ids: list[str]) -> _Standing:
+    """Measure the lists of a run, of the bestsellers and of these releases under one policy, unless that is done.
+
+    Where random traffic chooses, it judges the knob, and accuracy on the biased log is that of a knob of 0.
+    """
+    test = shipping.run
+
+    def lists_of(model_id: str | None, knob: float | None = None) -> "Measurement":
+        from tailwise.jobs.evaluation.worker import measure_release
+
+        with shipping.users(context, model_id or test.run_id, *[Part.TEST] * bool(model_id), knob=knob) as users:
+            found = reduce(add, users.each_shard(measure_release, model_id is None))
+        by_traffic = found.held_out.traffic and found.held_out.traffic.chooses
+        if model_id and by_traffic and knob is None and runs.finished_run(context.lake, model_id, model_id)["knob"]:
+            return replace(found, accuracy=lists_of(model_id, 0.0).accuracy)
+        return found
+
+    def measure() -> _Standing:
+        with context.terminal.bar("gate"):
+            found = {key: lists_of(key) for key in (test.run_id, None, *release_ids)}
+        new, popular, weighting = found[test.run_id], found[None], test.config.gate.accuracy.weighting
+        figures, rivals = list_figures(new, weighting), {}
+        for key in (None, *release_ids) if figures else ():
+            rivals[key or "most_popular"] = Rival(
+                figures=list_figures(found[key], weighting),
+                change=difference(found[key], new, weighting),
+                over_popular=difference(popular, found[key], weighting),
+            )
+        return _Standing(figures=figures, rivals=rivals)
+
+    settings = ids.chosen(test.config, "evaluate", "exclude_seen") | test.config.gate.accuracy.model_dump()
+    return context.once("gate", test.run_id + ids.digest(release_ids), settings | shipping.settings, measure)

@@ -1,0 +1,97 @@
+"""The settings of the lists that a command asks for."""
+
+from dataclasses import replace
+
+from tailwise.jobs.config import Config
+from tailwise.jobs.config.trees import Tree, merged
+from tailwise.jobs.context import Context
+from tailwise.jobs.lake import ids
+from tailwise.jobs.lake.inputs import IdLists
+from tailwise.jobs.lake.list_settings import SECTIONS, ListSettings
+from tailwise.jobs.preparation.dataset import Dataset
+from tailwise.jobs.preparation.prepare import everyone
+from tailwise.jobs.training.train import final_fit
+from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.storage import path_of
+
+
+def by_config(context: Context, run_id: str, lists: IdLists | None = None) -> ListSettings:
+    """Give the config's settings for a run's lists, and make the final fit and the dataset that those need.
+
+    ``lists`` stand in for the config's files of ids.
+    """
+    lists, run = lists or item_lists(context.config), final_fit(context, run_id)
+    users = run.dataset_id
+    if context.config.recommend.users == "all":
+        dataset = Dataset(everyone(context))
+        dataset.popularity()
+        users = dataset.shards()["dataset_id"]
+    return ListSettings.of(run_id, context.config, lists, users, run.final)
+
+
+def by_changes(context: Context, earlier: ListSettings) -> ListSettings:
+    """Give some ``earlier`` settings with the changes that the command names. What it is silent on stays."""
+    lake, given, sections = context.lake, given_keys(context), earlier.sections
+    config = context.config.with_sections(_changed(sections, given))
+    check_similar(config)
+    kept, files = earlier.id_lists(lake), given.get("recommend", {})
+    allow, block = (
+        getattr(kept, key) if kept and key not in files else _ids(config, key) for key in ("allow", "block")
+    )
+    if (config, IdLists(allow, block)) == (config.with_sections(sections), kept or (allow, block)) and (
+        "users" not in files
+    ):
+        return earlier
+    if "users" in files:
+        return by_config(replace(context, config=config), earlier.run_id, IdLists(allow, block))
+    return ListSettings.of(earlier.run_id, config, IdLists(allow, block), earlier.users, earlier.final)
+
+
+def with_rules_of(context: Context, earlier: ListSettings) -> Context:
+    """Give the config the rules of some ``earlier`` lists, but for those that the command names."""
+    rules = _changed(earlier.sections, given_keys(context))["rules"]
+    return replace(context, config=context.config.with_sections({"rules": rules}))
+
+
+def given_keys(context: Context) -> Tree:
+    """Give what the command itself says of lists."""
+    given = ids.non_default(context.config, *SECTIONS) if context.given is None else context.given
+    return {key: value for key, value in given.items() if key in SECTIONS}
+
+
+def _changed(sections: Tree, given: Tree) -> Tree:
+    """Apply keys. An empty value such as ``caps={}`` takes all of that key's entries away."""
+    found = merged(sections, given)
+    for name in ("recommend", "rules"):
+        found[name] = found[name] | {key: {} for key, value in given.get(name, {}).items() if value == {}}
+    return found
+
+
+def item_lists(config: Config) -> IdLists:
+    """Read the allowed and the blocked ids. This checks the other recommend settings too, for `run`."""
+    check_similar(config)
+    return id_lists(config)
+
+
+def check_similar(config: Config) -> None:
+    if config.recommend.similar and not config.model.parts.learns:
+        raise InputError(f"recommend.similar needs item vectors, and {config.model.name} learns none")
+
+
+def id_lists(config: Config) -> IdLists:
+    return IdLists(_ids(config, "allow"), _ids(config, "block"))
+
+
+def _ids(config: Config, key: str) -> tuple[str, ...] | None:
+    path = getattr(config.recommend, key)
+    return None if path is None else tuple(sorted(set(read_ids(f"recommend.{key}", path))))
+
+
+def read_ids(name: str, path: str) -> list[str]:
+    try:
+        lines = path_of(path).read_text(encoding="utf-8-sig").split("\n")
+    except OSError as error:
+        raise InputError(f"{name}: cannot read {path}: {error.strerror or 'no such file'}") from error
+    except UnicodeError as error:
+        raise InputError(f"{name}: {path} must be UTF-8 text with an id on each line") from error
+    return [line for raw in lines if (line := raw.strip(" \t\xa0\r"))]
