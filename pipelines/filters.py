@@ -38,12 +38,13 @@ def with_worth(events: DataFrame, settings: WorthSettings) -> DataFrame:
 
 
 def of_types(rows: DataFrame, settings: FilterSettings) -> DataFrame:
-    return rows if settings.event_types is None else rows.where(is_of_types(settings))
+    return rows.where(is_of_types(settings))
 
 
 def is_of_types(settings: FilterSettings) -> Column:
+    """Tell whether a row has one of the types that are named, or with none named, any but a dislike's."""
     if settings.event_types is None:
-        return F.lit(True)
+        return ~F.coalesce(F.lower("event_type").isin(*DISLIKES), F.lit(False))
     return F.lower("event_type").isin([name.lower() for name in settings.event_types])
 
 

@@ -120,6 +120,8 @@ def _checks_of_run(
     checks += lists.of_rules(context, listed, live)
     if run.config.model.backbone == "given" and not run.config.split.hold_out:
         checks.append(GateCheck(check="accuracy was not checked, as there are no later events", passed=True))
+    elif live and live.run_id == listed.run_id and _was_forced(listed.run_id, earlier):
+        checks.append(GateCheck(check="accuracy was not checked, as this model was published by force", passed=True))
     else:
         checks += of_accuracy(context, shipping, earlier)
     withdrawn = (row for row in earlier if (row["run_id"], row["status"]) == (listed.run_id, "rolled_back"))
@@ -128,6 +130,12 @@ def _checks_of_run(
     ):
         checks.append(GateCheck(check="this run was rolled back", passed=False))
     return checks
+
+
+def _was_forced(run_id: str, earlier: list[ReleaseRow]) -> bool:
+    """Tell whether the first of a run's releases that still stand has failed a check."""
+    standing = (row for row in earlier if row["run_id"] == run_id and row["status"] in ("current", "replaced"))
+    return not _passed(json.loads(next(standing)["checks"]))
 
 
 def _passed(checks: list[GateCheck]) -> bool:

@@ -163,7 +163,9 @@ class DatasetRows:
             return None
         if self._kind not in ("time", "leave_one_out") or config.traffic.negatives or has_reactions(self._context):
             return None
-        return ids.digest(ids.chosen(config, "filter", "split", "worth"), self._backfilled, self._weighed)
+        # Earlier datasets of a log with types counted its dislikes as events.
+        typed = ["no dislikes"] * any(each.input.get("event_type") for each in self._deliveries)
+        return ids.digest(ids.chosen(config, "filter", "split", "worth"), self._backfilled, self._weighed, *typed)
 
     def _extend(self) -> Extended | None:
         """Write the sequences as an extension of earlier ones, if there are any that can be extended."""

@@ -127,6 +127,8 @@ def positives(rows: pa.Table, settings: FilterSettings) -> pa.Table:
             raise InputError(f"filter.{key} needs a column that the frame seems to lack; name it with input.{role}")
     if settings.event_types is not None:
         rows = rows.filter(pc.utf8_lower(pc.field("event_type")).isin([name.lower() for name in settings.event_types]))
+    elif "event_type" in rows.column_names:
+        rows = rows.filter(~pc.utf8_lower(pc.field("event_type")).isin(DISLIKES))
     if "weight" in rows.column_names:
         rows = rows.filter(pc.field("weight").is_null() | (pc.field("weight") > 0))
         rows = rows if settings.min_weight is None else rows.filter(pc.field("weight") >= settings.min_weight)

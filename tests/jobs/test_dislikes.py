@@ -17,6 +17,7 @@ FORMS = {
     "under min_rating": ("rating", 4, 3, {"filter.min_rating": 4}),
     "a return": ("weight", 1, -5, {"input.weight": "weight"}),
     "a filtered type": ("event_type", "buy", "Dislike", {"filter.event_types": ["buy"]}),
+    "a type": ("event_type", "buy", "Dislike", {}),
     "a label of 0": ("label", 1, 0, {}),
 }
 
@@ -44,6 +45,12 @@ def test_a_disliked_item_is_not_listed_until_it_is_taken_again(favourite, form, 
         assert (len(lists), favourite in set(lists.item_id)) == (10, False)
     again = with_rows(column, usual, (favourite, against), (favourite, usual))
     assert favourite in set(tailwise.fit(again, KNN | settings).recommend([USER], 80).item_id)
+
+
+def test_a_dislike_is_no_event_of_its_item(favourite):
+    many = with_rows("event_type", "buy", *[(favourite, "Dislike")] * 50)
+    counted = (tailwise.fit(rows, KNN).recommend(["stranger"], 80) for rows in (many, many[:-50]))
+    assert next(counted).equals(next(counted))
 
 
 @pytest.mark.slow

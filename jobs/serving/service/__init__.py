@@ -1,5 +1,6 @@
 """The HTTP service. It reads a lake, and needs neither Spark, Ray nor Java."""
 
+import gc
 import importlib.util
 import os
 import socket
@@ -44,6 +45,7 @@ def serve(lake: str | Path, settings: ServeSettings, say: Callable[[str], None])
     with listener, Following(LakeStore.at(lake), settings.poll_seconds, say) as following:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         app = make_app(following, settings, os.environ.get(TOKEN))
+        gc.freeze()  # a full collection over the libraries' objects would hold a request up
         say(f"Serving run {following.live.run_id} at http://{settings.host}:{listener.getsockname()[1]}/docs")
         config = uvicorn.Config(
             app,

@@ -1,7 +1,6 @@
 """Following a lake by its one announcement. No request ever reads the lake, or waits long for it."""
 
 import asyncio
-import gc
 import queue
 import threading
 import time
@@ -56,7 +55,6 @@ class Following:
         use_threads(1)
         self._newest = self._loaded = self._watched.now() or _Said.of(from_the_tables(lake))
         self.live = self._load(self._newest)
-        gc.freeze()  # a full collection over the libraries' objects would hold a request up
         self._loader = threading.Thread(target=self._keep_loading, daemon=True)
 
     def __enter__(self) -> Self:
