@@ -18,17 +18,21 @@ _HOUR = timedelta(hours=1)
 _OF_USERS = [name for name, table in CATALOGUE.items() if table.by_user or name == "rejects"]
 
 
-def delete_unused(lake: LakeStore, hours: int, tables: Iterable[str] = TABLES) -> None:
+def delete_unused(lake: LakeStore, hours: int, of_users_only: bool = False) -> None:
     """Join small files, and delete those that have been out of use for so many hours and that no run pins."""
     forgettings, until = lake.steps("forget").values(), _last_forgetting(lake, hours * _HOUR)
     # No run reads its events again, so the first version without the forgotten users does as well.
     runs.pin_at_least(lake, "events", max((int(step.result["events_version"]) for step in forgettings), default=0))
     pins = _pins(lake, runs.run_rows(lake))
-    for name in tables:
-        if lake.version(name) is not None:
-            _clean_table(lake, name, pins[name], hours, scrubs=bool(forgettings) and name in _OF_USERS)
+
+    def tidy(names: Iterable[str], scrubs: bool) -> None:
+        for name in (name for name in names if lake.version(name) is not None):
+            _clean_table(lake, name, pins[name], hours, scrubs)
+
+    tidy(_OF_USERS, bool(forgettings))
     if until and not _is_erased(lake, until):
         lake.finish("erase", "forgotten", Step({}, {"until": until.isoformat()}))
+    tidy(() if of_users_only else (name for name in TABLES if name not in _OF_USERS), False)
 
 
 def erase_overdue(context: Context) -> None:
@@ -36,7 +40,7 @@ def erase_overdue(context: Context) -> None:
     lake, due = context.lake, _last_forgetting(context.lake, _DEADLINE)
     if due and not _is_erased(lake, due):
         with context.terminal.bar("erase"):
-            delete_unused(lake, (datetime.now(UTC) - due) // _HOUR, _OF_USERS)
+            delete_unused(lake, (datetime.now(UTC) - due) // _HOUR, of_users_only=True)
 
 
 def snapshots(lake: LakeStore) -> set[str]:

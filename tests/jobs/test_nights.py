@@ -220,8 +220,9 @@ def test_a_forgotten_user_leaves_every_table_and_in_the_end_history(nights, toni
 
     recommend(context.changed("recommend.k=2"), old)
     assert user not in shop.listed(lake, "recommendations", old)
+    assert "events" in holders()
     assert old in clean(context)["runs_from_before_forgetting"]
-    assert holders() == {"events"}
+    assert holders() == set()
 
     again = ingest(context, shop.write(tmp_path / "again.csv", shop.rows(0)))
     assert (again["events"], again["forgotten"] > 0) == (0, True)

@@ -226,7 +226,7 @@ def test_lists_and_metrics_that_are_made_again_are_the_same(stored):
     other.evaluate(stored.run)
     assert {row["rank"] for row in stored.rows("recommendations", stored.run)} == {1, 2}
     assert {row["k"] for row in stored.rows("metrics", stored.run)} - {None} == {3}
-    stored.open().rollback() if stored.rows("releases") else stored.open().recommend(stored.run)
+    stored.open().rollback() if other.status()["releases"] else stored.open().recommend(stored.run)
     stored.open().evaluate(stored.run)
     for table, rows in stored.answers["tables"].items():
         assert_same_rows(stored.rows(table, stored.run), rows)
@@ -251,7 +251,7 @@ def test_the_service_gives_the_same_answers(stored):
     frozen, histories = stored.answers, stored.histories()
     with served(stored) as client:
         health = client.get("/health").json()
-        assert health.pop("release") == (newest(stored.rows("releases"), "current") or {}).get("release")
+        assert health.pop("release") == (newest(stored.open().status()["releases"], "current") or {}).get("release")
         assert health == {"run_id": stored.run, "version": 0, "behind": None, "problem": None}
         for user, items in stored.lists.items():
             assert_same_list(ask("/recommend", user_id=user), items)
