@@ -69,7 +69,7 @@ class Recommender:
         overlay: Callable[[], Overlay | None] | None = None,
     ) -> None:
         self.folder, home = None, Path(folder) if isinstance(folder, str) else folder
-        if overlay is None and policy is None and not isinstance(home, Stored):
+        if overlay is None and policy is None and not isinstance(home, Stored) and home.parent.name == "models":
             overlay = LakeOverlay(home.parent.parent)
         self._overlay, self._loaded_under = overlay, (overlay and overlay()) or Overlay()
         self._closed: tuple[Overlay | None, Bools | None] | None = None

@@ -13,15 +13,13 @@ from tailwise.jobs.context import Context
 from tailwise.jobs.lake import LakeStore, StepRow, runs
 from tailwise.jobs.lake.catalogue import BY_DATASET, CATALOGUE, SCHEMAS
 from tailwise.jobs.lake.list_settings import written_settings
-from tailwise.jobs.lake.releases import baseline, newest, releases, settings_of
+from tailwise.jobs.lake.releases import ReleaseRow, baseline, releases, settings_of
 from tailwise.jobs.operations.erasing import delete_unused, erase_overdue, snapshots
 from tailwise.jobs.operations.forget import finish_forgetting
 from tailwise.pipelines.storage import listing, remove_folder
 
 _JOBS_OF_A_RUN = ("start", "refit", "evaluate", "recommend", "rewrite", "gate", "sweep")
 _ID = 16
-_KEPT = ("current", "replaced")
-"""The newest release of each of these statuses stays whole."""
 
 
 class Size(TypedDict):
@@ -68,7 +66,7 @@ def _needed(lake: LakeStore, newest_runs: int) -> set[str]:
     latest, decided = lake.data_version("events"), releases(lake)
     done = [key for key, row in rows.items() if row["status"] == "done"]
     unfinished = {key for key in rows.keys() - done if rows[key]["events_version"] == latest}
-    released = {row["run_id"] for status in _KEPT if (row := newest(decided, status))}
+    released = {row["run_id"] for row in _to_go_back_to(decided)}
     kept = {*done[:newest_runs], *unfinished, *released} & rows.keys()
     kept |= {key for key in done if key == baseline(decided)}
     kept |= {parent for key, parent in runs.refits(lake).items() if key in kept} & rows.keys()
@@ -78,6 +76,13 @@ def _needed(lake: LakeStore, newest_runs: int) -> set[str]:
     return kept & rows.keys()
 
 
+def _to_go_back_to(decided: list[ReleaseRow]) -> list[ReleaseRow]:
+    """Find the releases of the current run and of the one before it."""
+    standing = [row for row in decided if row["status"] in ("current", "replaced")]
+    last_two = list(dict.fromkeys(row["run_id"] for row in reversed(standing)))[:2]
+    return [row for row in standing if row["run_id"] in last_two]
+
+
 def _keep_only(lake: LakeStore, run_ids: set[str]) -> None:
     rows, steps = runs.run_rows(lake), lake.step_rows()
     gone = {row["run_id"] for row in rows} - run_ids
@@ -85,7 +90,7 @@ def _keep_only(lake: LakeStore, run_ids: set[str]) -> None:
     ingested = datetime.fromtimestamp(change["timestamp"] / 1000 if change else 0, UTC)
     dataset_ids = {row["dataset_id"] for row in rows if row["run_id"] in run_ids}
     dataset_ids |= {row["key"] for row in steps if row["job"] in BY_DATASET and row["finished_at"] >= ingested}
-    released = (settings_of(lake, row) for status in _KEPT if (row := newest(releases(lake), status)))
+    released = (settings_of(lake, row) for row in _to_go_back_to(releases(lake)))
     served = [*released, *(written_settings(lake, run_id) for run_id in run_ids)]
     dataset_ids |= snapshots(lake) | {listed.users for listed in served if listed}
 

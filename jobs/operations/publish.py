@@ -124,11 +124,11 @@ def _checks_of_run(
         checks.append(GateCheck(check="accuracy was not checked, as this model was published by force", passed=True))
     else:
         checks += of_accuracy(context, shipping, earlier)
-    withdrawn = (row for row in earlier if (row["run_id"], row["status"]) == (listed.run_id, "rolled_back"))
-    if any(
-        live is None or live.run_id != listed.run_id or settings_of(context.lake, row) == listed for row in withdrawn
-    ):
+    withdrawn = [row for row in earlier if (row["run_id"], row["status"]) == (listed.run_id, "rolled_back")]
+    if withdrawn and (live is None or live.run_id != listed.run_id):
         checks.append(GateCheck(check="this run was rolled back", passed=False))
+    elif listed in (settings_of(context.lake, row) for row in withdrawn):
+        checks.append(GateCheck(check="lists with these settings were rolled back", passed=False))
     return checks
 
 

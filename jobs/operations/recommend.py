@@ -15,14 +15,14 @@ from tailwise.jobs.training.resolving import resolve_config
 
 
 def recommend_or_release(context: Context, run_id: str | None = None) -> Results:
-    """Write a run's lists. If they are live, they keep the rules, or a release's all settings, that are not named."""
+    """Write a run's lists. Live ones keep the rules that the command does not name, and a release's all such keys."""
     context = resolve_config(context, run_id)
     run_id, live, decision = served(context, run_id), live_settings(context.lake), None
     if live is None or live.run_id != run_id:
         listed = by_config(context, run_id)
     elif released_settings(context.lake) is None:
         listed = by_config(with_rules_of(context, live), run_id)
-    elif (listed := by_changes(context, live)) != live:
+    elif (listed := by_changes(context, live, latest=True)) != live:
         listed, decision = _through_the_gate(context, listed)
     yield "recommend", write(context, listed)
     if decision:

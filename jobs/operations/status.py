@@ -6,7 +6,7 @@ from typing import Any, TypedDict, cast
 from tailwise.jobs.lake import LakeStore, runs
 from tailwise.jobs.lake.deliveries import EVENTS
 from tailwise.jobs.lake.nights import Night, nights
-from tailwise.jobs.lake.releases import Release, newest, releases
+from tailwise.jobs.lake.releases import Release, ReleaseRow, newest, releases
 
 
 class RunStatus(TypedDict):
@@ -31,6 +31,8 @@ class ReleaseStatus(Release):
 
     checks: list[dict[str, Any]]
     decided_at: str
+    settings: dict[str, Any] | None
+    """Of its lists."""
 
 
 class StatusResult(TypedDict):
@@ -59,14 +61,14 @@ def status(lake: LakeStore) -> StatusResult:
         "deliveries": len(EVENTS.standing(lake)),
         "current": current["run_id"] if current else None,
         "runs": [_run(row, starts, refits) for row in runs.run_rows(lake)],
-        "releases": [
-            cast(
-                ReleaseStatus, {**row, "checks": json.loads(row["checks"]), "decided_at": row["decided_at"].isoformat()}
-            )
-            for row in decided
-        ],
+        "releases": list(map(_release, decided)),
         "nights": nights(lake),
     }
+
+
+def _release(row: ReleaseRow) -> ReleaseStatus:
+    parsed = {"checks": json.loads(row["checks"]), "settings": json.loads(row["settings"] or "null")}
+    return cast(ReleaseStatus, {**row, **parsed, "decided_at": row["decided_at"].isoformat()})
 
 
 def _run(row: runs.RunRow, starts: dict[str, str], refits: dict[str, str]) -> RunStatus:

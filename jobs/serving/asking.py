@@ -29,22 +29,23 @@ def by_config(context: Context, run_id: str, lists: IdLists | None = None) -> Li
     return ListSettings.of(run_id, context.config, lists, users, run.final)
 
 
-def by_changes(context: Context, earlier: ListSettings) -> ListSettings:
-    """Give some ``earlier`` settings with the changes that the command names. What it is silent on stays."""
-    lake, given, sections = context.lake, given_keys(context), earlier.sections
-    config = context.config.with_sections(_changed(sections, given))
+def by_changes(context: Context, earlier: ListSettings, latest: bool = False) -> ListSettings:
+    """Give some ``earlier`` settings with the changes that the command names. What it is silent on stays.
+
+    Lists for all users move on to the lake's newest events if the command names that, or asks for the ``latest``.
+    """
+    given = given_keys(context)
+    config, named = context.config.with_sections(_changed(earlier.sections, given)), given.get("recommend", {})
     check_similar(config)
-    kept, files = earlier.id_lists(lake), given.get("recommend", {})
-    allow, block = (
-        getattr(kept, key) if kept and key not in files else _ids(config, key) for key in ("allow", "block")
+    kept = earlier.id_lists(context.lake)
+    lists = IdLists(
+        *(getattr(kept, key) if kept and key not in named else _ids(config, key) for key in IdLists._fields)
     )
-    if (config, IdLists(allow, block)) == (config.with_sections(sections), kept or (allow, block)) and (
-        "users" not in files
-    ):
+    if "users" in named or (latest and config.recommend.users == "all"):
+        return by_config(replace(context, config=config), earlier.run_id, lists)
+    if config == config.with_sections(earlier.sections) and kept in (None, lists):
         return earlier
-    if "users" in files:
-        return by_config(replace(context, config=config), earlier.run_id, IdLists(allow, block))
-    return ListSettings.of(earlier.run_id, config, IdLists(allow, block), earlier.users, earlier.final)
+    return ListSettings.of(earlier.run_id, config, lists, earlier.users, earlier.final)
 
 
 def with_rules_of(context: Context, earlier: ListSettings) -> Context:

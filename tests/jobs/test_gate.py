@@ -1,11 +1,19 @@
-"""The gate's decisions, from made-up lists of hits."""
+"""The gate's decisions, from made-up lists."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from tailwise.jobs.config.operations import GateSettings
+from tailwise.jobs.evaluation.list_samples import ListSample, likeness
 from tailwise.jobs.operations.gating.decision import Rival, decision
+from tailwise.jobs.operations.gating.lists import judged
+from tailwise.recmodels.data.attributes import TEXTS, Attributes, Column
+from tailwise.recmodels.data.query import Query
+from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.evaluation.intervals import ratio_of
+from tailwise.recmodels.policy.filter import Filter
+from tailwise.recmodels.settings.rules import RuleSettings
 
 
 def failures(new, popular=0.05, releases=(), users=2000, items=500, popularity=100, **settings):
@@ -54,3 +62,26 @@ def test_small_losses_cannot_add_up():
 def test_a_broken_or_stale_release_does_not_hold_a_better_model_back_by_its_bias(old, popular):
     assert failures(0.127, popular, [old], popularity=300) == []
     assert failures(0.127, popular, [old, 0.125], popularity=300) == [("bias_rise", "r0.125")]
+
+
+def test_the_served_model_may_list_other_items_only_if_they_sell():
+    def passes(items, buyers):
+        ours = ListSample(Ragged.from_lists(items), pa.array(list("abcdefghijkl")), np.array(buyers, float))
+        used, places = np.unique(ours.users.values, return_inverse=True)
+        ours = ListSample(Ragged(places, ours.users.offsets), ours.item_ids.take(used), ours.buyers[used])
+        theirs = ListSample(Ragged.from_lists([[0, 1], [2, 3], [4, 5]]), pa.array(list("abcdef")), np.full(6, 50.0))
+        return judged("the evaluated model", likeness(ours, theirs), binds=True)["passed"]
+
+    others = [[6, 7], [8, 9], [10, 11]]
+    assert (passes(others, [50] * 6 + [40] * 6), passes(others, [50] * 6 + [2] * 6)) == (True, False)
+    assert (passes([[0, 1], [2, 3], [4, 6]], [20] * 12), passes([[0]] * 3, [45] * 12)) == (True, False)
+
+
+def test_rows_that_break_a_rule_are_counted():
+    columns = {"stock": ["1", "1", "1", "0"], "brand": ["x", "x", "y", "y"]}
+    described = {name: Column("category", pa.array([[each] for each in own], TEXTS)) for name, own in columns.items()}
+    rules = Filter(
+        RuleSettings(available="stock", most_per={"brand": 1}), Attributes(pa.array(list("abcd")), described)
+    )
+    query = Query(np.array([-1]), Ragged.from_lists([[]]), Attributes(pa.array(["u"])))
+    assert [rules.breaches(query, Ragged.from_lists([own])) for own in ([0, 2], [0, 1], [0, 3], [2, 2])] == [0, 1, 1, 2]

@@ -11,7 +11,9 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 from deltalake import DeltaTable
@@ -83,6 +85,36 @@ def test_new_settings_make_a_release_that_keeps_the_others_and_a_rollback_undoes
     assert places(lake) == listed
     lake.rollback()
     assert (table(lake), statuses(lake)) == (before, ["current", "rolled_back", "rolled_back"])
+
+
+def test_evaluate_and_the_gate_measure_the_lists_that_ship(lake):
+    def ndcg():
+        return lake.evaluate()["headline"]["test"]["model"]["accuracy"]
+
+    before = ndcg()
+    lake.block([f"i{n}" for n in range(8)])
+    assert ndcg() < 0.8 * before
+    other = lake.with_settings(LISTS | {"model.itemknn.neighbours": 30, "gate.least_accuracy": 0.8 * before})
+    assert other.run(publish=True)["publish"]["status"] == "refused"
+
+
+@pytest.mark.parametrize("days", [20, 300])
+def test_one_users_wrong_clock_does_not_change_what_others_are_offered(days):
+    """Each ten days have ten items of their own."""
+    rng = np.random.default_rng(0)
+    times = rng.integers(100 * 86_400, size=8000)
+    items = times // 864_000 * 10 + rng.integers(10, size=8000)
+    log = pl.DataFrame({"user": np.arange(8000) % 400, "item": items, "time": 10**9 + times})
+    ahead = log.head(120).with_columns(user=0, item=pl.col("item") % 10, time=10**9 + (100 + days) * 86_400)
+    trend = {"model.backbone": "itemknn", "model.blend.trend": 5.0, "exclude_seen": False, "ray.cpus": 1}
+    for rows in (log, pl.concat([log, ahead.cast(log.schema).with_columns(pl.col("time") + pl.int_range(120))])):
+        assert (tailwise.fit(rows, trend).recommend_all(k=5)["item_id"] >= 90).mean() > 0.9
+
+
+def test_the_first_releases_lake_is_served(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("format-1.tar.gz"), tmp_path)
+    with serving(next(tmp_path.rglob("tailwise.json")).parent) as client:
+        assert len(asked(client, user_id="nobody")) == 10
 
 
 def test_lists_that_the_gate_refuses_never_reach_the_table(lake):

@@ -66,12 +66,12 @@ def of_model(context: Context, listed: ListSettings, evaluated: str, live: ListS
         ]
     models = {row["run_id"]: runs.config_of(row).model for row in runs.run_rows(context.lake)}
     return [
-        _judged(name, likeness(samples[0], sample), key == evaluated or models[key] == models[listed.run_id])
+        judged(name, likeness(samples[0], sample), key == evaluated or models[key] == models[listed.run_id])
         for (name, (key, _)), sample in zip(others.items(), samples[1:], strict=True)
     ]
 
 
-def _judged(name: str, found: "Likeness", binds: bool) -> GateCheck:
+def judged(name: str, found: "Likeness", binds: bool) -> GateCheck:
     """Lists may change wholly, as news does, if their items sell. They may also narrow, but not by much."""
     words = (
         f"the lists share {found.overlap:.0%} of their places with those of {name}, hold {found.items:.2f} times as "
