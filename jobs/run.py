@@ -1,7 +1,7 @@
 """Every job in order."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import TypedDict
 
@@ -86,7 +86,8 @@ def in_step_with_the_lake(context: Context) -> Iterator[None]:
     try:
         yield
     except (InputError, JobError):
-        refresh(context)
+        with suppress(Exception):  # on a full disk, say, this fails too, and would hide the cause
+            refresh(context)
         raise
     refresh(context)
 

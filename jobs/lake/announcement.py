@@ -43,7 +43,7 @@ def announce(lake: LakeStore) -> Announcement:
     """Bring the file up to date."""
     file = lake.root / LIVE
     earlier = cast(Announcement, json.loads(read_whole(file))) if file.exists() else None
-    if (found := from_the_tables(lake, earlier)) != earlier:
+    if (found := from_the_tables(lake, earlier)) != earlier and lake.exists:
         found["version"] += 1
         write_whole(file, json.dumps(found).encode())
     return found

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from tailwise.jobs.cli.summaries.serving import lists as said
+from tailwise.jobs.operations.publish import roll_back
 from tailwise.jobs.operations.recommend import recommend
 from tailwise.jobs.run import run
 from tailwise.jobs.serving.live import block
@@ -34,9 +35,11 @@ def test_a_large_catalogues_lists_come_from_an_index_whose_recall_is_reported(co
     assert len(both) >= 0.95 * 8000
     np.testing.assert_allclose(both["score"], both["score_right"], atol=1e-6)
 
+    roll_back(context)
     result = recommend(context.updated({"recommend.max_exposure": 400}))
     assert (result["search"]["probes"] > 0, result["unmet"]) == (True, [])
     assert (len(table()), table()["item_id"].value_counts()["count"].max() <= 400) == (8000, True)
 
+    roll_back(context)
     result = recommend(context.updated({"recommend.allow": str(tmp_path / "few.txt")}))
     assert any("every item was scored, as few items may be listed" in line for line in said(result))

@@ -92,7 +92,7 @@ def test_evaluate_and_the_gate_measure_the_lists_that_ship(lake):
         return lake.evaluate()["headline"]["test"]["model"]["accuracy"]
 
     before = ndcg()
-    lake.block([f"i{n}" for n in range(8)])
+    lake.block([f"i{n}" for n in range(24)])
     assert ndcg() < 0.8 * before
     other = lake.with_settings(LISTS | {"model.itemknn.neighbours": 30, "gate.least_accuracy": 0.8 * before})
     assert other.run(publish=True)["publish"]["status"] == "refused"

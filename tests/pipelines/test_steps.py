@@ -31,8 +31,11 @@ def test_a_label_of_zero_is_never_a_positive_and_ratings_have_a_threshold(spark)
         label=[True, False, None, True],
         rating=[4.0, 5.0, 3.5, None],
         weight=[1.0] * 4,
+        event_type=["buy", None, "view", None],
     )
     assert column(filters.positives(frame, FilterSettings()), "position") == [0, 2, 3]
+    returned = frame.replace("view", "Return")
+    assert column(filters.positives(returned, FilterSettings()), "position") == [0, 3]
     assert column(filters.positives(frame, FilterSettings(min_rating=4)), "position") == [0]
 
 
