@@ -70,6 +70,7 @@ def test_an_ab_test_finds_a_planted_effect_and_none_where_there_is_none(audited)
     assert len(result["lake"].steps("audit")) == 1
 
 
+@pytest.mark.slow
 def test_arms_of_unplanned_sizes_are_warned_of_and_many_arms_widen_the_intervals(audited):
     def table(arms):
         return {"ab.csv": "user,item,arm\n" + "".join(f"{n},{'abc'[n % 7 % 3]},{arms[n % 4]}\n" for n in range(800))}

@@ -267,6 +267,7 @@ def test_a_return_and_a_weight_under_the_threshold_are_no_events():
     assert listed == [{"i1", "i2"}, {"i2"}]
 
 
+@pytest.mark.slow
 def test_the_default_can_spread_its_lists_by_allocation():
     rng = np.random.default_rng(0)
     liking = rng.normal(size=(300, 6)) @ rng.normal(size=(6, 200)) - np.arange(200) / 40 + rng.gumbel(size=(300, 200))

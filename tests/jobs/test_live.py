@@ -201,6 +201,7 @@ def test_rules_floors_caps_and_exploring_publish_together_and_what_is_measured_i
     roll_back(context)
 
 
+@pytest.mark.slow
 def test_floors_and_caps_hold_over_all_shards_and_a_refusal_leaves_the_lists(context):
     limits = context.changed("recommend.min_exposure=8", "recommend.max_exposure=60", "recommend.floors.new=0.08")
     found = recommend(limits)

@@ -151,6 +151,7 @@ def test_curves_reach_tensorboard_and_mlflow(context, tmp_path):
     assert [metric.value for metric in client.get_metric_history(run.info.run_id, "loss")] == losses
 
 
+@pytest.mark.slow
 def test_a_grid_gives_a_sensitivity_table_and_a_config_that_trains_to_its_figure(context):
     result = last(tune, changed(context, "tune.search=grid", "tune.space.model.dcr.beta=[0.02, 2, 1.0e+38]"))
     best, second, failed = result["trials"]
@@ -160,6 +161,7 @@ def test_a_grid_gives_a_sensitivity_table_and_a_config_that_trains_to_its_figure
     assert runs.find_run(context.lake, run_id)["validation"] == pytest.approx(best["validation"], rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_trial_that_runs_out_of_memory_does_not_end_the_search(context):
     space = f"tune.space.model.negatives=[{TOO_MANY}, 8]"
     best, failed = last(tune, changed(context, "model.method=none", "tune.search=grid", space))["trials"]

@@ -189,6 +189,7 @@ def test_tomorrows_impressions_join_the_explored_rows_and_the_nights_are_kept(fi
     assert forget(context, [user])["rows"].keys() >= {"impressions", "random_impressions", "sequences"}
 
 
+@pytest.mark.slow
 def test_logged_propensities_and_skipped_items(context_of, tmp_path):
     context = context_of(tmp_path / "lake", *shop.SMALL, "traffic.negatives=true", "traffic.test_share=0")
     events = shop.rows(0)
