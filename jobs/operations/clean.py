@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import LakeStore, StepRow, runs
+from tailwise.jobs.lake.announcement import announce
 from tailwise.jobs.lake.catalogue import BY_DATASET, CATALOGUE, SCHEMAS
 from tailwise.jobs.lake.list_settings import written_settings
 from tailwise.jobs.lake.releases import ReleaseRow, baseline, releases, settings_of
@@ -50,6 +51,7 @@ def clean(context: Context) -> CleanResult:
             _keep_only(lake, _needed(lake, settings.keep_runs))
         delete_unused(lake, settings.history_hours)
     erase_overdue(context)
+    announce(lake)
     kept, forgettings = runs.run_rows(lake), [row["finished_at"] for row in lake.step_rows(job="forget")]
     earlier = (row["run_id"] for row in kept if forgettings and row["updated_at"] < forgettings[-1])
     return {

@@ -1,5 +1,6 @@
 """The forget job: users leave every table and model, and stay out when old files are delivered again."""
 
+import uuid
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypedDict
@@ -7,7 +8,7 @@ from typing import TypedDict
 import pyarrow as pa
 
 from tailwise.jobs.context import Context
-from tailwise.jobs.lake import LakeStore, Step, ids
+from tailwise.jobs.lake import LakeStore, Step
 from tailwise.jobs.lake.announcement import announce
 from tailwise.jobs.lake.catalogue import CATALOGUE
 from tailwise.jobs.lake.deliveries import STREAMS
@@ -73,7 +74,7 @@ def _remove(context: Context, users: list[str]) -> tuple[dict[str, int], set[str
         models = _clear_models(lake, users)
     for folder in (lake.checkpoints, lake.tuning / "checkpoints"):
         remove_folder(folder)
-    key = ids.digest([user_hash(user) for user in users])
+    key = uuid.uuid4().hex  # naming the same users again must not put off the erasure that is due for them
     lake.finish("forget", key, Step({}, {"events_version": lake.data_version("events") or 0}))
     end_forgetting(lake)
     announce(lake)
