@@ -52,14 +52,18 @@ def clean(context: Context) -> CleanResult:
         delete_unused(lake, settings.history_hours)
     erase_overdue(context)
     announce(lake)
-    kept, forgettings = runs.run_rows(lake), [row["finished_at"] for row in lake.step_rows(job="forget")]
-    earlier = (row["run_id"] for row in kept if forgettings and row["updated_at"] < forgettings[-1])
+    kept = runs.run_rows(lake)
     return {
         "removed_runs": sorted(known - {row["run_id"] for row in kept}),
         "before": before,
         "after": _size(lake),
-        "runs_from_before_forgetting": sorted(earlier),
+        "runs_from_before_forgetting": sorted(_from_before_forgetting(lake)),
     }
+
+
+def _from_before_forgetting(lake: LakeStore) -> set[str]:
+    ends = [row["finished_at"] for row in lake.step_rows(job="forget")]
+    return {row["run_id"] for row in runs.run_rows(lake) if ends and row["updated_at"] < ends[-1]}
 
 
 def _needed(lake: LakeStore, newest_runs: int) -> set[str]:
@@ -70,7 +74,8 @@ def _needed(lake: LakeStore, newest_runs: int) -> set[str]:
     unfinished = {key for key in rows.keys() - done if rows[key]["events_version"] == latest}
     released = {row["run_id"] for row in _to_go_back_to(decided)}
     kept = {*done[:newest_runs], *unfinished, *released} & rows.keys()
-    kept |= {key for key in done if key == baseline(decided)}
+    # A baseline can stay the best for ever, and with it what it has learned from users who are forgotten since.
+    kept |= {key for key in done if key == baseline(decided)} - _from_before_forgetting(lake)
     kept |= {parent for key, parent in runs.refits(lake).items() if key in kept} & rows.keys()
     kept |= {runs.first_stage_id(rows[key]) for key in kept}
     # A refit repeats its run's warm start.

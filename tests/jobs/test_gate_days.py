@@ -10,6 +10,7 @@ from tailwise.recmodels.data.ragged import Ragged, offsets_of
 
 LAST = 39 * DAY
 """Where the last day starts."""
+BOTS = pl.int_range(300)
 
 
 def log(seed=0):
@@ -44,6 +45,7 @@ def test_clean_nights_pass_and_so_does_a_busy_one():
         (lambda day: day.with_columns(user="item", item="user"), "may be swapped"),
         (lambda day: pl.concat([day, day.with_columns(pl.col("time") + 1)]), "doubled"),
         (lambda day: pl.concat([day, day.with_columns(user=pl.col("user") % 3)]), "a burst from a few users"),
+        (lambda day: pl.concat([day, day.head(300).with_columns(user=BOTS // 6 + 500, item=BOTS % 6)]), "may be bots"),
         (lambda day: day.with_columns(pl.col("time") + 300 * DAY), "a clock is ahead"),
         (lambda day: day.with_columns(pl.col("time") + DAY), "a day is missing"),
         (lambda day: day.gather_every(4), "much of a day is missing"),

@@ -17,6 +17,7 @@ FEWEST_DAYS = 3
 _FEWEST_EVENTS = 30
 """A day with fewer says nothing of who came."""
 _FEW_USERS = 5
+_SEVERAL_ITEMS, _MANY_USERS = 5, 20
 _LAST_DAYS = 3
 """Only among so many of the newest does a thin day matter."""
 
@@ -36,6 +37,8 @@ class Days:
     """Distinct pairs of a user and an item."""
     busiest: Ints
     """The events of the day's few busiest users."""
+    alike: Ints
+    """The most users who took just the same several items."""
     strays: int
     """The events that are left out, as a few users' clocks are far ahead."""
 
@@ -56,10 +59,11 @@ class Days:
         items, known_items, _, _ = of_ids(events.values)
         visit_days = np.zeros(len(lengths), np.int64)
         visit_days[visits] = day
-        pairs = np.bincount(visit_days[np.unique(paired(visits, events.values)) >> 32], minlength=size)
+        taken = np.unique(paired(visits, events.values))
+        pairs, alike = np.bincount(visit_days[taken >> 32], minlength=size), _alike(taken, visit_days, size)
         ranked = Ragged(lengths[best_first(visit_days, lengths.astype(float))], offsets_of(users))
         busiest = np.bincount(ranked.rows, ranked.values * (ranked.places < _FEW_USERS), size).astype(np.int64)
-        counts = np.bincount(day), users, items, known_users, known_items, pairs, busiest
+        counts = np.bincount(day), users, items, known_users, known_items, pairs, busiest, alike
         return cls(int(times.max()), *counts, len(all_events.values) - len(times))
 
     def first_after(self, time: int) -> int:
@@ -88,6 +92,11 @@ def spoilt(days: Days, first: int) -> Iterator[str]:
         yield (
             f"a burst from a few users: {days.name(day)}, {_FEW_USERS} users made {days.busiest[day]:,} of the "
             f"{events[day]:,} events, and on earlier days at most {most:,}"
+        )
+    for day in new[days.alike[new] > np.maximum(3 * days.alike[usual].max() + _MANY_USERS, days.users[new] / 50)][:1]:
+        yield (
+            f"a burst from users who may be bots: {days.name(day)}, {days.alike[day]:,} of them took just the same "
+            f"items, and on earlier days at most {days.alike[usual].max():,}"
         )
     repeated = 1 - days.pairs / events
     for day in new[repeated[new] > repeated[usual].max() + 0.25][:1]:
@@ -132,6 +141,15 @@ def missing(days: Days, first: int) -> Iterator[str]:
                 f"all or much of a day is missing: {days.name(day)}, the log has {days.events[day]:,} events, and a "
                 f"usual such day has {usual[day]:,.0f}"
             )
+
+
+def _alike(taken: Ints, visit_days: Ints, days: int) -> Ints:
+    """Count each day's largest group of visits with the same items, from the sorted pairs of a visit and an item."""
+    visits, marks = taken >> 32, np.random.default_rng(0).integers(1 << 31, size=int((taken & 0xFFFFFFFF).max()) + 1)
+    sums = np.add.reduceat(marks[taken & 0xFFFFFFFF], np.flatnonzero(np.diff(visits, prepend=-1))) & 0xFFFFFFFF
+    groups, sizes = np.unique(paired(visit_days, sums)[np.bincount(visits) >= _SEVERAL_ITEMS], return_counts=True)
+    np.maximum.at(found := np.zeros(days, np.int64), groups >> 32, sizes)
+    return found
 
 
 def _usual_events(events: Ints, earlier: Ints) -> tuple[Floats, Floats]:
