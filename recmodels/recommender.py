@@ -3,7 +3,7 @@
 import copy
 import math
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
 from itertools import pairwise
@@ -241,12 +241,6 @@ class Recommender:
         if isinstance(model.head, TwoStage) and "repeats" in model.head.rankers:
             return "mostly"
         return not model.settings.blend.weighs_repeats
-
-    @property
-    def blocked(self) -> Set[str]:
-        """The items that are blocked now."""
-        found = self._overlay and self._overlay()
-        return found.blocked if found else frozenset(self.policy.blocked)
 
     def excluded(self, allow: Iterable[Id] | None = None, block: Iterable[Id] | None = None) -> Bools | None:
         """Mark the items that are blocked or sold out now, and those that a request's lists of ids rule out."""
