@@ -133,7 +133,9 @@ def test_a_split_that_leaves_nothing_to_measure_stops_before_training(later):
 def test_the_next_night_reuses_the_choice_until_told_to_search_again(first, later, tmp_path):
     night = dict(run(later(), shop.write(tmp_path / "more.csv", HIDDEN[:200]), publishes=True))
     assert (night["auto"]["searched"], night["auto"]["settings"]) == (False, first[1]["auto"]["settings"])
-    assert night["publish"]["checks"][0]["against"] == first[1]["train"]["run_id"]
+    assert {check["against"] for check in night["publish"]["checks"] if "against" in check} == {
+        first[1]["train"]["run_id"]
+    }
     again = later("auto.search_again=true", "auto.minutes=0.05", "auto.sample_events=4000", "exclude_seen=false")
     found = dict(run(again, None))
     assert (found["auto"]["searched"], found["auto"]["settings"]["exclude_seen"]) == (True, False)

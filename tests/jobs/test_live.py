@@ -1,9 +1,11 @@
 """A lake with a catalogue: its tables, Python and HTTP give the same lists, through blocks, releases and rollbacks."""
 
+import asyncio
 import json
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import polars as pl
 import pytest
@@ -19,6 +21,7 @@ from tailwise.jobs.operations.recommend import recommend
 from tailwise.jobs.run import run
 from tailwise.jobs.serving.candidates import score_candidates
 from tailwise.jobs.serving.live import block, describe_live
+from tailwise.jobs.serving.service.batching import Batches
 from tests.jobs.service import asked, caught_up, serving
 from tests.jobs.store import RULES, SOLD, as_lists, catalogue, check_rules, events, number, people
 
@@ -104,6 +107,20 @@ def test_the_service_refuses_bad_requests_with_their_causes(client):
         assert (answer.status_code, cause in answer.json()["detail"]) == (422, True), answer.text
     assert 'route="/recommend",status="413"} 2.0' in client.get("/metrics").text
     assert {"/recommend", "/score", "/similar", "/health"} <= client.get("/openapi.json").json()["paths"].keys()
+
+
+def test_a_request_on_which_the_model_fails_does_not_fail_its_batch(context):
+    model, batches = tailwise.open(context.lake.root).recommender(), Batches()
+    good = model.asker(["i0"], worth=[1])
+    bad = replace(good, histories=replace(good.histories, worth=good.histories.worth * float("nan")))
+
+    async def together():
+        asking = (batches.recommend(model, query, 10, None) for query in (good, bad, good))
+        return await asyncio.gather(*asking, return_exceptions=True)
+
+    first, failure, last = asyncio.run(together())
+    assert first == last == model.recommend(["i0"], worth=[1])
+    assert isinstance(failure, Exception)
 
 
 def test_a_block_holds_through_runs_releases_and_rollbacks_and_no_request_fails(context, client):

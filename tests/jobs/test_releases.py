@@ -106,7 +106,12 @@ def test_one_users_wrong_clock_does_not_change_what_others_are_offered(days):
     items = times // 864_000 * 10 + rng.integers(10, size=8000)
     log = pl.DataFrame({"user": np.arange(8000) % 400, "item": items, "time": 10**9 + times})
     ahead = log.head(120).with_columns(user=0, item=pl.col("item") % 10, time=10**9 + (100 + days) * 86_400)
-    trend = {"model.backbone": "itemknn", "model.blend.trend": 5.0, "exclude_seen": False, "ray.cpus": 1}
+    trend = {
+        "model.backbone": "itemknn",
+        "model.blend": {"trend": 5.0, "trend_days": 1},
+        "exclude_seen": False,
+        "ray.cpus": 1,
+    }
     for rows in (log, pl.concat([log, ahead.cast(log.schema).with_columns(pl.col("time") + pl.int_range(120))])):
         assert (tailwise.fit(rows, trend).recommend_all(k=5)["item_id"] >= 90).mean() > 0.9
 
@@ -211,14 +216,14 @@ def traces(root, user):
     return {str(file.relative_to(root)) for file, text in zip(files, texts, strict=True) if whole.search(text)}
 
 
-@pytest.mark.parametrize(("days", "command"), [(7.1, "clean"), (29, "run")])
-def test_a_forgotten_users_rows_leave_the_disk_with_no_setting_and_nothing_else_does(lake, root, days, command):
-    found, lists = lake.forget([99.0, "typo"]), table(lake)  # the greatest id, which Delta's statistics quote
-    assert (found["rows"]["events"], found["not_found"]) == (9, ["typo"])
+@pytest.mark.parametrize(("user", "days", "command"), [("99.0", 7.1, "clean"), (99.0, 29, "run")])
+def test_a_forgotten_users_rows_leave_the_disk_with_no_setting_and_nothing_else_does(lake, root, user, days, command):
+    found, lists = lake.forget([user, "typo"]), table(lake)  # the greatest id, which Delta's statistics quote
+    assert found["rows"].get("events") == 9
     assert {name.split("/")[0] for name in traces(root, "99.0")} >= {"events", "sequences", "recommendations"}
     aged(root, days)
     getattr(lake, command)()
-    assert traces(root, "99.0") == set()
+    assert (traces(root, "99.0"), found.get("not_found")) == (set(), ["typo"])
     run = lake.status()["runs"][0]
     for name, version in run["versions"].items():
         assert DeltaTable(root / name, version=version).to_pyarrow_table().num_rows
@@ -232,8 +237,12 @@ def test_clean_keeps_as_much_history_as_is_set(lake, root):
     aged(root, 25)
     lake.block("i4")
     aged(root, 10)
+    DeltaTable(root / "recommendations").create_checkpoint()  # as Delta does every so many commits
     keeping.clean()
     assert DeltaTable(root / "recommendations", version=version).to_pyarrow_table().num_rows == 2400
+    for file in (root / "recommendations/_delta_log").iterdir():  # a checkpoint's times cannot be aged
+        if "checkpoint" in file.name and not file.name.startswith(f"{version:020}"):
+            file.unlink()
     aged(root, 21)
     keeping.clean()
     assert len(list((root / "recommendations").glob("run_id=*/*.parquet"))) == 1
@@ -263,7 +272,7 @@ def test_a_whole_number_finds_its_user_and_an_answer_says_when_it_is_the_fallbac
 def test_a_stalled_lake_is_named_and_the_last_known_blocks_hold(client):
     lake = tailwise.open(client.root)
     lake.block(item := asked(client, user_id="2.0")[0])
-    caught_up(client)
+    assert item not in asked(client, user_id="2.0")
     with stalled(next(file for file in map(client.root.joinpath, ("live.json", "blocks.json")) if file.exists())):
         assert (len(listed := asked(client, user_id="2.0", k=12)), item in listed) == (12, False)
         until(lambda: "has not answered" in str(client.get("/health").json()["problem"]), 20)
