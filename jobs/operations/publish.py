@@ -102,6 +102,7 @@ def _switch(lake: LakeStore, draft: Draft, commit: Callable[[], T]) -> T:
         store_settings(lake, released.run_id)
         draft.settings.keep_ids(lake)
         found = commit()
+        announce(lake)  # that the tables are behind, should the install die
         install(lake, draft)
     else:
         install(lake, draft)
