@@ -53,7 +53,8 @@ async def load(port: int, bodies: list[dict]) -> list[tuple[float, dict | None]]
         try:
             reader, writer = idle.pop() if idle else await asyncio.open_connection("127.0.0.1", port)
             head = (
-                b"POST /recommend HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
+                b"POST /recommend HTTP/1.1\r\nHost: localhost\r\n"
+                b"Content-Type: application/json\r\nContent-Length: %d\r\n\r\n"
             )
             writer.write(head % len(body) + body)
             head = await reader.readuntil(b"\r\n\r\n")
