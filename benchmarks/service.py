@@ -5,6 +5,7 @@ Requests leave on a fixed schedule whether or not earlier ones were answered, an
 
 import argparse
 import asyncio
+import gc
 import json
 import re
 import subprocess
@@ -85,6 +86,7 @@ def main(work: Path, seconds: int) -> None:
     users = np.random.default_rng(1).integers(USERS, size=RATE * seconds).tolist()
     by_id, by_history = [{"user_id": user} for user in users], [{"history": histories[user]} for user in users]
     mixed = [pair[number % 2] for number, pair in enumerate(zip(by_id, by_history, strict=True))]
+    gc.disable()  # a full collection here takes a third of a second, which would count as the service's
     print(heading("Requests", "Median, ms", "p99, ms", "Failed", "Unlike the table", "Runs that answered"))
     with subprocess.Popen(
         [TAILWISE, "serve", "--lake", folder, "--set=serve.port=0"], stderr=subprocess.PIPE, text=True

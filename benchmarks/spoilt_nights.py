@@ -74,11 +74,11 @@ SPOILS: dict[str, Spoil] = {
 }
 
 
-def night(bench: Bench, lake: str, name: str, rows: pd.DataFrame) -> Record:
+def night(bench: Bench, lake: str, name: str, rows: pd.DataFrame, *settings: str) -> Record:
     """Deliver some events and publish. Give the checks that failed, or the error that refused the input."""
     log = bench.log(name, pa.Table.from_pandas(rows, preserve_index=False))
     try:
-        decision = dict(run(bench.context(lake), log, publishes=True))["publish"]
+        decision = dict(run(bench.context(lake, *settings), log, publishes=True))["publish"]
     except InputError as error:
         return {"refused": [str(error)]}
     return {"refused": [check["check"] for check in decision["checks"] if not check["passed"]]}
@@ -117,21 +117,24 @@ def spoilt_nights(bench: Bench, case: Case) -> None:
     rare = counts[counts >= 3].index[::-1].to_series()
     nights(bench, case.name, events, earlier)
 
-    def tried(number: int, spoil: Spoil) -> Record:
+    def tried(number: int, rows: pd.DataFrame, seed: int) -> Record:
         shutil.rmtree(lakes / (lake := f"{case.name}-{number}"), ignore_errors=True)
         shutil.copytree(lakes / case.name, lakes / lake)
-        found, store = night(bench, lake, lake, spoil(day, rare)), bench.context(lake).lake
+        found, store = night(bench, lake, lake, rows, f"seed={seed}"), bench.context(lake).lake
         lists = store.read("recommendations", run_id=live_run(store) or "none").to_pandas()
         shutil.rmtree(lakes / lake)
-        return found | {"ndcg": score.ndcg(lists.rename(columns={"user_id": "user", "item_id": "item"}), hidden).mean()}
+        ndcg = score.ndcg(lists.rename(columns={"user_id": "user", "item_id": "item"}), hidden)
+        return found | {"ndcg": ndcg.to_dict()}
 
     print(f"\n{case.name}: {len(day):,} events on the last day, {hidden.user.nunique():,} users judge")
-    print(heading("The night", "NDCG@10 of the live lists", "Of the clean night's", "Refused, as"))
-    results: list[Record] = []
-    for number, (name, spoil) in enumerate({"Clean": lambda day, rare: day, **SPOILS}.items()):
-        results.append(own := bench.once(f"{case.name}-{number}", partial(tried, number, spoil)))
-        share = own["ndcg"] / results[0]["ndcg"]
-        print(row(name, f"{own['ndcg']:.4f}", f"{share:.2f}", "; ".join(own["refused"])), flush=True)
+    print(heading("The night", "NDCG@10 of the live lists", "Of the clean night's, 95% interval", "Refused, as"))
+    deliveries = [("Clean", day, 0), *((name, spoil(day, rare), 0) for name, spoil in SPOILS.items())]
+    figures: list[pd.Series] = []
+    for number, (name, rows, seed) in enumerate([*deliveries, ("Clean, with another seed", day, 1)]):
+        own = bench.once(f"{case.name}-{number}", partial(tried, number, rows, seed))
+        figures.append(ndcg := pd.Series(own["ndcg"]))
+        share = "{:.2f} ({:.2f} to {:.2f})".format(*score.ratio(ndcg, figures[0]))
+        print(row(name, f"{ndcg.mean():.4f}", share, "; ".join(own["refused"])), flush=True)
 
 
 def clean_nights(bench: Bench, case: Case, count: int) -> None:
