@@ -8,18 +8,16 @@ import numpy as np
 from pydantic_core import to_jsonable_python
 
 from tailwise.jobs.config import Config, given_tree, load_config
-from tailwise.jobs.config.trees import Tree, merged
+from tailwise.jobs.config.trees import Tree
 from tailwise.pipelines.errors import InputError
 
 Settings = Mapping[str, Any]
 """Config keys and their values. A key may be dotted, and a value may be a dict of the keys below it."""
 
 
-def config_from(
-    preset: str | None, file: str | Path | None, settings: Settings | None, base: Tree | None = None
-) -> Config:
+def config_from(preset: str | None, file: str | Path | None, settings: Settings | None) -> Config:
     """Make a config as the command does: the settings win over the file, and the file over the preset."""
-    return load_config(base=merged(base or {}, given_by(preset, file, settings)))
+    return load_config(base=given_by(preset, file, settings))
 
 
 def given_by(preset: str | None, file: str | Path | None, settings: Settings | None) -> Tree:

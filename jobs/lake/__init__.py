@@ -219,9 +219,10 @@ class LakeStore:
             match = f"stored.{column} = given.{column} AND {predicate(**key)}"
             found.merge(values, match, "given", "stored").when_matched_delete().execute()
 
-    def step_rows(self, **equal: str) -> list[StepRow]:
-        """List the rows of ``steps``, oldest first."""
-        return sorted(cast(list[StepRow], self.records("steps", **equal)), key=lambda row: row["finished_at"])
+    def step_rows(self, job: str | None = None) -> list[StepRow]:
+        """List the rows of ``steps``, or those of one job, oldest first."""
+        rows = cast(list[StepRow], upgrade.step_rows(self.records("steps")))
+        return sorted((row for row in rows if job in (None, row["job"])), key=lambda row: row["finished_at"])
 
     def steps(self, job: str) -> dict[str, Step]:
         """Give a job's finished steps by their keys, oldest first."""

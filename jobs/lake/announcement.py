@@ -18,7 +18,7 @@ from tailwise.recmodels.policy.overlay import LIVE, UNFINISHED
 
 _LATELY = timedelta(days=30)
 """A forgotten user is announced for so long. Whatever was loaded before has been replaced by then."""
-_CHANGES_ROWS = ("recommend", "rewrite", "forget")
+_CHANGES_ROWS = ("recommend", "forget")
 
 
 class Announcement(TypedDict):

@@ -26,7 +26,10 @@ def unfinished(lake: LakeStore) -> list[str]:
 
 
 def begin_forgetting(lake: LakeStore, users: Collection[str]) -> None:
-    """Record these users as forgotten, and their removal as unfinished."""
+    """Record these users as forgotten, and their removal as unfinished.
+
+    Each attempt removes all the rows that there are by then, so it moves the time on: those must stay out too.
+    """
     write_whole(lake.root / _UNFINISHED, json.dumps(sorted(users)).encode())
     times = forgotten(lake) | dict.fromkeys(map(user_hash, users), datetime.now(UTC))
     lake.replace("forgotten", [pa.table([list(times), list(times.values())], schema=SCHEMAS["forgotten"])])

@@ -85,7 +85,7 @@ def followed(lake: LakeStore) -> Tree:
 
 def last_listed(lake: LakeStore, run_id: str) -> Step | None:
     """Give the step that last wrote a run's lists whole, even if a rewrite has begun since."""
-    return lake.steps("recommend").get(run_id) or lake.steps("rewrite").get(run_id)
+    return lake.steps("recommend").get(run_id)
 
 
 def written_settings(lake: LakeStore, run_id: str) -> ListSettings | None:

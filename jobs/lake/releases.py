@@ -15,6 +15,8 @@ from tailwise.jobs.lake.catalogue import SCHEMAS
 from tailwise.jobs.lake.list_settings import ListSettings, written_settings
 from tailwise.pipelines.errors import InputError
 
+STANDING = ("current", "replaced")
+
 
 class Release(TypedDict):
     """One decision of the gate."""
@@ -45,6 +47,11 @@ def newest(rows: list[ReleaseRow], status: str) -> ReleaseRow | None:
     return next((row for row in reversed(rows) if row["status"] == status), None)
 
 
+def standing(rows: list[ReleaseRow]) -> list[ReleaseRow]:
+    """Keep the releases that have been current, and were not rolled back."""
+    return [row for row in rows if row["status"] in STANDING]
+
+
 def baseline(rows: list[ReleaseRow]) -> str | None:
     """Find the evaluated run that the gate found best when it last let a model through."""
     current = newest(rows, "current")
@@ -67,9 +74,9 @@ def released_settings(lake: LakeStore) -> ListSettings | None:
 
 def live_settings(lake: LakeStore) -> ListSettings | None:
     """Give those of the lists that are in use: the current release's, or with no releases the newest ones."""
-    if releases(lake):
-        return released_settings(lake)
-    listed = [step for step in lake.step_rows() if step["job"] in ("recommend", "rewrite")]
+    if rows := releases(lake):
+        return settings_of(lake, current) if (current := newest(rows, "current")) else None
+    listed = lake.step_rows(job="recommend")
     return written_settings(lake, listed[-1]["key"]) if listed else None
 
 

@@ -63,9 +63,18 @@ def step(job: str, settings: Tree, result: dict[str, Any], run_dataset: Callable
         result["dropped"].setdefault("of_bots", 0)
     elif job == "evaluate":
         result.update({"census": {}, "headline": {}} | result)
-    elif job in ("recommend", "rewrite"):  # the latter was a copy of the former, kept while its tables were replaced
-        settings.update({} if "users" in settings else {"users": run_dataset()})
-        settings.update({"writing": True} if job == "rewrite" else {})
+    elif job == "recommend" and "users" not in settings:
+        settings["users"] = run_dataset()
+
+
+def step_rows(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Read a ``rewrite`` step as the ``recommend`` step that it stood in for while the tables were replaced."""
+    whole = {row["key"] for row in rows if row["job"] == "recommend"}
+    return [row for row in rows if row["job"] != "rewrite"] + [
+        row | {"job": "recommend", "settings": json.dumps(json.loads(row["settings"]) | {"writing": True})}
+        for row in rows
+        if row["job"] == "rewrite" and row["key"] not in whole
+    ]
 
 
 def _of_first_release(tree: Tree) -> bool:

@@ -14,12 +14,12 @@ from tailwise.jobs.lake import LakeStore, StepRow, runs
 from tailwise.jobs.lake.announcement import announce
 from tailwise.jobs.lake.catalogue import BY_DATASET, CATALOGUE, SCHEMAS
 from tailwise.jobs.lake.list_settings import written_settings
-from tailwise.jobs.lake.releases import ReleaseRow, baseline, releases, settings_of
+from tailwise.jobs.lake.releases import ReleaseRow, baseline, releases, settings_of, standing
 from tailwise.jobs.operations.erasing import delete_unused, erase_overdue, snapshots
 from tailwise.jobs.operations.forget import finish_forgetting
 from tailwise.pipelines.storage import listing, remove_folder
 
-_JOBS_OF_A_RUN = ("start", "refit", "evaluate", "recommend", "rewrite", "gate", "sweep")
+_JOBS_OF_A_RUN = ("start", "refit", "evaluate", "recommend", "gate", "sweep")
 _ID = 16
 
 
@@ -85,9 +85,8 @@ def _needed(lake: LakeStore, newest_runs: int) -> set[str]:
 
 def _to_go_back_to(decided: list[ReleaseRow]) -> list[ReleaseRow]:
     """Find the releases of the current run and of the one before it."""
-    standing = [row for row in decided if row["status"] in ("current", "replaced")]
-    last_two = list(dict.fromkeys(row["run_id"] for row in reversed(standing)))[:2]
-    return [row for row in standing if row["run_id"] in last_two]
+    last_two = list(dict.fromkeys(row["run_id"] for row in reversed(standing(decided))))[:2]
+    return [row for row in standing(decided) if row["run_id"] in last_two]
 
 
 def _keep_only(lake: LakeStore, run_ids: set[str]) -> None:

@@ -21,11 +21,12 @@ from tailwise.jobs.lake.releases import (
     released_settings,
     releases,
     settings_of,
+    standing,
     store_settings,
 )
 from tailwise.jobs.operations.gating import lists, night
 from tailwise.jobs.operations.gating.accuracy import of_accuracy
-from tailwise.jobs.operations.gating.decision import GateCheck
+from tailwise.jobs.operations.gating.decision import GateCheck, less_overruled, passed
 from tailwise.jobs.operations.nights import check_prometheus, record_night
 from tailwise.jobs.serving.asking import by_changes, by_config
 from tailwise.jobs.serving.lists import Draft, draft_of, install, known_ids
@@ -72,10 +73,10 @@ def release(context: Context, listed: ListSettings, force: bool = False) -> Publ
     known_ids(context, listed)
     evaluated = runs.refits(lake).get(listed.run_id, listed.run_id)
     checks, draft = _checks_of_run(context, listed, evaluated, live, earlier), None
-    if force or _passed(checks):
+    if force or passed(checks):
         draft = draft_of(context, listed)
         checks += [*lists.of_rows(context, draft, live), *lists.of_model(context, listed, evaluated, live)]
-    if draft and (force or _passed(checks)):
+    if draft and (force or passed(checks)):
         row = _switch(lake, draft, lambda: decide(lake, "current", listed, evaluated, checks))
     else:
         row = decide(lake, "refused", listed, evaluated, checks)
@@ -121,26 +122,16 @@ def _checks_of_run(
     checks += lists.of_rules(context, listed, live)
     if run.config.model.backbone == "given" and not run.config.split.hold_out:
         checks.append(GateCheck(check="accuracy was not checked, as there are no later events", passed=True))
-    elif live and live.run_id == listed.run_id and _was_forced(listed.run_id, earlier):
-        checks.append(GateCheck(check="accuracy was not checked, as this model was published by force", passed=True))
     else:
-        checks += of_accuracy(context, shipping, earlier)
+        own = [row for row in standing(earlier) if live and live.run_id == listed.run_id == row["run_id"]]
+        before = [check for row in own for check in json.loads(row["checks"])]
+        checks += less_overruled(of_accuracy(context, shipping, earlier), before)
     withdrawn = [row for row in earlier if (row["run_id"], row["status"]) == (listed.run_id, "rolled_back")]
     if withdrawn and (live is None or live.run_id != listed.run_id):
         checks.append(GateCheck(check="this run was rolled back", passed=False))
     elif listed in (settings_of(context.lake, row) for row in withdrawn):
         checks.append(GateCheck(check="lists with these settings were rolled back", passed=False))
     return checks
-
-
-def _was_forced(run_id: str, earlier: list[ReleaseRow]) -> bool:
-    """Tell whether the first of a run's releases that still stand has failed a check."""
-    standing = (row for row in earlier if row["run_id"] == run_id and row["status"] in ("current", "replaced"))
-    return not _passed(json.loads(next(standing)["checks"]))
-
-
-def _passed(checks: list[GateCheck]) -> bool:
-    return all(check["passed"] for check in checks)
 
 
 def _result(row: ReleaseRow, current: str | None) -> PublishResult:

@@ -46,6 +46,8 @@ def lists_of_run(context: Context, run_id: str, publishes: bool) -> tuple[Recomm
     released, decision = released_settings(context.lake), None
     if released is None or released.run_id != run_id:
         listed = by_config(context, run_id)
+        if publishes and released is None and live_settings(context.lake):  # written first, they would be live
+            decision = release(context, listed)
     elif not publishes:
         context.terminal.say("recommend: these lists are live, so only --publish or `recommend` changes their settings")
         listed = released

@@ -76,12 +76,8 @@ def write(context: Context, listed: ListSettings) -> RecommendResult:
     """See to it that the tables hold these lists."""
     notes = known_ids(context, listed)
     install(context.lake, draft := draft_of(context, listed))
-    return result_of(context.lake, draft, notes)
-
-
-def result_of(lake: LakeStore, draft: Draft, notes: dict[str, KnownIds]) -> RecommendResult:
-    place = {"run_id": draft.settings.run_id, "table": lake.path("recommendations")}
-    return cast(RecommendResult, {**place, **draft.counts, **notes, "final_fit": draft.settings.final})
+    place = {"run_id": listed.run_id, "table": context.lake.path("recommendations")}
+    return cast(RecommendResult, {**place, **draft.counts, **notes, "final_fit": listed.final})
 
 
 def under(context: Context, listed: ListSettings) -> Context:

@@ -5,7 +5,7 @@ from tailwise.jobs.lake import LakeStore, runs
 from tailwise.jobs.lake.datasets import PopularityResult, datasets
 from tailwise.jobs.lake.deliveries import EVENTS, STREAMS
 from tailwise.jobs.lake.inputs import RunInputs
-from tailwise.jobs.lake.releases import releases
+from tailwise.jobs.lake.releases import STANDING, releases
 from tailwise.pipelines.errors import InputError
 
 _RANDOM_SPLITS = ("per_item", "intervened")
@@ -52,7 +52,7 @@ def _spoilt(lake: LakeStore) -> set[str]:
     for release in releases(lake):
         for row in (rows[key] for key in (release["run_id"], release["evaluated_run_id"]) if key in rows):
             learner = runs.first_stage_id(row)
-            if verdicts.get(learner) not in ("current", "replaced"):  # a model is sound if any of its releases stood
+            if verdicts.get(learner) not in STANDING:  # a model is sound if any of its releases stood
                 verdicts[learner] = release["status"]
     spoilt = {key for key, status in verdicts.items() if status in ("refused", "rolled_back")}
     spoilt |= {key for stream in STREAMS for each in stream.deliveries(lake).values() for key in each.runs}

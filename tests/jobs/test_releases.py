@@ -129,6 +129,25 @@ def test_lists_that_the_gate_refuses_never_reach_the_table(lake):
     assert (table(lake), statuses(lake)) == (before, ["current", "refused"])
 
 
+def test_force_excuses_a_model_only_from_the_checks_that_it_failed(lake):
+    other = lake.with_settings(LISTS | {"model.itemknn.neighbours": 30, "gate.worst_bias": 0.1})
+    assert other.run(publish=True)["publish"]["status"] == "refused"
+    other.publish(force=True)
+    assert other.with_settings({"recommend.k": 4}).recommend()["rows"] == 960
+    with pytest.raises(tailwise.JobError, match=r"gate\.least_accuracy") as refusal:
+        other.with_settings({"recommend.k": 3, "gate.least_accuracy": 0.99}).recommend()
+    assert "worst_bias" not in str(refusal.value)
+
+
+def test_a_service_never_takes_up_a_first_release_that_the_gate_refuses(spark, tmp_path):
+    lake = tailwise.open(tmp_path / "lake", MODEL, spark=spark)
+    first = lake.run(LOG)["train"]["run_id"]
+    with serving(tmp_path / "lake") as client:
+        other = lake.with_settings({"model.itemknn.neighbours": 30, "gate.least_accuracy": 0.99})
+        assert other.run(publish=True)["publish"]["status"] == "refused"
+        assert client.post("/recommend", json={"user_id": "2.0"}).json()["run_id"] == first
+
+
 def test_a_new_model_without_the_stock_rule_is_refused_unless_that_is_asked_for(lake):
     other = lake.with_settings({"model.itemknn.neighbours": 30})
     refusal = other.run(publish=True)["publish"]

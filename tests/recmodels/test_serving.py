@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -120,3 +121,9 @@ def test_an_erased_user_is_a_stranger_and_nobody_else_changes(stored, tmp_path):
     assert not tables.whole().users[3].any()
     assert not tables.users.weight[3].any()
     assert (after.recommend(HISTORY, "u3"), after.recommend(HISTORY, "u4")) == (model.recommend(HISTORY), others)
+
+
+def test_exporting_turns_off_onnxruntimes_telemetry_before_that_is_imported():
+    code = "import os, sys, tailwise.recmodels.exporting; print(os.environ[sys.argv[1]], 'onnxruntime' in sys.modules)"
+    others = {key: value for key, value in os.environ.items() if key != "ORT_DISABLE_TELEMETRY"}
+    assert subprocess.check_output([sys.executable, "-c", code, "ORT_DISABLE_TELEMETRY"], env=others) == b"1 False\n"

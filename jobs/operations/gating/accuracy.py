@@ -13,15 +13,15 @@ from tailwise.jobs.evaluation.results import ListFigures
 from tailwise.jobs.evaluation.shipping import Shipping
 from tailwise.jobs.lake import ids, runs
 from tailwise.jobs.lake.inputs import RunInputs
-from tailwise.jobs.lake.releases import ReleaseRow, baseline
-from tailwise.jobs.operations.gating.decision import GateCheck, Rival, decision, liked, no_baseline
+from tailwise.jobs.lake.releases import ReleaseRow, baseline, standing
+from tailwise.jobs.operations.gating.decision import GateCheck, Rival, decision, liked, no_baseline, passed
 from tailwise.recmodels.data.dataset import Part
 
 if TYPE_CHECKING:
     from tailwise.recmodels.evaluation.measure import Measurement
 
 
-class _Standing(TypedDict):
+class _Measured(TypedDict):
     """The figures of a run's top lists on its test cases, and its rivals on the same, by their ids."""
 
     figures: ListFigures
@@ -32,10 +32,8 @@ def of_accuracy(context: Context, shipping: Shipping, earlier: list[ReleaseRow])
     """Check a run against the recent releases, and the last baseline however old, so that losses cannot add up."""
     settings, test = context.config.gate, shipping.run
     released: list[str] = []
-    for row in earlier:
-        if row["status"] in ("current", "replaced"):
-            forced = not all(check["passed"] for check in json.loads(row["checks"]))
-            released = [*([] if forced else released), row["evaluated_run_id"]]  # --force sets a new standard
+    for row in standing(earlier):  # --force sets a new standard
+        released = [*(released if passed(json.loads(row["checks"])) else []), row["evaluated_run_id"]]
     recent = list(dict.fromkeys(released[::-1]))[: settings.releases][::-1]  # a model may have had several releases
     wanted = dict.fromkeys([*recent, *(key for key in released if key == baseline(earlier))])
     rows = [row for key in wanted for row in runs.run_rows(context.lake, run_id=key, status="done")]
@@ -64,7 +62,7 @@ def _saw_test(context: Context, row: runs.RunRow, test: RunInputs) -> bool:
     return at_random or splits[0] != splits[1] or row["events_version"] > test.versions["events"]
 
 
-def _measured(context: Context, shipping: Shipping, release_ids: list[str]) -> _Standing:
+def _measured(context: Context, shipping: Shipping, release_ids: list[str]) -> _Measured:
     """Measure the lists of a run, of the bestsellers and of these releases under one policy, unless that is done.
 
     Where random traffic chooses, it judges the knob, and accuracy on the biased log is that of a knob of 0.
@@ -81,7 +79,7 @@ def _measured(context: Context, shipping: Shipping, release_ids: list[str]) -> _
             return replace(found, accuracy=lists_of(model_id, 0.0).accuracy)
         return found
 
-    def measure() -> _Standing:
+    def measure() -> _Measured:
         with context.terminal.bar("gate"):
             found = {key: lists_of(key) for key in (test.run_id, None, *release_ids)}
         new, popular, weighting = found[test.run_id], found[None], test.config.gate.accuracy.weighting
@@ -92,7 +90,7 @@ def _measured(context: Context, shipping: Shipping, release_ids: list[str]) -> _
                 change=difference(found[key], new, weighting),
                 over_popular=difference(popular, found[key], weighting),
             )
-        return _Standing(figures=figures, rivals=rivals)
+        return _Measured(figures=figures, rivals=rivals)
 
     settings = ids.chosen(test.config, "evaluate", "exclude_seen") | test.config.gate.accuracy.model_dump()
     return context.once("gate", test.run_id + ids.digest(release_ids), settings | shipping.settings, measure)

@@ -28,7 +28,7 @@ class GateCheck(TypedDict):
     """The run from whose figure the limit follows."""
     difference: NotRequired[Interval]
     measures: NotRequired[str]
-    """Names a ``value`` against which the next release's is set."""
+    """Names what is measured where no ``setting`` does, so that a later release can find this check."""
 
 
 class Rival(TypedDict):
@@ -55,10 +55,28 @@ def decision(
         differs = new["accuracy"] != popular["figures"]["accuracy"]
         if is_handful(new, settings.accuracy.k) and differs and not significantly_above(popular["change"]):
             words = f"all lists hold only {new['items']:,} of {new['catalogue']:,} items, and are not clearly more"
-            checks.append(
-                GateCheck(check=f"{words} accurate than the bestseller list (gate.popular_loss)", passed=False)
-            )
+            words += " accurate than the bestseller list (gate.popular_loss)"
+            checks.append(GateCheck(check=words, passed=False, setting="popular_loss"))
     return checks + [no_baseline(run_id, why) for run_id, why in unfit.items()]
+
+
+def passed(checks: list[GateCheck]) -> bool:
+    return all(check["passed"] for check in checks)
+
+
+def less_overruled(checks: list[GateCheck], earlier: list[GateCheck]) -> list[GateCheck]:
+    """Let the checks pass that the same model failed ``earlier``, when it was published by force. Others still hold."""
+
+    def kind(check: GateCheck) -> str:
+        return check.get("setting") or check.get("measures") or check["check"]
+
+    overruled = {kind(check) for check in earlier if not check["passed"]}
+    return [
+        check | {"check": f"{check['check']}; that was overruled when this model was published", "passed": True}
+        if not check["passed"] and kind(check) in overruled
+        else check
+        for check in checks
+    ]
 
 
 def no_baseline(run_id: str, why: str) -> GateCheck:
@@ -71,7 +89,9 @@ def liked(likes: Likes) -> GateCheck:
     change = likes["change"]
     words = f"the smoothed like rate differs from the bestseller list's by {written(change)}"
     note = "as random traffic judges the knob, accuracy is taken at a knob of 0"
-    return GateCheck(check=f"{words}; {note}", passed=not significantly_below(change), difference=change)
+    return GateCheck(
+        check=f"{words}; {note}", passed=not significantly_below(change), difference=change, measures="likes"
+    )
 
 
 def _against_limits(
@@ -99,8 +119,8 @@ def _limit_check(
     words = (
         f"{name} is {value:.5g}, and must be at {'least' if at_least else 'most'} {limit:.5g} (gate.{setting}{origin})"
     )
-    passed = value >= limit if at_least else value <= limit
-    return GateCheck(check=words, passed=passed, value=value, limit=limit, setting=setting)
+    holds = value >= limit if at_least else value <= limit
+    return GateCheck(check=words, passed=holds, value=value, limit=limit, setting=setting)
 
 
 def _loss_check(settings: GateSettings, setting: str, new: ListFigures, rival: Rival, whose: str) -> GateCheck:
@@ -110,10 +130,10 @@ def _loss_check(settings: GateSettings, setting: str, new: ListFigures, rival: R
     check = _limit_check(
         _accuracy_name(settings), new["accuracy"], guard.floor, setting, f", from {whose}'s {theirs:.5g}"
     )
-    passed = bool(guard.allowed([new["accuracy"]]))
-    noise = ", which may be noise" if passed and not check["passed"] else ""
+    holds = bool(guard.allowed([new["accuracy"]]))
+    noise = ", which may be noise" if holds and not check["passed"] else ""
     words = f"{check['check']}; the difference is {difference_words(change)}{noise}"
-    return check | {"check": words, "passed": passed, "difference": change}
+    return check | {"check": words, "passed": holds, "difference": change}
 
 
 def _why_no_baseline(settings: GateSettings, new: ListFigures, release: Rival) -> str | None:

@@ -15,7 +15,7 @@ from tailwise.jobs.lake.datasets import datasets
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.lake.list_settings import ListSettings
 from tailwise.jobs.lake.nights import nights
-from tailwise.jobs.lake.releases import ReleaseRow, newest
+from tailwise.jobs.lake.releases import ReleaseRow, newest, standing
 from tailwise.jobs.operations.gating.days import FEWEST_DAYS, Days, missing, spoilt
 from tailwise.jobs.operations.gating.decision import GateCheck
 from tailwise.recmodels.data.ragged import Ragged
@@ -81,7 +81,7 @@ def _days(run: RunInputs, _: int) -> Days:
 
 def _cut_short(lake: LakeStore, earlier: list[ReleaseRow], seconds: int, end: int) -> Iterator[str]:
     """Say so if the log has moved on by far less than on earlier nights, and the rest of that time has passed."""
-    released = {row["evaluated_run_id"] for row in earlier if row["status"] in ("current", "replaced")}
+    released = {row["evaluated_run_id"] for row in standing(earlier)}
     texts = (night["last_event"] for night in nights(lake) if night["run_id"] in released)
     ends = sorted({datetime.fromisoformat(text).timestamp() for text in texts if text})
     steps = [later - sooner for sooner, later in pairwise(ends)][-7:]
