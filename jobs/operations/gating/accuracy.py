@@ -38,13 +38,29 @@ def of_accuracy(context: Context, shipping: Shipping, earlier: list[ReleaseRow])
     wanted = dict.fromkeys([*recent, *(key for key in released if key == baseline(earlier))])
     rows = [row for key in wanted for row in runs.run_rows(context.lake, run_id=key, status="done")]
     leaked = [row["run_id"] for row in rows if _saw_test(context, row, test)]
-    found = _measured(context, shipping, [row["run_id"] for row in rows if row["run_id"] not in leaked])
+    own = runs.finished_run(context.lake, test.run_id, test.run_id)
+    rows = [row for row in rows if row["run_id"] not in leaked]
+    knobs = {row["run_id"]: own["knob"] if _only_the_knob_differs(own, row) else None for row in rows}
+    found = _measured(context, shipping, knobs)
     rivals = dict(found["rivals"])
     checks = decision(settings, found["figures"], rivals.pop("most_popular", None), rivals)
     if test.traffic and (traffic := test.protocol(Part.TEST).traffic) and traffic.chooses:
         likes = evaluate(context, test.run_id)["likes"]
         checks += [liked(likes)] if likes else []
+    if others := sorted({f"{row['knob']:g}" for row in rows if knobs[row["run_id"]] is not None}):
+        words = f"validation chose a penalty of {own['knob']:g}, so earlier releases are measured at that"
+        checks.append(GateCheck(check=f"{words}, and not at their {' or '.join(others)}", passed=True))
     return checks + [no_baseline(key, "it has learned from these test events") for key in leaked]
+
+
+def _only_the_knob_differs(one: runs.RunRow, other: runs.RunRow) -> bool:
+    """Tell whether validation has chosen two strengths of the penalty under the same settings.
+
+    That choice varies from night to night by more than the gate's limits, and says nothing against either model.
+    """
+    ours, theirs = runs.config_of(one), runs.config_of(other)
+    alike = (ours.model, ours.train.guard, ours.train.select) == (theirs.model, theirs.train.guard, theirs.train.select)
+    return alike and ours.model.parts.reranker == "penalty" and one["knob"] != other["knob"]
 
 
 def _saw_test(context: Context, row: runs.RunRow, test: RunInputs) -> bool:
@@ -62,12 +78,13 @@ def _saw_test(context: Context, row: runs.RunRow, test: RunInputs) -> bool:
     return at_random or splits[0] != splits[1] or row["events_version"] > test.versions["events"]
 
 
-def _measured(context: Context, shipping: Shipping, release_ids: list[str]) -> _Measured:
+def _measured(context: Context, shipping: Shipping, knobs: dict[str, float | None]) -> _Measured:
     """Measure the lists of a run, of the bestsellers and of these releases under one policy, unless that is done.
 
+    Each release comes with the knob at which to measure it, or None for its own.
     Where random traffic chooses, it judges the knob, and accuracy on the biased log is that of a knob of 0.
     """
-    test = shipping.run
+    lake, test, release_ids = context.lake, shipping.run, list(knobs)
 
     def lists_of(model_id: str | None, knob: float | None = None) -> "Measurement":
         from tailwise.jobs.evaluation.worker import measure_release
@@ -75,13 +92,14 @@ def _measured(context: Context, shipping: Shipping, release_ids: list[str]) -> _
         with shipping.users(context, model_id or test.run_id, *[Part.TEST] * bool(model_id), knob=knob) as users:
             found = reduce(add, users.each_shard(measure_release, model_id is None))
         by_traffic = found.held_out.traffic and found.held_out.traffic.chooses
-        if model_id and by_traffic and knob is None and runs.finished_run(context.lake, model_id, model_id)["knob"]:
+        if model_id and by_traffic and knob != 0 and (knob or runs.finished_run(lake, model_id, model_id)["knob"]):
             return replace(found, accuracy=lists_of(model_id, 0.0).accuracy)
         return found
 
     def measure() -> _Measured:
         with context.terminal.bar("gate"):
-            found = {key: lists_of(key) for key in (test.run_id, None, *release_ids)}
+            found = {key: lists_of(key) for key in (test.run_id, None) if key not in knobs}
+            found |= {key: lists_of(key, knob) for key, knob in knobs.items()}
         new, popular, weighting = found[test.run_id], found[None], test.config.gate.accuracy.weighting
         figures, rivals = list_figures(new, weighting), {}
         for key in (None, *release_ids) if figures else ():
@@ -93,4 +111,4 @@ def _measured(context: Context, shipping: Shipping, release_ids: list[str]) -> _
         return _Measured(figures=figures, rivals=rivals)
 
     settings = ids.chosen(test.config, "evaluate", "exclude_seen") | test.config.gate.accuracy.model_dump()
-    return context.once("gate", test.run_id + ids.digest(release_ids), settings | shipping.settings, measure)
+    return context.once("gate", test.run_id + ids.digest(knobs), settings | shipping.settings, measure)
