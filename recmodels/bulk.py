@@ -218,14 +218,16 @@ def _draw(part: UserPart, prices: Floats | None, floors: Floats | None, draw: in
 def _choose(part: UserPart, prices: Floats, pool: Pool | None = None) -> Ints:
     """Choose each list from its pool, and give the slots that every item then has."""
     pool = pool or part.allocated()[0]
-    chosen = pool.offered.choose(part.request.k, pool.values(prices), part.recommender.filter.quotas)
+    chosen = pool.offered.choose(part.request.k, pool.values(prices), part.recommender.filter.quotas(part.query))
     part.keep(chosen=chosen)
     return np.bincount(pool.offered.items.values[chosen], minlength=len(prices))
 
 
 def _mend(part: UserPart, prices: Floats, exposure: Ints, limits: Limits, most_cost: float) -> Ints:
     pool, chosen = part.allocated()
-    swaps = Swaps(pool.offered.items, pool.values(prices), chosen, exposure, limits, part.recommender.filter.quotas)
+    swaps = Swaps(
+        pool.offered.items, pool.values(prices), chosen, exposure, limits, part.recommender.filter.quotas(part.query)
+    )
     swaps.mend(most_cost)
     part.keep(chosen=swaps.chosen)
     return swaps.exposure

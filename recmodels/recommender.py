@@ -15,11 +15,13 @@ import pyarrow as pa
 
 from tailwise.recmodels.data.ids import Id, as_spelt_in, id_text
 from tailwise.recmodels.data.lists import Lists
-from tailwise.recmodels.data.query import ExcludeSeen, Query, list_length
+from tailwise.recmodels.data.query import ExcludeSeen, Query, earlier_pages, list_length
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, spans
+from tailwise.recmodels.explaining import Explainer
 from tailwise.recmodels.models.store import Stored, load_model, load_users, served_folder
 from tailwise.recmodels.policy.allocation import LikeliestUsers, Pricing, stakes_of
 from tailwise.recmodels.policy.candidates import Candidates
+from tailwise.recmodels.policy.conditions import Boost, Conditions, ItemFilter, picks_by
 from tailwise.recmodels.policy.filter import Filter
 from tailwise.recmodels.policy.overlay import LakeOverlay, Overlay
 from tailwise.recmodels.policy.policy import Policy, load_policy
@@ -89,6 +91,8 @@ class Recommender:
         bestsellers = Bestsellers(self.catalogue, policy.lifts, fallback, bare)
         self.retriever = Retriever(folder, self.catalogue, self.filter, bestsellers)
         self._steps = [step(policy, self.catalogue, self.filter) for step in STEPS]
+        self._conditions = Conditions(self.catalogue.attributes)
+        self.explainer = Explainer(folder, self.catalogue, self.retriever)
         self._prices = policy.prices_of(self.catalogue.ids)
 
     def query(
@@ -108,16 +112,35 @@ class Recommender:
         disliked = None if disliked is None else known(disliked)
         return Query(rows, known(histories), attributes, excluded=self.excluded(), disliked=disliked)
 
+    def narrowed(self, query: Query, filter: ItemFilter | None, boost: Sequence[Boost] | None) -> Query:
+        """Give a query a filter and boosts. ``most_per`` does not hold for a column that the filter picks by."""
+        if boost is not None and (gains := self._conditions.gains(boost)).any():
+            query = replace(query, boosts=gains)
+        if filter is None:
+            return query
+        others, most_per = ~self._conditions.met(filter), self.policy.rules.most_per
+        most_per = {name: most for name, most in most_per.items() if not picks_by(filter, name)}
+        excluded = others if query.excluded is None else others | query.excluded
+        return replace(query, excluded=excluded, most_per=most_per)
+
+    def page(self, query: Query, page: int) -> Lists:
+        """Make each user's list of the items that their earlier pages do not hold. So each page keeps the rules."""
+        for _ in earlier_pages(page):
+            query = query.after(self.lists(query).items)
+        return self.lists(query)
+
     def lists(self, query: Query) -> Lists:
         """Make a list for each of the query's users."""
         stakes = np.where(query.histories.lengths, stakes_of(query.histories), _PAST_PRICES)
         pricing = None if self._prices is None else Pricing(self._prices, stakes)
         offered = self.arranged(self.retrieved(query, pricing), query, pricing)
-        return offered.lists(self._chosen(offered, query.k, pricing))
+        return offered.lists(self._chosen(offered, query, pricing))
 
     def retrieved(self, query: Query, pricing: Pricing | None, floors: LikeliestUsers | None = None) -> Candidates:
         """Retrieve each user's best items that the filter lets through, and enough of them for a full list."""
-        size = query.k * max(POOL if floors or self.filter.quotas else 1, *(step.per_slot for step in self._steps))
+        size = query.k * max(
+            POOL if floors or self.filter.quotas(query) else 1, *(step.per_slot for step in self._steps)
+        )
         found = self.retriever.best(query, size, pricing, floors)
         if self.retriever.finder is None:
             return self._filled(found, query, pricing, size * _WIDER, found.items.lengths >= size)
@@ -125,7 +148,7 @@ class Recommender:
 
     def arranged(self, found: Candidates, query: Query, pricing: Pricing | None) -> Candidates:
         """Apply the policy's steps, and give the candidates from which the lists are chosen."""
-        quotas = self.filter.quotas is not None  # without which no step can leave a list short
+        quotas = self.filter.quotas(query) is not None  # without which no step can leave a list short
         return self._filled(found, query, pricing, query.k * POOL * _WIDER, np.full(len(query), quotas), self._steps)
 
     def scores(self, query: Query, candidates: Ragged) -> Floats:
@@ -137,10 +160,17 @@ class Recommender:
         retriever, scores = self.retriever, self.retriever.scores(query, Ragged(items, candidates.offsets))
         return retriever.ranker.reranked(retriever.known(query.histories), candidates, scores, retriever.knob)
 
-    def similar_lists(self, items: Ints, k: int, excluded: Bools | None) -> Lists:
-        """List the items most like each of these."""
-        found = self.retriever.similar(items, list_length(k), self.filter.closed(excluded))
-        return found.lists(found.choose(k))
+    def similar_lists(self, items: Ints, query: Query, page: int = 1) -> Lists:
+        """List the items most like each of these. Of the query, only what holds for all its lists counts."""
+        closed, shown = self.filter.closed(query.excluded), Ragged(items[:0], np.zeros(len(items) + 1, dtype=np.int64))
+        for _ in earlier_pages(page):
+            shown = shown.joined(self.retriever.similar(items, query.k, closed, shown, query.boosts).items)
+        found = self.retriever.similar(items, query.k, closed, shown, query.boosts)
+        return found.lists(found.choose(query.k))
+
+    def of_nobody(self, k: int) -> Query:
+        """Ask for the list of a visitor of whom nothing is known."""
+        return replace(self.query(pa.array([""])), k=list_length(k))
 
     def at(self, knob: float) -> Self:
         """Give the same with another value of the knob."""
@@ -165,14 +195,19 @@ class Recommender:
         times: Sequence[int] | None = None,
         attributes: Mapping[str, object] | None = None,
         worth: Sequence[float] | None = None,
+        *,
+        filter: ItemFilter | None = None,
+        boost: Sequence[Boost] | None = None,
+        page: int = 1,
     ) -> Pairs:
         """Give up to ``k`` (item id, score) pairs, best first, of the allowed items that are not blocked.
 
         By default seen items are left out as in the run's lists. ``attributes`` are the user's, in place of any that
-        are stored, and ``worth`` says how much each event of the history counts.
+        are stored, and ``worth`` says how much each event of the history counts. ``filter`` and ``boost`` go by the
+        catalogue's columns, and a later ``page`` holds nothing of the earlier ones.
         """
         query = self.asker(history, user_id, times, attributes, worth)
-        return self.recommend_together([query], k, exclude_seen, allow, block)[0]
+        return self.recommend_together([query], k, exclude_seen, allow, block, filter=filter, boost=boost, page=page)[0]
 
     def recommend_together(
         self,
@@ -181,6 +216,10 @@ class Recommender:
         exclude_seen: ExcludeSeen | None = None,
         allow: Iterable[Id] | None = None,
         block: Iterable[Id] | None = None,
+        *,
+        filter: ItemFilter | None = None,
+        boost: Sequence[Boost] | None = None,
+        page: int = 1,
     ) -> list[Pairs]:
         """Do as ``recommend`` for several users, from ``asker``. That costs little more than one does."""
         hides = self.exclude_seen if exclude_seen is None else exclude_seen
@@ -191,7 +230,8 @@ class Recommender:
         found, excluded = dict[int, Pairs](), self.excluded(allow, block)
         for places in alike.values():
             users = Query.concat([askers[place] for place in places])
-            lists = self.lists(replace(users, k=list_length(k), exclude_seen=hides, excluded=excluded))
+            query = replace(users, k=list_length(k), exclude_seen=hides, excluded=excluded)
+            lists = self.page(self.narrowed(query, filter, boost), page)
             found |= zip(places, self._in_ids(lists), strict=True)
         return [found[place] for place in range(len(askers))]
 
@@ -211,6 +251,18 @@ class Recommender:
         own, refused = with_attributes(self.policy, described, attributes or {}), self.catalogue.numbers(disliked)
         return Query(self.user_rows([user_id]), events, own, disliked=checked_history(refused, None, None))
 
+    def explain(
+        self, asker: Query, listed: Iterable[tuple[str, float | None]]
+    ) -> list[tuple[float | None, str | None]]:
+        """Give a chance and a reason for each pair of one user's list, or None for one that cannot be told."""
+        scores = dict(listed)
+        items = Ragged(self.catalogue.numbers(list(scores)), np.array([0, len(scores)]))
+        if (items.values < 0).any():
+            raise ValueError(f"the model does not know the item {list(scores)[items.values.argmin()]!r}")
+        found = self.explainer.explain(asker, items, np.array([score is None for score in scores.values()], bool))
+        chances = (None if math.isnan(chance) else chance for chance in found.chances.tolist())
+        return list(zip(chances, found.reasons, strict=True))
+
     def score(
         self, history: Sequence[Id], items: Sequence[Id], user_id: Id | None = None, times: Sequence[int] | None = None
     ) -> list[float | None]:
@@ -221,10 +273,19 @@ class Recommender:
         return [None if math.isnan(score) else score for score in scores.tolist()]
 
     def similar(
-        self, item_id: Id, k: int = 10, allow: Iterable[Id] | None = None, block: Iterable[Id] | None = None
+        self,
+        item_id: Id,
+        k: int = 10,
+        allow: Iterable[Id] | None = None,
+        block: Iterable[Id] | None = None,
+        *,
+        filter: ItemFilter | None = None,
+        boost: Sequence[Boost] | None = None,
+        page: int = 1,
     ) -> Pairs:
         """Give up to ``k`` (item id, similarity) pairs, best first. An item with no events has them by its features."""
-        return self._in_ids(self.similar_lists(self.catalogue.numbers([item_id]), k, self.excluded(allow, block)))[0]
+        query = self.narrowed(replace(self.of_nobody(k), excluded=self.excluded(allow, block)), filter, boost)
+        return self._in_ids(self.similar_lists(self.catalogue.numbers([item_id]), query, page))[0]
 
     @cached_property
     def ranker(self) -> Ranker:
@@ -277,20 +338,20 @@ class Recommender:
             offered = reduce(lambda candidates, step: step.apply(candidates, query), steps, found)
             if not hopeful.any() or (steps and offered is found):
                 return offered
-            short = np.flatnonzero(hopeful & (offered.items.count(self._chosen(offered, query.k, pricing)) < query.k))
+            short = np.flatnonzero(hopeful & (offered.items.count(self._chosen(offered, query, pricing)) < query.k))
             if not len(short):
                 return offered
             more = self.retriever.within(None).best(query.take(short), size, pricing and pricing.take(short))
             found = Candidates.union(len(query), [(np.arange(len(query)), found), (short, more)])
-            hopeful[short], size = more.items.lengths == size, size * _WIDER
+            hopeful[short], size = more.items.lengths >= size, size * _WIDER
 
     def _with(self, retriever: Retriever) -> Self:
         other = copy.copy(self)
         other.retriever = retriever
         return other
 
-    def _chosen(self, offered: Candidates, k: int, pricing: Pricing | None) -> Bools:
-        return offered.choose(k, None if pricing is None else pricing.values(offered), self.filter.quotas)
+    def _chosen(self, offered: Candidates, query: Query, pricing: Pricing | None) -> Bools:
+        return offered.choose(query.k, None if pricing is None else pricing.values(offered), self.filter.quotas(query))
 
     def _in_ids(self, lists: Lists) -> list[Pairs]:
         pairs = list(zip(self.catalogue.ids.take(lists.items.values).to_pylist(), lists.scores.tolist(), strict=True))

@@ -72,27 +72,28 @@ class Retriever:
         finder = finder.at(pricing.prices) if finder and pricing else finder
         parts: list[tuple[Ints, Candidates | Lists]] = []
         for audience, closed in self._filter.audiences(query):
-            marks = self._marks(closed)
+            marks, levels = self._marks(closed), self._levels(closed, query.boosts)
             for rows, modelled in self._blocks(query, audience, finder is not None):
                 users, own_finder = query if len(query) == 1 else query.take(rows), finder if modelled else None
                 seen, lazy = self._filter.seen(users), own_finder is not None
                 if not modelled:
-                    scores = self._bestsellers.scores(users, self.ranker.device, pricing is not None, self._personal)
+                    added_to = pricing is not None or query.boosts is not None
+                    scores = self._bestsellers.scores(users, self.ranker.device, added_to, self._personal)
                 else:
                     scores = self.ranker.encode(users.rows, self.known(users.histories), lazy)
                 if users.exclude_seen == "mostly":
                     seen = self.ranker.but_repeats(scores, seen, self._filter.repeatable(users), users.k, marks)
-                excluded = Excluded(seen, marks)
-                scores = self._finished(scores, users, excluded) if modelled else scores
+                scores = self._finished(scores, users, Excluded(seen, marks)) if modelled else scores
                 if pricing is None:
-                    parts.append((rows, scores.best(excluded, size, own_finder)))
+                    parts += [(rows, scores.best(Excluded(seen, level), size, own_finder)) for level in levels]
                     continue
                 if not own_finder and not (scores.shortlists and scores.size > _ALL_PRICED):
                     scores = Matrix(scores.of(ALL))
-                best = pricing.take(rows).priced(scores).best(excluded, size, own_finder)
-                parts.append((rows, Candidates(best.items, scores.at(best.items))))
-                if floors is not None:
-                    floors.see(rows, scores, excluded, best)
+                for excluded in (Excluded(seen, level) for level in levels):
+                    best = pricing.take(rows).priced(scores).best(excluded, size, own_finder)
+                    parts.append((rows, Candidates(best.items, scores.at(best.items))))
+                    if floors is not None:
+                        floors.see(rows, scores, excluded, best)
         return Candidates.union(len(query), parts)
 
     @torch.no_grad()
@@ -107,13 +108,27 @@ class Retriever:
         return np.where(np.isfinite(found), found, np.nan)
 
     @torch.no_grad()
-    def similar(self, items: Ints, k: int, closed: Bools) -> Candidates:
-        """Retrieve the ``k`` items most like each of these. Item -1 has none."""
+    def similar(self, items: Ints, k: int, closed: Bools, shown: Ragged, boosts: Floats | None) -> Candidates:
+        """Retrieve the ``k`` items most like each of these, but for those ``shown``. Item -1 has none."""
         known, marks, parts = np.flatnonzero(items >= 0), self._marks(closed), []
         for some, scores in self._similar.scores(items[known]):
             itself = Ragged(items[known[some]], np.arange(len(some) + 1))
-            parts.append((known[some], scores.best(Excluded(itself, marks), k)))
+            if boosts is not None:  # a likeness is no log-odds, so the factor applies to it
+                alike = scores.of(ALL)
+                scores = Matrix(alike * (alike.sign() * alike.new_tensor(boosts[: scores.size])).exp())
+            parts.append((known[some], scores.best(Excluded(itself.joined(shown.take(known[some])), marks), k)))
         return Candidates.union(len(items), parts)
+
+    @torch.no_grad()
+    def likeness(self, items: Ints, others: Ragged) -> Floats:
+        """Give how alike each item is to each of its row of ``others``. It is 0 under a model that cannot tell."""
+        found = np.zeros(len(others.values))
+        distinct, places = np.unique(items[others.rows], return_inverse=True)
+        for some, scores in self._similar.scores(distinct) if self._similar.tells else ():
+            own = np.isin(places, some) & (others.values < scores.size)
+            rows, columns = scores.tensor(np.searchsorted(some, places[own])), scores.tensor(others.values[own])
+            found[own] = scores.pairs(columns[:, None], rows)[:, 0].clamp(min=0).cpu().numpy()
+        return found
 
     @torch.no_grad()
     def model_scores(self, query: Query, lazy: bool = False) -> Scores:
@@ -146,6 +161,12 @@ class Retriever:
             width, room = (new, 1) if new else (1, self.ranker.source.searched_at_once)
         yield from ((block, False) for block in user_blocks(rows[~modelled], query.histories, size))
         yield from ((block, True) for block in user_blocks(rows[modelled], query.histories, width, room))
+
+    def _levels(self, closed: Bools, boosts: Floats | None) -> list[Tensor | None]:
+        """For each level of boost, mark all other items. The best of each level then hold the best of all."""
+        if boosts is None:
+            return [self._marks(closed)]
+        return [self._marks(closed | (boosts != level)) for level in np.unique(boosts[~closed])]
 
     def _marks(self, closed: Bools) -> Tensor | None:
         return torch.as_tensor(closed, device=self.ranker.device) if closed.any() else None

@@ -4,7 +4,7 @@ import json
 import math
 import tempfile
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -31,10 +31,12 @@ from tailwise.recmodels.data.attributes import Attributes, indices_in
 from tailwise.recmodels.data.dislikes import standing
 from tailwise.recmodels.data.features import Features
 from tailwise.recmodels.data.ids import Id, id_texts
-from tailwise.recmodels.data.query import ExcludeSeen, Query, list_length
+from tailwise.recmodels.data.lists import Lists
+from tailwise.recmodels.data.query import ExcludeSeen, Query, earlier_pages, list_length
 from tailwise.recmodels.data.ragged import Ints, Ragged, offsets_of
 from tailwise.recmodels.models.knob import Knob
 from tailwise.recmodels.models.store import Stored, load_model, save_model
+from tailwise.recmodels.policy.conditions import Boost, ItemFilter
 from tailwise.recmodels.policy.policy import Policy, load_policy
 from tailwise.recmodels.recommender import Recommender
 from tailwise.recmodels.sources.catalogue import Catalogue
@@ -45,16 +47,29 @@ Frame = Any
 _HISTORIES, _GIVEN_ITEMS = "histories.parquet", "given_items.parquet"
 
 
-class ListOptions(TypedDict, total=False):
+class ItemOptions(TypedDict, total=False):
     """What every call for lists can be given."""
 
-    knob: float
-    """How much of popularity to take off, in place of the value that validation chose."""
-    exclude_seen: ExcludeSeen
     allow: Iterable[Id]
     """Only these items are listed."""
     block: Iterable[Id]
     """These items are never listed."""
+    filter: ItemFilter
+    """Conditions on the catalogue's columns, as in ``{"category": ["mugs", "cups"], "price": {"max": 20}}``."""
+    boost: Sequence[Boost]
+    """As in ``[{"filter": {"brand": "Acme"}, "by": 2}]``, which doubles the odds of those items."""
+    page: int
+    """From 1. A later page holds nothing of the earlier ones."""
+
+
+class ListOptions(ItemOptions, total=False):
+    """What every call for users' lists can be given."""
+
+    knob: float
+    """How much of popularity to take off, in place of the value that validation chose."""
+    exclude_seen: ExcludeSeen
+    explain: bool
+    """Adds the columns ``chance`` and ``reason``."""
 
 
 @dataclass(frozen=True)
@@ -87,8 +102,10 @@ class Model:
         Floors and caps hold exactly here, or a warning names those that cannot. With ``recommend.explore``, the lists
         also have the columns ``explored`` and ``probability``.
         """
-        lists, explores = self._prepared(k, options)[0].lists(), bool(self._config.recommend.explore)
-        return self._frame(lists.table("user_id", self._users.ids.given, "item_id", self._items.given, explores))
+        everyone = self._prepared(k, options)[0]
+        return self._rows_of(
+            everyone.lists(), self._users, everyone.query, options, bool(self._config.recommend.explore)
+        )
 
     def recommend(self, users: Iterable[Id] | Id, k: int | None = None, **options: Unpack[ListOptions]) -> Frame:
         """List items for these users. One whom the model does not know gets the bestsellers, or their look-alikes'."""
@@ -128,11 +145,13 @@ class Model:
             disliked = events.tail(0) if against is None else standing(against, events.keep(events.values >= 0))
         return self._lists(_Users(users, self._rows(users), events.keep(events.values >= 0), disliked), k, options)
 
-    def similar(self, items: Iterable[Id] | Id, k: int | None = None) -> Frame:
+    def similar(self, items: Iterable[Id] | Id, k: int | None = None, **options: Unpack[ItemOptions]) -> Frame:
         """List the items most like each of these, as ``item_id, rank, similar_item_id, score``."""
         numbers, item_ids = self._recommender.catalogue.numbers(items), self._items.given
         numbers, k = numbers[numbers >= 0], (self._config.recommend.similar or 10) if k is None else k
-        lists = self._recommender.similar_lists(numbers, k, None)
+        _check_names(options, ItemOptions)
+        query = self._narrowed(self._recommender.of_nobody(k), options)
+        lists = self._recommender.similar_lists(numbers, query, options.get("page", 1))
         return self._frame(lists.table("item_id", item_ids.take(numbers), "similar_item_id", item_ids))
 
     @property
@@ -198,13 +217,26 @@ class Model:
 
     def _lists(self, users: _Users, k: int | None, options: ListOptions) -> Frame:
         recommender, query = self._asked(users, k, options)
-        return self._frame(recommender.lists(query).table("user_id", users.ids.given, "item_id", self._items.given))
+        return self._rows_of(recommender.page(query, options.get("page", 1)), users, query, options)
+
+    def _rows_of(
+        self, lists: Lists, users: _Users, query: Query, options: ListOptions, explores: bool = False
+    ) -> Frame:
+        rows = lists.table("user_id", users.ids.given, "item_id", self._items.given, explores)
+        if options.get("explain"):
+            found = self._recommender.explainer.explain(query, lists.items, np.isnan(lists.scores))
+            rows = rows.append_column("chance", pa.array(found.chances, from_pandas=True))
+            rows = rows.append_column("reason", pa.array(found.reasons, pa.string()))
+        return self._frame(rows)
 
     def _prepared(self, k: int | None, options: ListOptions) -> tuple[InOnePart, Prepared]:
         """Prepare all users' lists together."""
         recommender, query = self._asked(self._users, k, options)
         request = request_of(self._config, len(query) * len(self._items.texts))
         request = replace(request, k=query.k, exclude_seen=query.exclude_seen)
+        for _ in earlier_pages(options.get("page", 1)):
+            prepare(earlier := InOnePart(recommender, query, request, (self._config.seed,)), request)
+            query = query.after(earlier.lists().items)
         everyone = InOnePart(recommender, query, request, (self._config.seed,))
         prepared = prepare(everyone, request, InputError)
         if prepared.unmet:
@@ -223,21 +255,28 @@ class Model:
         return model
 
     def _asked(self, users: _Users, k: int | None, options: ListOptions) -> tuple[Recommender, Query]:
-        for name in options.keys() - ListOptions.__annotations__.keys():
-            raise TypeError(f"there is no option {name!r}; choose among {', '.join(ListOptions.__annotations__)}")
+        _check_names(options, ListOptions)
         knob, (least, most) = options.get("knob"), self._knob.limits
         if knob is not None and not (math.isfinite(knob) and least <= knob <= most):
             raise InputError(f"knob must be a finite number from {least:g} to {most:g}, not {knob}")
         recommender = self._recommender if knob is None else self._recommender.at(knob)
-        return recommender, Query(
+        query = Query(
             users.rows,
             users.histories,
             recommender.policy.users.of(users.ids.texts),
             list_length(self._config.recommend.k if k is None else k),
             options.get("exclude_seen", self._config.exclude_seen),
-            recommender.excluded(options.get("allow"), options.get("block")),
             disliked=users.disliked,
         )
+        return recommender, self._narrowed(query, options)
+
+    def _narrowed(self, query: Query, options: ItemOptions) -> Query:
+        excluded = self._recommender.excluded(options.get("allow"), options.get("block"))
+        with _refusing():
+            earlier_pages(options.get("page", 1))
+            return self._recommender.narrowed(
+                replace(query, excluded=excluded), options.get("filter"), options.get("boost")
+            )
 
     def _of(self, users: Ids, own: Ragged) -> Ragged:
         """Give these users their rows of ``own``. A stranger's is empty."""
@@ -313,6 +352,11 @@ def load(folder: str | Path) -> Model:
         ),
         load_policy(folder),
     )
+
+
+def _check_names(options: Mapping[str, object], kind: type) -> None:
+    for name in options.keys() - kind.__annotations__.keys():
+        raise TypeError(f"there is no option {name!r}; choose among {', '.join(kind.__annotations__)}")
 
 
 def _distinct(users: Iterable[Id] | Id, known: Ids) -> Ids:

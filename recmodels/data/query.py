@@ -1,6 +1,6 @@
 """What lists are asked for: a batch of users, and what all their lists must keep to."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -13,6 +13,8 @@ from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged
 ExcludeSeen = bool | Literal["mostly"]
 """Whether lists leave out what their user has had. ``mostly`` lets ``REPEATS_IN_TEN`` places hold such an item."""
 REPEATS_IN_TEN = 3
+LAST_PAGE = 25
+"""A page costs as much as all pages up to it."""
 USER_BLOCK = 256
 _BLOCK_SCORES = 1 << 27
 """The most users × items in a block, as some sources hold a score for each."""
@@ -43,7 +45,11 @@ class Query:
     """Marks the items that no list may hold."""
     exploring: Exploring | None = None
     disliked: Ragged | None = None
-    """The items that each user has disliked or returned. No list holds them."""
+    """The items that each user has disliked or returned, or has had on an earlier page. No list holds them."""
+    boosts: Floats | None = None
+    """What is added to each item's score."""
+    most_per: Mapping[str, int] | None = None
+    """In place of the rule of that name."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -68,6 +74,17 @@ class Query:
         attributes = Attributes(self.attributes.ids.take(some), columns)
         histories, disliked = self.histories.take(some), None if self.disliked is None else self.disliked.take(some)
         return replace(self, rows=self.rows[some], histories=histories, attributes=attributes, disliked=disliked)
+
+    def after(self, shown: Ragged) -> "Query":
+        """Ask for the page that follows one with these items."""
+        return replace(self, disliked=shown if self.disliked is None else self.disliked.joined(shown))
+
+
+def earlier_pages(page: int) -> range:
+    """Count off the pages before one."""
+    if not (isinstance(page, int | np.integer) and 1 <= page <= LAST_PAGE):
+        raise ValueError(f"page must be a whole number from 1 to {LAST_PAGE}")
+    return range(page - 1)
 
 
 def list_length(k: int) -> int:

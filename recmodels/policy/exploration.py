@@ -8,6 +8,7 @@ from tailwise.recmodels.data.query import USER_BLOCK, Exploring, Query
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged, offsets_of, paired, spans
 from tailwise.recmodels.policy.candidates import Candidates, Pins
 from tailwise.recmodels.policy.exposure import Exposure
+from tailwise.recmodels.policy.filter import Quotas
 from tailwise.recmodels.policy.step import PolicyStep
 from tailwise.recmodels.sources.catalogue import Catalogue
 
@@ -38,7 +39,8 @@ class Exploration(PolicyStep):
     def apply(self, candidates: Candidates, query: Query) -> Candidates:
         if (asked := query.exploring) is None:
             return candidates
-        lengths = candidates.items.count(candidates.choose(query.k, quotas=self.filter.quotas))
+        quotas = self.filter.quotas(query)
+        lengths = candidates.items.count(candidates.choose(query.k, quotas=quotas))
         slots, rng = (
             Ragged(spans(np.zeros_like(lengths), lengths), offsets_of(lengths)),
             np.random.default_rng(asked.seed),
@@ -52,7 +54,7 @@ class Exploration(PolicyStep):
                 own = rows[slots.lengths[rows] > nth]
                 earlier = Ragged(items, slots.offsets).take(own)
                 earlier, now = earlier.keep(earlier.values >= 0), slots.offsets[own] + nth
-                excluded = seen.take(own).joined(earlier).joined(self._without_room(earlier)).distinct()
+                excluded = seen.take(own).joined(earlier).joined(_without_room(earlier, quotas)).distinct()
                 items[now], chances[now] = _draw(excluded, weights, points[now])
         drawn = items >= 0
         pins = Pins(slots.keep(drawn), asked.share * chances[drawn], 1.0 - asked.share, lengths)
@@ -65,15 +67,16 @@ class Exploration(PolicyStep):
             for start in range(0, len(rows) if weights.any() else 0, USER_BLOCK):
                 yield rows[start : start + USER_BLOCK], weights
 
-    def _without_room(self, earlier: Ragged) -> Ragged:
-        """Give each user the items of the groups that their earlier draws have filled."""
-        if (quotas := self.filter.quotas) is None:
-            return earlier.tail(0)
-        held = quotas.groups.take(earlier.values)
-        keys, counts = np.unique(paired(earlier.rows[held.rows], held.values), return_counts=True)
-        full = keys[counts >= quotas.most[keys & 0xFFFFFFFF]]
-        members = quotas.members.take(full & 0xFFFFFFFF)
-        return Ragged(members.values, offsets_of(np.bincount((full >> 32)[members.rows], minlength=len(earlier))))
+
+def _without_room(earlier: Ragged, quotas: Quotas | None) -> Ragged:
+    """Give each user the items of the groups that their earlier draws have filled."""
+    if quotas is None:
+        return earlier.tail(0)
+    held = quotas.groups.take(earlier.values)
+    keys, counts = np.unique(paired(earlier.rows[held.rows], held.values), return_counts=True)
+    full = keys[counts >= quotas.most[keys & 0xFFFFFFFF]]
+    members = quotas.members.take(full & 0xFFFFFFFF)
+    return Ragged(members.values, offsets_of(np.bincount((full >> 32)[members.rows], minlength=len(earlier))))
 
 
 def _draw(excluded: Ragged, weights: Floats, uniform: Floats) -> tuple[Ints, Floats]:

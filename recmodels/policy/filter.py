@@ -1,7 +1,7 @@
 """The filter: what may not be shown, to anyone, to some users, or twice in one list."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ from tailwise.recmodels.data.ragged import Bools, Ints, Ragged, offsets_of, pair
 from tailwise.recmodels.settings.rules import RuleSettings
 
 _YES = ("true", "t", "yes", "y", "available", "in stock", "in_stock", "instock")
+_KEPT_QUOTAS = 32
 
 
 def is_available(column: Column) -> Bools:
@@ -54,14 +55,12 @@ class Filter:
         if settings.repeats:
             self._repeatable = np.any([columns[name].holds(own) for name, own in settings.repeats.items()], axis=0)
         self._audiences = [(theirs, *columns[name].coded()) for name, theirs in settings.visible.items()]
-        self.quotas: Quotas | None = None
-        for name, most in settings.most_per.items():
-            codes, texts = columns[name].coded()
-            own = Quotas(codes, np.full(len(texts), most))
-            if self.quotas is not None:
-                shifted = Ragged(codes.values + len(self.quotas.most), codes.offsets)
-                own = Quotas(self.quotas.groups.joined(shifted), np.append(self.quotas.most, own.most))
-            self.quotas = own
+        self._columns, self._most_per = columns, settings.most_per
+        self._quotas = lru_cache(_KEPT_QUOTAS)(self._quotas_of)
+
+    def quotas(self, query: Query) -> Quotas | None:
+        """Give the groups of which each of the query's lists may hold only so many, if there are any."""
+        return self._quotas(tuple((self._most_per if query.most_per is None else query.most_per).items()))
 
     def closed(self, excluded: Bools | None) -> Bools:
         """Mark the items that no list may hold: the unavailable, the blocked, and those that a query excludes."""
@@ -97,10 +96,21 @@ class Filter:
         """Count the slots of finished lists that hold a closed item, an item twice, or too many of one group."""
         found = len(lists.values) - len(lists.distinct().values)
         found += sum(int(closed[lists.take(rows).values].sum()) for rows, closed in self.audiences(query))
-        if self.quotas is not None:
-            groups = self.quotas.groups.take(lists.values)
+        if (quotas := self.quotas(query)) is not None:
+            groups = quotas.groups.take(lists.values)
             pairs, counts = np.unique(paired(lists.rows[groups.rows], groups.values), return_counts=True)
-            found += int(np.maximum(counts - self.quotas.most[pairs & 0xFFFFFFFF], 0).sum())
+            found += int(np.maximum(counts - quotas.most[pairs & 0xFFFFFFFF], 0).sum())
+        return found
+
+    def _quotas_of(self, most_per: tuple[tuple[str, int], ...]) -> Quotas | None:
+        found: Quotas | None = None
+        for name, most in most_per:
+            codes, texts = self._columns[name].coded()
+            own = Quotas(codes, np.full(len(texts), most))
+            if found is not None:
+                shifted = Ragged(codes.values + len(found.most), codes.offsets)
+                own = Quotas(found.groups.joined(shifted), np.append(found.most, own.most))
+            found = own
         return found
 
     def _unseen(self, values: tuple[tuple[str, ...], ...]) -> Bools:

@@ -1,5 +1,6 @@
 """The two-stage model: sources retrieve a few candidates each, and a small ranker gives the chance of each."""
 
+import copy
 from collections.abc import Collection
 from functools import reduce
 from typing import Any, cast
@@ -14,7 +15,7 @@ from tailwise.recmodels.ranking.chance import Chance
 from tailwise.recmodels.retrieval.base import RECENT, CandidateSource, Evidence, Visit
 from tailwise.recmodels.retrieval.neighbours import Follows, Neighbours
 from tailwise.recmodels.retrieval.own_items import OwnItems
-from tailwise.recmodels.retrieval.trend import Trend
+from tailwise.recmodels.retrieval.trend import Counts, Trend
 from tailwise.recmodels.retrieval.vectors import Factors, WithDCR, WithIID
 from tailwise.recmodels.settings.model import ModelSettings
 from tailwise.recmodels.sources.base import ALL, Excluded, Items, Rows, Scores, Source, finite
@@ -127,6 +128,12 @@ class Ranked(Scores):
         self.evidence: dict[str, Evidence] = {name: model.source(name).evidence(visit) for name in model.names}
         taken, distinct = events.total(torch.ones_like(visit.ages)), events.total(self.own.newest)
         self._of_users = torch.stack((distinct, taken / distinct, visit.idle + 0.02), 1).log()
+
+    def without_trend(self) -> "Ranked":
+        """Give the scores that the items would have if none sold better than the median one."""
+        other = copy.copy(self)
+        other.evidence = self.evidence | {"trend": cast(Counts, self.evidence["trend"]).levelled()}
+        return other
 
     def nominated(self, excluded: Excluded, n: int) -> dict[str, Ragged]:
         """Give each source's candidates that are new to their user."""

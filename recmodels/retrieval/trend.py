@@ -73,10 +73,10 @@ class Trend(CandidateSource):
         """Say which time scale stands for what sells now. By default it is one live span."""
         self.selling.copy_(self.table[:, _HALF_LIVES.index(1) if scale is None else scale])
 
-    def evidence(self, visit: Visit) -> Evidence:
+    def evidence(self, visit: Visit) -> "Counts":
         recent, weights = visit.recent, visit.weights
         tastes = [recent.total(weights * self.table[recent.items, column]) for column in _TASTES]
-        return _Counts(self, torch.stack(tastes, 1) / recent.total(weights)[:, None])
+        return Counts(self, torch.stack(tastes, 1) / recent.total(weights)[:, None])
 
     def best(self, users: int, excluded: Excluded, n: int) -> Ragged:
         """Name the items that are highest at any of the time scales, and that each user may get."""
@@ -90,13 +90,21 @@ def _forget_order(source: Trend, *_: Any) -> None:
     source._order = None
 
 
-class _Counts(Evidence):
-    def __init__(self, source: Trend, tastes: Tensor) -> None:
-        self._source, self._tastes = source, tastes
+class Counts(Evidence):
+    """The items' trends and counts, beside those of each user's own items."""
+
+    def __init__(self, source: Trend, tastes: Tensor, most: Tensor | None = None) -> None:
+        self._source, self._tastes, self._most = source, tastes, most
+
+    def levelled(self) -> "Counts":
+        """Give the same as if no item that is scored had sold better than the median one."""
+        return Counts(self._source, self._tastes, self._source.table[:, :SCALES].median(0).values)
 
     def nominees(self, excluded: Excluded, n: int) -> Ragged:
         return self._source.best(len(self._tastes), excluded, max(n, _NOMINATED))
 
     def features(self, rows: Tensor, items: Tensor) -> Tensor:
         own, tastes = self._source.table.index_select(0, items), self._tastes.index_select(0, rows)
+        if self._most is not None:
+            own[:, :SCALES] = own[:, :SCALES].minimum(self._most)
         return torch.cat((own, tastes, (own[:, _TASTES] - tastes).abs()), 1)

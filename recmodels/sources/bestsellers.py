@@ -44,10 +44,10 @@ class Bestsellers:
             other._selling = torch.cat((selling, new)).cpu() - selling.max().cpu() + self._logs.max()
         return other
 
-    def scores(self, query: Query, device: torch.device, priced: bool = False, personal: bool = True) -> Scores:
+    def scores(self, query: Query, device: torch.device, added_to: bool = False, personal: bool = True) -> Scores:
         """Score the catalogue for a block of users, or without ``personal`` alike for all."""
         values, silent = (
-            (self._counts if self._bare and not priced else self._logs).to(device),
+            (self._counts if self._bare and not added_to else self._logs).to(device),
             personal and self._fallback == "none",
         )
         selling = self._selling if personal else None

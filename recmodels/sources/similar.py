@@ -29,11 +29,16 @@ class SimilarItems:
         self._model, self._name, self._catalogue = model, name, catalogue
         self._unlearned, self._device = counts == 0, counts.device
 
+    @property
+    def tells(self) -> bool:
+        """Whether the model or the features give any likeness."""
+        return self._learns or self._catalogue.content is not None
+
     def scores(self, items: Ints) -> Iterator[tuple[Ints, Scores]]:
         """Give blocks of places in ``items``, with their scores. Those are -inf where there is no likeness."""
         content, size = self._catalogue.content, max(1, min(USER_BLOCK, _BLOCK_SCORES // len(self._catalogue)))
         learned = self._catalogue.counts[items] > 0
-        if content is not None and self._weights(items[:0]) is None and self._unit_vectors is None:
+        if content is not None and not self._learns:
             learned[:] = False
         for start in range(0, len(items), size):
             block = np.arange(start, min(start + size, len(items)))
@@ -55,6 +60,10 @@ class SimilarItems:
     def _weights(self, items: Ints) -> Tensor | None:
         own = torch.tensor(items, device=self._device)
         return self._model.similarities(own) if isinstance(self._model, Source) else None
+
+    @cached_property
+    def _learns(self) -> bool:
+        return self._weights(np.arange(0)) is not None or self._unit_vectors is not None
 
     @cached_property
     @torch.no_grad()

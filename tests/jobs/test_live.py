@@ -56,6 +56,37 @@ def until_serving(client, run_id):
     assert client.get("/health").json()["run_id"] == run_id
 
 
+def test_http_filters_boosts_and_pages_as_python_does(context, client):
+    model, history = tailwise.open(context.lake.root).recommender(), ["i2", "i6"]
+    options = {"filter": {"brand": ["b1", "B2"]}, "boost": [{"filter": {"title": "A red thing, no. 8"}, "by": 1e6}]}
+    pages = [asked(client, history=history, k=6, page=page, **options) for page in (1, 2)]
+    assert pages == [list(dict(model.recommend(history, k=6, page=page, **options))) for page in (1, 2)]
+    assert (pages[0][0], len({*pages[0], *pages[1]})) == ("i8", 12)
+    assert {number(item) // 4 % 7 for page in pages for item in page} == {1, 2}
+    like = asked(client, "/similar", item_id="i2", k=2, page=2, **options)
+    assert like == list(dict(model.similar("i2", 4, **options)))[2:] != []
+    by_id = [asked(client, user_id="u2", page=page) for page in (1, 2, 3)]
+    assert (by_id[0], len({item for page in by_id for item in page})) == (table(context)["u2"], 30)
+    for body, cause in (
+        ({"filter": {"colour": "red"}}, "names the column 'colour'"),
+        ({"filter": {"brand": {"like": "b%"}}}, "takes a value, a list of values, or min, max and not"),
+        ({"filter": {"brand": [["b1"]]}}, "takes text and numbers"),
+        ({"boost": [{"filter": {}, "by": 0}]}, "`by` must be a number"),
+        ({"k": 500, "page": 3}, "k times the page may be at most 1,000"),
+    ):
+        answer = client.post("/recommend", json={"user_id": "u2", **body})
+        assert (answer.status_code, cause in answer.json()["detail"]) == (422, True)
+
+
+def test_http_explains_a_list_only_if_asked(context, client):
+    plain, told = (client.post("/recommend", json={"user_id": "u2", "explain": on}).json() for on in (False, True))
+    assert {tuple(item) for item in plain["items"]} == {("item_id", "score", "title")}
+    assert [{name: item[name] for name in plain["items"][0]} for item in told["items"]] == plain["items"]
+    had = catalogue().filter(pl.col("sku").is_in(LOG.filter(user="u2")["item"].implode()))["title"]
+    reasons = {item["reason"] for item in told["items"]} - {None, "you took it before"}
+    assert set() < reasons <= {f"because you took {title}" for title in had}
+
+
 def test_tables_frames_python_and_http_give_the_same_lists(context, client):
     lists = table(context)
     check_rules(lists, LOG)

@@ -17,6 +17,7 @@ from tailwise.jobs.serving.service.following import Following
 from tailwise.jobs.serving.service.guards import Guarded
 from tailwise.jobs.serving.service.loaded import LoadedRun
 from tailwise.jobs.serving.service.messages import Health, Item, Items, RecommendRequest, ScoreRequest, SimilarRequest
+from tailwise.recmodels.data.query import Query
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1)
 
@@ -47,10 +48,12 @@ def make_app(following: Following, settings: ServeSettings, token: str | None) -
         await following.look()
         return following.live
 
-    def length(asked: int | None, live: LoadedRun) -> int:
-        if asked and asked > settings.max_k:
-            raise HTTPException(422, f"k may be at most {settings.max_k:,} (serve.max_k)")
-        return asked or live.k
+    def length(asked: RecommendRequest | SimilarRequest, live: LoadedRun) -> int:
+        k = asked.k or live.k
+        if (asked.k or asked.page > 1) and k * asked.page > settings.max_k:
+            what = "k times the page" if asked.page > 1 else "k"
+            raise HTTPException(422, f"{what} may be at most {settings.max_k:,} (serve.max_k)")
+        return k
 
     @app.exception_handler(ValueError)
     async def refuse(_: Request, error: ValueError) -> Response:
@@ -64,26 +67,35 @@ def make_app(following: Following, settings: ServeSettings, token: str | None) -
         causes = (f"{'.'.join(map(str, each['loc'][1:])) or 'body'}: {each['msg']}" for each in error.errors()[:5])
         return JSONResponse({"detail": "; ".join(causes)}, 422)
 
-    @app.post("/recommend", dependencies=guards)
+    @app.post("/recommend", dependencies=guards, response_model_exclude_unset=True)
     async def recommend(asked: RecommendRequest) -> Items:
         """List items for a user, by their id, their history or their attributes."""
         live = await newest()
-        user, k = live.user(asked.user_id), length(asked.k, live)
-        only_id = asked.model_dump(exclude_none=True).keys() - {"k"} == {"user_id"}
-        if only_id and user is not None and (written := live.written(user, k)) is not None:
-            return _items(live, written, fallback=not live.is_personal(user))
-        history, times, worth = asked.history, asked.times, asked.worth
-        if history is None:
-            history, times, worth = live.history(user)  # type: ignore[assignment]
-        model = live.recommender
-        query = model.asker(history or [], user, times, asked.attributes, worth, live.disliked(user))
-        if asked.allow is None and not asked.block:
+        user, k, page, model = live.user(asked.user_id), length(asked, live), asked.page, live.recommender
+        only_id = asked.model_dump(exclude_none=True).keys() - {"k", "page", "explain"} == {"user_id"}
+        written = live.written(user, k) if only_id and user is not None else None
+        if user is not None and written is not None and page == 1:
+            answer = _items(live, written, fallback=not live.is_personal(user))
+            return _explained(answer, live, _query(live, user, asked)) if asked.explain else answer
+        query = _query(live, user, asked, shown=dict(written or ()))
+        page -= written is not None
+        if asked.allow is None and not (asked.block or asked.filter or asked.boost) and page == 1:
             pairs = await batches.recommend(model, query, k, asked.exclude_seen)
         else:
-            (pairs,) = model.recommend_together([query], k, asked.exclude_seen, asked.allow, asked.block)
-        return _items(live, pairs, fallback=not model.retriever.modelled(query)[0])
+            (pairs,) = model.recommend_together(
+                [query],
+                k,
+                asked.exclude_seen,
+                asked.allow,
+                asked.block,
+                filter=asked.filter,
+                boost=asked.boosts,
+                page=page,
+            )
+        answer = _items(live, pairs, fallback=not model.retriever.modelled(query)[0])
+        return _explained(answer, live, query) if asked.explain else answer
 
-    @app.post("/score", dependencies=guards)
+    @app.post("/score", dependencies=guards, response_model_exclude_unset=True)
     async def score(asked: ScoreRequest) -> Items:
         """Score the given items, in their order. No rule or block applies."""
         live, history, times = await newest(), asked.history, asked.times
@@ -94,11 +106,15 @@ def make_app(following: Following, settings: ServeSettings, token: str | None) -
         fallback = not model.retriever.modelled(model.asker(history or [], user))[0]
         return _items(live, zip(map(str, asked.items), scores, strict=True), fallback)
 
-    @app.post("/similar", dependencies=guards)
+    @app.post("/similar", dependencies=guards, response_model_exclude_unset=True)
     async def similar(asked: SimilarRequest) -> Items:
         """List the items most like one."""
         live = await newest()
-        return _items(live, live.recommender.similar(asked.item_id, length(asked.k, live), asked.allow, asked.block))
+        model, k = live.recommender, length(asked, live)
+        pairs = model.similar(
+            asked.item_id, k, asked.allow, asked.block, filter=asked.filter, boost=asked.boosts, page=asked.page
+        )
+        return _items(live, pairs)
 
     @app.get("/health")
     async def health() -> Health:
@@ -121,6 +137,18 @@ def make_app(following: Following, settings: ServeSettings, token: str | None) -
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
     return app
+
+
+def _query(live: LoadedRun, user: str | None, asked: RecommendRequest, shown: Iterable[str] = ()) -> Query:
+    history, times, worth = live.history(user) if asked.history is None else (asked.history, asked.times, asked.worth)
+    return live.recommender.asker(history, user, times, asked.attributes, worth, [*live.disliked(user), *shown])
+
+
+def _explained(answer: Items, live: LoadedRun, query: Query) -> Items:
+    found = live.recommender.explain(query, ((item.item_id, item.score) for item in answer.items))
+    for item, (chance, reason) in zip(answer.items, found, strict=True):
+        item.chance, item.reason = chance, reason
+    return answer
 
 
 def _items(live: LoadedRun, pairs: Iterable[tuple[str, float | None]], fallback: bool = False) -> Items:

@@ -1,9 +1,11 @@
 """What the service takes and gives."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr
 
+from tailwise.recmodels.data.query import LAST_PAGE
+from tailwise.recmodels.policy.conditions import MOST_BOOSTS, Boost
 from tailwise.recmodels.requests import WORTH
 
 Id = StrictStr | StrictInt
@@ -22,6 +24,13 @@ class _OfUser(_Request):
     """The history's Unix times, which the default model reads, as does one with `time_gaps`."""
 
 
+class Boosted(_Request):
+    """Multiplies the odds of the items that pass a filter. Below 1, it lowers them."""
+
+    filter: dict[str, Any]
+    by: float
+
+
 class _OfList(_Request):
     k: int | None = Field(default=None, ge=1)
     """By default, the length of the release's lists."""
@@ -29,6 +38,15 @@ class _OfList(_Request):
     """Only these items are listed."""
     block: list[Id] | None = None
     """These items are not."""
+    filter: dict[str, Any] | None = None
+    """For each of some columns of the catalogue: a value, a list of values, or any of `min`, `max` and `not`."""
+    boost: list[Boosted] | None = Field(default=None, max_length=MOST_BOOSTS)
+    page: int = Field(default=1, ge=1, le=LAST_PAGE)
+    """A later page holds nothing of the earlier ones."""
+
+    @property
+    def boosts(self) -> list[Boost]:
+        return [Boost(filter=each.filter, by=each.by) for each in self.boost or ()]
 
 
 class RecommendRequest(_OfUser, _OfList):
@@ -39,6 +57,8 @@ class RecommendRequest(_OfUser, _OfList):
     attributes: dict[str, Value | list[Value]] | None = None
     """The user's, such as a country, in place of any that are stored."""
     exclude_seen: bool | None = None
+    explain: bool = False
+    """Gives each item its `chance` and its `reason`."""
 
 
 class ScoreRequest(_OfUser):
@@ -60,6 +80,10 @@ class Item(BaseModel):
     score: float | None
     """Null for an item that was drawn at random, or that has no score."""
     title: str | None = None
+    chance: float | None = None
+    """Only with `explain`: that the user takes the item while the list is live, if they come back at all."""
+    reason: str | None = None
+    """Likewise: a cause without which the item's score is lower."""
 
 
 class Items(BaseModel):
