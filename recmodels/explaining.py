@@ -4,11 +4,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 import torch
 
 from tailwise.recmodels.data.query import USER_BLOCK, Query
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, best_first, offsets_of
 from tailwise.recmodels.models.store import Stored
+from tailwise.recmodels.placements.placements import Placements
+from tailwise.recmodels.placements.sources import BuyAgain
 from tailwise.recmodels.ranking.two_stage import TwoStage
 from tailwise.recmodels.retrieval.base import RECENT
 from tailwise.recmodels.retriever import Retriever
@@ -34,8 +37,8 @@ class Explanations:
 class Explainer:
     """Explains the items of any lists, by scoring them again without what may have caused them."""
 
-    def __init__(self, stored: Stored, catalogue: Catalogue, retriever: Retriever) -> None:
-        self._catalogue, self._retriever = catalogue, retriever
+    def __init__(self, stored: Stored, catalogue: Catalogue, retriever: Retriever, placements: Placements) -> None:
+        self._catalogue, self._retriever, self._sources = catalogue, retriever, placements.sources
         self._two_stage = stored.model.head if isinstance(stored.model.head, TwoStage) else None
 
     @torch.no_grad()
@@ -53,14 +56,25 @@ class Explainer:
 
     def _of_block(self, query: Query, items: Ragged) -> Explanations:
         modelled, sold = self._retriever.modelled(query)[items.rows], self._catalogue.counts[items.values] > 0
+        if source := self._sources.get(query.kind):
+            words, causes = source.reasons(query, items)
+            odds = self._odds(query, items, modelled & (query.kind == "buy_again") & self._retriever.knows_repeats)[0]
+            return Explanations(1 / (1 + np.exp(-odds)), self._worded(words, causes))
         odds, by_trend = self._odds(query, items, modelled)
         causes, reasons = self._causes(query, items, modelled), np.full(len(sold), None, dtype=object)
         reasons[~modelled & sold] = "popular" if self._retriever.ranker.source.selling_now() is None else "trending"
         reasons[by_trend] = "trending"
-        names = self._catalogue.ids.take(causes[causes >= 0]).to_pylist()
-        reasons[causes >= 0] = [f"because you took {self._titles.get(name, name)}" for name in names]
-        reasons[causes == items.values] = "you took it before"
-        return Explanations(1 / (1 + np.exp(-odds)), reasons.tolist())
+        reasons[causes >= 0], reasons[causes == items.values] = "because you took", BuyAgain.reason
+        causes[causes == items.values] = -1
+        return Explanations(1 / (1 + np.exp(-odds)), self._worded(reasons.tolist(), causes))
+
+    def _worded(self, words: list[str | None], causes: Ints) -> list[str | None]:
+        """Follow each reason's words by the title or the id of its cause, if that is an item."""
+        names = self._catalogue.ids.take(pa.array(causes, mask=causes < 0)).to_pylist()
+        return [
+            own if name is None else f"{own} {self._titles.get(name, name)}"
+            for own, name in zip(words, names, strict=True)
+        ]
 
     def _odds(self, query: Query, items: Ragged, modelled: Bools) -> tuple[Floats, Bools]:
         """Give the two-stage model's log-odds, and mark the items that sell well and would lose without that."""

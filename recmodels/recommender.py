@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property, reduce
 from itertools import pairwise
 from pathlib import Path
-from typing import Self
+from typing import Self, Unpack
 
 import numpy as np
 import pyarrow as pa
@@ -19,18 +19,19 @@ from tailwise.recmodels.data.query import ExcludeSeen, Query, earlier_pages, lis
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, spans
 from tailwise.recmodels.explaining import Explainer
 from tailwise.recmodels.models.store import Stored, load_model, load_users, served_folder
+from tailwise.recmodels.placements.placements import ListRequest, Placements
+from tailwise.recmodels.placements.sales import Sales, load_sales
 from tailwise.recmodels.policy.allocation import LikeliestUsers, Pricing, stakes_of
 from tailwise.recmodels.policy.candidates import Candidates
-from tailwise.recmodels.policy.conditions import Boost, Conditions, ItemFilter, picks_by
 from tailwise.recmodels.policy.filter import Filter
 from tailwise.recmodels.policy.overlay import LakeOverlay, Overlay
 from tailwise.recmodels.policy.policy import Policy, load_policy
 from tailwise.recmodels.policy.step import POOL, PolicyStep
 from tailwise.recmodels.policy.steps import STEPS
 from tailwise.recmodels.ranking.ranker import Ranker
-from tailwise.recmodels.ranking.two_stage import TwoStage
 from tailwise.recmodels.requests import checked_history, with_attributes
 from tailwise.recmodels.retriever import Retriever
+from tailwise.recmodels.settings.placements import BY_THE_MODEL, OF_AN_ITEM
 from tailwise.recmodels.sources.base import Finder
 from tailwise.recmodels.sources.bestsellers import Bestsellers, Fallback
 from tailwise.recmodels.sources.catalogue import Catalogue
@@ -69,12 +70,14 @@ class Recommender:
         *,
         policy: Policy | None = None,
         overlay: Callable[[], Overlay | None] | None = None,
+        sales: Callable[[], Sales] | None = None,
     ) -> None:
         self.folder, home = None, Path(folder) if isinstance(folder, str) else folder
         if overlay is None and policy is None and not isinstance(home, Stored) and home.parent.name == "models":
             overlay = LakeOverlay(home.parent.parent)
         self._overlay, self._loaded_under = overlay, (overlay and overlay()) or Overlay()
         self._closed: tuple[Overlay | None, Bools | None] | None = None
+        counted = None if policy or isinstance(home, Stored) else load_sales(home)
         if isinstance(home, Stored):
             folder = home
         else:
@@ -91,8 +94,8 @@ class Recommender:
         bestsellers = Bestsellers(self.catalogue, policy.lifts, fallback, bare)
         self.retriever = Retriever(folder, self.catalogue, self.filter, bestsellers)
         self._steps = [step(policy, self.catalogue, self.filter) for step in STEPS]
-        self._conditions = Conditions(self.catalogue.attributes)
-        self.explainer = Explainer(folder, self.catalogue, self.retriever)
+        self.placements = Placements(policy, self.catalogue, self.filter, self.retriever, sales or (lambda: counted))
+        self.explainer = Explainer(folder, self.catalogue, self.retriever, self.placements)
         self._prices = policy.prices_of(self.catalogue.ids)
 
     def query(
@@ -112,16 +115,18 @@ class Recommender:
         disliked = None if disliked is None else known(disliked)
         return Query(rows, known(histories), attributes, excluded=self.excluded(), disliked=disliked)
 
-    def narrowed(self, query: Query, filter: ItemFilter | None, boost: Sequence[Boost] | None) -> Query:
-        """Give a query a filter and boosts. ``most_per`` does not hold for a column that the filter picks by."""
-        if boost is not None and (gains := self._conditions.gains(boost)).any():
-            query = replace(query, boosts=gains)
-        if filter is None:
-            return query
-        others, most_per = ~self._conditions.met(filter), self.policy.rules.most_per
-        most_per = {name: most for name, most in most_per.items() if not picks_by(filter, name)}
-        excluded = others if query.excluded is None else others | query.excluded
-        return replace(query, excluded=excluded, most_per=most_per)
+    def asked(
+        self, users: Query, k: int | None, exclude_seen: ExcludeSeen | None, request: ListRequest
+    ) -> tuple[Self, Query]:
+        """Give the query of a request, and who answers it. The call's own keys win over the placement's."""
+        for name in request.keys() - ListRequest.__annotations__.keys():
+            raise TypeError(f"there is no option {name!r}; choose among {', '.join(ListRequest.__annotations__)}")
+        earlier_pages(request.get("page", 1))
+        own = self.placements[request.get("placement", "for_you")]
+        hides = next(each for each in (exclude_seen, own.exclude_seen, users.exclude_seen) if each is not None)
+        users = replace(users, k=list_length((own.k or users.k) if k is None else k), exclude_seen=hides)
+        recommender = self if own.knob is None or own.kind not in BY_THE_MODEL else self.at(own.knob)
+        return recommender, self.placements.shaped(users, own, request)
 
     def page(self, query: Query, page: int) -> Lists:
         """Make each user's list of the items that their earlier pages do not hold. So each page keeps the rules."""
@@ -132,16 +137,15 @@ class Recommender:
     def lists(self, query: Query) -> Lists:
         """Make a list for each of the query's users."""
         stakes = np.where(query.histories.lengths, stakes_of(query.histories), _PAST_PRICES)
-        pricing = None if self._prices is None else Pricing(self._prices, stakes)
+        pricing = None if self._prices is None or query.kind not in BY_THE_MODEL else Pricing(self._prices, stakes)
         offered = self.arranged(self.retrieved(query, pricing), query, pricing)
         return offered.lists(self._chosen(offered, query, pricing))
 
     def retrieved(self, query: Query, pricing: Pricing | None, floors: LikeliestUsers | None = None) -> Candidates:
         """Retrieve each user's best items that the filter lets through, and enough of them for a full list."""
-        size = query.k * max(
-            POOL if floors or self.filter.quotas(query) else 1, *(step.per_slot for step in self._steps)
-        )
-        found = self.retriever.best(query, size, pricing, floors)
+        per_slot = POOL if floors or query.diversity or self.filter.quotas(query) else 1
+        size = query.k * max(per_slot, *(step.per_slot for step in self._steps))
+        found = self._best(query, size, pricing, floors)
         if self.retriever.finder is None:
             return self._filled(found, query, pricing, size * _WIDER, found.items.lengths >= size)
         return self._filled(found, query, pricing, size, np.full(len(query), True))
@@ -160,17 +164,15 @@ class Recommender:
         retriever, scores = self.retriever, self.retriever.scores(query, Ragged(items, candidates.offsets))
         return retriever.ranker.reranked(retriever.known(query.histories), candidates, scores, retriever.knob)
 
-    def similar_lists(self, items: Ints, query: Query, page: int = 1) -> Lists:
-        """List the items most like each of these. Of the query, only what holds for all its lists counts."""
-        closed, shown = self.filter.closed(query.excluded), Ragged(items[:0], np.zeros(len(items) + 1, dtype=np.int64))
-        for _ in earlier_pages(page):
-            shown = shown.joined(self.retriever.similar(items, query.k, closed, shown, query.boosts).items)
-        found = self.retriever.similar(items, query.k, closed, shown, query.boosts)
-        return found.lists(found.choose(query.k))
-
-    def of_nobody(self, k: int) -> Query:
-        """Ask for the list of a visitor of whom nothing is known."""
-        return replace(self.query(pa.array([""])), k=list_length(k))
+    def item_lists(self, items: Ints, k: int | None, excluded: Bools | None, request: ListRequest) -> Lists:
+        """Make a list for each of some items, as for a visitor who has it in hand. Item -1 gets none."""
+        baskets = Ragged(items, np.arange(len(items) + 1)).keep(items >= 0)
+        visitors = replace(self.query(pa.array([""] * len(items), pa.string())), excluded=excluded, baskets=baskets)
+        recommender, query = self.asked(visitors.after(baskets), k, None, ListRequest(placement="similar") | request)
+        if query.kind not in OF_AN_ITEM or "basket" in request:
+            raise ValueError(f"an item's list is of the kind {' or '.join(OF_AN_ITEM)}, and takes no basket")
+        found = recommender.page(query, request.get("page", 1))
+        return Lists(found.items.keep(known := items[found.items.rows] >= 0), found.scores[known])
 
     def at(self, knob: float) -> Self:
         """Give the same with another value of the knob."""
@@ -188,41 +190,33 @@ class Recommender:
         self,
         history: Sequence[Id],
         user_id: Id | None = None,
-        k: int = 10,
+        k: int | None = None,
         exclude_seen: ExcludeSeen | None = None,
         allow: Iterable[Id] | None = None,
         block: Iterable[Id] | None = None,
         times: Sequence[int] | None = None,
         attributes: Mapping[str, object] | None = None,
         worth: Sequence[float] | None = None,
-        *,
-        filter: ItemFilter | None = None,
-        boost: Sequence[Boost] | None = None,
-        page: int = 1,
+        **request: Unpack[ListRequest],
     ) -> Pairs:
         """Give up to ``k`` (item id, score) pairs, best first, of the allowed items that are not blocked.
 
-        By default seen items are left out as in the run's lists. ``attributes`` are the user's, in place of any that
-        are stored, and ``worth`` says how much each event of the history counts. ``filter`` and ``boost`` go by the
-        catalogue's columns, and a later ``page`` holds nothing of the earlier ones.
+        By default ``k`` is the placement's or 10, and seen items are left out as in the run's lists. ``attributes`` are
+        the user's, in place of any that are stored, and ``worth`` says how much each event of the history counts.
         """
         query = self.asker(history, user_id, times, attributes, worth)
-        return self.recommend_together([query], k, exclude_seen, allow, block, filter=filter, boost=boost, page=page)[0]
+        return self.recommend_together([query], k, exclude_seen, allow, block, **request)[0]
 
     def recommend_together(
         self,
         askers: Sequence[Query],
-        k: int = 10,
+        k: int | None = None,
         exclude_seen: ExcludeSeen | None = None,
         allow: Iterable[Id] | None = None,
         block: Iterable[Id] | None = None,
-        *,
-        filter: ItemFilter | None = None,
-        boost: Sequence[Boost] | None = None,
-        page: int = 1,
+        **request: Unpack[ListRequest],
     ) -> list[Pairs]:
         """Do as ``recommend`` for several users, from ``asker``. That costs little more than one does."""
-        hides = self.exclude_seen if exclude_seen is None else exclude_seen
         alike: dict[object, list[int]] = {}
         for place, own in enumerate(askers):
             shape = own.histories.times is None, own.histories.worth is None, *own.attributes.columns
@@ -230,9 +224,9 @@ class Recommender:
         found, excluded = dict[int, Pairs](), self.excluded(allow, block)
         for places in alike.values():
             users = Query.concat([askers[place] for place in places])
-            query = replace(users, k=list_length(k), exclude_seen=hides, excluded=excluded)
-            lists = self.page(self.narrowed(query, filter, boost), page)
-            found |= zip(places, self._in_ids(lists), strict=True)
+            users = replace(users, exclude_seen=self.exclude_seen, excluded=excluded)
+            recommender, query = self.asked(users, k, exclude_seen, request)
+            found |= zip(places, self._in_ids(recommender.page(query, request.get("page", 1))), strict=True)
         return [found[place] for place in range(len(askers))]
 
     def asker(
@@ -252,9 +246,10 @@ class Recommender:
         return Query(self.user_rows([user_id]), events, own, disliked=checked_history(refused, None, None))
 
     def explain(
-        self, asker: Query, listed: Iterable[tuple[str, float | None]]
+        self, asker: Query, listed: Iterable[tuple[str, float | None]], **request: Unpack[ListRequest]
     ) -> list[tuple[float | None, str | None]]:
         """Give a chance and a reason for each pair of one user's list, or None for one that cannot be told."""
+        asker = self.asked(asker, None, None, request)[1]
         scores = dict(listed)
         items = Ragged(self.catalogue.numbers(list(scores)), np.array([0, len(scores)]))
         if (items.values < 0).any():
@@ -275,17 +270,14 @@ class Recommender:
     def similar(
         self,
         item_id: Id,
-        k: int = 10,
+        k: int | None = None,
         allow: Iterable[Id] | None = None,
         block: Iterable[Id] | None = None,
-        *,
-        filter: ItemFilter | None = None,
-        boost: Sequence[Boost] | None = None,
-        page: int = 1,
+        **request: Unpack[ListRequest],
     ) -> Pairs:
-        """Give up to ``k`` (item id, similarity) pairs, best first. An item with no events has them by its features."""
-        query = self.narrowed(replace(self.of_nobody(k), excluded=self.excluded(allow, block)), filter, boost)
-        return self._in_ids(self.similar_lists(self.catalogue.numbers([item_id]), query, page))[0]
+        """Give up to ``k`` (item id, score) pairs, best first, of the items like one, or bought with it."""
+        lists = self.item_lists(self.catalogue.numbers([item_id]), k, self.excluded(allow, block), request)
+        return self._in_ids(lists)[0]
 
     @cached_property
     def ranker(self) -> Ranker:
@@ -298,10 +290,7 @@ class Recommender:
         """Whether lists leave seen items out, unless a request says: as in the run's own, if it has written any."""
         if self.policy.exclude_seen is not None:
             return self.policy.exclude_seen
-        model = self.stored.model
-        if isinstance(model.head, TwoStage) and "repeats" in model.head.rankers:
-            return "mostly"
-        return not model.settings.blend.weighs_repeats
+        return "mostly" if self.retriever.knows_repeats else not self.stored.model.settings.blend.weighs_repeats
 
     def excluded(self, allow: Iterable[Id] | None = None, block: Iterable[Id] | None = None) -> Bools | None:
         """Mark the items that are blocked or sold out now, and those that a request's lists of ids rule out."""
@@ -324,6 +313,13 @@ class Recommender:
     def _spelt(self, user_id: Id) -> str:
         return as_spelt_in(ChainMap(self._users, self._described), id_text(user_id))
 
+    def _best(
+        self, query: Query, size: int, pricing: Pricing | None, floors: LikeliestUsers | None = None
+    ) -> Candidates:
+        if query.kind in BY_THE_MODEL:
+            return self.retriever.best(query, size, pricing, floors)
+        return self.placements.best(query, size)
+
     def _filled(
         self,
         found: Candidates,
@@ -341,7 +337,7 @@ class Recommender:
             short = np.flatnonzero(hopeful & (offered.items.count(self._chosen(offered, query, pricing)) < query.k))
             if not len(short):
                 return offered
-            more = self.retriever.within(None).best(query.take(short), size, pricing and pricing.take(short))
+            more = self.within(None)._best(query.take(short), size, pricing and pricing.take(short))
             found = Candidates.union(len(query), [(np.arange(len(query)), found), (short, more)])
             hopeful[short], size = more.items.lengths >= size, size * _WIDER
 

@@ -19,11 +19,12 @@ from tailwise.recmodels.models.store import Stored
 from tailwise.recmodels.policy.allocation import LikeliestUsers, Pricing
 from tailwise.recmodels.policy.candidates import Candidates
 from tailwise.recmodels.policy.filter import Filter
+from tailwise.recmodels.ranking.two_stage import TwoStage
 from tailwise.recmodels.sources.base import ALL, Excluded, Finder, Scores
 from tailwise.recmodels.sources.bestsellers import Bestsellers
 from tailwise.recmodels.sources.catalogue import Catalogue
 from tailwise.recmodels.sources.given import Given
-from tailwise.recmodels.sources.scores import Matrix, Sparse
+from tailwise.recmodels.sources.scores import Matrix, Scaled, Sparse
 from tailwise.recmodels.sources.similar import SimilarItems
 
 _ALL_PRICED = 2048
@@ -72,7 +73,7 @@ class Retriever:
         finder = finder.at(pricing.prices) if finder and pricing else finder
         parts: list[tuple[Ints, Candidates | Lists]] = []
         for audience, closed in self._filter.audiences(query):
-            marks, levels = self._marks(closed), self._levels(closed, query.boosts)
+            marks, levels = self._marks(closed), list(map(self._marks, query.levels(closed)))
             for rows, modelled in self._blocks(query, audience, finder is not None):
                 users, own_finder = query if len(query) == 1 else query.take(rows), finder if modelled else None
                 seen, lazy = self._filter.seen(users), own_finder is not None
@@ -108,15 +109,14 @@ class Retriever:
         return np.where(np.isfinite(found), found, np.nan)
 
     @torch.no_grad()
-    def similar(self, items: Ints, k: int, closed: Bools, shown: Ragged, boosts: Floats | None) -> Candidates:
-        """Retrieve the ``k`` items most like each of these, but for those ``shown``. Item -1 has none."""
+    def similar(self, items: Ints, k: int, closed: Bools, hidden: Ragged, knob: float) -> Candidates:
+        """Retrieve the ``k`` items most like each of these, but for its ``hidden`` ones. Item -1 has none."""
         known, marks, parts = np.flatnonzero(items >= 0), self._marks(closed), []
-        for some, scores in self._similar.scores(items[known]):
+        costs = torch.tensor(knob * np.log1p(self._catalogue.counts), device=self.ranker.device).float()
+        for some, scores in self._similar.substitutes(items[known]):
             itself = Ragged(items[known[some]], np.arange(len(some) + 1))
-            if boosts is not None:  # a likeness is no log-odds, so the factor applies to it
-                alike = scores.of(ALL)
-                scores = Matrix(alike * (alike.sign() * alike.new_tensor(boosts[: scores.size])).exp())
-            parts.append((known[some], scores.best(Excluded(itself.joined(shown.take(known[some])), marks), k)))
+            scores = Scaled(scores, costs[: scores.size]) if knob else scores
+            parts.append((known[some], scores.best(Excluded(itself.joined(hidden.take(known[some])), marks), k)))
         return Candidates.union(len(items), parts)
 
     @torch.no_grad()
@@ -144,6 +144,11 @@ class Retriever:
         rows, items = self._given.scored_pairs(scores.tensor(query.rows))
         return Sparse(scores.users, scores.size, rows, items, scores.pairs(items[:, None], rows)[:, 0], -torch.inf)
 
+    @property
+    def knows_repeats(self) -> bool:
+        """Whether the model has learned when people take an item again."""
+        return isinstance(head := self._stored.model.head, TwoStage) and "repeats" in head.rankers
+
     def modelled(self, query: Query) -> Bools:
         """Mark the users whom the model can score."""
         return self._personal & (query.rows >= 0 if self._given else self.known(query.histories).lengths > 0)
@@ -161,12 +166,6 @@ class Retriever:
             width, room = (new, 1) if new else (1, self.ranker.source.searched_at_once)
         yield from ((block, False) for block in user_blocks(rows[~modelled], query.histories, size))
         yield from ((block, True) for block in user_blocks(rows[modelled], query.histories, width, room))
-
-    def _levels(self, closed: Bools, boosts: Floats | None) -> list[Tensor | None]:
-        """For each level of boost, mark all other items. The best of each level then hold the best of all."""
-        if boosts is None:
-            return [self._marks(closed)]
-        return [self._marks(closed | (boosts != level)) for level in np.unique(boosts[~closed])]
 
     def _marks(self, closed: Bools) -> Tensor | None:
         return torch.as_tensor(closed, device=self.ranker.device) if closed.any() else None

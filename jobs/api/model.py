@@ -4,11 +4,11 @@ import json
 import math
 import tempfile
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypedDict, Unpack, cast
+from typing import Any, Unpack, cast
 
 import narwhals as nw
 import numpy as np
@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 from tailwise.jobs.api import display
 from tailwise.jobs.api.display import Card
 from tailwise.jobs.config import RUN_SECTIONS, Config, load_config
+from tailwise.jobs.engines.ray import local_cores
 from tailwise.jobs.lake import ids
 from tailwise.jobs.lake.attributes import Role
 from tailwise.jobs.lake.catalogue import SCHEMAS
@@ -27,18 +28,22 @@ from tailwise.jobs.preparation.in_memory import MemoryData, dislikes, in_order, 
 from tailwise.jobs.serving.policies import request_of, write_policy
 from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.bulk import InOnePart, Prepared, prepare
+from tailwise.recmodels.compute.devices import own_torch_state
 from tailwise.recmodels.data.attributes import Attributes, indices_in
 from tailwise.recmodels.data.dislikes import standing
 from tailwise.recmodels.data.features import Features
 from tailwise.recmodels.data.ids import Id, id_texts
 from tailwise.recmodels.data.lists import Lists
-from tailwise.recmodels.data.query import ExcludeSeen, Query, earlier_pages, list_length
-from tailwise.recmodels.data.ragged import Ints, Ragged, offsets_of
+from tailwise.recmodels.data.query import ExcludeSeen, Query, earlier_pages
+from tailwise.recmodels.data.ragged import Bools, Ints, Ragged, offsets_of
+from tailwise.recmodels.fitting.sales import fit_sales
 from tailwise.recmodels.models.knob import Knob
 from tailwise.recmodels.models.store import Stored, load_model, save_model
-from tailwise.recmodels.policy.conditions import Boost, ItemFilter
+from tailwise.recmodels.placements.placements import ListRequest
+from tailwise.recmodels.placements.sales import Sales
 from tailwise.recmodels.policy.policy import Policy, load_policy
 from tailwise.recmodels.recommender import Recommender
+from tailwise.recmodels.settings.placements import BY_THE_MODEL
 from tailwise.recmodels.sources.catalogue import Catalogue
 from tailwise.recmodels.sources.lookalikes import lifts_of, taken_by_token
 
@@ -47,19 +52,13 @@ Frame = Any
 _HISTORIES, _GIVEN_ITEMS = "histories.parquet", "given_items.parquet"
 
 
-class ItemOptions(TypedDict, total=False):
+class ItemOptions(ListRequest, total=False):
     """What every call for lists can be given."""
 
     allow: Iterable[Id]
     """Only these items are listed."""
     block: Iterable[Id]
     """These items are never listed."""
-    filter: ItemFilter
-    """Conditions on the catalogue's columns, as in ``{"category": ["mugs", "cups"], "price": {"max": 20}}``."""
-    boost: Sequence[Boost]
-    """As in ``[{"filter": {"brand": "Acme"}, "by": 2}]``, which doubles the odds of those items."""
-    page: int
-    """From 1. A later page holds nothing of the earlier ones."""
 
 
 class ListOptions(ItemOptions, total=False):
@@ -93,7 +92,7 @@ class Model:
         self._config, self._knob = load_config(base=card["config"]), Knob.of(stored)
         with _refusing():
             device, fallback = str(stored.model.counts.device), self._config.recommend.fallback
-            self._recommender = Recommender(stored, device, fallback, policy=policy)
+            self._recommender = Recommender(stored, device, fallback, policy=policy, sales=self._sales)
         self._items = _with_new(items, self._recommender.catalogue.ids)
 
     def recommend_all(self, k: int | None = None, **options: Unpack[ListOptions]) -> Frame:
@@ -102,10 +101,11 @@ class Model:
         Floors and caps hold exactly here, or a warning names those that cannot. With ``recommend.explore``, the lists
         also have the columns ``explored`` and ``probability``.
         """
+        if self._asked(self._users, k, options)[1].kind not in BY_THE_MODEL:
+            return self._lists(self._users, k, options)
         everyone = self._prepared(k, options)[0]
-        return self._rows_of(
-            everyone.lists(), self._users, everyone.query, options, bool(self._config.recommend.explore)
-        )
+        explores = bool(self._config.recommend.explore)
+        return self._rows_of(everyone.lists(), self._users, everyone.query, options, explores)
 
     def recommend(self, users: Iterable[Id] | Id, k: int | None = None, **options: Unpack[ListOptions]) -> Frame:
         """List items for these users. One whom the model does not know gets the bestsellers, or their look-alikes'."""
@@ -146,12 +146,14 @@ class Model:
         return self._lists(_Users(users, self._rows(users), events.keep(events.values >= 0), disliked), k, options)
 
     def similar(self, items: Iterable[Id] | Id, k: int | None = None, **options: Unpack[ItemOptions]) -> Frame:
-        """List the items most like each of these, as ``item_id, rank, similar_item_id, score``."""
+        """List the items like each of these, or bought with it, as ``item_id, rank, similar_item_id, score``."""
         numbers, item_ids = self._recommender.catalogue.numbers(items), self._items.given
-        numbers, k = numbers[numbers >= 0], (self._config.recommend.similar or 10) if k is None else k
+        numbers, recommender = numbers[numbers >= 0], self._recommender
         _check_names(options, ItemOptions)
-        query = self._narrowed(self._recommender.of_nobody(k), options)
-        lists = self._recommender.similar_lists(numbers, query, options.get("page", 1))
+        with _refusing():
+            own = recommender.placements[options.get("placement", "similar")]
+            k = (own.k or self._config.recommend.similar or 10) if k is None else k
+            lists = recommender.item_lists(numbers, k, self._excluded(options), _request(options))
         return self._frame(lists.table("item_id", item_ids.take(numbers), "similar_item_id", item_ids))
 
     @property
@@ -259,24 +261,22 @@ class Model:
         knob, (least, most) = options.get("knob"), self._knob.limits
         if knob is not None and not (math.isfinite(knob) and least <= knob <= most):
             raise InputError(f"knob must be a finite number from {least:g} to {most:g}, not {knob}")
-        recommender = self._recommender if knob is None else self._recommender.at(knob)
+        attributes, usual = self._recommender.policy.users.of(users.ids.texts), self._config.recommend.k
         query = Query(
-            users.rows,
-            users.histories,
-            recommender.policy.users.of(users.ids.texts),
-            list_length(self._config.recommend.k if k is None else k),
-            options.get("exclude_seen", self._config.exclude_seen),
-            disliked=users.disliked,
+            users.rows, users.histories, attributes, usual, self._config.exclude_seen, self._excluded(options)
         )
-        return recommender, self._narrowed(query, options)
-
-    def _narrowed(self, query: Query, options: ItemOptions) -> Query:
-        excluded = self._recommender.excluded(options.get("allow"), options.get("block"))
         with _refusing():
-            earlier_pages(options.get("page", 1))
-            return self._recommender.narrowed(
-                replace(query, excluded=excluded), options.get("filter"), options.get("boost")
+            recommender, query = self._recommender.asked(
+                replace(query, disliked=users.disliked), k, options.get("exclude_seen"), _request(options)
             )
+        return (recommender, query) if knob is None else (recommender.at(knob), replace(query, knob=knob))
+
+    def _excluded(self, options: ItemOptions) -> Bools | None:
+        return self._recommender.excluded(options.get("allow"), options.get("block"))
+
+    def _sales(self) -> Sales:
+        with own_torch_state(local_cores(self._config.ray)):
+            return fit_sales(self._users.histories, self._items.texts, self._config.seed)
 
     def _of(self, users: Ids, own: Ragged) -> Ragged:
         """Give these users their rows of ``own``. A stranger's is empty."""
@@ -301,6 +301,7 @@ def fitted_model(stored: Stored, data: MemoryData, card: Card) -> Model:
     disliked = Ragged.concat([each.dislikes for each in shards]).take(order)
     items, disliked = data.item_ids.take(data.order()), standing(disliked, events)
     policy = Policy(config.rules, data.attributes("item"), data.attributes("user"), exclude_seen=config.exclude_seen)
+    policy = replace(policy, placements=config.own_placements)
     if len(policy.users):
         tokens = Features.of(policy.users.of(user_ids.texts)).tokens
         policy = replace(policy, lifts=lifts_of(taken_by_token(tokens, events), items.texts))
@@ -352,6 +353,10 @@ def load(folder: str | Path) -> Model:
         ),
         load_policy(folder),
     )
+
+
+def _request(options: ItemOptions) -> ListRequest:
+    return cast(ListRequest, {name: value for name, value in options.items() if name in ListRequest.__annotations__})
 
 
 def _check_names(options: Mapping[str, object], kind: type) -> None:

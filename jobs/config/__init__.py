@@ -36,12 +36,13 @@ from tailwise.pipelines.settings import (
 from tailwise.recmodels.data.query import ExcludeSeen
 from tailwise.recmodels.settings.evaluation import EvaluateSettings
 from tailwise.recmodels.settings.model import SWITCHES, ModelSettings
+from tailwise.recmodels.settings.placements import PlacementSettings
 from tailwise.recmodels.settings.registry import SIMPLE_BACKBONES, is_plugin, plugin
 from tailwise.recmodels.settings.rules import RuleSettings
 from tailwise.recmodels.settings.training import TrainSettings
 
 RUN_SECTIONS = {"seed", "exclude_seen", "input", "filter", "split", "shards", "popularity", "propensity"}
-RUN_SECTIONS |= {"traffic", "model", "train", "evaluate", "recommend", "rules", "worth", "items", "users"}
+RUN_SECTIONS |= {"traffic", "model", "train", "evaluate", "recommend", "rules", "placements", "worth", "items", "users"}
 
 
 class Config(ConfigSection):
@@ -67,6 +68,8 @@ class Config(ConfigSection):
     evaluate: EvaluateSettings = EvaluateSettings()
     recommend: RecommendSettings = RecommendSettings()
     rules: RuleSettings = RuleSettings()
+    placements: dict[str, PlacementSettings | None] = Field(default_factory=dict)
+    """By their names. ``null`` takes one away."""
     serve: ServeSettings = ServeSettings()
     gate: GateSettings = GateSettings()
     clean: CleanSettings = CleanSettings()
@@ -95,6 +98,17 @@ class Config(ConfigSection):
         """Write ``auto`` for ``uniform`` under the losses for which the two are the same."""
         same = model.sampler == "uniform" and model.parts.loss != "sampled_softmax"
         return replace(model, sampler="auto") if same else model
+
+    @field_validator("placements")
+    @classmethod
+    def _check_placements(cls, named: dict[str, PlacementSettings | None]) -> dict[str, PlacementSettings]:
+        if named.get("for_you"):
+            raise ValueError("for_you is the run's own list, which the keys of recommend and rules shape")
+        return {name: own for name, own in named.items() if own is not None}
+
+    @property
+    def own_placements(self) -> dict[str, PlacementSettings]:
+        return {name: own for name, own in self.placements.items() if own is not None}
 
     @property
     def automatic(self) -> bool:

@@ -125,6 +125,15 @@ class LakeShards(Sequence[Shard]):
     def __getitem__(self, index: Any) -> Any:
         return self._cached(range(len(self))[index])
 
+    def sample(self, events: int) -> Ragged:
+        """Give the events of as many shards as it takes to have so many. Shards hold users by a hash, so at random."""
+        parts: list[Ragged] = []
+        for shard in self:
+            parts.append(shard.events)
+            if sum(len(part.values) for part in parts) >= events:
+                break
+        return Ragged.concat(parts)
+
     def with_ids(self, index: int) -> tuple[Shard, pa.ChunkedArray]:
         wanted = (ds.field("dataset_id") == self._run.dataset_id) & (ds.field("shard") == index)
         rows = self._files.to_table([name for name in _COLUMNS if name in self._files.schema.names], wanted)

@@ -12,7 +12,7 @@ from tailwise.jobs.lake.inputs import IdLists
 from tailwise.pipelines.storage import write_whole
 from tailwise.recmodels.policy.policy import FOLDER, load_policy
 
-SECTIONS = ("recommend", "rules", "exclude_seen")
+SECTIONS = ("recommend", "rules", "placements", "exclude_seen")
 """The parts of a config that shape lists."""
 WRITING = "writing"
 """Marks the settings of a ``recommend`` step whose tables are being replaced, or were when a command died."""
@@ -37,7 +37,7 @@ class ListSettings:
 
     @property
     def sections(self) -> Tree:
-        return {"recommend": {}, "rules": {}, "exclude_seen": True} | {
+        return {"recommend": {}, "rules": {}, "placements": {}, "exclude_seen": True} | {
             key: self.stored[key] for key in SECTIONS if key in self.stored
         }
 

@@ -21,7 +21,8 @@ from tailwise.jobs.serving.policies import policy_of, write_policy
 from tailwise.jobs.serving.results import KnownIds, ListCounts, ListRows, RecommendResult
 from tailwise.jobs.training import lookup
 from tailwise.pipelines.errors import InputError
-from tailwise.recmodels.policy.policy import Policy
+from tailwise.pipelines.storage import write_whole
+from tailwise.recmodels.policy.policy import SALES, Policy
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,8 @@ def install(lake: LakeStore, draft: Draft) -> None:
         if rows.similar or lake.version("similar_items") is not None:
             commit_parts(lake, "similar_items", run_id, rows.similar)
         commit_parts(lake, "recommendations", run_id, rows.lists)
+        if rows.sales is not None:
+            write_whole(lake.model(run_id) / SALES, rows.sales)
         write_policy(lake.model(run_id), rows.policy)
         settings = draft.settings.stored | (draft.followed or {})
         lake.finish("recommend", run_id, Step(settings, dict(draft.counts), draft.seconds))

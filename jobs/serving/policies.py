@@ -1,10 +1,10 @@
 """The policy of a run's lists: what the lake and the config ask for, and where workers and readers find it."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.lake import LakeStore
@@ -15,8 +15,10 @@ from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import remove_folder, write_whole
 from tailwise.recmodels.data.attributes import Attributes, indices_in
 from tailwise.recmodels.data.groups import GROUPS
+from tailwise.recmodels.policy.conditions import Boost, Conditions
 from tailwise.recmodels.policy.filter import Filter
 from tailwise.recmodels.policy.policy import FOLDER, Policy
+from tailwise.recmodels.settings.placements import PlacementSettings
 
 if TYPE_CHECKING:
     from tailwise.recmodels.bulk import BulkRequest
@@ -33,16 +35,22 @@ def policy_of(lake: LakeStore, config: Config, lists: IdLists) -> Policy:
         block=lists.block,
         blocked=tuple(sorted(blocks(lake))),
         exclude_seen=config.exclude_seen,
+        placements=config.own_placements,
     )
 
 
 def check_rules(config: Config, items: Attributes, users: Attributes) -> None:
-    """Refuse rules, floors and caps that name a column which is not there."""
+    """Refuse rules, placements, floors and caps that name a column which is not there."""
     rules, recommend = config.rules, config.recommend
     try:
         Filter(rules, items)
     except ValueError as error:
         raise InputError(str(error)) from error
+    for name, own in config.own_placements.items():
+        try:
+            _check_placement(own, items)
+        except ValueError as error:
+            raise InputError(f"placements.{name}: {error}") from error
     for name in set(rules.visible.values()) - users.columns.keys():
         known = f"have only {', '.join(users.columns)}" if users.columns else "have none; add them with --users"
         raise InputError(f"rules.visible names the attribute {name!r}, but users {known}")
@@ -54,6 +62,16 @@ def check_rules(config: Config, items: Attributes, users: Attributes) -> None:
                 f"recommend.floors and recommend.caps take {', '.join(GROUPS)}, new, or COLUMN or COLUMN=VALUE of the "
                 f"catalogue, which has {', '.join(items.columns) or 'no columns'}; {name!r} is none of these"
             )
+
+
+def _check_placement(placement: PlacementSettings, items: Attributes) -> None:
+    conditions = Conditions(items)
+    conditions.met(placement.filter)
+    conditions.gains(cast(Sequence[Boost], placement.boost))
+    for name in (placement.most_per or {}).keys() - items.columns.keys():
+        raise ValueError(f"most_per names the column {name!r}, which the catalogue lacks")
+    if placement.diversity and not len(items):
+        raise ValueError("diversity needs the features of items; add a catalogue with --items")
 
 
 def shapes_lists(run: RunData, policy: Policy) -> bool:

@@ -18,6 +18,8 @@ class ListRows:
     similar: list[Written]
     fallback: list[pa.Table]
     policy: Policy
+    sales: bytes | None
+    """The file of the counts that placements need, unless the model's folder has it."""
 
 
 class KnownIds(TypedDict):

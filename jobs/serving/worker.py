@@ -1,6 +1,6 @@
 """What a worker writes for one part of the users: rows of lists, of similar items and of scores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -53,15 +53,16 @@ def write_lists(part: LakePart) -> WrittenLists:
 
 def fallback_list(part: LakePart) -> pa.Table:
     """Give the rows of ``fallback``: the list of a visitor of whom nothing is known."""
-    recommender, query = part.recommender, part.recommender.of_nobody(part.request.k)
-    return recommender.lists(query).table("user_id", query.attributes.ids, "item_id", recommender.catalogue.ids)
+    recommender, nobody = part.recommender, pa.array([""])
+    query = replace(recommender.query(nobody), k=part.request.k)
+    return recommender.lists(query).table("user_id", nobody, "item_id", recommender.catalogue.ids)
 
 
 def write_similar(part: LakePart, k: int) -> list[Written]:
     """Write the rows of ``similar_items``, for as large a share of the items as a shard has of the users."""
     recommender, item_ids = part.recommender, part.recommender.catalogue.ids
     items = np.array_split(np.arange(len(item_ids)), part.data.shards)[part.index]
-    lists = recommender.similar_lists(items, recommender.of_nobody(k))
+    lists = recommender.item_lists(items, k, recommender.excluded(), {})
     rows = lists.table("item_id", item_ids.take(items), "similar_item_id", item_ids)
     return write_part(part.data.lake, "similar_items", part.listing.model_id, rows)
 

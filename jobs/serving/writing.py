@@ -18,10 +18,15 @@ from tailwise.jobs.serving.policies import request_of, staged
 from tailwise.jobs.serving.results import ListCounts, ListRows
 from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.bulk import prepare
+from tailwise.recmodels.compute.devices import use_threads
 from tailwise.recmodels.data.features import Features
+from tailwise.recmodels.placements.sales import counted_from
 from tailwise.recmodels.policy.exposure import spread
 from tailwise.recmodels.policy.policy import Policy, load_policy
 from tailwise.recmodels.sources.lookalikes import lifts_of, summed, taken_by_token
+
+_SALES_EVENTS = 10_000_000
+"""Of a larger log, only some shards of its users are counted."""
 
 
 def write_aside(
@@ -45,7 +50,10 @@ def write_aside(
         counts["search"] = prepared.index
     if prepared.unmet is not None:
         counts["unmet"] = prepared.unmet
-    return ListRows(files, similar, fallback, policy), counts
+    sales = None
+    if counted_from(lake.model(run_id)) != data.dataset_id:
+        (sales,) = context.engines.map_shards(_sales, data, count=1)
+    return ListRows(files, similar, fallback, policy, sales), counts
 
 
 def _added_up(
@@ -74,6 +82,14 @@ def _added_up(
     if data.config.recommend.explore:
         found["explored"] = counts["explored"]
     return files, found
+
+
+def _sales(data: RunInputs, _: int) -> bytes:
+    from tailwise.recmodels.fitting.sales import fit_sales
+
+    use_threads(1)
+    events, item_ids = data.open_shards().sample(_SALES_EVENTS), data.items("item_popularity")["item_id"]
+    return fit_sales(events, item_ids.combine_chunks(), data.config.seed).to_bytes(data.dataset_id)
 
 
 def _with_lifts(context: Context, data: RunInputs, policy: Policy) -> Policy:

@@ -49,7 +49,14 @@ class Query:
     boosts: Floats | None = None
     """What is added to each item's score."""
     most_per: Mapping[str, int] | None = None
-    """In place of the rule of that name."""
+    diversity: float | None = None
+    """These two stand in for the rules of their names."""
+    kind: str = "for_you"
+    """Of the placement."""
+    knob: float | None = None
+    """For a kind that the model does not rank, in place of its usual one."""
+    baskets: Ragged | None = None
+    """What each user has in hand, apart from their history."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -73,7 +80,14 @@ class Query:
         columns = {name: column.take(some) for name, column in self.attributes.columns.items()}
         attributes = Attributes(self.attributes.ids.take(some), columns)
         histories, disliked = self.histories.take(some), None if self.disliked is None else self.disliked.take(some)
-        return replace(self, rows=self.rows[some], histories=histories, attributes=attributes, disliked=disliked)
+        own = replace(self, rows=self.rows[some], histories=histories, attributes=attributes, disliked=disliked)
+        return own if self.baskets is None else replace(own, baskets=self.baskets.take(some))
+
+    def levels(self, closed: Bools) -> list[Bools]:
+        """For each level of boost, mark all other items too. The best of each level then hold the best of all."""
+        if self.boosts is None:
+            return [closed]
+        return [closed | (self.boosts != level) for level in np.unique(self.boosts[~closed])]
 
     def after(self, shown: Ragged) -> "Query":
         """Ask for the page that follows one with these items."""

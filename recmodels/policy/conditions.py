@@ -5,7 +5,7 @@ import reprlib
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from numbers import Real
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 import numpy as np
 import pyarrow as pa
@@ -83,7 +83,7 @@ class _Values:
         return found & self._within(condition) if condition.keys() & {"min", "max"} else found
 
     def _any_of(self, wanted: object) -> Bools:
-        values = list(wanted) if isinstance(wanted, list | tuple | set | np.ndarray) else [wanted]
+        values: list[Any] = list(wanted) if isinstance(wanted, list | tuple | set | np.ndarray) else [wanted]
         texts, numbers, truths = [], [], set()
         for value in values:
             if isinstance(value, str):
@@ -131,4 +131,5 @@ class _Values:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and abs(value) < 1e300
+    is_real = isinstance(value, Real) and not isinstance(value, bool)
+    return is_real and bool(abs(cast(float, value)) < 1e300)

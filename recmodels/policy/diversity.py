@@ -29,7 +29,8 @@ class Diversity(PolicyStep):
                 raise ValueError("rules.diversity needs the features of items; add a catalogue with --items")
 
     def apply(self, candidates: Candidates, query: Query) -> Candidates:
-        if not (weight := self.policy.rules.diversity) or (content := self.catalogue.content) is None:
+        weight = self.policy.rules.diversity if query.diversity is None else query.diversity
+        if not weight or (content := self.catalogue.content) is None:
             return candidates
         items, rows = candidates.items.values, candidates.items.rows
         likeness, free = np.zeros(len(items)), np.ones(len(items), dtype=bool)

@@ -1,7 +1,7 @@
 """All that shapes a model's lists beside its weights, and its files in the model's folder."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,12 @@ import pyarrow.parquet as pq
 from tailwise.recmodels.data.attributes import Attributes, indices_in
 from tailwise.recmodels.data.query import ExcludeSeen
 from tailwise.recmodels.data.ragged import Floats
+from tailwise.recmodels.settings.placements import PlacementSettings
 from tailwise.recmodels.settings.rules import RuleSettings
 from tailwise.recmodels.sources.lookalikes import LIFTS
 
 FOLDER, CARD = "listing", "listing.json"
+SALES = f"{FOLDER}/sales.parquet"
 _ID_LISTS, _OTHERS = ("allow", "block", "blocked"), ("exclude_seen", "final")
 PRICES = pa.schema({"item_id": pa.string(), "price": pa.float64()})
 
@@ -41,6 +43,7 @@ class Policy:
     """The setting by which the run's lists were made."""
     final: bool = True
     """Whether they may come from a final fit. If not, one that is made later does not answer."""
+    placements: Mapping[str, PlacementSettings] = field(default_factory=dict)
 
     def prices_of(self, item_ids: pa.Array) -> Floats | None:
         """Give each item's price, which is 0 for one that has none. None if there was no allocation."""
@@ -55,6 +58,7 @@ class Policy:
             pq.write_table(table, sink := pa.BufferOutputStream())
             yield f"{name}.parquet", sink.getvalue().to_pybytes()
         card = {"rules": asdict(self.rules)} | {name: getattr(self, name) for name in (*_ID_LISTS, *_OTHERS)}
+        card["placements"] = {name: asdict(own) for name, own in self.placements.items()}
         yield CARD, json.dumps(card, indent=1).encode()
 
 
@@ -69,6 +73,7 @@ def load_policy(folder: Path) -> Policy:
     )
     own: dict[str, Any] = {name: None if card[name] is None else tuple(card[name]) for name in _ID_LISTS}
     own |= {name: card[name] for name in _OTHERS if name in card}
+    own["placements"] = {name: PlacementSettings(**each) for name, each in card.get("placements", {}).items()}
     return Policy(
         RuleSettings(**card["rules"]), Attributes.from_rows(items), Attributes.from_rows(users), prices, lifts, **own
     )

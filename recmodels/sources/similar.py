@@ -11,11 +11,13 @@ from torch.nn import functional as F
 from tailwise.recmodels.data.query import USER_BLOCK
 from tailwise.recmodels.data.ragged import Ints
 from tailwise.recmodels.debiasing.heads.base import Head
-from tailwise.recmodels.sources.base import Scores, Source
+from tailwise.recmodels.sources.base import ALL, Scores, Source
 from tailwise.recmodels.sources.catalogue import Catalogue
 from tailwise.recmodels.sources.scores import Matrix
 
 _BLOCK_SCORES = 1 << 24
+_LEARNED, _SOLD = 0.3, 0.1
+"""The most that the model's likeness and an item's sales add to the cosine of the features."""
 
 
 class SimilarItems:
@@ -47,6 +49,20 @@ class SimilarItems:
             if content is not None and len(new := block[~learned[block]]):
                 alike = torch.tensor(content.alike(items[new]), device=self._device)
                 yield new, Matrix(alike.masked_fill_(alike <= 0, -torch.inf))
+
+    def substitutes(self, items: Ints) -> Iterator[tuple[Ints, Scores]]:
+        """Do as ``scores``, but let any features lead: what sells with an item is rarely like it."""
+        content, counts = self._catalogue.content, self._catalogue.counts
+        for some, scores in self.scores(items):
+            if content is None:
+                yield some, scores
+                continue
+            alike = torch.tensor(content.alike(items[some]), device=self._device).clamp_(min=0)
+            learned = F.pad(scores.of(ALL).clamp_(min=0), (0, len(counts) - scores.size))
+            learned[np.arange(len(some)), items[some]] = 0
+            alike += _LEARNED * learned / learned.amax(1, keepdim=True).clamp(min=1e-30)
+            sold = alike.new_tensor(np.log1p(counts) / np.log(counts.max() + 2))
+            yield some, Matrix((alike + _SOLD * sold).masked_fill_(alike <= 0, -torch.inf))
 
     def _learned(self, items: Ints) -> Tensor:
         if (weights := self._weights(items)) is not None:

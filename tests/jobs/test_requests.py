@@ -130,8 +130,8 @@ def test_similar_items_take_all_three(exact):
     assert exact.similar(item, 4, filter={"price": {"max": 10}}, page=2)["similar_item_id"].to_list() == cheap[4:8]
     last = plain.filter(pl.col("score") > 0.01).row(-1, named=True)
     own = ITEMS.filter(sku=last["similar_item_id"]).drop("sku", "tags").row(0, named=True)
-    boosted = dict(exact.similar(item, boost=[{"filter": own, "by": 1000}])["similar_item_id", "score"].iter_rows())
-    assert boosted[last["similar_item_id"]] == pytest.approx(1000 * last["score"], rel=1e-4)
+    boosted = dict(exact.similar(item, boost=[{"filter": own, "by": 1e6}])["similar_item_id", "score"].iter_rows())
+    assert boosted[last["similar_item_id"]] == pytest.approx(last["score"] + math.log(1e6), rel=1e-4)
 
 
 @pytest.mark.parametrize("name", ["default", "exact"])

@@ -18,7 +18,6 @@ from tailwise.jobs.lake.nights import nights
 from tailwise.jobs.lake.releases import ReleaseRow, newest, standing
 from tailwise.jobs.operations.gating.days import FEWEST_DAYS, Days, missing, spoilt
 from tailwise.jobs.operations.gating.decision import GateCheck
-from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.policy.filter import is_available
 
 _SAMPLE_EVENTS = 5_000_000
@@ -71,12 +70,7 @@ def of_stock(lake: LakeStore, listed: ListSettings, earlier: list[ReleaseRow]) -
 
 
 def _days(run: RunInputs, _: int) -> Days:
-    parts: list[Ragged] = []
-    for shard in run.open_shards():
-        parts.append(shard.events)
-        if sum(len(part.values) for part in parts) >= _SAMPLE_EVENTS:
-            break
-    return Days.of(Ragged.concat(parts))
+    return Days.of(run.open_shards().sample(_SAMPLE_EVENTS))
 
 
 def _cut_short(lake: LakeStore, earlier: list[ReleaseRow], seconds: int, end: int) -> Iterator[str]:

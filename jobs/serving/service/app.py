@@ -18,6 +18,8 @@ from tailwise.jobs.serving.service.guards import Guarded
 from tailwise.jobs.serving.service.loaded import LoadedRun
 from tailwise.jobs.serving.service.messages import Health, Item, Items, RecommendRequest, ScoreRequest, SimilarRequest
 from tailwise.recmodels.data.query import Query
+from tailwise.recmodels.placements.placements import ListRequest
+from tailwise.recmodels.settings.placements import BY_THE_MODEL
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1)
 
@@ -48,8 +50,8 @@ def make_app(following: Following, settings: ServeSettings, token: str | None) -
         await following.look()
         return following.live
 
-    def length(asked: RecommendRequest | SimilarRequest, live: LoadedRun) -> int:
-        k = asked.k or live.k
+    def length(asked: RecommendRequest | SimilarRequest, live: LoadedRun, usual: str) -> int:
+        k = asked.k or live.recommender.placements[asked.placement or usual].k or live.k
         if (asked.k or asked.page > 1) and k * asked.page > settings.max_k:
             what = "k times the page" if asked.page > 1 else "k"
             raise HTTPException(422, f"{what} may be at most {settings.max_k:,} (serve.max_k)")
@@ -71,29 +73,24 @@ def make_app(following: Following, settings: ServeSettings, token: str | None) -
     async def recommend(asked: RecommendRequest) -> Items:
         """List items for a user, by their id, their history or their attributes."""
         live = await newest()
-        user, k, page, model = live.user(asked.user_id), length(asked, live), asked.page, live.recommender
-        only_id = asked.model_dump(exclude_none=True).keys() - {"k", "page", "explain"} == {"user_id"}
+        user, k, model = live.user(asked.user_id), length(asked, live, "for_you"), live.recommender
+        request = asked.request()
+        named = asked.model_dump(exclude_none=True).keys() - {"k", "page", "explain"}
+        only_id = named - ({"placement"} if asked.placement == "for_you" else set()) == {"user_id"}
         written = live.written(user, k) if only_id and user is not None else None
-        if user is not None and written is not None and page == 1:
+        if user is not None and written is not None and asked.page == 1:
             answer = _items(live, written, fallback=not live.is_personal(user))
-            return _explained(answer, live, _query(live, user, asked)) if asked.explain else answer
+            return _explained(answer, live, _query(live, user, asked), request) if asked.explain else answer
         query = _query(live, user, asked, shown=dict(written or ()))
-        page -= written is not None
-        if asked.allow is None and not (asked.block or asked.filter or asked.boost) and page == 1:
+        if written is not None:
+            request["page"] -= 1
+        if asked.allow is None and not asked.block and not request:
             pairs = await batches.recommend(model, query, k, asked.exclude_seen)
         else:
-            (pairs,) = model.recommend_together(
-                [query],
-                k,
-                asked.exclude_seen,
-                asked.allow,
-                asked.block,
-                filter=asked.filter,
-                boost=asked.boosts,
-                page=page,
-            )
-        answer = _items(live, pairs, fallback=not model.retriever.modelled(query)[0])
-        return _explained(answer, live, query) if asked.explain else answer
+            (pairs,) = model.recommend_together([query], k, asked.exclude_seen, asked.allow, asked.block, **request)
+        by_taste = model.placements[asked.placement or "for_you"].kind in BY_THE_MODEL
+        answer = _items(live, pairs, fallback=by_taste and not model.retriever.modelled(query)[0])
+        return _explained(answer, live, query, request) if asked.explain else answer
 
     @app.post("/score", dependencies=guards, response_model_exclude_unset=True)
     async def score(asked: ScoreRequest) -> Items:
@@ -110,11 +107,8 @@ def make_app(following: Following, settings: ServeSettings, token: str | None) -
     async def similar(asked: SimilarRequest) -> Items:
         """List the items most like one."""
         live = await newest()
-        model, k = live.recommender, length(asked, live)
-        pairs = model.similar(
-            asked.item_id, k, asked.allow, asked.block, filter=asked.filter, boost=asked.boosts, page=asked.page
-        )
-        return _items(live, pairs)
+        k, request = length(asked, live, "similar"), asked.request()
+        return _items(live, live.recommender.similar(asked.item_id, k, asked.allow, asked.block, **request))
 
     @app.get("/health")
     async def health() -> Health:
@@ -144,8 +138,8 @@ def _query(live: LoadedRun, user: str | None, asked: RecommendRequest, shown: It
     return live.recommender.asker(history, user, times, asked.attributes, worth, [*live.disliked(user), *shown])
 
 
-def _explained(answer: Items, live: LoadedRun, query: Query) -> Items:
-    found = live.recommender.explain(query, ((item.item_id, item.score) for item in answer.items))
+def _explained(answer: Items, live: LoadedRun, query: Query, request: ListRequest) -> Items:
+    found = live.recommender.explain(query, ((item.item_id, item.score) for item in answer.items), **request)
     for item, (chance, reason) in zip(answer.items, found, strict=True):
         item.chance, item.reason = chance, reason
     return answer

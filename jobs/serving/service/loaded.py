@@ -1,6 +1,7 @@
 """A release in a service's memory: its model, its written lists and its users' histories."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -58,6 +59,8 @@ class LoadedRun:
         self._known = (numbers >= 0) & (numbers < self.recommender.retriever.ranker.size)
         self.titles = self.recommender.policy.items.titles()
         self.recommender.recommend(self._item_ids[:1].to_pylist(), user_id="")  # which fills its caches
+        with suppress(ValueError):  # lists of an earlier release have no sales
+            self.recommender.placements.sales()
 
     def user(self, user_id: Id | None) -> str | None:
         """Give a user's id as the lake spells it, or None for one who has been forgotten."""

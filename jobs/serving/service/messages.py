@@ -1,11 +1,12 @@
 """What the service takes and gives."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr
 
 from tailwise.recmodels.data.query import LAST_PAGE
-from tailwise.recmodels.policy.conditions import MOST_BOOSTS, Boost
+from tailwise.recmodels.placements.placements import ListRequest
+from tailwise.recmodels.policy.conditions import MOST_BOOSTS
 from tailwise.recmodels.requests import WORTH
 
 Id = StrictStr | StrictInt
@@ -32,8 +33,10 @@ class Boosted(_Request):
 
 
 class _OfList(_Request):
+    placement: str | None = None
+    """By default `for_you`, and for an item `similar`."""
     k: int | None = Field(default=None, ge=1)
-    """By default, the length of the release's lists."""
+    """By default, the length of the placement's lists, or of the release's."""
     allow: list[Id] | None = None
     """Only these items are listed."""
     block: list[Id] | None = None
@@ -44,9 +47,9 @@ class _OfList(_Request):
     page: int = Field(default=1, ge=1, le=LAST_PAGE)
     """A later page holds nothing of the earlier ones."""
 
-    @property
-    def boosts(self) -> list[Boost]:
-        return [Boost(filter=each.filter, by=each.by) for each in self.boost or ()]
+    def request(self) -> ListRequest:
+        """Give those of the keys of a ``ListRequest`` that were named."""
+        return cast(ListRequest, self.model_dump(include=set(ListRequest.__annotations__), exclude_defaults=True))
 
 
 class RecommendRequest(_OfUser, _OfList):
@@ -57,6 +60,8 @@ class RecommendRequest(_OfUser, _OfList):
     attributes: dict[str, Value | list[Value]] | None = None
     """The user's, such as a country, in place of any that are stored."""
     exclude_seen: bool | None = None
+    basket: list[Id] | None = None
+    """The items in hand, for `bought_together` and `similar`. No list holds them."""
     explain: bool = False
     """Gives each item its `chance` and its `reason`."""
 
@@ -68,7 +73,7 @@ class ScoreRequest(_OfUser):
 
 
 class SimilarRequest(_OfList):
-    """Asks for the items most like one."""
+    """Asks for the items that are like one, or bought with it."""
 
     item_id: Id
 

@@ -1,0 +1,166 @@
+"""Placements, on a shop whose baskets hold a pasta and its sauce, in memory and from a lake."""
+
+import shutil
+
+import numpy as np
+import polars as pl
+import pytest
+
+import tailwise
+from tailwise.recmodels.data.ragged import Ragged
+from tailwise.recmodels.placements.baskets import LARGEST, last_basket, starts_basket
+from tests.jobs.service import asked, caught_up, serving
+from tests.jobs.store import as_lists
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+DAY, DAYS, KINDS = 86_400, 100, 30
+
+
+def shop():
+    """Pasta n goes with sauce n. Everyone has a staple, a fad comes in the last week, and a past one has gone."""
+    rng, rows = np.random.default_rng(0), []
+    for _ in range(4000):
+        user, day, kind = rng.integers([200, DAYS, KINDS]).tolist()
+        items = [f"pasta{kind}", f"sauce{kind}", *[f"staple{user % 20}"] * (rng.random() < 0.6)]
+        items += ["fad"] * (day >= DAYS - 7) + ["past"] * (day < 50)
+        start = 1_700_000_000 + day * DAY + rng.integers(DAY - 600)
+        rows += [(f"u{user}", item, int(start + 60 * n)) for n, item in enumerate(items)]
+    return pl.DataFrame(rows, ["user", "item", "time"], orient="row").sort("time")
+
+
+LOG = shop()
+ITEMS = pl.DataFrame({"sku": [*LOG["item"].unique().sort(), "unsold"]}).with_columns(
+    category=pl.col("sku").str.extract(r"([a-z]+)"), in_stock=pl.col("sku") != "sauce7"
+)
+MODEL = {"model.backbone": "itemknn", "ray.cpus": 1, "shards.at_least": 2, "gate.popular_loss": None}
+SETTINGS = MODEL | {
+    "rules": {"available": "in_stock", "most_per": {"category": 3}},
+    "items.kinds": {"in_stock": "unused"},
+}
+SETTINGS |= {"placements.sauces": {"kind": "trending", "k": 24, "filter": {"category": "sauce"}}}
+SETTINGS |= {"placements.plain": {"most_per": {}, "exclude_seen": False}}
+
+
+@pytest.fixture(scope="module")
+def model():
+    return tailwise.fit(LOG, SETTINGS, items=ITEMS)
+
+
+@pytest.fixture(scope="module")
+def lake(spark, tmp_path_factory):
+    root = tmp_path_factory.mktemp("shop") / "lake"
+    tailwise.open(root, SETTINGS, spark=spark).run(LOG, items=ITEMS, publish=True)
+    return root
+
+
+def listed(model, user="u3", k=None, **options):
+    return model.recommend(user, k, **options)["item_id"].to_list()
+
+
+def test_events_within_half_an_hour_of_each_other_are_a_basket():
+    events = Ragged(np.arange(6), np.array([0, 4, 4, 6]), np.array([0, 1800, 3601, 3700, 3700, 9000]))
+    assert starts_basket(events).tolist() == [True, False, True, False, True, True]
+    assert last_basket(events).tolist() == [False, False, True, True, False, True]
+    untimed = Ragged.from_lists([range(LARGEST + 5)])
+    assert (np.flatnonzero(starts_basket(untimed)).tolist(), last_basket(untimed).sum()) == ([0, 5], LARGEST)
+
+
+def test_a_pasta_is_bought_with_its_sauce_and_is_like_other_pastas(model):
+    pastas = [f"pasta{n}" for n in range(KINDS)]
+    together = model.similar(pastas, 1, placement="bought_together")["similar_item_id"].to_list()
+    assert [item == f"sauce{n}" for n, item in enumerate(together)] == [n != 7 for n in range(KINDS)]
+    alike = model.similar(pastas)["similar_item_id"]
+    assert (len(alike), alike.str.starts_with("pasta").all()) == (10 * KINDS, True)
+
+
+def test_a_basket_is_completed_by_its_items_and_by_its_users_habits(model):
+    basket = ["pasta1", "pasta2", "no such item"]
+    rows = model.recommend("u3", 4, placement="bought_together", basket=basket, explain=True)
+    assert {"sauce1", "sauce2", "staple3"} < set(rows["item_id"])
+    assert dict(rows["item_id", "reason"].iter_rows())["sauce2"] == "bought together with pasta2"
+    assert "staple3" not in listed(model, "a stranger", 3, placement="bought_together", basket=basket)
+    visitor = model.recommend_histories({"a stranger": basket}, placement="bought_together")
+    assert visitor.equals(model.recommend("a stranger", placement="bought_together", basket=basket))
+    staples = listed(model, "a stranger", 20, placement="bought_together", basket=basket, filter={"category": "staple"})
+    assert len(set(staples)) == 20
+
+
+def test_trending_and_new_go_by_time_under_a_model_that_does_not(model):
+    assert (listed(model, "a stranger")[0], listed(model, placement="trending")[0]) == ("past", "fad")
+    assert listed(model, "a stranger", placement="new") == ["fad", "unsold"]
+    assert listed(model, "a stranger", placement="new", filter={"category": "unsold"}) == ["unsold"]
+
+
+def test_buy_again_holds_only_the_users_own_items_and_discover_none(model):
+    had = dict(LOG.group_by("user").agg("item").iter_rows())
+    again, new = (
+        as_lists(model.recommend_all(placement=name, exclude_seen=False)) for name in ("buy_again", "discover")
+    )
+    assert again.keys() == new.keys() == had.keys()
+    assert all({*again[user]} <= {*own} - {"sauce7"} and not {*new[user]} & {*own} for user, own in had.items())
+    assert np.mean([items[0] == f"staple{int(user[1:]) % 20}" for user, items in again.items()]) > 0.8
+    assert listed(model, "a stranger", placement="buy_again") == []
+
+
+def test_a_placement_has_its_own_length_and_rules_but_never_lists_what_is_sold_out(model, tmp_path):
+    sauces = listed(model, placement="sauces")
+    assert (len(sauces), {item[:5] for item in sauces}, "sauce7" in sauces) == (24, {"sauce"}, False)
+    assert listed(model, k=5, placement="sauces", page=2) == sauces[5:10]
+    most = [
+        max(pl.Series(listed(model, k=20, placement=name)).str.slice(0, 5).unique_counts())
+        for name in ("for_you", "plain")
+    ]
+    assert most[0] == 3 < most[1]
+    model.save(tmp_path / "model")
+    assert listed(tailwise.load(tmp_path / "model"), placement="sauces") == sauces
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"placements.mugs.filter": {"colour": "red"}}, "placements.mugs: the filter names the column 'colour'"),
+        ({"placements.mugs.most_per": {"brand": 1}}, "placements.mugs: most_per names the column 'brand'"),
+        ({"placements.mugs.kind": "popular"}, "placements.mugs.kind"),
+        ({"placements.mugs.length": 3}, "placements.mugs.length"),
+        ({"placements.for_you.k": 3}, "for_you is the run's own list"),
+    ],
+)
+def test_a_wrong_placement_is_refused_before_any_training(settings, cause):
+    with pytest.raises(tailwise.InputError, match=cause):
+        tailwise.fit(LOG, SETTINGS | settings, items=ITEMS)
+
+
+def test_a_wrong_name_is_refused(model):
+    with pytest.raises(tailwise.InputError, match="no placement 'mugs'; choose among for_you, "):
+        listed(model, placement="mugs")
+    with pytest.raises(tailwise.InputError, match="of the kind similar or bought_together"):
+        model.similar("pasta1", placement="trending")
+
+
+@pytest.mark.slow
+def test_a_lake_serves_them_in_python_and_over_http_and_a_new_one_is_a_release(model, lake, spark, tmp_path):
+    root = shutil.copytree(lake, tmp_path / "lake")
+    opened, own = tailwise.open(root, spark=spark), LOG.filter(user="u3")
+    stored, history = opened.recommender(), {"history": own["item"].to_list(), "times": own["time"].to_list()}
+    with serving(root) as client:
+        for name in ("discover", "buy_again", "trending", "new", "similar", "bought_together", "sauces", "plain"):
+            answer = asked(client, user_id="u3", placement=name)
+            assert answer == list(dict(stored.recommend(**history, placement=name)))
+            assert name == "bought_together" or answer == listed(model, placement=name)
+        assert asked(client, "/similar", item_id="pasta1", placement="bought_together")[0] == "sauce1"
+        body = {"user_id": "u3", "placement": "bought_together", "basket": ["pasta1"], "explain": True}
+        reasons = {item["item_id"]: item["reason"] for item in client.post("/recommend", json=body).json()["items"]}
+        assert reasons["sauce1"] == "bought together with pasta1"
+        assert client.post("/recommend", json={"placement": "pastas"}).status_code == 422
+
+        pastas = {"placements.pastas": {"filter": {"category": "pasta"}, "k": 2}, "placements.plain": None}
+        tailwise.open(root, MODEL | pastas, spark=spark).recommend()
+        assert [row["status"] for row in opened.status()["releases"]] == ["replaced", "current"]
+        opened.block("sauce1")
+        caught_up(client)
+        assert [len(asked(client, placement=name)) for name in ("pastas", "sauces")] == [2, 24]
+        assert client.post("/recommend", json={"placement": "plain"}).status_code == 422
+        assert "sauce1" not in asked(client, "/similar", item_id="pasta1", placement="bought_together")
+        opened.rollback()
+        caught_up(client)
+        assert client.post("/recommend", json={"placement": "pastas"}).status_code == 422
