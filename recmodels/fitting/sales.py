@@ -67,6 +67,10 @@ class _Baskets:
 
 def fit_sales(events: Ragged, item_ids: pa.Array, seed: int) -> Sales:
     """Count all users' events, and train the ranker if there are enough baskets."""
+    if not len(events.values):  # as when every user has been forgotten
+        none, links = np.zeros(len(item_ids)), Ragged.from_lists([[]] * len(item_ids))
+        trends = np.full((len(none), len(HALF_LIVES)), UNSOLD)
+        return Sales(item_ids, trends, none > 0, none, replace(links, worth=none[:0]), Chance(len(PRIOR)))
     baskets, rng, cpu = _Baskets(events, item_ids), np.random.default_rng(seed), torch.device("cpu")
     newest = np.flatnonzero((baskets.ages < _NEWEST) & (baskets.items.lengths > 1))
     newest, examples = rng.permutation(newest)[:_MOST], Examples.none(len(PRIOR))

@@ -1,11 +1,15 @@
 """The gate's decisions, from made-up lists."""
 
+import json
+
 import numpy as np
 import pyarrow as pa
 import pytest
 
+from tailwise.jobs.config import load_config
 from tailwise.jobs.config.operations import GateSettings
 from tailwise.jobs.evaluation.list_samples import ListSample, likeness
+from tailwise.jobs.operations.gating.accuracy import only_the_knob_differs
 from tailwise.jobs.operations.gating.decision import Rival, decision
 from tailwise.jobs.operations.gating.lists import judged
 from tailwise.recmodels.data.attributes import TEXTS, Attributes, Column
@@ -62,6 +66,16 @@ def test_small_losses_cannot_add_up():
 def test_a_broken_or_stale_release_does_not_hold_a_better_model_back_by_its_bias(old, popular):
     assert failures(0.127, popular, [old], popularity=300) == []
     assert failures(0.127, popular, [old, 0.125], popularity=300) == [("bias_rise", "r0.125")]
+
+
+def test_a_release_is_measured_at_tonights_penalty_only_if_its_settings_are_the_same():
+    def run(knob, *settings):
+        config = load_config(settings=["model.backbone=als", "model.reranker=penalty", *settings])
+        return {"knob": knob, "config": json.dumps(config.portable())}
+
+    tonight = run(0.1), run(0.4), run(0.1, "train.guard=0.01"), run(0.0, "model.fixed_knob=0")
+    assert [only_the_knob_differs(each, run(0.4)) for each in tonight] == [True, False, False, False]
+    assert not only_the_knob_differs(*(run(knob, "model.reranker=centring") for knob in (0.1, 0.4)))
 
 
 def test_the_served_model_may_list_other_items_only_if_they_sell():

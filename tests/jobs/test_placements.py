@@ -1,14 +1,20 @@
 """Placements, on a shop whose baskets hold a pasta and its sauce, in memory and from a lake."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import pytest
 
 import tailwise
+from tailwise.pipelines.storage import write_whole
 from tailwise.recmodels.data.ragged import Ragged
+from tailwise.recmodels.fitting.sales import fit_sales
 from tailwise.recmodels.placements.baskets import LARGEST, last_basket, starts_basket
+from tailwise.recmodels.placements.sales import counted_from, load_sales
+from tailwise.recmodels.policy.policy import SALES
 from tests.jobs.service import asked, caught_up, serving
 from tests.jobs.store import as_lists
 
@@ -63,6 +69,21 @@ def test_events_within_half_an_hour_of_each_other_are_a_basket():
     assert last_basket(events).tolist() == [False, False, True, True, False, True]
     untimed = Ragged.from_lists([range(LARGEST + 5)])
     assert (np.flatnonzero(starts_basket(untimed)).tolist(), last_basket(untimed).sum()) == ([0, 5], LARGEST)
+
+
+@pytest.mark.parametrize("timed", [True, False])
+@pytest.mark.parametrize("histories", [[[0]], [[0], [1], []], [[0, 0, 0]], [[2, 1, 0]], [[]], []])
+def test_sales_are_counted_from_any_log_and_stored_whole(histories, timed, tmp_path):
+    events = Ragged.from_lists(histories)
+    events = replace(events, times=np.zeros_like(events.values) if timed else None)
+    sales = fit_sales(events, pa.array(list("abc")), 0)
+    write_whole(tmp_path / SALES, sales.to_bytes("d"))
+    nothing, found = Ragged.from_lists([[]]), []
+    for own in (sales, load_sales(tmp_path)):
+        items, features = own.candidates(Ragged.from_lists([[0]]), nothing, nothing, np.zeros(3, bool), 5)
+        found.append(dict(zip(items.values, own.ranker(features).tolist(), strict=True)))
+    assert (found[0].keys(), np.isfinite([*found[0].values()]).all()) == ({1, 2}, True)
+    assert (found[1], counted_from(tmp_path)) == (pytest.approx(found[0]), "d")
 
 
 def test_a_pasta_is_bought_with_its_sauce_and_is_like_other_pastas(model):
@@ -128,6 +149,15 @@ def test_a_placement_has_its_own_length_and_rules_but_never_lists_what_is_sold_o
 def test_a_wrong_placement_is_refused_before_any_training(settings, cause):
     with pytest.raises(tailwise.InputError, match=cause):
         tailwise.fit(LOG, SETTINGS | settings, items=ITEMS)
+
+
+def test_unknown_items_and_empty_requests_give_empty_lists(model):
+    for name in ("similar", "bought_together"):
+        assert model.similar(["no such item"], placement=name).is_empty()
+        assert model.recommend([], placement=name, explain=True).is_empty()
+        assert (
+            listed(model, placement=name, filter={"category": []}, boost=[{"filter": {}, "by": 2}], explain=True) == []
+        )
 
 
 def test_a_wrong_name_is_refused(model):

@@ -40,7 +40,7 @@ def of_accuracy(context: Context, shipping: Shipping, earlier: list[ReleaseRow])
     leaked = [row["run_id"] for row in rows if _saw_test(context, row, test)]
     own = runs.finished_run(context.lake, test.run_id, test.run_id)
     rows = [row for row in rows if row["run_id"] not in leaked]
-    knobs = {row["run_id"]: own["knob"] if _only_the_knob_differs(own, row) else None for row in rows}
+    knobs = {row["run_id"]: own["knob"] if only_the_knob_differs(own, row) else None for row in rows}
     found = _measured(context, shipping, knobs)
     rivals = dict(found["rivals"])
     checks = decision(settings, found["figures"], rivals.pop("most_popular", None), rivals)
@@ -53,7 +53,7 @@ def of_accuracy(context: Context, shipping: Shipping, earlier: list[ReleaseRow])
     return checks + [no_baseline(key, "it has learned from these test events") for key in leaked]
 
 
-def _only_the_knob_differs(one: runs.RunRow, other: runs.RunRow) -> bool:
+def only_the_knob_differs(one: runs.RunRow, other: runs.RunRow) -> bool:
     """Tell whether validation has chosen two strengths of the penalty under the same settings.
 
     That choice varies from night to night by more than the gate's limits, and says nothing against either model.
