@@ -13,6 +13,7 @@ from typing import Self, Unpack
 import numpy as np
 import pyarrow as pa
 
+from tailwise.recmodels.data.attributes import Attributes
 from tailwise.recmodels.data.ids import Id, as_spelt_in, id_text
 from tailwise.recmodels.data.lists import Lists
 from tailwise.recmodels.data.query import ExcludeSeen, Query, earlier_pages, list_length
@@ -20,7 +21,7 @@ from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, spans
 from tailwise.recmodels.explaining import Explainer
 from tailwise.recmodels.models.store import Stored, load_model, load_users, served_folder
 from tailwise.recmodels.placements.placements import ListRequest, Placements
-from tailwise.recmodels.placements.sales import Sales, load_sales
+from tailwise.recmodels.placements.sales import Sales, SalesOnDemand, load_sales
 from tailwise.recmodels.policy.allocation import LikeliestUsers, Pricing, stakes_of
 from tailwise.recmodels.policy.candidates import Candidates
 from tailwise.recmodels.policy.filter import Filter
@@ -94,7 +95,8 @@ class Recommender:
         bestsellers = Bestsellers(self.catalogue, policy.lifts, fallback, bare)
         self.retriever = Retriever(folder, self.catalogue, self.filter, bestsellers)
         self._steps = [step(policy, self.catalogue, self.filter) for step in STEPS]
-        self.placements = Placements(policy, self.catalogue, self.filter, self.retriever, sales or (lambda: counted))
+        sales = SalesOnDemand(sales or counted, self.catalogue.ids)
+        self.placements = Placements(policy, self.catalogue, self.filter, self.retriever, sales)
         self.explainer = Explainer(folder, self.catalogue, self.retriever, self.placements)
         self._prices = policy.prices_of(self.catalogue.ids)
 
@@ -167,7 +169,8 @@ class Recommender:
     def item_lists(self, items: Ints, k: int | None, excluded: Bools | None, request: ListRequest) -> Lists:
         """Make a list for each of some items, as for a visitor who has it in hand. Item -1 gets none."""
         baskets = Ragged(items, np.arange(len(items) + 1)).keep(items >= 0)
-        visitors = replace(self.query(pa.array([""] * len(items), pa.string())), excluded=excluded, baskets=baskets)
+        nobody = Attributes(pa.array([""] * len(items), pa.string()))
+        visitors = Query(np.full(len(items), -1), baskets.tail(0), nobody, excluded=excluded, baskets=baskets)
         recommender, query = self.asked(visitors.after(baskets), k, None, ListRequest(placement="similar") | request)
         if query.kind not in OF_AN_ITEM or "basket" in request:
             raise ValueError(f"an item's list is of the kind {' or '.join(OF_AN_ITEM)}, and takes no basket")

@@ -101,7 +101,9 @@ class Model:
         Floors and caps hold exactly here, or a warning names those that cannot. With ``recommend.explore``, the lists
         also have the columns ``explored`` and ``probability``.
         """
-        if self._asked(self._users, k, options)[1].kind not in BY_THE_MODEL:
+        with _refusing():
+            kind = self._recommender.placements[options.get("placement", "for_you")].kind
+        if kind not in BY_THE_MODEL:
             return self._lists(self._users, k, options)
         everyone = self._prepared(k, options)[0]
         explores = bool(self._config.recommend.explore)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import TypedDict, cast
 
 import numpy as np
@@ -37,27 +36,16 @@ class ListRequest(TypedDict, total=False):
 
 
 class Placements:
-    """The built-in placements and the policy's own. ``sales`` is called when one first needs those."""
+    """The built-in placements and the policy's own."""
 
     def __init__(
-        self,
-        policy: Policy,
-        catalogue: Catalogue,
-        rules: Filter,
-        retriever: Retriever,
-        sales: Callable[[], Sales | None],
+        self, policy: Policy, catalogue: Catalogue, rules: Filter, retriever: Retriever, sales: Callable[[], Sales]
     ) -> None:
-        @cache
-        def in_catalogue() -> Sales:
-            if (found := sales()) is None:
-                raise ValueError("this model has no counts of sales for that placement; they come with a run's lists")
-            return found.of(catalogue.ids)
-
         named = dict.fromkeys(KINDS, PlacementSettings()) | dict(policy.placements)
         self._settings = {name: own.named(name) for name, own in named.items()}
         self._most_per, self._filter, self._conditions = policy.rules.most_per, rules, Conditions(catalogue.attributes)
-        self._catalogue, self.sales = catalogue, in_catalogue
-        self.sources = {kind: source(catalogue, rules, retriever, in_catalogue) for kind, source in SOURCES.items()}
+        self._catalogue, self.sales = catalogue, sales
+        self.sources = {kind: source(catalogue, rules, retriever, sales) for kind, source in SOURCES.items()}
 
     def __getitem__(self, name: str) -> PlacementSettings:
         if name not in self._settings:

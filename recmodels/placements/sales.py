@@ -1,5 +1,6 @@
 """What any log tells of its items, whatever the model: what sells, what is new, and what shares a basket."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -113,6 +114,22 @@ class Sales:
     @cached_property
     def _order(self) -> Ints:
         return np.argsort(-self.selling, kind="stable")
+
+
+class SalesOnDemand:
+    """Gives the sales of a catalogue's items. They are counted or renumbered only if a placement needs them."""
+
+    def __init__(self, sales: Sales | Callable[[], Sales] | None, item_ids: pa.Array) -> None:
+        self._sales, self._item_ids = sales, item_ids
+
+    def __call__(self) -> Sales:
+        if self._sales is None:
+            raise ValueError("this model has no counts of sales for that placement; they come with a run's lists")
+        if callable(self._sales):
+            self._sales = self._sales()
+        if self._sales.item_ids is not self._item_ids:
+            self._sales = self._sales.of(self._item_ids)
+        return self._sales
 
 
 def lately(events: Ragged) -> Floats:

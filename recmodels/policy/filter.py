@@ -1,7 +1,7 @@
 """The filter: what may not be shown, to anyone, to some users, or twice in one list."""
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,6 @@ from tailwise.recmodels.data.ragged import Bools, Ints, Ragged, offsets_of, pair
 from tailwise.recmodels.settings.rules import RuleSettings
 
 _YES = ("true", "t", "yes", "y", "available", "in stock", "in_stock", "instock")
-_KEPT_QUOTAS = 32
 
 
 def is_available(column: Column) -> Bools:
@@ -56,11 +55,13 @@ class Filter:
             self._repeatable = np.any([columns[name].holds(own) for name, own in settings.repeats.items()], axis=0)
         self._audiences = [(theirs, *columns[name].coded()) for name, theirs in settings.visible.items()]
         self._columns, self._most_per = columns, settings.most_per
-        self._quotas = lru_cache(_KEPT_QUOTAS)(self._quotas_of)
+        self._quotas: dict[tuple[tuple[str, int], ...], Quotas | None] = {}
 
     def quotas(self, query: Query) -> Quotas | None:
         """Give the groups of which each of the query's lists may hold only so many, if there are any."""
-        return self._quotas(tuple((self._most_per if query.most_per is None else query.most_per).items()))
+        if (key := tuple((self._most_per if query.most_per is None else query.most_per).items())) not in self._quotas:
+            self._quotas[key] = self._quotas_of(key)
+        return self._quotas[key]
 
     def closed(self, excluded: Bools | None) -> Bools:
         """Mark the items that no list may hold: the unavailable, the blocked, and those that a query excludes."""

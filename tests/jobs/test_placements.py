@@ -1,5 +1,6 @@
 """Placements, on a shop whose baskets hold a pasta and its sauce, in memory and from a lake."""
 
+import pickle
 import shutil
 from dataclasses import replace
 
@@ -133,7 +134,8 @@ def test_a_placement_has_its_own_length_and_rules_but_never_lists_what_is_sold_o
     ]
     assert most[0] == 3 < most[1]
     model.save(tmp_path / "model")
-    assert listed(tailwise.load(tmp_path / "model"), placement="sauces") == sauces
+    for other in (tailwise.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        assert listed(other, placement="sauces") == sauces
 
 
 @pytest.mark.parametrize(
