@@ -137,9 +137,9 @@ def spoilt_nights(bench: Bench, case: Case) -> None:
         print(row(name, f"{ndcg.mean():.4f}", share, "; ".join(own["refused"])), flush=True)
 
 
-def clean_nights(bench: Bench, case: Case, count: int) -> None:
+def clean_nights(bench: Bench, case: Case, count: int, until: pd.Timestamp | None) -> None:
     events = case.events(bench.data)
-    ends = trading_days(events, last_night(events), count + 1)
+    ends = trading_days(events, until or last_night(events), count + 1)
     found = nights(bench, f"{case.name}-clean", events, ends)[1:]
     refused = {end: own["refused"] for end, own in zip(ends[1:], found, strict=True) if own["refused"]}
     print(f"\n{case.name}: {len(refused)} of {len(found)} clean nights in a row were refused")
@@ -154,6 +154,7 @@ if __name__ == "__main__":
     parser.add_argument("--spoilt", nargs="*", default=[case.name for case in CASES], help="the logs to spoil")
     parser.add_argument("--clean", nargs="*", default=["online-retail"], help="the logs whose clean nights are run")
     parser.add_argument("--nights", type=int, default=30)
+    parser.add_argument("--until", type=pd.Timestamp, help="the date by which the clean nights end")
     parser.add_argument("--set", action="append", default=[], help="a key=value for every night")
     options = parser.parse_args()
     with KeptEngines(load_config(settings=options.set)) as engines:
@@ -161,4 +162,4 @@ if __name__ == "__main__":
         for case in (case for case in CASES if case.name in options.spoilt):
             spoilt_nights(bench, case)
         for case in (case for case in CASES if case.name in options.clean):
-            clean_nights(bench, case, options.nights)
+            clean_nights(bench, case, options.nights, options.until)

@@ -93,7 +93,7 @@ class Recommender:
         )
         bare = not (policy.rules.by_list or len(policy.prices) or isinstance(model.head, Given))
         bestsellers = Bestsellers(self.catalogue, policy.lifts, fallback, bare)
-        self.retriever = Retriever(folder, self.catalogue, self.filter, bestsellers)
+        self.retriever = Retriever(folder, self.catalogue, self.filter, bestsellers, policy.substitutes)
         self._steps = [step(policy, self.catalogue, self.filter) for step in STEPS]
         sales = SalesOnDemand(sales or counted, self.catalogue.ids)
         self.placements = Placements(policy, self.catalogue, self.filter, self.retriever, sales)

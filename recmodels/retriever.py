@@ -34,8 +34,10 @@ _ALL_PRICED = 2048
 class Retriever:
     """Asks the sources for scores and best items: the model's for a user whom it can score, or else the bestsellers."""
 
-    def __init__(self, stored: Stored, catalogue: Catalogue, rules: Filter, bestsellers: Bestsellers) -> None:
-        self._catalogue, self._filter = catalogue, rules
+    def __init__(
+        self, stored: Stored, catalogue: Catalogue, rules: Filter, bestsellers: Bestsellers, substitutes: bool
+    ) -> None:
+        self._catalogue, self._filter, self._substitutes = catalogue, rules, substitutes
         if len(new := np.arange(catalogue.known, len(catalogue))) and can_grow(stored.model):
             stored = replace(stored, model=grown(stored.model, catalogue.features.take(new)))
         self._stored, self._given = stored, stored.model.head if isinstance(stored.model.head, Given) else None
@@ -113,7 +115,7 @@ class Retriever:
         """Retrieve the ``k`` items most like each of these, but for its ``hidden`` ones. Item -1 has none."""
         known, marks, parts = np.flatnonzero(items >= 0), self._marks(closed), []
         costs = torch.tensor(knob * np.log1p(self._catalogue.counts), device=self.ranker.device).float()
-        for some, scores in self._similar.substitutes(items[known]):
+        for some, scores in (self._similar.substitutes if self._substitutes else self._similar.scores)(items[known]):
             itself = Ragged(items[known[some]], np.arange(len(some) + 1))
             scores = Scaled(scores, costs[: scores.size]) if knob else scores
             parts.append((known[some], scores.best(Excluded(itself.joined(hidden.take(known[some])), marks), k)))

@@ -31,8 +31,8 @@ class GateSettings(ConfigSection):
     """Likewise, of the bestseller list's accuracy."""
     releases: int = Field(default=3, ge=1)
     """How many of the latest releases are measured, beside the one that was best at the last decision."""
-    bias_rise: float | None = Field(default=0.1, ge=0)
-    """The share by which the bias may be worse than that release's."""
+    bias_rise: float | None = Field(default=0.25, ge=0)
+    """The share by which the bias may be worse than that release's. Two fits to nearly one log differ by a sixth."""
 
 
 class CleanSettings(ConfigSection):

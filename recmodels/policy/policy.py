@@ -19,7 +19,7 @@ from tailwise.recmodels.sources.lookalikes import LIFTS
 
 FOLDER, CARD = "listing", "listing.json"
 SALES = f"{FOLDER}/sales.parquet"
-_ID_LISTS, _OTHERS = ("allow", "block", "blocked"), ("exclude_seen", "final")
+_ID_LISTS, _OTHERS = ("allow", "block", "blocked"), ("exclude_seen", "final", "substitutes")
 PRICES = pa.schema({"item_id": pa.string(), "price": pa.float64()})
 
 
@@ -44,6 +44,8 @@ class Policy:
     final: bool = True
     """Whether they may come from a final fit. If not, one that is made later does not answer."""
     placements: Mapping[str, PlacementSettings] = field(default_factory=dict)
+    substitutes: bool = True
+    """Whether features lead the likeness of learned items. They do not in a folder from before that was so."""
 
     def prices_of(self, item_ids: pa.Array) -> Floats | None:
         """Give each item's price, which is 0 for one that has none. None if there was no allocation."""
@@ -72,7 +74,7 @@ def load_policy(folder: Path) -> Policy:
         for name in ("items", "users", "prices", "lifts")
     )
     own: dict[str, Any] = {name: None if card[name] is None else tuple(card[name]) for name in _ID_LISTS}
-    own |= {name: card[name] for name in _OTHERS if name in card}
+    own |= {"substitutes": False} | {name: card[name] for name in _OTHERS if name in card}
     own["placements"] = {name: PlacementSettings(**each) for name, each in card.get("placements", {}).items()}
     return Policy(
         RuleSettings(**card["rules"]), Attributes.from_rows(items), Attributes.from_rows(users), prices, lifts, **own

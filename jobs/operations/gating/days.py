@@ -93,10 +93,11 @@ def spoilt(days: Days, first: int) -> Iterator[str]:
             f"a burst from a few users: {days.name(day)}, {_FEW_USERS} users made {days.busiest[day]:,} of the "
             f"{events[day]:,} events, and on earlier days at most {most:,}"
         )
-    for day in new[days.alike[new] > np.maximum(3 * days.alike[usual].max() + _MANY_USERS, days.users[new] / 50)][:1]:
+    most = np.quantile(days.alike[usual], 0.9, method="lower")  # real logs have had bots before
+    for day in new[days.alike[new] > np.maximum(3 * most + _MANY_USERS, days.users[new] / 50)][:1]:
         yield (
             f"a burst from users who may be bots: {days.name(day)}, {days.alike[day]:,} of them took just the same "
-            f"items, and on earlier days at most {days.alike[usual].max():,}"
+            f"items, and on nearly all earlier days at most {most:,}"
         )
     repeated = 1 - days.pairs / events
     for day in new[repeated[new] > repeated[usual].max() + 0.25][:1]:
