@@ -55,3 +55,9 @@ def test_a_spoilt_night_is_named(spoil, cause):
     rows = log()
     found = faults(pl.concat([rows.filter(pl.col("time") < LAST), spoil(rows.filter(pl.col("time") >= LAST))]))
     assert cause in str(found)
+
+
+def test_a_weekday_that_has_only_a_trickle_may_have_none():
+    rows, day = log(), pl.col("time") // DAY
+    trickle = rows.filter((day % 7 != 3) | ((pl.int_range(pl.len()) % 10 == 0) & (day < 38)))
+    assert (faults(trickle, LAST - DAY), len(faults(rows.filter(day != 38), LAST - DAY))) == ([], 1)

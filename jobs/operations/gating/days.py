@@ -137,6 +137,7 @@ def missing(days: Days, first: int) -> Iterator[str]:
     elif len(earlier) >= _WEEK:
         usual, least = _usual_events(days.events, earlier)
         new = np.arange(max(first, last - _LAST_DAYS), last)
+        new = new[usual[new] >= 0.2 * usual[earlier].mean()]  # a closed day holds only its neighbours' edges
         for day in new[(days.events[new] < 0.5 * least[new]) & (least[new] >= _FEWEST_EVENTS)][:1]:
             yield (
                 f"all or much of a day is missing: {days.name(day)}, the log has {days.events[day]:,} events, and a "
