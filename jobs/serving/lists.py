@@ -22,7 +22,7 @@ from tailwise.jobs.serving.results import KnownIds, ListCounts, ListRows, Recomm
 from tailwise.jobs.training import lookup
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import write_whole
-from tailwise.recmodels.policy.policy import SALES, Policy
+from tailwise.recmodels.policy.policy import SALES, Policy, lists_substitutes
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,8 @@ def inputs_of(context: Context, listed: ListSettings) -> tuple[Context, RunInput
         versions = {"item_popularity": items["version"], "sequences": shards["version"]}
         run = replace(run, dataset_id=listed.users, versions=versions, shards=shards["shards"])
     policy = policy_of(context.lake, context.config, listed.id_lists(context.lake) or id_lists(context.config))
-    return context, run, replace(policy, final=listed.final)
+    substitutes = lists_substitutes(context.lake.model(listed.run_id))
+    return context, run, replace(policy, final=listed.final, substitutes=substitutes)
 
 
 def known_ids(context: Context, listed: ListSettings) -> dict[str, KnownIds]:

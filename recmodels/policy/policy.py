@@ -64,6 +64,12 @@ class Policy:
         yield CARD, json.dumps(card, indent=1).encode()
 
 
+def lists_substitutes(folder: Path) -> bool:
+    """Give ``substitutes`` for the model in this folder. It stays as it was when the model first had lists."""
+    card = folder / FOLDER / CARD
+    return not card.exists() or bool(json.loads(card.read_bytes()).get("substitutes"))
+
+
 def load_policy(folder: Path) -> Policy:
     """Read the policy of the model in this folder. A model that has none has no rules and no catalogue."""
     if not (folder / FOLDER / CARD).exists():

@@ -35,7 +35,7 @@ OF_IMPRESSIONS = keys(input="rank propensity", propensity="exposure position_dec
 OF_OTHER_SPLITS = keys(split="per_item validation_files test_files later seed")
 NO_BEARING_IN_MEMORY = OF_OTHER_JOBS | OF_A_LAKE | OF_FILES | OF_IMPRESSIONS
 
-OBEYED_BY_ALL = {"seed", "exclude_seen", "ray.cpus"} | keys(
+OBEYED_BY_ALL = {"seed", "exclude_seen", "placements", "ray.cpus"} | keys(
     input="user item time rating label sequence event_type weight time_unit missing_ids max_rejected earliest latest",
     items="id kinds text_model",
     users="id kinds",
