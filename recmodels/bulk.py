@@ -4,7 +4,7 @@ The users lie in parts, in this process or in workers. The parts give and take o
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, Protocol, TypeVar
@@ -48,6 +48,8 @@ class BulkRequest:
     explore_rare: float = 0.0
     recall: float = 1.0
     """Below 1, the lists come from an index that has this recall, if there is one."""
+    most_per: Mapping[str, int] | None = None
+    """The query's. The rounds of an allocation take it from here, as a lake's query costs reading a shard."""
 
     def asked(self, users: Query, recommender: Recommender, seed: tuple[int, ...]) -> Query:
         """Give the query for a part's users."""
@@ -218,7 +220,9 @@ def _draw(part: UserPart, prices: Floats | None, floors: Floats | None, draw: in
 def _choose(part: UserPart, prices: Floats, pool: Pool | None = None) -> Ints:
     """Choose each list from its pool, and give the slots that every item then has."""
     pool = pool or part.allocated()[0]
-    chosen = pool.offered.choose(part.request.k, pool.values(prices), part.recommender.filter.quotas(part.query))
+    chosen = pool.offered.choose(
+        part.request.k, pool.values(prices), part.recommender.filter.quotas_under(part.request.most_per)
+    )
     part.keep(chosen=chosen)
     return np.bincount(pool.offered.items.values[chosen], minlength=len(prices))
 
@@ -226,7 +230,12 @@ def _choose(part: UserPart, prices: Floats, pool: Pool | None = None) -> Ints:
 def _mend(part: UserPart, prices: Floats, exposure: Ints, limits: Limits, most_cost: float) -> Ints:
     pool, chosen = part.allocated()
     swaps = Swaps(
-        pool.offered.items, pool.values(prices), chosen, exposure, limits, part.recommender.filter.quotas(part.query)
+        pool.offered.items,
+        pool.values(prices),
+        chosen,
+        exposure,
+        limits,
+        part.recommender.filter.quotas_under(part.request.most_per),
     )
     swaps.mend(most_cost)
     part.keep(chosen=swaps.chosen)

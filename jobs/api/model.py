@@ -237,7 +237,7 @@ class Model:
         """Prepare all users' lists together."""
         recommender, query = self._asked(self._users, k, options)
         request = request_of(self._config, len(query) * len(self._items.texts))
-        request = replace(request, k=query.k, exclude_seen=query.exclude_seen)
+        request = replace(request, k=query.k, exclude_seen=query.exclude_seen, most_per=query.most_per)
         for _ in earlier_pages(options.get("page", 1)):
             prepare(earlier := InOnePart(recommender, query, request, (self._config.seed,)), request)
             query = query.after(earlier.lists().items)

@@ -9,7 +9,7 @@ import torch
 
 from tailwise.recmodels.data.lists import Lists
 from tailwise.recmodels.data.query import Query
-from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, best_first, offsets_of
+from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, best_first, offsets_of, paired
 from tailwise.recmodels.placements.baskets import last_basket
 from tailwise.recmodels.placements.sales import UNSOLD, Sales, lately
 from tailwise.recmodels.policy.filter import Filter
@@ -136,7 +136,7 @@ class BoughtTogether(PlacementSource):
         """Name the item of the basket that has the greatest share of its own baskets with the listed one."""
         sales, baskets = self.sales(), _baskets(query)[0].distinct()
         links = sales.links.take(baskets.values)
-        givers, keys = baskets.values[links.rows], baskets.rows[links.rows] << 32 | links.values
+        givers, keys = baskets.values[links.rows], paired(baskets.rows[links.rows], links.values)
         order = best_first(np.zeros(len(keys), np.int64), np.asarray(links.worth) / (sales.baskets[givers] + 1))
         causes = np.full(len(items.values), -1)
         _, listed, first = np.intersect1d(items.pairs, keys[order], return_indices=True)

@@ -1,5 +1,6 @@
 """The filter: what may not be shown, to anyone, to some users, or twice in one list."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -59,7 +60,11 @@ class Filter:
 
     def quotas(self, query: Query) -> Quotas | None:
         """Give the groups of which each of the query's lists may hold only so many, if there are any."""
-        if (key := tuple((self._most_per if query.most_per is None else query.most_per).items())) not in self._quotas:
+        return self.quotas_under(query.most_per)
+
+    def quotas_under(self, most_per: Mapping[str, int] | None) -> Quotas | None:
+        """Give the same for a ``most_per`` that stands in for the rule, or with None for the rule's own."""
+        if (key := tuple((self._most_per if most_per is None else most_per).items())) not in self._quotas:
             self._quotas[key] = self._quotas_of(key)
         return self._quotas[key]
 
