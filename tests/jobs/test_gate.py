@@ -20,7 +20,7 @@ from tailwise.recmodels.policy.filter import Filter
 from tailwise.recmodels.settings.rules import RuleSettings
 
 
-def failures(new, popular=0.05, releases=(), users=2000, items=500, popularity=100, **settings):
+def failures(new, popular=0.05, releases=(), users=2000, items=500, popularity=100, alike=None, **settings):
     """The checks that fail, where each model hits with its own chance. Releases have an average popularity of 100."""
     draws = np.random.default_rng(0).random(users)
 
@@ -39,7 +39,7 @@ def failures(new, popular=0.05, releases=(), users=2000, items=500, popularity=1
         figures(new, items=items, average_popularity=popularity),
         {f"r{each}": rival(each) for each in releases},
     )
-    checks = decision(GateSettings(**settings), own, rival(popular), earlier)
+    checks = decision(GateSettings(**settings), own, rival(popular), earlier, alike)
     return [(check.get("setting"), check.get("against")) for check in checks if not check["passed"]]
 
 
@@ -55,6 +55,13 @@ def test_a_handful_of_items_fails_unless_it_clearly_beats_the_bestsellers():
 def test_a_loss_that_may_be_noise_passes_and_the_same_loss_on_many_users_fails():
     assert failures(0.25, releases=[0.3], users=40) == []
     assert failures(0.25, releases=[0.3]) == [("accuracy_loss", "r0.3")]
+
+
+def test_the_luckiest_of_like_releases_is_no_baseline_unless_it_was_the_last_one():
+    releases, alike = [0.27, 0.3, 0.275], [["r0.27", "r0.3", "r0.275"]]
+    assert failures(0.268, releases=releases, alike=alike) == []
+    assert failures(0.25, releases=releases, alike=alike) == [("accuracy_loss", "r0.275")]
+    assert failures(0.268, releases=releases, alike=[*alike, ["r0.3"]]) == [("accuracy_loss", "r0.3")]
 
 
 def test_small_losses_cannot_add_up():

@@ -43,7 +43,10 @@ def of_accuracy(context: Context, shipping: Shipping, earlier: list[ReleaseRow])
     knobs = {row["run_id"]: own["knob"] if only_the_knob_differs(own, row) else None for row in rows}
     found = _measured(context, shipping, knobs)
     rivals = dict(found["rivals"])
-    checks = decision(settings, found["figures"], rivals.pop("most_popular", None), rivals)
+    recipes = {row["run_id"]: _recipe(row) for row in rows if row["run_id"] in recent}
+    alike = [[key for key in recipes if recipes[key] == recipe] for recipe in recipes.values()]
+    alike += [[key] for key in wanted if key == baseline(earlier)]
+    checks = decision(settings, found["figures"], rivals.pop("most_popular", None), rivals, alike)
     if test.traffic and (traffic := test.protocol(Part.TEST).traffic) and traffic.chooses:
         likes = evaluate(context, test.run_id)["likes"]
         checks += [liked(likes)] if likes else []
@@ -61,6 +64,12 @@ def only_the_knob_differs(one: runs.RunRow, other: runs.RunRow) -> bool:
     ours, theirs = runs.config_of(one), runs.config_of(other)
     alike = (ours.model, ours.train.guard, ours.train.select) == (theirs.model, theirs.train.guard, theirs.train.select)
     return alike and ours.model.parts.reranker == "penalty" and one["knob"] != other["knob"]
+
+
+def _recipe(row: runs.RunRow) -> tuple[object, ...]:
+    """Give the settings that make a model, but for the seed and for the live span, which follows from the log."""
+    config = runs.config_of(row)
+    return config.model, replace(config.train, live_hours=None), config.filter, config.worth
 
 
 def _saw_test(context: Context, row: runs.RunRow, test: RunInputs) -> bool:

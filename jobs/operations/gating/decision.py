@@ -1,6 +1,6 @@
 """The form of a check, and the decision on a model's accuracy and bias."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NotRequired, TypedDict
 
 from tailwise.jobs.config.analysis import HIGHER_IS_FAIRER
@@ -42,13 +42,23 @@ class Rival(TypedDict):
 
 
 def decision(
-    settings: GateSettings, new: ListFigures, popular: Rival | None, releases: dict[str, Rival]
+    settings: GateSettings,
+    new: ListFigures,
+    popular: Rival | None,
+    releases: dict[str, Rival],
+    alike: Iterable[Collection[str]] | None = None,
 ) -> list[GateCheck]:
-    """Run all checks, against the most accurate of the releases that is neither broken nor stale."""
+    """Run all checks, against the most accurate of the releases that is neither broken nor stale.
+
+    Releases that are ``alike`` differ by luck, so only the middle one of each such group can be that baseline.
+    """
     if not new or popular is None:
         return [GateCheck(check="no user can be evaluated on the test part", passed=False)]
     unfit = {run_id: why for run_id, release in releases.items() if (why := _why_no_baseline(settings, new, release))}
-    best = select((key for key in releases if key not in unfit), Aim(lambda key: releases[key]["figures"]["accuracy"]))
+    accuracy = {key: release["figures"]["accuracy"] for key, release in releases.items() if key not in unfit}
+    groups = ([key for key in accuracy if key in own] for own in alike or ([key] for key in accuracy))
+    typical = [sorted(own, key=accuracy.__getitem__)[(len(own) - 1) // 2] for own in groups if own]
+    best = select((key for key in accuracy if key in typical), Aim(accuracy.__getitem__))
     checks = list(_against_limits(settings, new, releases, best))
     if settings.popular_loss is not None:
         checks.append(_loss_check(settings, "popular_loss", new, popular, "the bestseller list"))
