@@ -13,6 +13,7 @@ from tailwise.jobs.engines.pool import Engines
 from tailwise.jobs.lake import LakeStore, Record, Step, ids
 from tailwise.jobs.lake.datasets import PopularityResult, ShardsResult
 from tailwise.jobs.lake.deliveries import EVENTS, IMPRESSIONS, RANDOM
+from tailwise.jobs.lake.journaled import explored_slots
 from tailwise.jobs.progress import Progress
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import listing
@@ -60,7 +61,8 @@ class Context:
         """Read the lake once, and give the function from any config to its dataset's id."""
         events, fingerprints = self.events_version(), EVENTS.fingerprints(self.lake)
         impressions, random = (self.lake.data_version(stream.table) for stream in (IMPRESSIONS, RANDOM))
-        return lambda config: ids.dataset_id(config, events, impressions, random, fingerprints)
+        explored = explored_slots(self.lake)
+        return lambda config: ids.dataset_id(config, events, impressions, random, fingerprints, explored)
 
     def changed(self, *settings: str) -> "Context":
         return replace(self, config=self.config.changed(*settings))

@@ -17,6 +17,7 @@ from tailwise.jobs.operations.nights import check_prometheus, record_night
 from tailwise.jobs.operations.publish import PublishResult, publish
 from tailwise.jobs.operations.recommend import lists_of_run
 from tailwise.jobs.preparation.attributes import AttributesResult, describe
+from tailwise.jobs.preparation.collecting import JournalResult, collect_unless_begun
 from tailwise.jobs.preparation.ingest import IngestResult
 from tailwise.jobs.preparation.prepare import prepare
 from tailwise.jobs.serving.asking import item_lists
@@ -40,6 +41,7 @@ class RunResults(TypedDict, total=False):
     ingest: IngestResult
     impressions: IngestResult
     random: IngestResult
+    journal: JournalResult
     popularity: PopularityResult
     propensities: PropensitiesResult
     shards: ShardsResult
@@ -96,7 +98,7 @@ def _night(
     context: Context, log: str | None, with_base: bool, publishes: bool, impressions: str | None, random: str | None
 ) -> Results:
     context.engines.expect_training()
-    yield from prepare(context, log, impressions, random)
+    yield from prepare(context, log, impressions, random, collect_unless_begun)
     context, choice = choose(context)
     if choice:
         yield "auto", choice

@@ -8,6 +8,7 @@ from tailwise.pipelines.materializing import hold, materialize
 from tailwise.pipelines.ordering import sum_before, total_before
 
 _VALUES = ["user_id", "item_id", "event_time", "rating", "label", "sequence"]
+_TWIN_SECONDS = 60
 
 
 def of_delivery(rows: DataFrame, ingest_id: str, first_position: int) -> DataFrame:
@@ -74,6 +75,36 @@ def _alike(keys: list[str]) -> list[Column]:
     """An event that was stored without its type stands for one of any type."""
     same_type = F.col("old.event_type").isNull() | F.col("old.event_type").eqNullSafe(F.col("new.event_type"))
     return [*(F.col(f"new.{key}").eqNullSafe(F.col(f"old.{key}")) for key in keys), same_type]
+
+
+def less_logged(posted: DataFrame, logged: DataFrame) -> DataFrame:
+    """Drop the posted events that a log has brought already."""
+    return materialize(posted.join(_twins(posted, logged), posted["position"] == F.col("of_posted"), "left_anti"))
+
+
+def in_place_of_posted(logged: DataFrame, posted: DataFrame) -> tuple[DataFrame, DataFrame]:
+    """Give a log's rows the list ids of the posted events that they repeat, and give those events, which are to go."""
+    twins = _twins(posted, logged)
+    rows = logged.join(twins, logged["position"] == F.col("of_logged"), "left")
+    rows = rows.withColumn("list_id", F.coalesce("list_id", "posted_list")).select(logged.columns)
+    return rows, materialize(posted.join(twins, posted["position"] == F.col("of_posted"), "left_semi"))
+
+
+def _twins(posted: DataFrame, logged: DataFrame) -> DataFrame:
+    """Pair posted events with rows of a log that have their user, item and any type, and nearly their time.
+
+    A row stands for one event at most, the nearest of those to which it is nearest.
+    """
+    names = {"position": "of_posted", "event_time": "posted_at", "event_type": "posted_as", "list_id": "posted_list"}
+    own = posted.select("user_id", "item_id", *(F.col(name).alias(new) for name, new in names.items()))
+    gap = F.abs(F.col("event_time").cast("double") - F.col("posted_at").cast("double"))
+    alike = F.coalesce(F.lower("posted_as") == F.lower("event_type"), F.lit(True))
+    pairs = logged.join(own, ["user_id", "item_id"]).where(alike & (gap <= _TWIN_SECONDS))
+    pairs = pairs.select(gap.alias("gap"), "of_posted", F.col("position").alias("of_logged"), "posted_list")
+    for side in ("of_posted", "of_logged"):
+        nearest = F.row_number().over(Window.partitionBy(side).orderBy("gap", "of_posted", "of_logged"))
+        pairs = pairs.withColumn("nth", nearest).where(F.col("nth") == 1)
+    return materialize(pairs.select("of_posted", "of_logged", "posted_list"))
 
 
 def less_forgotten(rows: DataFrame, forgotten: DataFrame, as_floats: bool = False) -> DataFrame:

@@ -37,6 +37,11 @@ def with_worth(events: DataFrame, settings: WorthSettings) -> DataFrame:
     return events.withColumn("worth", worth)
 
 
+def with_hashed_baskets(events: DataFrame) -> DataFrame:
+    """Make each order's id a number, which is 0 for an event that has none."""
+    return events.withColumn("basket", F.when(F.col("basket").isNotNull(), F.xxhash64("basket")).otherwise(0))
+
+
 def of_types(rows: DataFrame, settings: FilterSettings) -> DataFrame:
     return rows.where(is_of_types(settings))
 

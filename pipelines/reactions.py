@@ -1,5 +1,6 @@
 """From impressions to reactions: what was shown with a known probability, and whether it was liked."""
 
+from functools import partial, reduce
 from typing import Any
 
 from pyspark.sql import Column, DataFrame
@@ -17,17 +18,6 @@ _PRIOR_ROWS = 30
 _DEEPEST_RANK = 1000
 
 
-def with_served(impressions: DataFrame, lists: DataFrame, run_id: str, share: float) -> DataFrame:
-    """Fill in the ranks of impressions from a run's lists, and the propensities of the slots that it explored.
-
-    Only those slots become reactions, so a propensity is the item's probability given that the slot was explored.
-    """
-    drawn = F.when(F.col("explored"), F.col("probability") / share)
-    served = lists.where(F.col("run_id") == run_id).select(*PAIR, F.col("rank").alias("slot"), drawn.alias("drawn"))
-    filled = {"rank": F.coalesce("rank", "slot"), "propensity": F.coalesce("propensity", "drawn")}
-    return materialize(impressions.join(served, PAIR, "left").withColumns(filled).drop("slot", "drawn"))
-
-
 def count_logged(impressions: DataFrame) -> int:
     return impressions.where(F.col("propensity").isNotNull()).count()
 
@@ -35,6 +25,7 @@ def count_logged(impressions: DataFrame) -> int:
 def reactions(
     logged: DataFrame | None,
     random: DataFrame | None,
+    explored: DataFrame | None,
     positives: DataFrame,
     rules: FilterSettings,
     settings: TrafficSettings,
@@ -42,7 +33,8 @@ def reactions(
 ) -> DataFrame:
     """Give ``liked``, ``propensity``, ``rank`` and ``fold`` of the impressions that have a propensity, or are random.
 
-    A random log's items are taken to be drawn uniformly from those that it holds.
+    A random log's items are taken to be drawn uniformly from those that it holds. The ``explored`` slots that a
+    service answered with count where no impression tells of them.
     """
     parts = [] if logged is None else [schemas.widened(logged, schemas.IMPRESSIONS).dropna(subset="propensity")]
     if random is not None:
@@ -50,7 +42,12 @@ def reactions(
         parts.append(
             schemas.widened(random, schemas.IMPRESSIONS).withColumn("propensity", F.coalesce("propensity", even))
         )
-    rows = materialize(_answered(parts[0].unionByName(parts[1]) if parts[1:] else parts[0], positives, rules, settings))
+    parts = [part.withColumn("list_ids", F.array("list_id")) for part in parts]
+    if explored is not None:
+        parts.append(explored if logged is None else explored.join(parts[0], PAIR, "left_anti"))
+    shown = reduce(partial(DataFrame.unionByName, allowMissingColumns=True), parts)
+    lacking = {name: F.lit(None).cast(schemas.IMPRESSIONS[name]) for name in {"label", "rating"} - {*shown.columns}}
+    rows = materialize(_answered(shown.withColumns(lacking), positives, rules, settings))
     count, likes, unsure = rows.agg(F.count("*"), F.count_if("liked"), F.count_if("unsure")).collect()[0]
     if unsure:
         raise InputError("the random traffic has ratings and no label; say which are likes with filter.min_rating")
@@ -64,12 +61,15 @@ def reactions(
 
 
 def _answered(shown: DataFrame, positives: DataFrame, rules: FilterSettings, settings: TrafficSettings) -> DataFrame:
-    """Say whether each impression was ``liked``: by its own label or rating, or else by the events that follow it."""
-    taken = positives.join(shown, PAIR, "left_semi").groupBy(*PAIR).agg(F.collect_list("event_time").alias("taken"))
+    """Say whether each impression was ``liked``: by its label or rating, or by an event that follows or names it."""
+    names = F.collect_set("list_id") if "list_id" in positives.columns else F.array().cast("array<string>")
+    by_pair = positives.join(shown, PAIR, "left_semi").groupBy(*PAIR)
+    taken = by_pair.agg(F.collect_list("event_time").alias("taken"), names.alias("named"))
     start, hours = F.col("event_time"), F.make_dt_interval(secs=F.lit(settings.window_hours * 3600))
     in_time = (
         start.isNull() | (F.size("taken") == 0) | F.exists("taken", lambda time: time.between(start, start + hours))
     )
+    in_time |= F.coalesce(F.arrays_overlap("named", "list_ids"), F.lit(False))
     own = _answer(rules)
     columns = {"liked": F.coalesce(own, F.col("taken").isNotNull() & in_time)}
     columns["unsure"] = own.isNull() & F.col("rating").isNotNull()

@@ -30,6 +30,8 @@ EVENTS: Schema = {
     "ingest_id": "string",
     "event_type": "string",
     "weight": "double",
+    "basket": "string",
+    "list_id": "string",
 }
 IMPRESSIONS: Schema = EVENTS | {"rank": "int", "propensity": "double"}
 DAILY_COUNTS: Schema = {"day": "date", "item_id": "string", "event_type": "string", "count": "long", "shown": "long"}
@@ -68,6 +70,7 @@ SEQUENCES: Schema = {
     "worth": "array<float>",
     "disliked": "array<int>",
     "disliked_times": "array<timestamp>",
+    "baskets": "array<long>",
 }
 GIVEN_SCORES: Schema = {
     "scores_id": "string",

@@ -9,7 +9,7 @@ from tailwise.pipelines import schemas
 from tailwise.pipelines.filters import ORDER
 from tailwise.pipelines.ordering import sum_before
 
-ARRAYS = {"items": "item_index", "parts": "part", "times": "event_time", "worth": "worth"}
+ARRAYS = {"items": "item_index", "parts": "part", "times": "event_time", "worth": "worth", "baskets": "basket"}
 """The arrays that have a value for each event, and the events' columns from which they come."""
 
 

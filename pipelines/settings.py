@@ -11,7 +11,7 @@ from tailwise.pipelines.errors import InputError
 ColumnName = str | int
 OptionalColumn = ColumnName | Literal[False] | None
 """None guesses the column, and False reads none."""
-ROLES = ("user", "item", "time", "rating", "label", "sequence", "event_type", "weight")
+ROLES = ("user", "item", "time", "rating", "label", "sequence", "event_type", "weight", "basket", "list_id")
 IMPRESSION_ROLES = ("rank", "propensity")
 
 SHARED_INPUT = ("missing_ids", "max_rejected", "damage", "max_line_length", "max_id_length", "whole_ids")
@@ -50,6 +50,10 @@ class InputSettings(ConfigSection):
     """Such as view, cart or buy, for ``filter.event_types``."""
     weight: OptionalColumn = None
     """A number that says how much an event is worth, such as a quantity or the seconds watched. Never guessed."""
+    basket: OptionalColumn = None
+    """The id of an order. Never guessed."""
+    list_id: OptionalColumn = None
+    """That of the service's answer in which the item stood."""
     rank: OptionalColumn = None
     """Of impressions: the slot in which the item was shown."""
     propensity: OptionalColumn = None
@@ -106,12 +110,18 @@ class InputSettings(ConfigSection):
         return {
             role: name
             for role, name in given.items()
-            if name is not False and (name is not None or role not in ("weight", "clock"))
+            if name is not False and (name is not None or role not in ("weight", "basket", "clock"))
         }
 
     def key(self, role: str) -> str:
         """The config key that gives a role's column."""
         return f"input.{role}"
+
+
+POSTED_INPUT = InputSettings(
+    user="user_id", item="item_id", label=False, sequence=False, missing_ids=(), damage="reject", max_rejected=1
+)
+"""How the events that were posted to a service are read. It has checked them already."""
 
 
 class ImpressionInput(InputSettings):
@@ -123,7 +133,7 @@ class ImpressionInput(InputSettings):
 
     @property
     def columns(self) -> dict[str, ColumnName | None]:
-        return self._given(*(role for role in ROLES if role != "weight"), "clock", *IMPRESSION_ROLES)
+        return self._given(*(role for role in ROLES if role not in ("weight", "basket")), "clock", *IMPRESSION_ROLES)
 
 
 class AuditSettings(ConfigSection):

@@ -51,6 +51,8 @@ class Explainer:
             if len((own := items.take(rows)).values):
                 found = self._of_block(query.take(rows), own)
                 chances, reasons = [*chances, found.chances], reasons + found.reasons
+        narrowed = {own: f"{own} in {query.within}" for own in ("trending", "popular", "new") if query.within}
+        reasons = [narrowed.get(own or "", own) for own in reasons]
         reasons = ["drawn at random" if random else reason for random, reason in zip(drawn, reasons, strict=True)]
         return Explanations(np.concatenate(chances), reasons)
 
@@ -72,7 +74,7 @@ class Explainer:
         """Follow each reason's words by the title or the id of its cause, if that is an item."""
         names = self._catalogue.ids.take(pa.array(causes, mask=causes < 0)).to_pylist()
         return [
-            own if name is None else f"{own} {self._titles.get(name, name)}"
+            own if name is None else f"{own} {self.titles.get(name, name)}"
             for own, name in zip(words, names, strict=True)
         ]
 
@@ -114,10 +116,9 @@ class Explainer:
         own = own.keep(modelled[own.rows] & (own.values != items.values[own.rows]))
         alike = self._retriever.likeness(items.values, own)
         own, alike = own.keep(alike > 0), alike[alike > 0]
-        ranked = Ragged(own.values[best_first(own.rows, alike)], own.offsets)
         repeats = modelled & np.isin(items.pairs, query.histories.pairs)
         itself = Ragged(items.values[repeats], offsets_of(repeats.astype(np.int64)))
-        return ranked.keep(ranked.places < _SUSPECTS).joined(itself)
+        return own.keep(own.best(alike, _SUSPECTS)).joined(itself)
 
     def _without(self, query: Query, items: Ints) -> Query:
         """Take one item out of each user's history. Where it is the only one, a bestseller takes its place."""
@@ -132,12 +133,12 @@ class Explainer:
     def _bestsellers(self) -> Ints:
         return np.argsort(-self._catalogue.counts, kind="stable")[:2]
 
-    @cached_property
+    @property
     def _trending(self) -> Bools:
         assert self._two_stage is not None
         selling = self._two_stage.selling_now().cpu().numpy()
         return np.asarray(selling >= np.quantile(selling, _TRENDING))
 
     @cached_property
-    def _titles(self) -> dict[str, str]:
+    def titles(self) -> dict[str, str]:
         return self._catalogue.attributes.titles()

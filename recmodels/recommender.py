@@ -24,9 +24,11 @@ from tailwise.recmodels.placements.placements import ListRequest, Placements
 from tailwise.recmodels.placements.sales import Sales, SalesOnDemand, load_sales
 from tailwise.recmodels.policy.allocation import LikeliestUsers, Pricing, stakes_of
 from tailwise.recmodels.policy.candidates import Candidates
+from tailwise.recmodels.policy.exposure import Exposure
 from tailwise.recmodels.policy.filter import Filter
 from tailwise.recmodels.policy.overlay import LakeOverlay, Overlay
 from tailwise.recmodels.policy.policy import Policy, load_policy
+from tailwise.recmodels.policy.running_prices import RunningPrices
 from tailwise.recmodels.policy.step import POOL, PolicyStep
 from tailwise.recmodels.policy.steps import STEPS
 from tailwise.recmodels.ranking.ranker import Ranker
@@ -99,6 +101,21 @@ class Recommender:
         self.placements = Placements(policy, self.catalogue, self.filter, self.retriever, sales)
         self.explainer = Explainer(folder, self.catalogue, self.retriever, self.placements)
         self._prices = policy.prices_of(self.catalogue.ids)
+        self.running: RunningPrices | None = None
+
+    def keep_to(self, exposure: Exposure) -> None:
+        """Hold groups' floors and caps over all lists that are asked for by ids from now on."""
+        self.running = RunningPrices(exposure, self.catalogue) if exposure.floors or exposure.caps else None
+
+    def count_written(self, item_ids: Sequence[str]) -> None:
+        """Count a list that was served from a table towards those."""
+        if self.running:
+            self.running.count(self.catalogue.numbers(item_ids), self.filter.closed(self.excluded()), written=True)
+
+    def sold(self, items: Ints, weights: Floats, span_events: int) -> None:
+        """Move what sells now on by some newer events, oldest first, where ``span_events`` fall into a live span."""
+        self.retriever.sold(items, weights, span_events)
+        self.placements.sold(items, weights)
 
     def query(
         self,
@@ -138,8 +155,7 @@ class Recommender:
 
     def lists(self, query: Query) -> Lists:
         """Make a list for each of the query's users."""
-        stakes = np.where(query.histories.lengths, stakes_of(query.histories), _PAST_PRICES)
-        pricing = None if self._prices is None or query.kind not in BY_THE_MODEL else Pricing(self._prices, stakes)
+        pricing = self._pricing(query)
         offered = self.arranged(self.retrieved(query, pricing), query, pricing)
         return offered.lists(self._chosen(offered, query, pricing))
 
@@ -222,14 +238,19 @@ class Recommender:
         """Do as ``recommend`` for several users, from ``asker``. That costs little more than one does."""
         alike: dict[object, list[int]] = {}
         for place, own in enumerate(askers):
-            shape = own.histories.times is None, own.histories.worth is None, *own.attributes.columns
+            events = own.histories
+            shape = events.times is None, events.worth is None, not len(events.values), *own.attributes.columns
             alike.setdefault(shape, []).append(place)
-        found, excluded = dict[int, Pairs](), self.excluded(allow, block)
+        found, excluded, running = dict[int, Pairs](), self.excluded(allow, block), self.running
         for places in alike.values():
             users = Query.concat([askers[place] for place in places])
-            users = replace(users, exclude_seen=self.exclude_seen, excluded=excluded)
+            prices = running.prices if running else None
+            users = replace(users, exclude_seen=self.exclude_seen, excluded=excluded, prices=prices)
             recommender, query = self.asked(users, k, exclude_seen, request)
-            found |= zip(places, self._in_ids(recommender.page(query, request.get("page", 1))), strict=True)
+            lists = recommender.page(query, request.get("page", 1))
+            if running and query.kind in BY_THE_MODEL:
+                running.count(lists.items.values, self.filter.closed(query.excluded))
+            found |= zip(places, self._in_ids(lists), strict=True)
         return [found[place] for place in range(len(askers))]
 
     def asker(
@@ -315,6 +336,15 @@ class Recommender:
 
     def _spelt(self, user_id: Id) -> str:
         return as_spelt_in(ChainMap(self._users, self._described), id_text(user_id))
+
+    def _pricing(self, query: Query) -> Pricing | None:
+        if query.kind not in BY_THE_MODEL:
+            return None
+        known, stakes = query.histories.lengths > 0, stakes_of(query.histories)
+        if query.prices is not None and not known.any():
+            return Pricing(query.prices, stakes)
+        prices = [own for own in (self._prices, query.prices) if own is not None]
+        return Pricing(reduce(np.add, prices), np.where(known, stakes, _PAST_PRICES)) if prices else None
 
     def _best(
         self, query: Query, size: int, pricing: Pricing | None, floors: LikeliestUsers | None = None

@@ -52,6 +52,12 @@ class Retriever:
         other.knob, other.ranker = knob, self._knob.ranker
         return other
 
+    def sold(self, items: Ints, weights: Floats, span_events: int) -> None:
+        """Move the model's trend on by some newer events, if it has one."""
+        if isinstance(head := self._stored.model.head, TwoStage) and (known := items < head.size).any():
+            head.trend.sold(items[known], weights[known], span_events)
+            self._bestsellers = self._bestsellers.by(self.ranker.source.selling_now())
+
     def of_bestsellers(self) -> Self:
         """Give the same with the bestsellers for every user."""
         other = self.within(None)

@@ -47,8 +47,21 @@ class SampleRatio(TypedDict):
     mismatch: bool
 
 
+class Verdict(TypedDict):
+    """What a test of two releases says."""
+
+    test: int
+    outcome: str
+    change: Interval
+    """The challenger's, per user, from the current release's."""
+    trusted: bool
+    """Whether both arms have enough users, in the planned shares."""
+    winner: str | None
+
+
 class AuditResult(AuditedLog):
     """The log's popularity groups, and each arm's figures with the control first."""
 
     arms: list[Arm]
     sample_ratio: SampleRatio | None
+    verdict: NotRequired[Verdict]

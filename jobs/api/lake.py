@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, cast
 
 import pyarrow as pa
 
-from tailwise.jobs.analysis.audit import audit
+from tailwise.jobs.analysis.audit import audit, audit_served
 from tailwise.jobs.analysis.audit_results import AuditResult
 from tailwise.jobs.analysis.compare import CompareResult, compare
 from tailwise.jobs.analysis.diagnose import DiagnoseResult, diagnose
@@ -35,6 +35,7 @@ from tailwise.jobs.operations.recommend import recommend
 from tailwise.jobs.operations.status import StatusResult, status
 from tailwise.jobs.operations.withdraw import WithdrawResult, withdraw
 from tailwise.jobs.preparation.attributes import AttributesResult
+from tailwise.jobs.preparation.collecting import collect
 from tailwise.jobs.preparation.dataset import Dataset
 from tailwise.jobs.preparation.ingest import IngestResult, ingest
 from tailwise.jobs.preparation.inspection import InspectResult, LayoutResult, inspect
@@ -167,8 +168,8 @@ class Lake:
 
     def prepare(self, log: Log = None, *, impressions: Log = None, random: Log = None) -> RunResults:
         """Run the Spark jobs alone, from ingest to shards."""
-        with self._job(log, shown=(impressions, random)) as (context, (events, *shown)):
-            return cast(RunResults, dict(prepare(context, events, *shown)))
+        with self._job(log, shown=(impressions, random)) as (context, (events, shown, drawn)):
+            return cast(RunResults, dict(prepare(context, events, shown, drawn, collect)))
 
     def popularity(self) -> PopularityResult:
         """Count each item's training events."""
@@ -264,10 +265,10 @@ class Lake:
         """Measure how much of popularity item vectors hold."""
         return self._do(lambda context: diagnose(context, run, _path(vectors), fit, _path(picture)), run, writes=False)
 
-    def audit(self, log: Log, *shown: Log, later: Log = None) -> AuditResult:
-        """Measure the bias of any system's lists, or an A/B test, and keep the result in the lake."""
-        if not shown:
-            raise InputError("give one table of lists or impressions after the log, or one for each arm")
+    def audit(self, log: Log = None, *shown: Log, later: Log = None) -> AuditResult:
+        """Measure any system's lists, or with no arguments those that were served, and keep the result in the lake."""
+        if log is None and not shown and later is None:
+            return cast(AuditResult, self._do(lambda context: dict(audit_served(context)))["audit"])
         with self._job(log, later, tables=shown) as (context, (events, afterwards, *tables)):
             return audit(context, events, tables, afterwards, keep=True)
 

@@ -23,8 +23,9 @@ from tailwise.jobs.lake import ids
 from tailwise.jobs.lake.attributes import Role
 from tailwise.jobs.lake.catalogue import SCHEMAS
 from tailwise.jobs.preparation.attributes import merged
+from tailwise.jobs.preparation.event_rules import baskets_of, dislikes, positives, worth_of
 from tailwise.jobs.preparation.frames import Ids, as_frame, id_column, read_events
-from tailwise.jobs.preparation.in_memory import MemoryData, dislikes, in_order, positives, worth_of
+from tailwise.jobs.preparation.in_memory import MemoryData, in_order
 from tailwise.jobs.serving.policies import request_of, write_policy
 from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.bulk import InOnePart, Prepared, prepare
@@ -35,7 +36,7 @@ from tailwise.recmodels.data.features import Features
 from tailwise.recmodels.data.ids import Id, id_texts
 from tailwise.recmodels.data.lists import Lists
 from tailwise.recmodels.data.query import ExcludeSeen, Query, earlier_pages
-from tailwise.recmodels.data.ragged import Bools, Ints, Ragged, offsets_of
+from tailwise.recmodels.data.ragged import BESIDE, Bools, Ints, Ragged, offsets_of
 from tailwise.recmodels.fitting.sales import fit_sales
 from tailwise.recmodels.models.knob import Knob
 from tailwise.recmodels.models.store import Stored, load_model, save_model
@@ -142,6 +143,7 @@ class Model:
                 offsets_of(np.bincount(rows["user"].to_numpy(), minlength=len(users.texts))),
                 rows["time"].to_numpy() // 10**6 if read.timed else None,
                 worth_of(rows, self._config.worth),
+                baskets_of(rows),
             )
             against = dislikes(ordered, self._config.filter, np.arange(len(events)), numbers)
             disliked = events.tail(0) if against is None else standing(against, events.keep(events.values >= 0))
@@ -197,7 +199,7 @@ class Model:
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise InputError(f"{folder} must be a new or empty folder: save overwrites nothing")
         columns = {"user_id": users.ids.texts, "given": users.ids.given, "user_index": users.rows}
-        lists = {"items": users.histories.values, "times": users.histories.times, "worth": users.histories.worth}
+        lists = {"items": users.histories.values} | {name: getattr(users.histories, name) for name in BESIDE}
         offsets = users.histories.offsets
         columns |= {
             name: pa.LargeListArray.from_arrays(offsets, values) for name, values in lists.items() if values is not None
@@ -335,7 +337,7 @@ def load(folder: str | Path) -> Model:
         raise InputError(f"{folder} holds no model that Model.save wrote; tailwise.Recommender reads those of a lake")
     stored, rows = load_model(folder), pq.read_table(folder / _HISTORIES)
     users = {name: rows[name].combine_chunks() for name in rows.column_names}
-    beside = [np.array(users[name].flatten()) if name in users else None for name in ("times", "worth")]
+    beside = [np.array(users[name].flatten()) if name in users else None for name in BESIDE]
     histories = Ragged(np.array(users["items"].flatten()), np.array(users["items"].offsets), *beside)
     disliked = histories.tail(0)
     if "disliked" in users:

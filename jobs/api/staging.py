@@ -33,7 +33,7 @@ def staged(log: object, folder: Path, settings: InputSettings | None) -> str:
     else:
         columns = dict.fromkeys(frame.columns, pa.nulls(len(frame), pa.string()))  # which keeps the columns' numbers
         for role, (name, values) in role_columns(frame, settings).items():
-            columns[name] = id_column(name, values) if role in ("user", "item") else values
+            columns[name] = id_column(name, values) if role in ("user", "item", "basket") else values
         table = pa.table(columns)
     make_folder(folder)
     with (folder / "frame.parquet").open("wb") as file:

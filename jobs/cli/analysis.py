@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tailwise.jobs.cli.options import AnyLog, Lake, Log, Run, Task
+from tailwise.jobs.cli.options import AnyLog, Lake, Run, Task
 
 Best = Annotated[Path | None, typer.Option("--out", metavar="FILE", help="Where to write the best config.")]
 
@@ -25,16 +25,22 @@ def tune(lake: Lake, log: AnyLog = None, out: Best = None) -> Task:
 
 
 def audit(
-    log: Log,
-    shown: Annotated[list[str], typer.Argument(metavar="SHOWN...", help="Tables of top lists or impressions.")],
+    log: Annotated[str | None, typer.Argument(metavar="[LOG]", help="Default: what the lake has served.")] = None,
+    shown: Annotated[
+        list[str] | None, typer.Argument(metavar="[SHOWN]...", help="Tables of top lists or impressions.")
+    ] = None,
     later: Annotated[str | None, typer.Option(metavar="LOG", help="Later events, to measure accuracy.")] = None,
     lake: Annotated[str | None, typer.Option("--lake", metavar="DIR", help="Keeps the result.")] = None,
 ) -> Task:
     """Measure the bias of any system's lists, or an A/B test."""
-    from tailwise.jobs.analysis.audit import audit
+    from tailwise.jobs.analysis.audit import audit, audit_served
 
+    if log is None:
+        if lake is None or later is not None:
+            raise typer.BadParameter("give a log and the lists to audit, or only --lake for those that it has served")
+        return Task(audit_served, lake)
     return Task(
-        lambda context: [("audit", audit(context, log, shown, later, keep=lake is not None))],
+        lambda context: [("audit", audit(context, log, shown or [], later, keep=lake is not None))],
         lake or ".",
         writes=lake is not None,
     )

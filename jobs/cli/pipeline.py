@@ -81,9 +81,10 @@ def ingest(
 
 def prepare(lake: Lake, log: AnyLog = None, impressions: Shown = None, random: Random = None) -> Task:
     """Run the Spark jobs alone, from ingest to shards."""
+    from tailwise.jobs.preparation.collecting import collect
     from tailwise.jobs.preparation.prepare import prepare
 
-    return Task(lambda context: prepare(context, log, impressions, random), lake)
+    return Task(lambda context: prepare(context, log, impressions, random, collect), lake)
 
 
 def popularity(lake: Lake) -> Task:

@@ -33,6 +33,8 @@ class GateSettings(ConfigSection):
     """How many of the latest releases are measured, beside the one that was best at the last decision."""
     bias_rise: float | None = Field(default=0.25, ge=0)
     """The share by which the bias may be worse than that release's. Two fits to nearly one log differ by a sixth."""
+    share: float = Field(default=1.0, ge=0, le=1)
+    """The share of the users who get the new release. Below 1 it is the challenger of an A/B test, and 0 ends that."""
 
 
 class CleanSettings(ConfigSection):

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from tailwise.pipelines.settings import ConfigSection
 
 Share = Annotated[float, Field(ge=0, le=1)]
+_REDIS = ("redis://", "rediss://", "unix://")
 
 
 class RecommendSettings(ConfigSection):
@@ -75,3 +76,17 @@ class ServeSettings(ConfigSection):
     """The longest list that can be asked for."""
     poll_seconds: float = Field(default=2.0, gt=0)
     """How often to look at the lake between requests, and in an object store at all."""
+    journal: str | Literal[False] | None = None
+    """Where posted events and served lists wait for the night: a folder, or a URL of Redis. By default the lake."""
+    events_per_second: float = Field(default=2000, gt=0)
+    """The most that one process takes."""
+
+    @property
+    def journal_in_redis(self) -> bool:
+        return "://" in (self.journal or "")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.journal == "" or (self.journal_in_redis and not str(self.journal).startswith(_REDIS)):
+            raise ValueError(f"journal takes false, a local folder, or a URL that starts with {', '.join(_REDIS)}")
+        return self

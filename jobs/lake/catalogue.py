@@ -67,7 +67,12 @@ _SIMILAR_ITEMS = pa.schema(
 _RELEASES = pa.schema(
     {"release": pa.int64()}
     | dict.fromkeys(("status", "run_id", "evaluated_run_id", "checks"), _TEXT)
-    | {"decided_at": _TIME, "settings": _TEXT}
+    | {"decided_at": _TIME, "settings": _TEXT, "share": pa.float64(), "test": pa.int64()}
+)
+_SERVED = pa.schema(
+    {"batch": _TEXT, "list_id": _TEXT, "time": _TIME, "user_id": _TEXT, "release": pa.int64(), "run_id": _TEXT}
+    | {"test": pa.int64(), "arm": _TEXT, "placement": _TEXT}
+    | {"item_ids": pa.list_(_TEXT), "propensities": pa.list_(pa.float64())}
 )
 
 CATALOGUE = {
@@ -94,6 +99,7 @@ CATALOGUE = {
     "fallback": TableSpec(_FALLBACK, owner="run_id"),
     "similar_items": TableSpec(_SIMILAR_ITEMS, owner="run_id", partitioned=True),
     "releases": TableSpec(_RELEASES),
+    "served": TableSpec(_SERVED, by_user=True),
     "nights": TableSpec(_NIGHTS),
     "forgotten": TableSpec(pa.schema({"user_hash": _TEXT, "forgotten_at": _TIME})),
 }

@@ -27,6 +27,10 @@ class Delivery:
     """Of a Delta table, a hash of the commit that was read."""
     afresh: bool = False
     """Whether a Delta table was read whole as a new batch, and the lake kept the rows that it had lost."""
+    roles: list[str] = field(default_factory=list)
+    """Those for which it had a column, named or guessed. Empty in a delivery from before that was recorded."""
+    posted: dict[str, int] = field(default_factory=dict)
+    """Of events that were posted to the service, their journal's id and the number of the last one."""
 
     rows: int = 0
     events: int = 0
@@ -57,6 +61,10 @@ class Delivery:
         """Read a stored delivery."""
         stored: Tree = {"input": {}, "seconds": step.seconds} | step.settings | step.result
         return cls(**{each.name: stored[each.name] for each in fields(cls) if each.name in stored})
+
+    def reads(self, role: str) -> bool:
+        """Tell whether it is known to have had a column for this role."""
+        return role in self.roles or bool(self.input.get(role))
 
     @property
     def step(self) -> Step:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
 
@@ -12,11 +12,17 @@ from tailwise.pipelines.storage import read_whole, write_whole
 from tailwise.recmodels.data.ids import user_hash
 
 _UNFINISHED = "forgetting.json"
+_LATELY = timedelta(days=30)
 
 
 def forgotten(lake: LakeStore) -> dict[str, datetime]:
     """Map each forgotten user's hash to the last time at which they were forgotten."""
     return {row["user_hash"]: row["forgotten_at"] for row in lake.records("forgotten")}
+
+
+def forgotten_lately(lake: LakeStore) -> dict[str, datetime]:
+    """Keep those of whom something may be left in a service or in a journal."""
+    return {key: at for key, at in forgotten(lake).items() if at > datetime.now(UTC) - _LATELY}
 
 
 def unfinished(lake: LakeStore) -> list[str]:

@@ -37,11 +37,13 @@ def dataset_id(
     impressions_version: int | None = None,
     random_version: int | None = None,
     fingerprints: Sequence[int] = (),
+    explored: int = 0,
 ) -> str:
     """Name a view of a lake's tables. The deliveries' ``fingerprints`` tell it from another lake's."""
     shown: list[Any] = [] if impressions_version is None else [impressions_version]
     shown += [] if random_version is None else [{"random": random_version}]
     shown += [{"fingerprints": list(fingerprints)}] if fingerprints else []
+    shown += [{"explored": explored}] if explored else []
     return digest(events_version, chosen(config, "filter", "split", "shards", "traffic", "worth"), *shown)
 
 

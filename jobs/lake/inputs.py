@@ -150,6 +150,8 @@ class LakeShards(Sequence[Shard]):
             shard = replace(shard, skipped=_ragged(rows["skipped"]))
         if _has(rows, "worth"):
             shard = replace(shard, worth=pc.list_flatten(rows["worth"]).to_numpy().astype(float))
+        if _has(rows, "baskets"):
+            shard = replace(shard, baskets=_ints(pc.list_flatten(rows["baskets"])))
         if _has(rows, "disliked"):
             disliked, moments = _ragged(rows["disliked"]), pc.list_flatten(rows["disliked_times"]).cast(pa.int64())
             timed = times is not None and len(moments) == len(disliked.values)

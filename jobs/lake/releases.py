@@ -1,4 +1,4 @@
-"""Which release is current. Every change rewrites this small table in one commit, so exactly one ever is.
+"""Which release is current, and which challenges it. Every change rewrites this small table in one commit.
 
 A release is a run and the settings of its lists. Only its status ever changes.
 """
@@ -11,6 +11,7 @@ from typing import Any, TypedDict, cast
 import pyarrow as pa
 
 from tailwise.jobs.lake import LakeStore
+from tailwise.jobs.lake.arms import CHALLENGER, CURRENT, Challenger
 from tailwise.jobs.lake.catalogue import SCHEMAS
 from tailwise.jobs.lake.list_settings import ListSettings, written_settings
 from tailwise.pipelines.errors import InputError
@@ -23,7 +24,7 @@ class Release(TypedDict):
 
     release: int
     status: str
-    """``current``, ``replaced``, ``rolled_back`` or ``refused``."""
+    """``current``, ``replaced``, ``rolled_back`` or ``refused``; or ``challenger``, and afterwards ``tested``."""
     run_id: str
     evaluated_run_id: str
     """The run that the gate measured, which the released one may repeat on all events."""
@@ -36,6 +37,10 @@ class ReleaseRow(Release):
     decided_at: datetime
     settings: str | None
     """None in a row from before releases had any. Its run's lists then tell them."""
+    share: float | None
+    """Of the users, for a release that was tested."""
+    test: int | None
+    """Likewise the number of the release with which its test began."""
 
 
 def releases(lake: LakeStore) -> list[ReleaseRow]:
@@ -66,30 +71,42 @@ def settings_of(lake: LakeStore, row: ReleaseRow) -> ListSettings | None:
     return ListSettings(row["run_id"], json.loads(row["settings"]))
 
 
+def released(lake: LakeStore, run_id: str) -> tuple[ReleaseRow, ListSettings] | None:
+    """Give the current release or else the challenger, with the settings of its lists, if it is of this run."""
+    rows = releases(lake)
+    row = next((row for own in (CURRENT, CHALLENGER) if (row := newest(rows, own)) and row["run_id"] == run_id), None)
+    return (row, listed) if row and (listed := settings_of(lake, row)) else None
+
+
 def released_settings(lake: LakeStore) -> ListSettings | None:
-    """Give those of the current release, if there is one."""
-    current = newest(releases(lake), "current")
+    """Give the settings of the current release, if there is one."""
+    current = newest(releases(lake), CURRENT)
     return settings_of(lake, current) if current else None
 
 
-def live_settings(lake: LakeStore) -> ListSettings | None:
-    """Give those of the lists that are in use: the current release's, or with no releases the newest ones."""
+def all_live(lake: LakeStore) -> list[ListSettings]:
+    """Give those of the lists in use: the current release's and a challenger's, or with no releases the newest."""
     if rows := releases(lake):
-        return settings_of(lake, current) if (current := newest(rows, "current")) else None
-    listed = lake.step_rows(job="recommend")
-    return written_settings(lake, listed[-1]["key"]) if listed else None
+        found = [settings_of(lake, row) for status in (CURRENT, CHALLENGER) if (row := newest(rows, status))]
+    else:
+        found = [written_settings(lake, row["key"]) for row in lake.step_rows(job="recommend")[-1:]]
+    return [own for own in found if own is not None]
+
+
+def live_settings(lake: LakeStore) -> ListSettings | None:
+    """Give those of the lists that are in use outside any test."""
+    return next(iter(all_live(lake)), None)
 
 
 def live_run(lake: LakeStore) -> str | None:
-    """Find the run whose lists are in use."""
+    """Find the run whose lists those are."""
     live = live_settings(lake)
     return live.run_id if live else None
 
 
-def exploring_lists(lake: LakeStore) -> tuple[str, float] | None:
-    """Give the live run and the share of its slots that went to chance, if any did."""
-    live = live_settings(lake)
-    return (live.run_id, share) if live and (share := live.config.recommend.explore) else None
+def challenger_of(rows: list[ReleaseRow]) -> Challenger | None:
+    row = newest(rows, CHALLENGER)
+    return row and cast(Challenger, {key: dict(row)[key] for key in Challenger.__annotations__})
 
 
 def store_settings(lake: LakeStore, run_id: str) -> None:
@@ -104,19 +121,49 @@ def store_settings(lake: LakeStore, run_id: str) -> None:
 
 
 def decide(
-    lake: LakeStore, status: str, listed: ListSettings, evaluated_run_id: str, checks: Sequence[Mapping[str, Any]]
+    lake: LakeStore,
+    status: str,
+    listed: ListSettings,
+    evaluated_run_id: str,
+    checks: Sequence[Mapping[str, Any]],
+    share: float | None = None,
 ) -> ReleaseRow:
-    """Add a ``current`` or a ``refused`` release. The same refusal again adds nothing."""
+    """Add a ``current``, ``challenger`` or ``refused`` release. The same refusal again adds nothing.
+
+    A challenger with its forerunner's ``share`` goes on with that one's test.
+    """
     rows = releases(lake)
-    new = {"status": status, "run_id": listed.run_id, "evaluated_run_id": evaluated_run_id}
-    new |= {"checks": json.dumps(checks), "settings": json.dumps(listed.stored)}
+    new: dict[str, Any] = {"status": status, "run_id": listed.run_id, "evaluated_run_id": evaluated_run_id}
+    new |= {"checks": json.dumps(checks), "settings": json.dumps(listed.stored), "share": share}
     if rows and new.items() <= rows[-1].items():
         return rows[-1]
-    if status == "current" and (current := newest(rows, "current")):
+    number, before, test = len(rows) + 1, newest(rows, CHALLENGER), None
+    if status == CHALLENGER:
+        test = before["test"] if before and before["share"] == share else number
+        _end_test(rows)
+    elif status == CURRENT and (current := newest(rows, CURRENT)):
         current["status"] = "replaced"
-    rows.append(cast(ReleaseRow, new | {"release": len(rows) + 1, "decided_at": datetime.now(UTC)}))
+        _end_test(rows, listed.run_id)
+    rows.append(cast(ReleaseRow, new | {"release": number, "decided_at": datetime.now(UTC), "test": test}))
     _store(lake, rows)
     return rows[-1]
+
+
+def end_test(lake: LakeStore) -> ReleaseRow:
+    """Give all users the current release again, and return the challenger."""
+    rows = releases(lake)
+    if (challenger := _end_test(rows)) is None:
+        raise InputError("gate.share=0 ends a test, but no challenger is live")
+    _store(lake, rows)
+    return challenger
+
+
+def _end_test(rows: list[ReleaseRow], run_id: str | None = None) -> ReleaseRow | None:
+    """Retire the challenger, if there is one and it is of this run or none is named."""
+    challenger = newest(rows, CHALLENGER)
+    if challenger and run_id in (None, challenger["run_id"]):
+        challenger["status"] = "tested"
+    return challenger
 
 
 def previous_release(lake: LakeStore) -> ReleaseRow:
@@ -134,6 +181,7 @@ def go_back_to(lake: LakeStore, previous: ReleaseRow) -> ReleaseRow:
     rows = releases(lake)
     current = cast(ReleaseRow, newest(rows, "current"))
     current["status"], rows[previous["release"] - 1]["status"] = "rolled_back", "current"
+    _end_test(rows, previous["run_id"])
     _store(lake, rows)
     return current
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import LakeStore, StepRow, runs
 from tailwise.jobs.lake.announcement import announce
+from tailwise.jobs.lake.arms import CHALLENGER
 from tailwise.jobs.lake.catalogue import BY_DATASET, CATALOGUE, SCHEMAS
 from tailwise.jobs.lake.list_settings import written_settings
 from tailwise.jobs.lake.releases import ReleaseRow, baseline, releases, settings_of, standing
@@ -84,9 +85,10 @@ def _needed(lake: LakeStore, newest_runs: int) -> set[str]:
 
 
 def _to_go_back_to(decided: list[ReleaseRow]) -> list[ReleaseRow]:
-    """Find the releases of the current run and of the one before it."""
+    """Find the releases of the current run and of the one before it, and a challenger."""
     last_two = list(dict.fromkeys(row["run_id"] for row in reversed(standing(decided))))[:2]
-    return [row for row in standing(decided) if row["run_id"] in last_two]
+    tested = [row for row in decided if row["status"] == CHALLENGER]
+    return [row for row in standing(decided) if row["run_id"] in last_two] + tested
 
 
 def _keep_only(lake: LakeStore, run_ids: set[str]) -> None:

@@ -8,11 +8,14 @@ from typing import TypedDict
 import pyarrow as pa
 
 from tailwise.jobs.context import Context
+from tailwise.jobs.errors import JobError
+from tailwise.jobs.journal.entries import JournalError
+from tailwise.jobs.journal.opening import journal_of
 from tailwise.jobs.lake import LakeStore, Step
 from tailwise.jobs.lake.announcement import announce
 from tailwise.jobs.lake.catalogue import CATALOGUE
 from tailwise.jobs.lake.deliveries import STREAMS
-from tailwise.jobs.lake.forgotten import begin_forgetting, end_forgetting, forgotten, unfinished
+from tailwise.jobs.lake.forgotten import begin_forgetting, end_forgetting, forgotten, forgotten_lately, unfinished
 from tailwise.jobs.lake.runs import pin_at_least
 from tailwise.jobs.serving.policies import write_policy
 from tailwise.pipelines.errors import InputError
@@ -50,6 +53,11 @@ def forget(context: Context, user_ids: Sequence[str]) -> ForgetResult:
     known = lake.holding("user_id", spelt, *_OF_USERS) | {each for each in spelt if user_hash(each) in gone}
     users = {user: as_spelt_in(known, user) for user in named}
     rows, found, models = _remove(context, sorted({*users.values(), *unfinished(lake)}))
+    try:
+        if (journal := journal_of(lake, context.config.serve)) and (erased := journal.forget(forgotten_lately(lake))):
+            rows["journal"] = erased
+    except JournalError as error:
+        raise JobError(f"the users have left the lake, but not yet the journal, so run this again: {error}") from error
     not_found = [user for user, own in users.items() if own not in found]
     return {"users": len(named), "not_found": not_found, "rows": rows, "models": models}
 

@@ -3,21 +3,24 @@
 import json
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypedDict, TypeVar, cast
+from typing import NotRequired, TypedDict, TypeVar, cast
 
 from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.shipping import Shipping
 from tailwise.jobs.lake import LakeStore, runs
 from tailwise.jobs.lake.announcement import announce
+from tailwise.jobs.lake.arms import CHALLENGER, CURRENT
 from tailwise.jobs.lake.list_settings import ListSettings, written_settings
 from tailwise.jobs.lake.releases import (
     Release,
     ReleaseRow,
     decide,
+    end_test,
     go_back_to,
     live_run,
     newest,
     previous_release,
+    released,
     released_settings,
     releases,
     settings_of,
@@ -34,16 +37,19 @@ from tailwise.jobs.serving.live import refresh
 from tailwise.jobs.training import lookup
 from tailwise.jobs.training.refit import served
 from tailwise.jobs.training.resolving import resolve_config
+from tailwise.pipelines.errors import InputError
 
 T = TypeVar("T")
 
 
 class PublishResult(Release):
-    """The gate's decision on a run, whose status is ``current`` or ``refused``."""
+    """The gate's decision on a run, whose status is ``current``, ``challenger`` or ``refused``; or ``tested``."""
 
     checks: list[GateCheck]
     current: str | None
     """The run that is current now."""
+    share: NotRequired[float]
+    """Of the users, for a challenger."""
 
 
 class RollbackResult(TypedDict):
@@ -56,19 +62,26 @@ class RollbackResult(TypedDict):
 
 def publish(context: Context, run_id: str | None = None, force: bool = False) -> PublishResult:
     """Make a run current if it passes the gate. Lists that it has keep the settings that the command does not name."""
+    if not context.config.gate.share:
+        return _ended(context.lake)
     context = resolve_config(context, run_id)
-    run_id, released = served(context, run_id), released_settings(context.lake)
-    earlier = released if released and released.run_id == run_id else written_settings(context.lake, run_id)
+    live = released(context.lake, run_id := served(context, run_id))
+    earlier = live[1] if live else written_settings(context.lake, run_id)
     return release(context, by_changes(context, earlier) if earlier else by_config(context, run_id), force)
 
 
 def release(context: Context, listed: ListSettings, force: bool = False) -> PublishResult:
-    """Make these lists current if they pass the gate. Until then, no reader of the live lists sees them."""
+    """Make these lists live, for ``gate.share`` of the users, if they pass the gate. Until then no reader sees them."""
     check_prometheus(context.config)
     lake, earlier, live = context.lake, releases(context.lake), released_settings(context.lake)
-    if listed == live:
+    if not context.config.gate.share:
+        return _ended(lake)
+    status, share = (CURRENT, None) if context.config.gate.share == 1 else (CHALLENGER, context.config.gate.share)
+    if share:
+        _check_challenger(listed, live)
+    if (same := newest(earlier, status)) and (settings_of(lake, same), same["share"]) == (listed, share):
         refresh(context)
-        return _result(cast(ReleaseRow, newest(earlier, "current")), listed.run_id)
+        return _result(same, live_run(lake))
 
     known_ids(context, listed)
     evaluated = runs.refits(lake).get(listed.run_id, listed.run_id)
@@ -77,7 +90,7 @@ def release(context: Context, listed: ListSettings, force: bool = False) -> Publ
         draft = draft_of(context, listed)
         checks += [*lists.of_rows(context, draft, live), *lists.of_model(context, listed, evaluated, live)]
     if draft and (force or passed(checks)):
-        row = _switch(lake, draft, lambda: decide(lake, "current", listed, evaluated, checks))
+        row = _switch(lake, draft, lambda: decide(lake, status, listed, evaluated, checks, share))
     else:
         row = decide(lake, "refused", listed, evaluated, checks)
         refresh(context)
@@ -86,21 +99,40 @@ def release(context: Context, listed: ListSettings, force: bool = False) -> Publ
 
 
 def roll_back(context: Context) -> RollbackResult:
-    """Make the previous release current again, with its lists under today's blocks and catalogue."""
-    lake, previous = context.lake, previous_release(context.lake)
+    """Undo the newest release: end a challenger's test, or make the previous one current with today's blocks."""
+    lake, rows = context.lake, releases(context.lake)
+    current, challenger = newest(rows, CURRENT), newest(rows, CHALLENGER)
+    if current and challenger and challenger["release"] > current["release"]:
+        return {"release": current["release"], "run_id": current["run_id"], "withdrawn": _ended(lake)["run_id"]}
+    previous = previous_release(lake)
     draft = draft_of(context, cast(ListSettings, settings_of(lake, previous)), refuses=False)
     withdrawn = _switch(lake, draft, lambda: go_back_to(lake, previous))
     return {"release": previous["release"], "run_id": previous["run_id"], "withdrawn": withdrawn["run_id"]}
 
 
+def _check_challenger(listed: ListSettings, live: ListSettings | None) -> None:
+    if live is None:
+        raise InputError("gate.share tests a release against the current one, and there is none; publish one first")
+    if listed.run_id == live.run_id and listed != live:
+        raise InputError(
+            "a run has one set of lists, so the current one cannot be tested with other settings; "
+            "give those to a run of its own, as with `run --publish --set seed=1`"
+        )
+
+
+def _ended(lake: LakeStore) -> PublishResult:
+    row = end_test(lake)
+    announce(lake)
+    return _result(row, live_run(lake))
+
+
 def _switch(lake: LakeStore, draft: Draft, commit: Callable[[], T]) -> T:
     """Install a release's lists and commit its row, in the order in which readers never see lists without a release.
 
-    Another run's rows must be whole before the commit. The current run's may change only after it.
+    Another run's rows must be whole before the commit. A live run's may change only after it.
     """
-    released = released_settings(lake)
-    if released and released.run_id == draft.settings.run_id:
-        store_settings(lake, released.run_id)
+    if released(lake, draft.settings.run_id):
+        store_settings(lake, draft.settings.run_id)
         draft.settings.keep_ids(lake)
         found = commit()
         announce(lake)  # that the tables are behind, should the install die
@@ -124,6 +156,7 @@ def _checks_of_run(
         checks.append(GateCheck(check="accuracy was not checked, as there are no later events", passed=True))
     else:
         own = [row for row in standing(earlier) if live and live.run_id == listed.run_id == row["run_id"]]
+        own += [row for row in earlier if (row["run_id"], row["status"]) == (listed.run_id, CHALLENGER)]
         before = [check for row in own for check in json.loads(row["checks"])]
         checks += less_overruled(of_accuracy(context, shipping, earlier), before)
     withdrawn = [row for row in earlier if (row["run_id"], row["status"]) == (listed.run_id, "rolled_back")]
@@ -135,7 +168,7 @@ def _checks_of_run(
 
 
 def _result(row: ReleaseRow, current: str | None) -> PublishResult:
-    return PublishResult(
+    found = PublishResult(
         release=row["release"],
         status=row["status"],
         run_id=row["run_id"],
@@ -143,3 +176,6 @@ def _result(row: ReleaseRow, current: str | None) -> PublishResult:
         checks=json.loads(row["checks"]),
         current=current,
     )
+    if row["share"] is not None:
+        found["share"] = row["share"]
+    return found

@@ -164,8 +164,10 @@ class DatasetRows:
         if self._kind not in ("time", "leave_one_out") or config.traffic.negatives or has_reactions(self._context):
             return None
         # Earlier datasets of a log with types counted its dislikes as events.
-        typed = ["no dislikes"] * any(each.input.get("event_type") for each in self._deliveries)
-        return ids.digest(ids.chosen(config, "filter", "split", "worth"), self._backfilled, self._weighed, *typed)
+        typed = ["no dislikes"] * self._reads("event_type")
+        typed += ["baskets"] * self._reads("basket")
+        settings = ids.chosen(config, "filter", "split", "worth")
+        return ids.digest(settings, self._backfilled, self._reads("weight"), *typed)
 
     def _extend(self) -> Extended | None:
         """Write the sequences as an extension of earlier ones, if there are any that can be extended."""
@@ -195,9 +197,8 @@ class DatasetRows:
     def _backfilled(self) -> bool:
         return any(each.backfill for each in self._deliveries)
 
-    @property
-    def _weighed(self) -> bool:
-        return any(each.input.get("weight") for each in self._deliveries)
+    def _reads(self, role: str) -> bool:
+        return any(each.reads(role) for each in self._deliveries)
 
     @cached_property
     def _log(self) -> DataFrame:
@@ -211,13 +212,16 @@ class DatasetRows:
     def _positives(self) -> DataFrame:
         columns = ["user_id", "item_id", *filters.ORDER, *_SPLIT_BY.get(self._kind, ())]
         events = filters.positives(in_name_order(self._log) if self._backfilled else self._log, self._config.filter)
-        if self._weighed or self._config.worth.by_type:
+        if self._reads("weight") or self._config.worth.by_type:
             events, columns = filters.with_worth(events, self._config.worth), [*columns, "worth"]
+        columns += ["list_id"] * (self._reads("list_id") and has_reactions(self._context))
+        if self._reads("basket"):
+            events, columns = filters.with_hashed_baskets(events), [*columns, "basket"]
         return events.select(columns)
 
     @cached_property
     def _dislikes(self) -> DataFrame | None:
-        if not any(each.input.get(role) for each in self._deliveries for role in _OF_DISLIKES):
+        if all(each.roles for each in self._deliveries) and not any(map(self._reads, _OF_DISLIKES)):
             return None
         found = filters.dislikes(self._log, self._config.filter)
         return None if found.isEmpty() else found

@@ -99,10 +99,10 @@ def read_events(frame: "nw.DataFrame[Any]", settings: InputSettings) -> Events:
     """Read a frame. A row that lacks an id or a time is left out with a warning, where the command rejects it."""
     if not len(frame):
         raise InputError("the frame has no rows")
-    columns = role_columns(frame, settings)
+    columns = role_columns(frame, settings.model_copy(update={"list_id": False}))
     typed = {role: _typed(role, name, values, settings) for role, (name, values) in columns.items()}
     typed |= _plausible(typed, {role: name for role, (name, _) in columns.items()}, settings)
-    needed = [role for role in typed if role not in ("rating", "event_type", "weight")]
+    needed = [role for role in typed if role not in ("rating", "event_type", "weight", "basket")]
     good = np.logical_and.reduce([np.asarray(typed[role].is_valid()) for role in needed])
     if bad := len(frame) - int(good.sum()):
         lacking = ", ".join(f"{typed[r].null_count:,} in {columns[r][0]}" for r in needed if typed[r].null_count)
@@ -135,7 +135,7 @@ def _plausible(typed: dict[str, pa.Array], names: dict[str, str], settings: Inpu
 
 
 def _typed(role: str, name: str, values: pa.Array, settings: InputSettings) -> pa.Array:
-    if role in ("user", "item"):
+    if role in ("user", "item", "basket"):
         texts = pc.utf8_trim(id_column(name, values), " \t\xa0")
         return pc.if_else(pc.is_in(texts, pa.array(["", *settings.missing_ids])), None, texts)
     if pa.types.is_floating(values.type):

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import reduce
-from operator import or_
 
 import numpy as np
 import pyarrow as pa
@@ -14,21 +12,19 @@ from tailwise.jobs.config import Config
 from tailwise.jobs.lake.attributes import Role
 from tailwise.jobs.lake.datasets import DatasetSizes
 from tailwise.jobs.lake.run_data import RunData
+from tailwise.jobs.preparation.event_rules import baskets_of, dislikes, positives, worth_of
 from tailwise.jobs.preparation.frames import Events, Ids
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.schemas import BUCKET_BITS
 from tailwise.pipelines.settings import (
-    DISLIKES,
-    STAR_SCALES,
     FilterSettings,
     PropensitySettings,
     ShardSettings,
     SplitSettings,
-    WorthSettings,
 )
 from tailwise.recmodels.data.attributes import Attributes
 from tailwise.recmodels.data.dataset import Part, Shard
-from tailwise.recmodels.data.ragged import Floats, Ints, Ragged, offsets_of, paired
+from tailwise.recmodels.data.ragged import Ints, Ragged, offsets_of, paired
 
 _SPARK_SEED = 42
 """That of Spark's xxhash64, by which users are dealt to shards."""
@@ -101,7 +97,7 @@ def dataset_of(events: Events, config: Config) -> MemoryData:
     indices = np.full(len(events.items.texts), -1)
     indices[numbers] = np.arange(len(numbers))
     disliked = dislikes(ordered, config.filter, distinct, indices)
-    whole = replace(whole, worth=worth_of(rows, config.worth), disliked=disliked)
+    whole = replace(whole, worth=worth_of(rows, config.worth), disliked=disliked, baskets=baskets_of(rows))
     summary = DatasetSizes(split=kind, users=len(distinct), items=len(numbers), events=len(rows))
     summary["train"], summary["validation"], summary["test"] = (int(counts[part].sum()) for part in Part)
     shards = _dealt(whole, events.users, config.shards)
@@ -115,60 +111,9 @@ def in_order(rows: pa.Table) -> pa.Table:
     order = [name for name in ("time", "sequence") if name in rows.column_names]
     placed = rows.append_column("position", pa.array(np.arange(len(rows))))
     if order:
-        values = [name for name in rows.column_names if name not in ("weight", "later")]
+        values = [name for name in rows.column_names if name not in ("weight", "basket", "later")]
         placed = placed.take(placed.group_by(values).aggregate([("position", "min")])["position_min"])
     return placed.sort_by([(name, "ascending") for name in ("user", *order, "position")])
-
-
-def positives(rows: pa.Table, settings: FilterSettings) -> pa.Table:
-    """Keep the events of the chosen types whose label is not 0, and whose rating is high enough."""
-    for key, role in (("event_types", "event_type"), ("min_rating", "rating"), ("min_weight", "weight")):
-        if getattr(settings, key) is not None and role not in rows.column_names:
-            raise InputError(f"filter.{key} needs a column that the frame seems to lack; name it with input.{role}")
-    if settings.event_types is not None:
-        rows = rows.filter(pc.utf8_lower(pc.field("event_type")).isin([name.lower() for name in settings.event_types]))
-    elif "event_type" in rows.column_names:
-        rows = rows.filter(~pc.utf8_lower(pc.field("event_type")).isin(DISLIKES))
-    if "weight" in rows.column_names:
-        rows = rows.filter(pc.field("weight").is_null() | (pc.field("weight") > 0))
-        rows = rows if settings.min_weight is None else rows.filter(pc.field("weight") >= settings.min_weight)
-    if "label" in rows.column_names:
-        rows = rows.filter(pc.field("label") == 1)
-    return rows if settings.min_rating is None else rows.filter(pc.field("rating") >= settings.min_rating)
-
-
-def dislikes(rows: pa.Table, settings: FilterSettings, users: Ints, items: Ints) -> Ragged | None:
-    """Give the events that speak against their item, as the Spark step does, or None if there are none.
-
-    The rows are ``in_order``. ``users`` are rising, and ``items`` give each of the rows' items its number, or -1.
-    """
-    tests = {"label": pc.field("label") == 0, "weight": pc.field("weight") < 0}
-    tests["event_type"] = pc.utf8_lower(pc.field("event_type")).isin(DISLIKES)
-    if settings.min_rating is not None:
-        tests["rating"] = pc.field("rating") < settings.min_rating
-    elif "rating" in rows.column_names and pc.max(rows["rating"]).as_py() in STAR_SCALES:
-        tests["rating"] = pc.field("rating") <= 1
-    rows = rows.filter(reduce(or_, (own for name, own in tests.items() if name in rows.column_names), pc.scalar(False)))
-    rows = rows.filter(np.isin(rows["user"].to_numpy(), users) & (items[rows["item"].to_numpy()] >= 0))
-    offsets = np.append(np.searchsorted(rows["user"].to_numpy(), users), len(rows))
-    times = rows["time"].to_numpy() // 10**6 if "time" in rows.column_names else None
-    return Ragged(items[rows["item"].to_numpy()], offsets, times) if len(rows) else None
-
-
-def worth_of(rows: pa.Table, settings: WorthSettings) -> Floats | None:
-    """Give how much each event counts, or None if all count the same."""
-    if settings.by_type and "event_type" not in rows.column_names:
-        raise InputError("worth.by_type needs a column that the frame seems to lack; name it with input.event_type")
-    if "weight" not in rows.column_names and not settings.by_type:
-        return None
-    worth = np.ones(len(rows))
-    if "weight" in rows.column_names:
-        worth = rows["weight"].cast(pa.float64()).fill_null(1).to_numpy()
-        worth = np.log2(1 + worth) if settings.scale == "log" else worth
-    for name, factor in settings.by_type.items():
-        of_type = pc.equal(pc.utf8_lower(rows["event_type"]), name.lower()).fill_null(False)
-        worth = worth * np.where(of_type.to_numpy(), factor, 1)
-    return worth
 
 
 def _filtered(rows: pa.Table, settings: FilterSettings) -> pa.Table:

@@ -48,8 +48,13 @@ class IngestResult(TypedDict):
     """What may be wrong with the way in which the latest delivery was read."""
 
 
-def ingest(context: Context, path: str, impressions: bool = False, random: bool = False) -> IngestResult:
-    """Add what the lake has not read of a log. The counts cover the earlier deliveries of its files too."""
+def ingest(
+    context: Context, path: str, impressions: bool = False, random: bool = False, posted: dict[str, int] | None = None
+) -> IngestResult:
+    """Add what the lake has not read of a log. The counts cover the earlier deliveries of its files too.
+
+    A log of events that were ``posted`` comes with its journal's id and the number of its last event.
+    """
     stream, lake = RANDOM if random else IMPRESSIONS if impressions else EVENTS, context.lake
     log = find_log(path, context.config.input)
     settings, stamps = ids.chosen(context.config, "input").get("input", {}), stamps_of(log)
@@ -67,6 +72,8 @@ def ingest(context: Context, path: str, impressions: bool = False, random: bool 
     try:
         if fresh:
             incoming, started = _incoming(context, stream, log, fresh, settings, earlier), time.monotonic()
+            if posted:
+                incoming = replace(incoming, appended=True, delivery=replace(incoming.delivery, posted=posted))
             known.append(replace(_take(context, incoming), seconds=time.monotonic() - started))
             lake.finish(stream.job, incoming.key, known[-1].step)
     except EmptyLogError as error:
@@ -132,6 +139,7 @@ def _incoming(
         turn=len(every),
         backfill=any(file > str(fresh.files[0]) for file in beside),
         as_before=bool(notes),
+        roles=sorted(source.layout.roles),
         notes=notes + (list(on_columns(source.layout, source.settings)) if stream is EVENTS else []),
     )
     key = ids.digest(files)

@@ -10,15 +10,15 @@ from pyspark.sql import DataFrame
 
 from tailwise.jobs.context import Context
 from tailwise.jobs.engines.spark import side_by_side
-from tailwise.jobs.lake import LakeStore
+from tailwise.jobs.lake import LakeStore, predicate
 from tailwise.jobs.lake.deliveries import EVENTS, IMPRESSIONS, RANDOM, Delivery
-from tailwise.jobs.lake.releases import exploring_lists
 from tailwise.jobs.lake.spark_tables import SparkTables
+from tailwise.jobs.lake.timeline import first_listed, record_live, stretches
 from tailwise.jobs.preparation.admission import admitted
 from tailwise.jobs.preparation.daily_counts import keep_counts
 from tailwise.jobs.preparation.reading import read_source
 from tailwise.jobs.preparation.sources import Incoming
-from tailwise.pipelines import daily, reactions, schemas
+from tailwise.pipelines import daily, reactions, schemas, served
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.events import (
     count_and_hash,
@@ -26,6 +26,8 @@ from tailwise.pipelines.events import (
     differences,
     drop_copies,
     drop_duplicates,
+    in_place_of_posted,
+    less_logged,
     moved,
     new_indices,
     of_delivery,
@@ -49,14 +51,22 @@ def store_delivery(context: Context, incoming: Incoming) -> Delivery:
     days = [] if earlier is None else daily.stretches(read.rows)
     schema = schemas.EVENTS if stream is EVENTS else schemas.IMPRESSIONS
     events, lost = _new_events(schemas.widened(rows.where("reason IS NULL"), schema), earlier, days, incoming)
-    if stream is IMPRESSIONS and (exploring := exploring_lists(lake)):
-        events = reactions.with_served(events, tables.read("recommendations"), *exploring)
-    (added, fingerprint), removed = count_and_hash(events), 0 if lost is None else lost.count()
-    if removed and incoming.doubt:
+    if stream is IMPRESSIONS:
+        events = _joined_to_lists(events, tables, lake)
+    if (removed := 0 if lost is None else lost.count()) and incoming.doubt:
         raise InputError(
             f"{source.log.root} lacks {removed:,} events that the lake has from it, and {incoming.doubt}; "
             "set input.removed=follow to remove them, or input.removed=keep"
         )
+    posted = [key for key, each in stream.standing(lake).items() if each.posted]
+    if earlier is not None and incoming.delivery.timed and (posted or incoming.delivery.posted):
+        near = earlier.where(daily.within("event_time", days, time=True))
+        if incoming.delivery.posted:
+            events = less_logged(events, near.where(~delivered_by(*posted)))
+        else:
+            events, replaced = in_place_of_posted(events, near.where(delivered_by(*posted)))
+            lost, removed = replaced if lost is None else lost.unionByName(replaced), removed + replaced.count()
+    added, fingerprint = count_and_hash(events)
     if earlier is not None and added and not source.ordered and source.log.stamps:
         _refuse_shifted(events, added, earlier, incoming, lake)
     rejects, reasons = rows.where("reason IS NOT NULL"), read.counts.reasons
@@ -97,6 +107,20 @@ def store_delivery(context: Context, incoming: Incoming) -> Delivery:
         tables.append(stream.table, events, note)
         keep_counts(context, stream, (events, days) if in_step else None)
     return delivery
+
+
+def _joined_to_lists(impressions: DataFrame, tables: SparkTables, lake: LakeStore) -> DataFrame:
+    """Give impressions the ranks and propensities of the lists that they showed, as far as the lake knows those."""
+    answers = tables.read_if_any("served")
+    named, others = (None, impressions) if answers is None else served.by_list_id(impressions, answers)
+    record_live(lake)
+    if lake.steps("live"):
+        since, live = first_listed(lake), []
+        for own in stretches(lake, served.first_time(others, since)):
+            lists = tables.read("recommendations", own.version).where(predicate(run_id=own.run_id))
+            live.append((served.while_live(since, own.start, own.end, own.test, own.low, own.high), lists, own.explore))
+        others = served.by_time(others, live) if live else others
+    return others if named is None else named.unionByName(others)
 
 
 def _refuse_shifted(events: DataFrame, added: int, earlier: DataFrame, incoming: Incoming, lake: LakeStore) -> None:

@@ -1,17 +1,26 @@
 """The Spark jobs in order, from a log to the shards of a dataset."""
 
+from collections.abc import Callable
+
 from tailwise.jobs.context import Context, Results
 from tailwise.jobs.preparation.dataset import Dataset
 from tailwise.jobs.preparation.ingest import ingest
 from tailwise.pipelines.logs.files import find_log
 
 
-def prepare(context: Context, log: str | None, impressions: str | None = None, random: str | None = None) -> Results:
-    """Run the Spark jobs. Without a log, they work on the events that the lake has."""
+def prepare(
+    context: Context,
+    log: str | None,
+    impressions: str | None = None,
+    random: str | None = None,
+    journal: Callable[[Context], Results] | None = None,
+) -> Results:
+    """Run the Spark jobs. Without a log, they work on the events that the lake has, and that ``journal`` adds."""
     for shown in filter(None, (impressions, random)):
         find_log(shown, context.config.input)
     if log is not None:
         yield "ingest", ingest(context, log)
+    yield from journal(context) if journal else ()  # before the impressions, which are joined to its lists
     if impressions is not None:
         yield "impressions", ingest(context, impressions, impressions=True)
     if random is not None:

@@ -11,7 +11,8 @@ from pyspark.sql import DataFrame
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake.datasets import TrafficSizes
 from tailwise.jobs.lake.deliveries import IMPRESSIONS, RANDOM
-from tailwise.pipelines import reactions, splits
+from tailwise.jobs.lake.journaled import explored_slots
+from tailwise.pipelines import reactions, served, splits
 from tailwise.recmodels.data.reactions import ENOUGH_LIKES
 
 _DECAYS = np.linspace(0, 3, 61)
@@ -19,7 +20,8 @@ _DECAYS = np.linspace(0, 3, 61)
 
 def has_reactions(context: Context) -> bool:
     """Whether the lake has rows with a known probability, and the config lets them be held out."""
-    return context.config.split.hold_out and any(stream.has_traffic(context.lake) for stream in (IMPRESSIONS, RANDOM))
+    logged = any(stream.has_traffic(context.lake) for stream in (IMPRESSIONS, RANDOM))
+    return context.config.split.hold_out and (logged or explored_slots(context.lake) > 0)
 
 
 def drawn_reactions(context: Context, positives: DataFrame) -> DataFrame:
@@ -27,7 +29,8 @@ def drawn_reactions(context: Context, positives: DataFrame) -> DataFrame:
     logged, random = (
         tables.read(each.table) if each.has_traffic(context.lake) else None for each in (IMPRESSIONS, RANDOM)
     )
-    return reactions.reactions(logged, random, positives, config.filter, config.traffic, config.split.seed)
+    explored = served.explored(tables.read("served")) if explored_slots(context.lake) else None
+    return reactions.reactions(logged, random, explored, positives, config.filter, config.traffic, config.split.seed)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from tailwise.jobs.lake.announcement import announce
 from tailwise.jobs.lake.inputs import IdLists, RunInputs
 from tailwise.jobs.lake.list_settings import ListSettings, followed, last_listed, mark_writing
 from tailwise.jobs.lake.parts import commit_parts
-from tailwise.jobs.lake.releases import live_settings, store_settings
+from tailwise.jobs.lake.releases import all_live, store_settings
 from tailwise.jobs.serving.asking import id_lists
 from tailwise.jobs.serving.policies import policy_of, write_policy
 from tailwise.jobs.serving.results import KnownIds, ListCounts, ListRows, RecommendResult
@@ -45,9 +45,9 @@ def draft_of(context: Context, listed: ListSettings, refuses: bool = True) -> Dr
     lake = context.lake
     if listed.are_written(lake):
         return Draft(listed, cast(ListCounts, cast(Step, last_listed(lake, listed.run_id)).result))
-    started, state, live = time.monotonic(), followed(lake), live_settings(lake)
+    started, state = time.monotonic(), followed(lake)
     context, data, policy = inputs_of(context, listed)
-    are_new = live is None or live.config.recommend.limits != listed.config.recommend.limits
+    are_new = all(live.config.recommend.limits != listed.config.recommend.limits for live in all_live(lake))
     with context.terminal.bar("recommend", data.shards) as advance:
         from tailwise.jobs.serving.writing import write_aside
 

@@ -12,14 +12,14 @@ from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.lake.announcement import announce
 from tailwise.jobs.lake.attributes import Role, blocks
 from tailwise.jobs.lake.list_settings import mark_writing
-from tailwise.jobs.lake.releases import live_settings
+from tailwise.jobs.lake.releases import all_live
 from tailwise.jobs.preparation.attributes import describe
 from tailwise.jobs.serving.lists import write
 from tailwise.jobs.serving.results import RecommendResult
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import write_whole
 from tailwise.recmodels.data.ids import as_spelt_in, spellings
-from tailwise.recmodels.policy.overlay import BLOCKS
+from tailwise.recmodels.policy.overlay import BLOCKS, Overlay
 
 _MET = ("items", "item_attributes")
 _LISTED = {"recommendations": "item_id", "fallback": "item_id", "similar_items": "similar_item_id"}
@@ -73,15 +73,16 @@ def describe_live(context: Context, path: str, role: Role) -> Results:
 def refresh(context: Context) -> RecommendResult | None:
     """Write the live lists again, with their own settings, if they have fallen behind the lake."""
     overlay(context.lake)
-    live = live_settings(context.lake)
-    return None if live is None or live.are_written(context.lake) else write(context, live)
+    written = [write(context, live) for live in all_live(context.lake) if not live.are_written(context.lake)]
+    return next(iter(written), None)
 
 
 def overlay(lake: LakeStore) -> None:
     """Make blocks and stock hold now: tell the service, and take their items' rows out of the live lists."""
     said = announce(lake)
-    closed = sorted(set(said["blocked"]).union(*said["sold_out"].values()))
-    if said["run_id"] is not None and not said["in_step"] and closed:
-        mark_writing(lake, said["run_id"])
-        for table, column in _LISTED.items():
-            lake.delete(table, pa.table({column: closed}), run_id=said["run_id"])
+    for live in () if said["in_step"] else all_live(lake):
+        closed = sorted(Overlay.of(said).closed(live.config.rules.available))
+        if closed and not live.are_written(lake):
+            mark_writing(lake, live.run_id)
+            for table, column in _LISTED.items():
+                lake.delete(table, pa.table({column: closed}), run_id=live.run_id)

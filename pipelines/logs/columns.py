@@ -20,6 +20,7 @@ USUAL_NAMES = {
     "label": "label click clicked isclick",
     "sequence": "sequence seq",
     "event_type": "event eventtype eventname action actiontype behavior behaviour behaviortype interactiontype",
+    "list_id": "listid",
     "rank": "rank position pos",
     "propensity": "propensity propensityscore pscore",
     "arm": "arm variant",

@@ -14,7 +14,8 @@ from tailwise.pipelines.logs.columns import Roles
 from tailwise.pipelines.settings import IMPRESSION_ROLES, InputSettings
 
 _PER_MICROSECOND = {"s": "0.000001", "ms": "0.001", "us": "1", "ns": "1000"}
-_OPTIONAL = ("rating", "event_type", "weight", *IMPRESSION_ROLES)
+_MAY_BE_MISSING = ("rating", "weight", "basket", "list_id")
+_OPTIONAL = (*_MAY_BE_MISSING, "event_type", *IMPRESSION_ROLES)
 _DAYS_TO_1970 = 25_569
 _YEARS_1_TO_9999 = (-62_135_596_800 * 10**6, 253_402_300_799 * 10**6)
 
@@ -25,7 +26,7 @@ def parse(cells: DataFrame, roles: Roles, settings: InputSettings) -> DataFrame:
     cells = cells.withColumns({role: trimmed(role) for role in texts})
     if "element" not in cells.columns:
         cells = cells.withColumn("element", F.lit(None).cast("int"))
-    given = {role: F.when(~F.col(role).isin(list(settings.missing_ids)), F.col(role)) for role in ("rating", "weight")}
+    given = {role: F.when(~F.col(role).isin(list(settings.missing_ids)), F.col(role)) for role in _MAY_BE_MISSING}
     cells = cells.withColumns(given)
     count = F.when((number("label") >= 0) & (number("label") % 1 == 0), number("label") > 0)
     typed = cells.withColumns(
@@ -71,6 +72,8 @@ def parse(cells: DataFrame, roles: Roles, settings: InputSettings) -> DataFrame:
         "event_time",
         *(F.col(f"{role}_value").alias(role) for role in ("rating", "label", "sequence", "weight")),
         "event_type",
+        "basket",
+        "list_id",
         *of_impression,
         reason.alias("reason"),
         F.when(reason.isNotNull(), F.col("raw")).alias("raw"),

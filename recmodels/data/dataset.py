@@ -42,11 +42,13 @@ class Shard:
     """How much each event counts, if they differ."""
     disliked: Ragged | None = None
     """The items that each user has disliked or returned, with the times of that, if the dataset has any."""
+    baskets: Ints | None = None
+    """A number for each event's order, or 0, if the log names orders."""
 
     @cached_property
     def events(self) -> Ragged:
-        """``items`` with their times and worth."""
-        return replace(self.items, times=self.times, worth=self.worth)
+        """``items`` with their times, worth and baskets."""
+        return replace(self.items, times=self.times, worth=self.worth, baskets=self.baskets)
 
     @property
     def dislikes(self) -> Ragged:
@@ -81,7 +83,8 @@ class Shard:
         skipped = None if self.skipped is None else self.skipped.take(rows)
         items = Ragged(events.values, events.offsets)
         disliked = None if self.disliked is None else self.disliked.take(rows)
-        return Shard(self.users[rows], items, parts, events.times, reactions, skipped, events.worth, disliked)
+        beside = events.times, reactions, skipped, events.worth, disliked, events.baskets
+        return Shard(self.users[rows], items, parts, *beside)
 
 
 def cold_last(counts: Floats | Ints) -> Ints:

@@ -57,6 +57,10 @@ class Query:
     """For a kind that the model does not rank, in place of its usual one."""
     baskets: Ragged | None = None
     """What each user has in hand, apart from their history."""
+    prices: Floats | None = None
+    """What live traffic adds to each item's price."""
+    within: str | None = None
+    """The one value, such as a category, to which a filter keeps the lists."""
 
     def __len__(self) -> int:
         return len(self.rows)

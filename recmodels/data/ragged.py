@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Bools = NDArray[np.bool_]
+BESIDE = ("times", "worth", "baskets")
+"""The arrays of a ``Ragged`` that can go beside its values."""
 
 
 def paired(rows: Ints, values: Ints) -> Ints:
@@ -43,6 +45,8 @@ class Ragged:
     """The Unix time of each value, where known. ``concat``, ``take``, ``tail`` and ``keep`` carry them along."""
     worth: Floats | None = None
     """Likewise how much each event counts, where events differ in that."""
+    baskets: Ints | None = None
+    """Likewise a number for each event's order, or 0, where the log names orders."""
 
     @classmethod
     def from_lists(cls, rows: Sequence[Sequence[int]]) -> "Ragged":
@@ -58,7 +62,7 @@ class Ragged:
             arrays = [own for part in parts if (own := getattr(part, name)) is not None]
             return np.concatenate(arrays) if arrays and sum(map(len, arrays)) == len(values) else None
 
-        return cls(values, offsets_of(lengths), beside("times"), beside("worth"))
+        return cls(values, offsets_of(lengths), *map(beside, BESIDE))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -99,9 +103,15 @@ class Ragged:
         return replace(self, values=numbers[self.values]).keep(numbers[self.values] >= 0)
 
     def gather(self, index: Ints | Bools, offsets: Ints) -> "Ragged":
-        """The values at ``index``, with their times and worth, in new rows."""
-        times = None if self.times is None else self.times[index]
-        return Ragged(self.values[index], offsets, times, None if self.worth is None else self.worth[index])
+        """The values at ``index``, with all that goes beside them, in new rows."""
+        beside: list[Any] = [None if own is None else own[index] for own in (self.times, self.worth, self.baskets)]
+        return Ragged(self.values[index], offsets, *beside)
+
+    def best(self, scores: Floats, n: int) -> Bools:
+        """Mark the ``n`` values of each row that have the highest scores."""
+        found = np.zeros(len(self.values), dtype=bool)
+        found[best_first(self.rows, scores)[self.places < n]] = True
+        return found
 
     def count(self, mask: Bools) -> Ints:
         """How many values of each row the mask marks."""

@@ -11,18 +11,17 @@ from tailwise.recmodels.data.query import USER_BLOCK
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, offsets_of, spans
 from tailwise.recmodels.fitting.examples import Examples
 from tailwise.recmodels.fitting.rankers import linear_ranker, network_ranker
-from tailwise.recmodels.placements.baskets import starts_basket
+from tailwise.recmodels.placements.baskets import by_basket, starts_basket
 from tailwise.recmodels.placements.sales import HALF_LIVES, PRIOR, UNSOLD, Sales
 from tailwise.recmodels.ranking.chance import Chance
 from tailwise.recmodels.retrieval.past import Past
+from tailwise.recmodels.retrieval.trend import quietened
 
 _LINKS = 100
 _NEWEST = 0.1
 """The share of the events in which an item counts as new, and whose baskets the ranker learns to complete."""
 _FEWEST, _FOR_A_NETWORK, _MOST = 300, 1000, 6000
 """Baskets to learn from."""
-_LOUDEST = 0.2
-"""At no time scale does one user weigh more than this share of all the others together."""
 _HISTORY = 1000
 
 
@@ -60,9 +59,7 @@ class _Baskets:
         """An old basket counts less, and so does a large one for each of its items."""
         sizes, users = self.items.lengths[kept], self.users[kept]
         weights = 0.5 ** np.minimum(half_lives, 60) / np.sqrt(sizes)
-        own = np.bincount(users, weights * sizes)
-        most = _LOUDEST * (own.sum() - own)
-        return np.asarray(weights * np.where((own > most) & (most > 0), most / np.maximum(own, 1e-30), 1)[users])
+        return np.asarray(weights * quietened(users, weights * sizes))
 
 
 def fit_sales(events: Ragged, item_ids: pa.Array, seed: int) -> Sales:
@@ -71,7 +68,7 @@ def fit_sales(events: Ragged, item_ids: pa.Array, seed: int) -> Sales:
         none, links = np.zeros(len(item_ids)), Ragged.from_lists([[]] * len(item_ids))
         trends = np.full((len(none), len(HALF_LIVES)), UNSOLD)
         return Sales(item_ids, trends, none > 0, none, replace(links, worth=none[:0]), Chance(len(PRIOR)))
-    baskets, rng, cpu = _Baskets(events, item_ids), np.random.default_rng(seed), torch.device("cpu")
+    baskets, rng, cpu = _Baskets(by_basket(events), item_ids), np.random.default_rng(seed), torch.device("cpu")
     newest = np.flatnonzero((baskets.ages < _NEWEST) & (baskets.items.lengths > 1))
     newest, examples = rng.permutation(newest)[:_MOST], Examples.none(len(PRIOR))
     with torch.random.fork_rng([]), torch.enable_grad():

@@ -1,6 +1,6 @@
 """A recommender's placements: how a name and a request shape a query, and who answers it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TypedDict, cast
 
@@ -8,8 +8,8 @@ import numpy as np
 
 from tailwise.recmodels.data.ids import Id
 from tailwise.recmodels.data.query import Query, user_blocks
-from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.placements.sales import Sales
+from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
+from tailwise.recmodels.placements.sales import SalesOnDemand
 from tailwise.recmodels.placements.sources import SOURCES
 from tailwise.recmodels.policy.candidates import Candidates
 from tailwise.recmodels.policy.conditions import Boost, Conditions, ItemFilter, picks_by
@@ -39,7 +39,7 @@ class Placements:
     """The built-in placements and the policy's own."""
 
     def __init__(
-        self, policy: Policy, catalogue: Catalogue, rules: Filter, retriever: Retriever, sales: Callable[[], Sales]
+        self, policy: Policy, catalogue: Catalogue, rules: Filter, retriever: Retriever, sales: SalesOnDemand
     ) -> None:
         named = dict.fromkeys(KINDS, PlacementSettings()) | dict(policy.placements)
         self._settings = {name: own.named(name) for name, own in named.items()}
@@ -51,6 +51,12 @@ class Placements:
         if name not in self._settings:
             raise ValueError(f"there is no placement {name!r:.80}; choose among {', '.join(self._settings)}")
         return self._settings[name]
+
+    def sold(self, items: Ints, weights: Floats) -> None:
+        """Move the sales on by some newer events, and have the sources forget what they had worked out."""
+        self.sales.sold(items, weights, float(self._catalogue.counts.sum()))
+        for kind, own in self.sources.items():
+            self.sources[kind] = type(own)(own.catalogue, own.filter, own.retriever, own.sales)
 
     def shaped(self, query: Query, own: PlacementSettings, request: ListRequest) -> Query:
         """Give a query a placement's kind and policy, and then a request's basket, filter and boosts."""
@@ -87,4 +93,5 @@ class Placements:
         others, most_per = ~self._conditions.met(filter), self._most_per if query.most_per is None else query.most_per
         most_per = {name: most for name, most in most_per.items() if not picks_by(filter, name)}
         excluded = others if query.excluded is None else np.logical_or(others, query.excluded)
-        return replace(query, excluded=excluded, most_per=most_per)
+        within = next((own for own in filter.values() if isinstance(own, str)), query.within)
+        return replace(query, excluded=excluded, most_per=most_per, within=within)

@@ -1,7 +1,7 @@
 """What any log tells of its items, whatever the model: what sells, what is new, and what shares a basket."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -12,10 +12,11 @@ import torch
 from safetensors.torch import load, save
 
 from tailwise.recmodels.data.attributes import indices_in
-from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, best_first, offsets_of, paired
+from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, offsets_of, paired
 from tailwise.recmodels.placements.baskets import LARGEST
 from tailwise.recmodels.policy.policy import SALES
 from tailwise.recmodels.ranking.chance import Chance
+from tailwise.recmodels.retrieval.trend import moved_on
 
 HALF_LIVES = (0.35, 0.08, 0.02, 0.005)
 """Of the trends, as shares of the log's events."""
@@ -68,10 +69,11 @@ class Sales:
         sellers = self._order[~closed[self._order]][: max(n, _SELLING) + hidden.lengths.max(initial=0)]
         selling = Ragged(np.tile(sellers, len(baskets)), len(sellers) * np.arange(len(baskets) + 1)).without(hidden)
         selling = selling.keep(selling.places < max(n, _SELLING))
-        pairs = paired(baskets.rows[links.rows], links.values), own.pairs, selling.pairs
-        keys, at = np.unique(np.concatenate(pairs), return_inverse=True)
-        linked, had, sells = np.split(at, np.cumsum([len(each) for each in pairs[:2]]))
-        rows, items = keys >> 32, keys & 0xFFFFFFFF
+        met = paired(baskets.rows[links.rows], links.values), own.pairs, selling.pairs
+        keys, at = np.unique(np.concatenate(met), return_inverse=True)
+        linked, had, sells = np.split(at, np.cumsum([len(each) for each in met[:2]]))
+        rows, items, weights = keys >> 32, keys & 0xFFFFFFFF, lately(own)
+        pairs = Ragged(items, offsets_of(np.bincount(rows, minlength=len(baskets))))
 
         def mean(values: Floats) -> Floats:
             return np.asarray(np.bincount(linked, values, len(keys)) / sizes[rows])
@@ -83,12 +85,13 @@ class Sales:
         shared = np.asarray(links.worth)
         of_giver, of_item = self.baskets[baskets.values[links.rows]] + 1, self.baskets[links.values] + 1
         shares = shared / of_giver, shared / np.sqrt(of_giver * of_item), shared / of_item
-        means, habit = [mean(each) for each in shares], np.bincount(had, lately(own), len(keys))
+        means, habit = [mean(each) for each in shares], np.bincount(had, weights, len(keys))
         free = ~closed[items] & ~np.isin(keys, hidden.pairs)
         named = np.bincount(sells, minlength=len(keys)) > 0
         for scores, count in ((means[0], max(n, _BY_CHANCE)), (means[1], _BY_COSINE), (habit, _OWN)):
-            named |= _among_best(rows, scores * free, count)
-        active = np.bincount(own.rows, lately(own), len(own))[rows]
+            some = free & (scores > 0)
+            named[some] |= pairs.keep(some).best(scores[some], count)
+        active = np.bincount(own.rows, weights, len(own))[rows]
         usual = np.bincount(baskets.rows, np.log1p(self.baskets[baskets.values]), len(sizes)) / sizes
         logs = [
             *(each + 0.002 for each in means),
@@ -98,8 +101,7 @@ class Sales:
             *(habit / (active + 20) + 3e-4, active + 1),
         ]
         features = np.column_stack([*(np.log(each[named]) for each in logs), self.trends[items[named]]])
-        found = Ragged(items[named], offsets_of(np.bincount(rows[named], minlength=len(baskets))))
-        return found, torch.tensor(features, dtype=torch.float32)
+        return pairs.keep(named), torch.tensor(features, dtype=torch.float32)
 
     def to_bytes(self, dataset_id: str) -> bytes:
         offsets = self.links.offsets
@@ -130,6 +132,12 @@ class SalesOnDemand:
         if self._sales.item_ids is not self._item_ids:
             self._sales = self._sales.of(self._item_ids)
         return self._sales
+
+    def sold(self, items: Ints, weights: Floats, events: float) -> None:
+        """Move the trends on by some newer events, of a log that had so many ``events``."""
+        if self._sales is not None:
+            half_lives = [max(share * events, 1) for share in HALF_LIVES]
+            self._sales = replace(self(), trends=moved_on(self().trends, half_lives, items, weights))
 
 
 def lately(events: Ragged) -> Floats:
@@ -162,11 +170,3 @@ def counted_from(folder: Path) -> str | None:
         return None
     with file.open("rb") as opened:
         return str(pq.read_schema(opened).metadata[b"dataset_id"].decode())
-
-
-def _among_best(rows: Ints, scores: Floats, count: int) -> Bools:
-    """Mark so many of the highest positive scores in each of the rising rows."""
-    some, found = np.flatnonzero(scores > 0), np.zeros(len(rows), dtype=bool)
-    ranked = Ragged(some[best_first(rows[some], scores[some])], offsets_of(np.bincount(rows[some])))
-    found[ranked.values[ranked.places < count]] = True
-    return found

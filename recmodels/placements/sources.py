@@ -10,8 +10,8 @@ import torch
 from tailwise.recmodels.data.lists import Lists
 from tailwise.recmodels.data.query import Query
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, best_first, offsets_of, paired
-from tailwise.recmodels.placements.baskets import last_basket
-from tailwise.recmodels.placements.sales import UNSOLD, Sales, lately
+from tailwise.recmodels.placements.baskets import by_basket, last_basket
+from tailwise.recmodels.placements.sales import Sales, lately
 from tailwise.recmodels.policy.filter import Filter
 from tailwise.recmodels.retriever import Retriever
 from tailwise.recmodels.sources.base import Excluded, best_of
@@ -85,7 +85,7 @@ class New(_ForEveryone):
     def scores(self) -> Floats:
         sales = self.sales()
         unsold = (sales.baskets == 0) & (self.catalogue.counts == 0)
-        return np.where(sales.is_new, sales.selling, np.where(unsold, UNSOLD - 1, -np.inf))
+        return np.where(sales.is_new, sales.selling, np.where(unsold, sales.selling - 1, -np.inf))
 
 
 class BuyAgain(PlacementSource):
@@ -156,6 +156,7 @@ def _baskets(query: Query) -> tuple[Ragged, Ragged]:
     events = query.histories.tail(_HISTORY)
     if query.baskets is not None:
         return query.baskets, events
+    events = by_basket(events)
     return events.keep(last := last_basket(events)), events.keep(~last)
 
 

@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
@@ -37,6 +38,11 @@ class Overlay:
     def closed(self, available: str | None) -> frozenset[str]:
         """Give the items that may not be listed under this ``rules.available``."""
         return self.blocked | self.sold_out.get(available or "", frozenset())
+
+    def forgotten_at(self, key: str) -> datetime | None:
+        """Tell until when the user with this hash has been forgotten, if that was lately."""
+        when = self.forgotten.get(key)
+        return None if when is None else datetime.now(UTC) if when == UNFINISHED else datetime.fromisoformat(when)
 
     def has_forgotten(self, user_id: str, since: "Overlay") -> bool:
         """Tell whether something that was loaded under an earlier overlay may hold a user whom it should not."""

@@ -1,5 +1,6 @@
 """What sells now, at several time scales, with the other plain counts of items and users."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from tailwise.recmodels.data.dataset import Popularity
-from tailwise.recmodels.data.ragged import Ints, Ragged
+from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
 from tailwise.recmodels.retrieval.base import CandidateSource, Evidence, Visit
 from tailwise.recmodels.retrieval.past import Past
 from tailwise.recmodels.sources.base import Excluded
@@ -49,8 +50,7 @@ class Trend(CandidateSource):
         for half_life in _HALF_LIVES:
             weights = 0.5 ** (ages / half_life)
             weights /= np.sqrt(np.maximum(np.bincount(rows, weights), 1))[rows]
-            own = np.bincount(rows, weights)
-            weights *= np.minimum(_LOUDEST * (own.sum() - own) / np.maximum(own, 1e-30), 1)[rows]
+            weights *= quietened(rows, weights)
             counts = np.bincount(items, weights * worth, size)
             prior = 0.1 * min(counts.sum(), np.count_nonzero(users)) + 1  # what a short scale lacks, a longer tells
             wider = (counts + prior * wider) / (counts.sum() + prior)
@@ -73,6 +73,16 @@ class Trend(CandidateSource):
         """Say which time scale stands for what sells now. By default it is one live span."""
         self.selling.copy_(self.table[:, _HALF_LIVES.index(1) if scale is None else scale])
 
+    def sold(self, items: Ints, weights: Floats, span_events: int) -> None:
+        """Move the trends on by some newer events. Another thread may go on scoring meanwhile."""
+        table = self.table.clone()
+        scale = next((at for at in range(SCALES) if torch.equal(table[:, at], self.selling)), _HALF_LIVES.index(1))
+        half_lives = [span_events * each for each in _HALF_LIVES[1:]]
+        table[:, 1:SCALES] = torch.tensor(
+            moved_on(table[:, 1:SCALES].double().cpu().numpy(), half_lives, items, weights)
+        )
+        self._order, self.table, self.selling = _order_of(table), table, table[:, scale].clone()
+
     def evidence(self, visit: Visit) -> "Counts":
         recent, weights = visit.recent, visit.weights
         tastes = [recent.total(weights * self.table[recent.items, column]) for column in _TASTES]
@@ -81,9 +91,37 @@ class Trend(CandidateSource):
     def best(self, users: int, excluded: Excluded, n: int) -> Ragged:
         """Name the items that are highest at any of the time scales, and that each user may get."""
         if self._order is None:
-            places = self.table[:, :SCALES].argsort(dim=0, descending=True, stable=True).argsort(0)
-            self._order = places.amin(1).argsort(stable=True).cpu().numpy()
+            self._order = _order_of(self.table)
         return Shared(users, self.selling, self._order).best(excluded, n).items
+
+
+def moved_on(trends: Floats, half_lives: Sequence[float], items: Ints, weights: Floats) -> Floats:
+    """Give (items, scales) logarithms of rates after some further events. Half-lives are in events, the longest first.
+
+    As in a fit, a tenth of what a scale gains is dealt out by the next longer one.
+    """
+    rates, later = np.exp(trends), weights.sum() - np.cumsum(weights)
+    floors = rates.min(0)
+    rates -= floors
+    wider = rates[:, 0] / max(rates[:, 0].sum(), 1e-30)
+    for own, half_life in zip(rates.T, half_lives, strict=True):
+        total, kept = max(own.sum(), 1.0), 0.5 ** (weights.sum() / half_life)
+        counts = np.bincount(items, weights * 0.5 ** (later / half_life), len(own))
+        own[:] = kept * own + (1 - kept) * total * (0.9 * counts / counts.sum() + 0.1 * wider)
+        wider = own / total
+    return np.asarray(np.log(rates + floors))
+
+
+def _order_of(table: Tensor) -> Ints:
+    places = table[:, :SCALES].argsort(dim=0, descending=True, stable=True).argsort(0)
+    return np.asarray(places.amin(1).argsort(stable=True).cpu())
+
+
+def quietened(users: Ints, weights: Floats) -> Floats:
+    """Give each event's weight the factor under which its user is not too loud. One who is all alone gets 1."""
+    own = np.bincount(users, weights)
+    most = _LOUDEST * (own.sum() - own)
+    return np.asarray(np.where((own > most) & (most > 0), most / np.maximum(own, 1e-30), 1)[users])
 
 
 def _forget_order(source: Trend, *_: Any) -> None:

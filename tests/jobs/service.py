@@ -2,12 +2,15 @@
 
 import os
 import re
+import shutil
+import socket
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
 
 import httpx
+import pytest
 
 ALONE = """
 import sys
@@ -36,6 +39,22 @@ def serving(lake, *settings, token=None):
             with httpx.Client(base_url=address[0], headers=headers, timeout=20, trust_env=False) as client:
                 client.server = server
                 yield client
+        finally:
+            server.kill()
+
+
+@contextmanager
+def redis_server(folder, port=None):
+    """Give the URL of a real Redis that keeps its data in a folder. It is killed when the block ends."""
+    if not shutil.which("redis-server"):
+        pytest.skip("redis-server is not installed")
+    with socket.create_server(("127.0.0.1", port or 0)) as free:
+        port = free.getsockname()[1]
+    options = f"--bind 127.0.0.1 --port {port} --appendonly yes --appendfsync always".split()
+    with subprocess.Popen(["redis-server", *options, "--dir", folder], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            assert any("Ready to accept connections" in line for line in server.stdout)
+            yield f"redis://127.0.0.1:{port}/0"
         finally:
             server.kill()
 

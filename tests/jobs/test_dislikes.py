@@ -54,11 +54,13 @@ def test_a_dislike_is_no_event_of_its_item(favourite):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("form", ["a return", "one star", "a type"])
 def test_a_lake_keeps_them_out_of_its_tables_and_its_service_also_when_it_extends_a_dataset(
-    favourite, context_of, tmp_path
+    favourite, form, context_of, tmp_path
 ):
-    context = context_of(tmp_path / "lake").updated(KNN | {"input.weight": "weight"})
-    events = with_rows("weight", 1, (favourite, -1))
+    column, usual, against, settings = FORMS[form]
+    context = context_of(tmp_path / "lake").updated(KNN | settings)
+    events = with_rows(column, usual, (favourite, against))
     for night, rows in enumerate((events[:-1], events[-1:])):
         rows.to_csv(log := tmp_path / f"{night}.csv", index=False)
         results = dict(run(context, str(log)))

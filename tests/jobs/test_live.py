@@ -146,7 +146,7 @@ def test_a_request_on_which_the_model_fails_does_not_fail_its_batch(context):
     bad = replace(good, histories=replace(good.histories, worth=good.histories.worth * float("nan")))
 
     async def together():
-        asking = (batches.recommend(model, query, 10, None) for query in (good, bad, good))
+        asking = (batches.recommend(model, query, {}) for query in (good, bad, good))
         return await asyncio.gather(*asking, return_exceptions=True)
 
     first, failure, last = asyncio.run(together())

@@ -13,7 +13,7 @@ import tailwise
 from tailwise.pipelines.storage import write_whole
 from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.fitting.sales import fit_sales
-from tailwise.recmodels.placements.baskets import LARGEST, last_basket, starts_basket
+from tailwise.recmodels.placements.baskets import LARGEST, by_basket, last_basket, starts_basket
 from tailwise.recmodels.placements.sales import counted_from, load_sales
 from tailwise.recmodels.policy.policy import SALES
 from tests.jobs.service import asked, caught_up, serving
@@ -70,6 +70,36 @@ def test_events_within_half_an_hour_of_each_other_are_a_basket():
     assert last_basket(events).tolist() == [False, False, True, True, False, True]
     untimed = Ragged.from_lists([range(LARGEST + 5)])
     assert (np.flatnonzero(starts_basket(untimed)).tolist(), last_basket(untimed).sum()) == ([0, 5], LARGEST)
+
+
+def test_an_order_is_a_basket_however_its_rows_lie_and_events_without_one_go_by_time():
+    times, orders = np.array([0, 0, 0, 9000, 9001, 9002, 20_000, 0]), np.array([7, 8, 7, 8, 0, 0, 0, 7])
+    events = by_basket(Ragged(np.arange(8), np.array([0, 7, 8]), times, baskets=orders))
+    baskets = np.split(events.values, np.flatnonzero(starts_basket(events))[1:])
+    assert [own.tolist() for own in baskets] == [[0, 2], [1, 3], [4, 5], [6], [7]]
+
+
+def test_orders_tell_what_goes_together_where_times_cannot(spark, tmp_path):
+    """All of a user's orders have one date, and their rows are mixed."""
+    rng = np.random.default_rng(0)
+    orders = [(f"u{order % 40}", kind, order) for order, kind in enumerate(rng.integers(KINDS, size=1600).tolist())]
+    rows = [
+        (user, f"{name}{kind}", 1_700_000_000, order) for user, kind, order in orders for name in ("pasta", "sauce")
+    ]
+    log = pl.DataFrame(rows, ["user", "item", "time", "invoice"], orient="row").sample(fraction=1, shuffle=True, seed=0)
+    log, settings = log.with_row_index("sequence"), MODEL | {"input.basket": "invoice"}
+
+    def matches(lists):
+        return sum(own == [f"sauce{kind}"] for kind, own in enumerate(lists))
+
+    def of(model):
+        return ([*model.similar(f"pasta{n}", 1, placement="bought_together")["similar_item_id"]] for n in range(KINDS))
+
+    tailwise.fit(log, settings).save(tmp_path / "model")
+    assert matches(of(tailwise.load(tmp_path / "model"))) == KINDS > 2 * matches(of(tailwise.fit(log, MODEL)))
+    (lake := tailwise.open(tmp_path / "lake", settings, spark=spark)).run(log)
+    stored = lake.recommender()
+    assert matches([*dict(stored.similar(f"pasta{n}", 1, placement="bought_together"))] for n in range(KINDS)) == KINDS
 
 
 @pytest.mark.parametrize("timed", [True, False])

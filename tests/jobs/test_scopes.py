@@ -36,7 +36,8 @@ OF_OTHER_SPLITS = keys(split="per_item validation_files test_files later seed")
 NO_BEARING_IN_MEMORY = OF_OTHER_JOBS | OF_A_LAKE | OF_FILES | OF_IMPRESSIONS
 
 OBEYED_BY_ALL = {"seed", "exclude_seen", "placements", "ray.cpus"} | keys(
-    input="user item time rating label sequence event_type weight time_unit missing_ids max_rejected earliest latest",
+    input="user item time rating label sequence event_type weight basket time_unit missing_ids max_rejected earliest "
+    "latest",
     items="id kinds text_model",
     users="id kinds",
     filter="min_rating min_weight event_types max_user_events repeats min_user_events min_item_events iterate",
@@ -65,7 +66,7 @@ OBEYED_BY_RERANK = below("model.penalty", "model.allocation", "model.xquad", "mo
     "least_gain",
 )
 OBEYED_BY_A_LAKE = below("popularity", "traffic", "track") | keys(
-    input="time_format clock whole_ids max_id_length list_separator list_columns",
+    input="time_format clock whole_ids max_id_length list_separator list_columns list_id",
     train="evidence",
     recommend="users allow block",
     ray="address",

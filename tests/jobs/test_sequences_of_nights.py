@@ -77,7 +77,7 @@ def dying_at(access):
 def serving_here(lake):
     """Run the service in a thread, which saves each sequence the seconds of its imports."""
     with socket.create_server(("127.0.0.1", 0)) as listener, Following(lake, 0.1, print) as following:
-        server = uvicorn.Server(uvicorn.Config(make_app(following, ServeSettings(), None), log_level="warning"))
+        server = uvicorn.Server(uvicorn.Config(make_app(following, None, ServeSettings(), None), log_level="warning"))
         (thread := threading.Thread(target=server.run, args=([listener],))).start()
         try:
             with httpx.Client(base_url=f"http://127.0.0.1:{listener.getsockname()[1]}", trust_env=False) as client:

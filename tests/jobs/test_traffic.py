@@ -232,7 +232,9 @@ def test_what_counts_as_a_like_and_how_much_is_held_out(spark):
 
     def found(shown, taken, rules=None, **settings):
         settings = TrafficSettings(**{"max_held_out": 1} | settings)
-        return reactions.reactions(None, frame(shown), frame(taken), rules or FilterSettings(), settings, 0).collect()
+        return reactions.reactions(
+            None, frame(shown), None, frame(taken), rules or FilterSettings(), settings, 0
+        ).collect()
 
     taken = [
         ("u", item, hour, None, None) for item, hour in (("soon", 30), ("late", 40), ("before", 5), ("denied", 11))

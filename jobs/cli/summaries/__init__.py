@@ -23,6 +23,7 @@ def describe(job: str, results: Mapping[str, Any], config: Config, full: bool = 
         "later": partial(preparation.delivery, title="Later events"),
         "items": partial(preparation.attributes, title="Catalogue"),
         "users": partial(preparation.attributes, title="Users' attributes"),
+        "journal": preparation.journal,
         "given": preparation.given,
         "block": serving.blocks,
         "propensities": preparation.propensities,

@@ -94,6 +94,11 @@ def audit(result: AuditResult) -> Iterator[RenderableType]:
             f"Warning: the arms' numbers of users do not fit their planned shares (p = {ratio['p']:.1g}), so users "
             "were lost or not assigned at random, and the changes may mislead. For an uneven plan, set audit.shares."
         )
+    if verdict := result.get("verdict"):
+        found = f"the challenger changes the {verdict['outcome']} per user by {written(verdict['change'])}"
+        ending = f"The {verdict['winner']} release wins" if verdict["winner"] else "That may be noise"
+        ending = ending if verdict["trusted"] else "The arms are too small or too uneven to tell"
+        yield f"Test {verdict['test']}: {found}. {ending}."
 
 
 def report(result: ReportResult) -> Iterator[RenderableType]:

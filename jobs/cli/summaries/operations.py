@@ -27,9 +27,13 @@ def publish(r: PublishResult) -> Iterator[RenderableType]:
         stays = f"Run {r['current']} stays current" if r["current"] else "No run is current"
         stays = "Its live lists stay as they are" if r["current"] == r["run_id"] else stays
         yield f"Refused: run {r['run_id']}. {stays}; `publish --force` would overrule the gate."
+    elif r["status"] == "tested":
+        yield f"The test of run {r['run_id']} has ended, and all users get run {r['current']}"
+        return
     else:
         forced = "" if all(check["passed"] for check in r["checks"]) else ", by force"
-        yield f"Release {r['release']}: run {r['run_id']} is current{forced}"
+        role = f"the challenger for {100 * r['share']:g}% of the users" if "share" in r else "current"
+        yield f"Release {r['release']}: run {r['run_id']} is {role}{forced}"
     yield from (f"  {'passed' if check['passed'] else 'FAILED'}: {check['check']}" for check in r["checks"])
     yield from [] if r["checks"] else ["  the gate had nothing to check"]
 

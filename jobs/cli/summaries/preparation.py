@@ -16,6 +16,7 @@ from tailwise.recmodels.data.reactions import ENOUGH_LIKES
 
 if TYPE_CHECKING:  # every command imports the summaries, and should not wait for all the jobs
     from tailwise.jobs.preparation.attributes import AttributesResult
+    from tailwise.jobs.preparation.collecting import JournalResult
     from tailwise.jobs.preparation.ingest import IngestResult
     from tailwise.jobs.preparation.inspection import InspectResult, LayoutResult
     from tailwise.jobs.preparation.scores import GivenResult
@@ -125,6 +126,12 @@ def attributes(r: AttributesResult, title: str) -> Iterator[str]:
     yield f"{title}: {r['rows']:,} rows, of which {r['new']:,} are new ids; the lake has {r['total']:,}"
     yield "  " + ", ".join(f"{printable(name)} ({kind})" for name, kind in r["kinds"].items())
     yield from [f"  left out: {r['forgotten']:,} forgotten users"] if r["forgotten"] else []
+
+
+def journal(r: JournalResult) -> Iterator[str]:
+    twice = f", and {r['duplicates']:,} that the lake had" if r["duplicates"] else ""
+    yield f"Journal: {r['events']:,} posted events{twice}; {r['lists']:,} served lists"
+    yield from [f"  Warning: the rest waits for the next night: {r['problem']}"] if "problem" in r else []
 
 
 def given(r: GivenResult) -> Iterator[str]:

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from tailwise.jobs.config.serving import ServeSettings
 from tailwise.jobs.errors import JobError
+from tailwise.jobs.journal.entries import Journal, JournalError
+from tailwise.jobs.journal.opening import journal_of
 from tailwise.jobs.lake import LakeStore
 from tailwise.pipelines.errors import InputError
 
@@ -29,6 +31,7 @@ def serve(lake: str | Path, settings: ServeSettings, say: Callable[[str], None])
     from tailwise.jobs.serving.service.app import make_app
     from tailwise.jobs.serving.service.following import Following
     from tailwise.jobs.serving.service.guards import is_loopback
+    from tailwise.jobs.serving.service.journaling import Journaling
 
     if os.environ.get(TOKEN) == "":
         raise InputError(f"{TOKEN} is empty; give it a value, or unset it to ask for no token")
@@ -42,11 +45,16 @@ def serve(lake: str | Path, settings: ServeSettings, say: Callable[[str], None])
         listener = socket.create_server((settings.host, settings.port), family=family, backlog=2048)
     except OSError as error:
         raise InputError(f"cannot listen on {settings.host}, port {settings.port}: {error.strerror}") from error
-    with listener, Following(LakeStore.at(lake), settings.poll_seconds, say) as following:
+    with listener, Following(store := LakeStore.at(lake), settings.poll_seconds, say) as following:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        app = make_app(following, settings, os.environ.get(TOKEN))
+        journal, notes = _journal(store, settings)
+        journaling = journal and Journaling(journal, following, settings.poll_seconds, say)
+        app = make_app(following, journaling, settings, os.environ.get(TOKEN))
         gc.freeze()  # a full collection over the libraries' objects would hold a request up
-        say(f"Serving run {following.live.run_id} at http://{settings.host}:{listener.getsockname()[1]}/docs")
+        run_id = following.arms.current.run.run_id
+        say(f"Serving run {run_id} at http://{settings.host}:{listener.getsockname()[1]}/docs")
+        for note in notes:
+            say(note)
         config = uvicorn.Config(
             app,
             log_level="warning",
@@ -55,3 +63,17 @@ def serve(lake: str | Path, settings: ServeSettings, say: Callable[[str], None])
             timeout_graceful_shutdown=_LAST_SECONDS,
         )
         uvicorn.Server(config).run([listener])
+
+
+def _journal(lake: LakeStore, settings: ServeSettings) -> tuple[Journal | None, list[str]]:
+    """Open the journal, and give what is to be said of it. A lake that can only be read has none of its own."""
+    notes: list[str] = []
+    journal = journal_of(lake, settings, True, notes.append)
+    if journal and settings.journal is None:
+        try:
+            journal.events.add([])
+        except JournalError:
+            journal = None
+    if journal is None and settings.journal is None:
+        notes.append("No events are taken and no lists logged, as the lake holds no journal; see serve.journal")
+    return journal, notes

@@ -13,13 +13,14 @@ from typing import NamedTuple, Self
 from tailwise.jobs.errors import first_line
 from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.lake.announcement import Announcement, from_the_tables
+from tailwise.jobs.lake.arms import CHALLENGER, CURRENT, is_challenged
 from tailwise.jobs.serving.service.loaded import LoadedRun
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import in_store
 from tailwise.recmodels.compute.devices import use_threads
 from tailwise.recmodels.policy.overlay import LIVE, Overlay, Watched
 
-_PATIENCE = 0.5
+PATIENCE = 0.5
 """Seconds for which requests wait on one look at the lake."""
 _STALLED = 2.0
 """Seconds after which a look counts as a problem."""
@@ -34,15 +35,44 @@ class _Said(NamedTuple):
         return cls(announcement, Overlay.of(announcement))
 
     @property
-    def rows(self) -> tuple[str | None, list[str]]:
-        """Changes when the run or its rows do."""
-        return self.announcement["run_id"], self.announcement["rows"]
+    def live(self) -> tuple[object, ...]:
+        """Changes when the releases, their runs or their rows do."""
+        said = self.announcement
+        return said["run_id"], said["rows"], said["release"], said.get("challenger")
+
+
+class Arm(NamedTuple):
+    """A live release, loaded."""
+
+    name: str
+    run: LoadedRun
+    release: int | None
+    test: int | None = None
+
+
+class Arms(NamedTuple):
+    """The current release, and any challenger with its share of the users."""
+
+    current: Arm
+    challenger: Arm | None = None
+    share: float = 0.0
+
+    def of(self, user_id: str | None) -> Arm:
+        """Give a user's arm. A request that names nobody gets the current release."""
+        other = self.challenger
+        if other and other.test and user_id is not None and is_challenged(user_id, other.test, self.share):
+            return other
+        return self.current
+
+    @property
+    def runs(self) -> list[LoadedRun]:
+        return list(dict.fromkeys(arm.run for arm in (self.current, self.challenger) if arm))
 
 
 class Following:
-    """Keeps the live run in memory. One thread looks at the announcement, and another loads what that names.
+    """Keeps the live runs in memory. One thread looks at the announcement, and another loads what that names.
 
-    Blocks, stock and forgotten users hold from the look on. The run before answers until the next one is whole.
+    Blocks, stock and forgotten users hold from the look on. The runs before answer until the next ones are whole.
     """
 
     def __init__(self, lake: LakeStore, seconds: float, say: Callable[[str], None]) -> None:
@@ -54,7 +84,7 @@ class Following:
         self._changed, self._stopped = threading.Event(), False
         use_threads(1)
         self._newest = self._loaded = self._watched.now() or _Said.of(from_the_tables(lake))
-        self.live = self._load(self._newest)
+        self.arms = self._load(self._newest, [])
         self._loader = threading.Thread(target=self._keep_loading, daemon=True)
 
     def __enter__(self) -> Self:
@@ -69,15 +99,19 @@ class Following:
 
     async def look(self) -> None:
         """On a file system, learn of every change that was made before this call, unless the lake does not answer."""
-        if not self._remote and self._waited() < _PATIENCE:
+        if not self._remote and self._waited() < PATIENCE:
             self._asked.put(done := Future[None]())
-            await asyncio.wait([asyncio.wrap_future(done)], timeout=_PATIENCE)
+            await asyncio.wait([asyncio.wrap_future(done)], timeout=PATIENCE)
+
+    @property
+    def overlay(self) -> Overlay:
+        return self._newest.overlay
 
     @property
     def served(self) -> Announcement:
         """The newest announcement that is served in full."""
         newest, loaded = self._newest, self._loaded
-        return (newest if newest.rows == loaded.rows else loaded).announcement
+        return (newest if newest.live == loaded.live else loaded).announcement
 
     @property
     def problem(self) -> str | None:
@@ -92,7 +126,7 @@ class Following:
         newest = self._newest.announcement
         if problem := self.problem:
             return problem
-        if self._waited() >= _PATIENCE:
+        if self._waited() >= PATIENCE:
             return "the lake is slow to answer"
         if self.served is not newest:
             return f"version {newest['version']} is being loaded; its blocks, stock and forgotten users hold already"
@@ -123,7 +157,7 @@ class Following:
         if found is None and polls:  # of a lake that only an earlier release has written
             found = _Said.of(from_the_tables(self._lake))
         self._newest = found or self._newest
-        if self._newest.rows != self._loaded.rows and "load" not in self._failures:
+        if self._newest.live != self._loaded.live and "load" not in self._failures:
             self._changed.set()
 
     def _keep_loading(self) -> None:
@@ -133,17 +167,25 @@ class Following:
             self._changed.clear()
 
     def _catch_up(self) -> None:
-        if (newest := self._newest).rows != self._loaded.rows:
-            self.live = self._load(newest)
-            self._say(f"Serving run {self.live.run_id}")
+        if (newest := self._newest).live != self._loaded.live:
+            same_rows = newest.announcement["rows"] == self._loaded.announcement["rows"]
+            self.arms = self._load(newest, self.arms.runs if same_rows else [])
+            self._say(f"Serving run {' and run '.join(own.run_id for own in self.arms.runs)}")
         self._loaded = newest
 
-    def _load(self, said: _Said) -> LoadedRun:
+    def _load(self, said: _Said, loaded: list[LoadedRun]) -> Arms:
+        """Load the runs that are named, unless they are among the ``loaded`` ones."""
         if (run_id := said.announcement["run_id"]) is None:
             raise InputError(
                 f"{self._lake.root} has no lists to serve; `tailwise run` or `tailwise publish` makes them"
             )
-        return LoadedRun(self._lake, run_id, lambda: self._newest.overlay)
+        other, runs = said.announcement.get("challenger"), {own.run_id: own for own in loaded}
+        for key in {run_id, other["run_id"] if other else run_id} - runs.keys():
+            runs[key] = LoadedRun(self._lake, key, lambda: self.overlay)
+        current = Arm(CURRENT, runs[run_id], said.announcement["release"], other and other["test"])
+        if other is None:
+            return Arms(current)
+        return Arms(current, Arm(CHALLENGER, runs[other["run_id"]], other["release"], other["test"]), other["share"])
 
     def _trying(self, name: str, work: Callable[[], None]) -> None:
         """Note a failure, such as a lake that is out of reach. The next turn tries again."""
@@ -152,5 +194,5 @@ class Following:
             self._failures.pop(name, None)
         except Exception as error:
             if (words := first_line(error)) != self._failures.get(name):
-                self._say(f"Still serving run {self.live.run_id}: {words}")
+                self._say(f"Still serving run {self.arms.current.run.run_id}: {words}")
             self._failures[name] = words

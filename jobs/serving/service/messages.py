@@ -1,9 +1,13 @@
 """What the service takes and gives."""
 
+import re
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, cast
 
-from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr
+from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field, StrictInt, StrictStr, field_validator
 
+from tailwise.pipelines.logs.plausibility import MOST_RATING, time_limits
+from tailwise.pipelines.settings import InputSettings
 from tailwise.recmodels.data.query import LAST_PAGE
 from tailwise.recmodels.placements.placements import ListRequest
 from tailwise.recmodels.policy.conditions import MOST_BOOSTS
@@ -11,14 +15,22 @@ from tailwise.recmodels.requests import WORTH
 
 Id = StrictStr | StrictInt
 Value = StrictStr | StrictInt | float
+MOST_EVENTS = 1000
+_AHEAD = timedelta(hours=1)
+_RULES = InputSettings()
+_UNWRITABLE = re.compile(r"[\x00-\x1f\ud800-\udfff]")
 
 
 class _Request(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
 
+UserId = Annotated[StrictStr, Field(max_length=_RULES.max_id_length)] | StrictInt
+"""It is logged, so it has a limit."""
+
+
 class _OfUser(_Request):
-    user_id: Id | None = None
+    user_id: UserId | None = None
     history: list[Id] | None = None
     """Oldest first. By default, the user's as of the release."""
     times: list[Annotated[int, Field(ge=0, lt=2**40)]] | None = None
@@ -76,6 +88,56 @@ class SimilarRequest(_OfList):
     """Asks for the items that are like one, or bought with it."""
 
     item_id: Id
+    user_id: UserId | None = None
+    """Chooses the arm of a test, and is logged. The list does not depend on it otherwise."""
+
+
+def _storable(given: Id) -> Id:
+    """Refuse an id that the night would reject, and trim it as that would."""
+    text = str(given).strip(" \t\xa0")
+    if not text or text in _RULES.missing_ids or len(text) > _RULES.max_id_length or _UNWRITABLE.search(text):
+        raise ValueError(f"an id is plain text of 1 to {_RULES.max_id_length:,} characters, and no placeholder")
+    return text
+
+
+StoredId = Annotated[Id, AfterValidator(_storable)]
+_Word = Annotated[StrictStr, Field(max_length=64), AfterValidator(_storable)]
+
+
+class Event(_Request):
+    """Something that a user has done with an item."""
+
+    user_id: StoredId
+    item_id: StoredId
+    time: datetime | None = None
+    """Unix time or ISO 8601, by default now. With it, an event that is sent twice counts once."""
+    event_type: _Word | None = Field(default=None, validation_alias=AliasChoices("type", "event_type"))
+    """As in the log. One such as `dislike` keeps the item out of the user's lists."""
+    list_id: _Word | None = None
+    """That of the answer in which the user found the item."""
+    rating: float | None = Field(default=None, gt=-MOST_RATING, lt=MOST_RATING)
+    weight: float | None = None
+    basket: StoredId | None = None
+
+    @field_validator("time")
+    @classmethod
+    def _plausible(cls, time: datetime | None) -> datetime | None:
+        time = time and time.replace(tzinfo=time.tzinfo or UTC)
+        if time and not time_limits(_RULES)[0] <= time <= datetime.now(UTC) + _AHEAD:
+            raise ValueError("it must lie between 1980 and an hour from now")
+        return time
+
+
+class EventsRequest(_Request):
+    """Some events. All are taken, or none."""
+
+    events: list[Event] = Field(max_length=MOST_EVENTS)
+
+
+class Accepted(BaseModel):
+    """How many events have been stored."""
+
+    accepted: int
 
 
 class Item(BaseModel):
@@ -95,6 +157,9 @@ class Items(BaseModel):
     """An answer: the items, and the run that gave them."""
 
     run_id: str
+    release: int | None
+    list_id: str | None = None
+    """Send it with the events that come of this list. Scores have none."""
     items: list[Item]
     fallback: bool = False
     """Whether nothing is known of the user's taste, so that the items are those that sell."""
@@ -105,9 +170,11 @@ class Health(BaseModel):
 
     run_id: str
     release: int | None
+    challenger: dict[str, Any] | None
+    """During a test, its `release`, `run_id`, `test` and `share`."""
     version: int
     """That of the lake's `live.json` which is served in full."""
     behind: str | None
     """Why a newer one may not be, be that a problem or only for the moment."""
     problem: str | None
-    """Why the lake cannot be followed. The run that is named still answers."""
+    """Why the lake cannot be followed, or the journal fails. The run that is named still answers."""
