@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
 from tailwise.jobs.context import Context, Results
 from tailwise.jobs.errors import JobError
 from tailwise.jobs.evaluation.evaluate import evaluate
+from tailwise.jobs.evaluation.placements import evaluate_placements
 from tailwise.jobs.evaluation.results import EvaluateResult
 from tailwise.jobs.lake.attributes import attributes
 from tailwise.jobs.lake.datasets import PopularityResult, PropensitiesResult, ShardsResult
+from tailwise.jobs.lake.list_settings import written_settings
 from tailwise.jobs.operations.erasing import erase_overdue
 from tailwise.jobs.operations.forget import finish_forgetting
 from tailwise.jobs.operations.nights import check_prometheus, record_night
@@ -32,6 +34,9 @@ from tailwise.jobs.training.train import TrainResult, choose, train
 from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.settings.registry import RERANKERS
 
+if TYPE_CHECKING:
+    from tailwise.recmodels.evaluation.placements import PlacementFigures
+
 
 class RunResults(TypedDict, total=False):
     """The result of each job that ran, by the job's name."""
@@ -52,6 +57,7 @@ class RunResults(TypedDict, total=False):
     refit: RefitResult
     recommend: RecommendResult
     evaluate: EvaluateResult
+    placements: dict[str, "PlacementFigures"]
     publish: PublishResult
 
 
@@ -117,6 +123,9 @@ def _night(
     lists, decision = lists_of_run(context, served(context), publishes)
     yield "recommend", lists
     yield "evaluate", (evaluation := evaluate(context))
+    listed = written_settings(context.lake, lists["run_id"])
+    if listed and (placements := evaluate_placements(context, evaluation["run_id"], listed)):
+        yield "placements", placements
     if publishes:
         yield "publish", decision or publish(context)
     record_night(context, evaluation["run_id"])

@@ -153,6 +153,11 @@ class Retriever:
         return Sparse(scores.users, scores.size, rows, items, scores.pairs(items[:, None], rows)[:, 0], -torch.inf)
 
     @property
+    def tells_likeness(self) -> bool:
+        """Whether the model or the catalogue says which items are alike."""
+        return self._similar.tells
+
+    @property
     def knows_repeats(self) -> bool:
         """Whether the model has learned when people take an item again."""
         return isinstance(head := self._stored.model.head, TwoStage) and "repeats" in head.rankers

@@ -45,6 +45,7 @@ from tailwise.jobs.progress import Progress
 from tailwise.jobs.rerank import RerankResults, rerank
 from tailwise.jobs.run import RunResults
 from tailwise.jobs.run import run as run_all
+from tailwise.jobs.serving.audiences import find_audiences
 from tailwise.jobs.serving.candidates import ScoresResult, score_candidates
 from tailwise.jobs.serving.export import ExportResult, export
 from tailwise.jobs.serving.live import BlockResult, block, describe_live
@@ -199,6 +200,15 @@ class Lake:
         """Score given (user, item) pairs into the table ``scores``."""
         with self._job(tables=[candidates], run=run) as (context, (pairs,)):
             return score_candidates(context, pairs, run)
+
+    def audience(self, items: Iterable[str | int] | str | int, k: int = 100, run: str | None = None) -> pa.Table:
+        """Find the likeliest users for each item, into the table ``audiences``. By default, by ``default_run``."""
+        from tailwise.recmodels.data.ids import id_texts
+
+        run = run or self.default_run()
+        found = self._do(lambda context: find_audiences(context, id_texts(items), k, run), run)
+        rows = self.table("audiences", run_id=found["run_id"]).select(["item_id", "rank", "user_id", "score"])
+        return rows.sort_by([("item_id", "ascending"), ("rank", "ascending")])
 
     def refit(self, run: str | None = None) -> RefitResult:
         """Train an evaluated model again, on all events."""

@@ -28,6 +28,7 @@ from tailwise.jobs.preparation.frames import Ids, as_frame, id_column, read_even
 from tailwise.jobs.preparation.in_memory import MemoryData, in_order
 from tailwise.jobs.serving.policies import request_of, write_policy
 from tailwise.pipelines.errors import InputError
+from tailwise.recmodels.audiences import audiences
 from tailwise.recmodels.bulk import InOnePart, Prepared, prepare
 from tailwise.recmodels.compute.devices import own_torch_state
 from tailwise.recmodels.data.attributes import Attributes, indices_in
@@ -159,6 +160,13 @@ class Model:
             k = (own.k or self._config.recommend.similar or 10) if k is None else k
             lists = recommender.item_lists(numbers, k, self._excluded(options), _request(options))
         return self._frame(lists.table("item_id", item_ids.take(numbers), "similar_item_id", item_ids))
+
+    def audience(self, items: Iterable[Id] | Id, k: int = 100) -> Frame:
+        """List the likeliest users for each item, who have not had it, as ``item_id, rank, user_id, score``."""
+        numbers, (recommender, query) = self._recommender.catalogue.numbers(items), self._asked(self._users, None, {})
+        with _refusing():
+            lists = audiences(recommender, query, numbers := numbers[numbers >= 0], k)
+        return self._frame(lists.table("item_id", self._items.given.take(numbers), "user_id", self._users.ids.given))
 
     @property
     def metrics(self) -> Frame:

@@ -1,11 +1,14 @@
 """The commands that lead from a log to lists."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tailwise.jobs.cli.options import AnyLog, Common, File, Json, Lake, Log, Run, Set, Task
+
+if TYPE_CHECKING:
+    from tailwise.jobs.context import Context
 
 Shown = Annotated[str | None, typer.Option("--impressions", metavar="LOG", help="What was shown, for propensities.")]
 Random = Annotated[str | None, typer.Option("--random", metavar="LOG", help="What was shown at random, with labels.")]
@@ -126,11 +129,25 @@ def recommend(
     lake: Lake,
     run: Run = None,
     candidates: Annotated[str | None, typer.Option(metavar="TABLE", help="Score these (user, item) pairs.")] = None,
+    audience: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Find recommend.k users for the item on each line.")
+    ] = None,
 ) -> Task:
     """Write a top list for every user, or score given pairs."""
     from tailwise.jobs.operations.recommend import recommend_or_release
     from tailwise.jobs.serving.candidates import score_candidates
 
+    if audience is not None:
+        from tailwise.jobs.serving.asking import read_ids
+        from tailwise.jobs.serving.audiences import find_audiences
+
+        def work(context: "Context") -> list[tuple[str, object]]:
+            found = find_audiences(context, read_ids("--audience", audience), context.config.recommend.k, run)
+            return [("audiences", found)]
+
+        if candidates is not None:
+            raise typer.BadParameter("give only one of --candidates and --audience")
+        return Task(work, lake, run)
     if candidates is not None:
         return Task(lambda context: [("scores", score_candidates(context, candidates, run))], lake, run)
     return Task(lambda context: recommend_or_release(context, run), lake, run)

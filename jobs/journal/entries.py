@@ -102,6 +102,7 @@ class Book(ABC, Generic[E]):
         ]
         if gone:
             self._remove(gone)
+        if forgotten:  # whose earlier entries may have been removed, and still lie in a file
             self._erase()
         return len(gone)
 

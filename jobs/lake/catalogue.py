@@ -64,6 +64,7 @@ _FALLBACK = pa.schema({"run_id": _TEXT, "rank": pa.int32(), "item_id": _TEXT, "s
 _SIMILAR_ITEMS = pa.schema(
     {"run_id": _TEXT, "item_id": _TEXT, "rank": pa.int32(), "similar_item_id": _TEXT, "score": pa.float64()}
 )
+_PLACED = pa.schema([*_RANKED, ("placement", _TEXT), ("for_item_id", _TEXT)])
 _RELEASES = pa.schema(
     {"release": pa.int64()}
     | dict.fromkeys(("status", "run_id", "evaluated_run_id", "checks"), _TEXT)
@@ -98,6 +99,8 @@ CATALOGUE = {
     "scores": TableSpec(_RANKED, by_user=True, owner="run_id", partitioned=True),
     "fallback": TableSpec(_FALLBACK, owner="run_id"),
     "similar_items": TableSpec(_SIMILAR_ITEMS, owner="run_id", partitioned=True),
+    "placements": TableSpec(_PLACED, by_user=True, owner="run_id", partitioned=True),
+    "audiences": TableSpec(_RANKED, by_user=True, owner="run_id", partitioned=True),
     "releases": TableSpec(_RELEASES),
     "served": TableSpec(_SERVED, by_user=True),
     "nights": TableSpec(_NIGHTS),

@@ -20,7 +20,7 @@ from tailwise.jobs.operations.erasing import delete_unused, erase_overdue, snaps
 from tailwise.jobs.operations.forget import finish_forgetting
 from tailwise.pipelines.storage import listing, remove_folder
 
-_JOBS_OF_A_RUN = ("start", "refit", "evaluate", "recommend", "gate", "sweep")
+_JOBS_OF_A_RUN = ("start", "refit", "evaluate", "recommend", "placements", "gate", "sweep")
 _ID = 16
 
 

@@ -66,6 +66,7 @@ def install(lake: LakeStore, draft: Draft) -> None:
         lake.replace("fallback", rows.fallback, run_id=run_id)
         if rows.similar or lake.version("similar_items") is not None:
             commit_parts(lake, "similar_items", run_id, rows.similar)
+        commit_parts(lake, "placements", run_id, rows.placements)
         commit_parts(lake, "recommendations", run_id, rows.lists)
         if rows.sales is not None:
             write_whole(lake.model(run_id) / SALES, rows.sales)

@@ -22,7 +22,7 @@ from tailwise.recmodels.data.ids import as_spelt_in, spellings
 from tailwise.recmodels.policy.overlay import BLOCKS, Overlay
 
 _MET = ("items", "item_attributes")
-_LISTED = {"recommendations": "item_id", "fallback": "item_id", "similar_items": "similar_item_id"}
+_LISTED = dict.fromkeys(("recommendations", "fallback", "placements"), "item_id") | {"similar_items": "similar_item_id"}
 
 
 class BlockResult(TypedDict):

@@ -6,7 +6,7 @@ The parts are the dataset's shards, and after them the newcomers: users who are 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -30,6 +30,7 @@ from tailwise.recmodels.data.ragged import Bools
 from tailwise.recmodels.evaluation.cases import HeldOut
 from tailwise.recmodels.index.index import Index
 from tailwise.recmodels.models.store import load_users
+from tailwise.recmodels.placements.sales import Sales, load_sales
 from tailwise.recmodels.policy.allocation import Pool
 from tailwise.recmodels.policy.policy import Policy, load_policy
 from tailwise.recmodels.recommender import Recommender
@@ -166,7 +167,8 @@ class Loaded:
         settings = available(data.config.train.device), data.config.recommend.fallback, data.final
         folder = data.lake.model(listing.model_id)
         folder = folder / FRESH if data.fresh and (folder / FRESH / "model.json").exists() else folder
-        recommender = Recommender(folder, *settings, policy=load_policy(listing.folder))
+        sales = partial(_sales, listing.folder, data.lake.model(listing.model_id))
+        recommender = Recommender(folder, *settings, policy=load_policy(listing.folder), sales=sales)
         self.recommender = recommender if listing.knob is None else recommender.at(listing.knob)
         self.numbers = recommender.catalogue.numbers(data.items("item_popularity")["item_id"])
         """Of each of the dataset's items in the recommender's catalogue, or -1."""
@@ -179,6 +181,11 @@ class Loaded:
 
 class _LoadedFresh(Loaded):
     """The same for the fit that test measures. A process keeps one of each."""
+
+
+def _sales(*folders: Path) -> Sales:
+    """Read the sales that are staged with the policy, or else those that the model has already."""
+    return next(filter(None, map(load_sales, folders)))
 
 
 def _index(file: Path) -> Index:

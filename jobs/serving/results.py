@@ -15,6 +15,7 @@ class ListRows:
     """A run's rows that no table holds yet, and the policy by which they were made."""
 
     lists: list[Written]
+    placements: list[Written]
     similar: list[Written]
     fallback: list[pa.Table]
     policy: Policy
@@ -35,6 +36,8 @@ class ListCounts(TypedDict):
     users: int
     rows: int
     similar: NotRequired[int]
+    placements: NotRequired[int]
+    """The rows of these two tables."""
     repeats: NotRequired[int]
     """How many of the rows hold an item that their user has had."""
     explored: NotRequired[int]

@@ -10,7 +10,10 @@ import pyarrow.parquet as pq
 
 from tailwise.jobs.lake.parts import Written, write_part
 from tailwise.jobs.serving.parts import LakePart
+from tailwise.jobs.serving.placing import placed_rows
+from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import listing
+from tailwise.recmodels.audiences import audiences
 from tailwise.recmodels.data.attributes import indices_in
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged, offsets_of
 from tailwise.recmodels.policy.diversity import diversities
@@ -22,6 +25,8 @@ class WrittenLists:
     """A part's file of ``recommendations``, and sums over its rows."""
 
     files: list[Written]
+    placed: list[Written]
+    """Of ``placements``."""
     items: Ints
     """Those that are listed."""
     exposure: Ints
@@ -33,14 +38,16 @@ class WrittenLists:
     """Of ``users``, ``rows``, ``explored`` and ``broken`` rows, ``repeats``, and lists that are ``short``."""
 
 
-def write_lists(part: LakePart) -> WrittenLists:
+def write_lists(part: LakePart, prices: Floats | None) -> WrittenLists:
     lists, catalogue = part.lists(), part.recommender.catalogue
     rows, items = lists.table("user_id", part.query.attributes.ids, "item_id", catalogue.ids, chances=True), lists.items
     listed, at, exposure = np.unique(items.values, return_inverse=True, return_counts=True)
     marks = {"users": items.lengths > 0, "short": items.lengths < part.request.k, "explored": np.isnan(lists.scores)}
     marks["repeats"] = np.isin(items.pairs, part.query.histories.pairs)
+    placed = list(placed_rows(part, lists, prices))
     return WrittenLists(
         write_part(part.data.lake, "recommendations", part.listing.model_id, rows),
+        write_part(part.data.lake, "placements", part.listing.model_id, pa.concat_tables(placed)) if placed else [],
         listed,
         exposure,
         np.asarray(np.bincount(at, position_weights(items.places)), dtype=float),
@@ -65,6 +72,15 @@ def write_similar(part: LakePart, k: int) -> list[Written]:
     lists = recommender.item_lists(items, k, recommender.excluded(), {})
     rows = lists.table("item_id", item_ids.take(items), "similar_item_id", item_ids)
     return write_part(part.data.lake, "similar_items", part.listing.model_id, rows)
+
+
+def audience_rows(part: LakePart, item_ids: list[str], k: int) -> pa.Table:
+    """Give the ``k`` likeliest of a part's users for each of some items."""
+    catalogue = part.recommender.catalogue
+    if ((numbers := catalogue.numbers(item_ids)) < 0).any():
+        raise InputError(f"neither the model nor the catalogue has the item {item_ids[numbers.argmin()]!r}")
+    lists = audiences(part.recommender, part.query, numbers := np.unique(numbers), k)
+    return lists.table("item_id", catalogue.ids.take(numbers), "user_id", part.query.attributes.ids)
 
 
 def write_scores(part: LakePart, folder: Path) -> tuple[list[Written], int]:

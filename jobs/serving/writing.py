@@ -17,12 +17,13 @@ from tailwise.jobs.serving.parts import lake_users
 from tailwise.jobs.serving.policies import request_of, staged
 from tailwise.jobs.serving.results import ListCounts, ListRows
 from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.storage import write_whole
 from tailwise.recmodels.bulk import prepare
 from tailwise.recmodels.compute.devices import use_threads
 from tailwise.recmodels.data.features import Features
 from tailwise.recmodels.placements.sales import counted_from
 from tailwise.recmodels.policy.exposure import spread
-from tailwise.recmodels.policy.policy import Policy, load_policy
+from tailwise.recmodels.policy.policy import SALES, Policy, load_policy
 from tailwise.recmodels.sources.lookalikes import lifts_of, summed, taken_by_token
 
 _SALES_EVENTS = 10_000_000
@@ -36,9 +37,14 @@ def write_aside(
     lake, run_id, length = context.lake, data.run_id, data.config.recommend.similar
     sizes, policy = context.popularity_of(data.dataset_id), _with_lifts(context, data, policy)
     request = request_of(data.config, sizes["users"] * sizes["items"])
+    sales = None
     with lake_users(context, data, run_id, policy, request) as users:
         prepared = prepare(users, request, InputError if refuses else None)
-        files, counts = _added_up(users.each(worker.write_lists), data, advance)
+        if counted_from(lake.model(run_id)) != data.dataset_id:
+            (sales,) = context.engines.map_shards(_sales, data, count=1)
+            write_whole(users.listing.folder / SALES, sales)
+        prices = prepared.prices["price"].to_numpy() if len(prepared.prices) else None
+        files, placed, counts = _added_up(users.each(worker.write_lists, prices), data, advance)
         similar = [file for own in (users.each_shard(worker.write_similar, length) if length else ()) for file in own]
     policy = replace(policy, prices=prepared.prices)
     with staged(lake, policy) as priced:
@@ -50,22 +56,19 @@ def write_aside(
         counts["search"] = prepared.index
     if prepared.unmet is not None:
         counts["unmet"] = prepared.unmet
-    sales = None
-    if counted_from(lake.model(run_id)) != data.dataset_id:
-        (sales,) = context.engines.map_shards(_sales, data, count=1)
-    return ListRows(files, similar, fallback, policy, sales), counts
+    return ListRows(files, placed, similar, fallback, policy, sales), counts
 
 
 def _added_up(
     parts: Iterator[worker.WrittenLists], data: RunInputs, advance: Callable[[int, str], None]
-) -> tuple[list[Written], ListCounts]:
-    """Give the parts' files, and what is said of their rows."""
-    files: list[Written] = []
+) -> tuple[list[Written], list[Written], ListCounts]:
+    """Give the parts' files of lists and of placements, and what is said of their rows."""
+    files, placed = list[Written](), list[Written]()
     counts, diversity, diverse = Counter[str](), 0.0, 0
     for done, part in enumerate(parts, start=1):
         if done == 1:
             exposure, weighted = np.zeros(part.listable, dtype=np.int64), np.zeros(part.listable)
-        files += part.files
+        files, placed = files + part.files, placed + part.placed
         counts.update(part.counts)
         exposure[part.items] += part.exposure
         weighted[part.items] += part.weighted
@@ -81,7 +84,8 @@ def _added_up(
         found["short"] = counts["short"]
     if data.config.recommend.explore:
         found["explored"] = counts["explored"]
-    return files, found
+    found["placements"] = sum(file.rows for file in placed)
+    return files, placed, found
 
 
 def _sales(data: RunInputs, _: int) -> bytes:

@@ -53,7 +53,7 @@ def measure_jobs(subject: Scored, held_out: HeldOut, shards: Iterable[Shard], ne
         if held_out.exclude_seen is not True:
             own = own_items(histories, Excluded(histories.tail(0)))
             scores, spread = users.at(own), not held_out.exclude_seen  # the few repeats of a mix go by their chance
-            repeats = [scores - spread * knob * costs[own.values] for knob in knobs] + [_decayed(histories, own)]
+            repeats = [scores - spread * knob * costs[own.values] for knob in knobs] + [decayed(histories, own)]
             again = cases.targets.without(new)
             _count(found.repeats, cases, [best_of(own, each, K).items for each in repeats], again, weights)
             hidden = ranker.but_repeats(users, histories, histories, K) if cases.mixed else cases.hidden
@@ -70,7 +70,7 @@ def _count(means: Means, cases: Cases, lists: list[Ragged], targets: Ragged, wei
     means.count(cases.numbers, values, counted * weights)
 
 
-def _decayed(histories: Ragged, own: Ragged) -> Floats:
+def decayed(histories: Ragged, own: Ragged) -> Floats:
     """Add up each user's events with each of their own items. One that is a third of the history back counts 1/e."""
     histories = replace(histories, worth=np.exp(-3 * histories.ages / histories.lengths[histories.rows]))
     histories = histories.keep(np.isin(histories.pairs, own.pairs))

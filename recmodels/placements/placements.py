@@ -52,6 +52,14 @@ class Placements:
             raise ValueError(f"there is no placement {name!r:.80}; choose among {', '.join(self._settings)}")
         return self._settings[name]
 
+    @property
+    def answerable(self) -> dict[str, PlacementSettings]:
+        """All but ``for_you``, and but those of similar items under a model that can tell none."""
+        tells = self.sources["similar"].retriever.tells_likeness
+        return {
+            name: own for name, own in self._settings.items() if name != "for_you" and (tells or own.kind != "similar")
+        }
+
     def sold(self, items: Ints, weights: Floats) -> None:
         """Move the sales on by some newer events, and have the sources forget what they had worked out."""
         self.sales.sold(items, weights, float(self._catalogue.counts.sum()))

@@ -30,6 +30,8 @@ class PlacementSettings(Section):
     """These two stand in for the rules of their names."""
     knob: float | None = bounded(None, ge=0)
     """How much of popularity to take off."""
+    table: bool | None = None
+    """Whether a run writes its lists to the table ``placements``. By default it does, unless they cost too much."""
 
     def __post_init__(self) -> None:
         if min((self.most_per or {}).values(), default=1) < 1:

@@ -80,9 +80,8 @@ def test_an_order_is_a_basket_however_its_rows_lie_and_events_without_one_go_by_
 
 
 def test_orders_tell_what_goes_together_where_times_cannot(spark, tmp_path):
-    """All of a user's orders have one date, and their rows are mixed."""
-    rng = np.random.default_rng(0)
-    orders = [(f"u{order % 40}", kind, order) for order, kind in enumerate(rng.integers(KINDS, size=1600).tolist())]
+    """Everyone has ordered everything, on one date, and the orders' rows are mixed."""
+    orders = [(f"u{order % 40}", order // 40, order) for order in range(40 * KINDS)]
     rows = [
         (user, f"{name}{kind}", 1_700_000_000, order) for user, kind, order in orders for name in ("pasta", "sauce")
     ]
@@ -140,6 +139,8 @@ def test_a_basket_is_completed_by_its_items_and_by_its_users_habits(model):
 def test_trending_and_new_go_by_time_under_a_model_that_does_not(model):
     assert (listed(model, "a stranger")[0], listed(model, placement="trending")[0]) == ("past", "fad")
     assert listed(model, "a stranger", placement="new") == ["fad", "unsold"]
+    narrowed = model.recommend("u3", 1, placement="trending", filter={"category": "fad"}, explain=True)
+    assert narrowed["reason"].to_list() == ["trending in fad"]
     assert listed(model, "a stranger", placement="new", filter={"category": "unsold"}) == ["unsold"]
 
 
@@ -197,6 +198,51 @@ def test_a_wrong_name_is_refused(model):
         listed(model, placement="mugs")
     with pytest.raises(tailwise.InputError, match="of the kind similar or bought_together"):
         model.similar("pasta1", placement="trending")
+
+
+def test_the_table_holds_each_placement_as_python_lists_it_and_loses_a_blocked_item(model, lake, spark, tmp_path):
+    opened = tailwise.open(shutil.copytree(lake, tmp_path / "lake"), spark=spark)
+    rows, stored = pl.DataFrame(opened.table("placements")).sort("rank"), opened.recommender()
+    for name in ("discover", "buy_again", "plain"):
+        assert as_lists(rows.filter(placement=name)) == as_lists(model.recommend_all(placement=name))
+    for name in ("trending", "new", "sauces"):
+        own = rows.filter(placement=name)
+        assert (own["item_id"].to_list(), own["user_id"].count()) == (listed(model, "a stranger", placement=name), 0)
+    for name in ("similar", "bought_together"):
+        own = dict(rows.filter(placement=name).group_by("for_item_id").agg("item_id").iter_rows())
+        assert own == {item: found for item in ITEMS["sku"] if (found := [*dict(stored.similar(item, placement=name))])}
+    opened.block("sauce1")
+    tailwise.open(tmp_path / "lake", MODEL | {"placements.similar.table": False}, spark=spark).recommend()
+    after = pl.DataFrame(opened.table("placements"))
+    assert set(rows["placement"]) - set(after["placement"]) == {"similar"}
+    assert ("sauce1" in rows["item_id"], "sauce1" in after["item_id"]) == (True, False)
+
+
+def test_a_run_measures_each_placement_on_test_events_that_its_counts_have_not_seen(lake, spark):
+    """The fad begins within the test part, so only counts that had leaked would list it."""
+    found = tailwise.open(lake, SETTINGS, spark=spark).run()["placements"]
+    assert found.keys() >= {"discover", "buy_again", "trending", "similar", "bought_together", "sauces", "plain"}
+    assert (
+        found["bought_together"]["ndcg"] > 0.4 > 0.15 > max(found["trending"]["ndcg"], found["trending"]["rival_ndcg"])
+    )
+    assert found["buy_again"]["ndcg"] == pytest.approx(found["buy_again"]["rival_ndcg"], rel=0.1)
+    assert (found["sauces"]["items"], found["sauces"]["rival_items"]) == (10, 10)
+
+
+def test_an_items_audience_has_not_had_it_and_has_had_what_goes_with_it(spark, tmp_path):
+    """Some users have taken a pasta and never its sauce."""
+    lacking = pl.col("user").str.ends_with("7") & (pl.col("item") == "sauce4")
+    log = LOG.filter(
+        ~lacking, pl.col("item").str.extract(r"(\d+)").cast(int).is_null() | (pl.col("time") % DAY < DAY / 4)
+    )
+    (lake := tailwise.open(tmp_path / "lake", MODEL, spark=spark)).run(log)
+    had = {item: set(log.filter(item=item)["user"]) for item in ("pasta4", "sauce4")}
+    likely = had["pasta4"] - had["sauce4"]
+    for found in (tailwise.fit(log, MODEL).audience(["sauce4"], 20), pl.DataFrame(lake.audience(["sauce4"], 20))):
+        assert (found["rank"].to_list(), set(found["user_id"]) & had["sauce4"]) == (list(range(1, 21)), set())
+        assert set(found["user_id"][:5]) > likely != set()  # of 200 users
+    with pytest.raises(tailwise.InputError, match="has the item 'no such item'"):
+        lake.audience("no such item")
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ import time
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import tailwise
 from tailwise.jobs.analysis.audit import audit_served
@@ -158,7 +159,7 @@ def test_impressions_that_come_late_are_joined_to_the_lists_that_they_showed(con
     log.write_csv(tmp_path / "shown.csv")
     assert ingest(context, str(tmp_path / "shown.csv"), impressions=True)["logged"] == shown["propensity"].count() > 300
     joined = rows_of(context, "impressions").select(shown.columns)
-    assert joined.sort(shown.columns).rows() == shown.sort(shown.columns).rows()
+    assert_frame_equal(joined, shown, check_row_order=False)
 
 
 @pytest.mark.slow

@@ -31,6 +31,8 @@ def describe(job: str, results: Mapping[str, Any], config: Config, full: bool = 
         "auto": describe_choice,
         "refit": training.refit,
         "recommend": serving.lists,
+        "placements": serving.placements,
+        "audiences": serving.audiences,
         "scores": serving.scores,
         "export": serving.export,
         "publish": operations.publish,

@@ -7,13 +7,17 @@ from typing import TYPE_CHECKING
 
 from rich.console import RenderableType
 
+from tailwise.jobs.cli.terminal import table_of
+from tailwise.recmodels.evaluation.intervals import written
 from tailwise.recmodels.index.report import IndexReport
 
 if TYPE_CHECKING:  # every command imports the summaries, and should not wait for all the jobs
+    from tailwise.jobs.serving.audiences import AudiencesResult
     from tailwise.jobs.serving.candidates import ScoresResult
     from tailwise.jobs.serving.export import ExportResult
     from tailwise.jobs.serving.live import BlockResult
     from tailwise.jobs.serving.results import RecommendResult
+    from tailwise.recmodels.evaluation.placements import PlacementFigures
 
 
 def lists(r: RecommendResult) -> Iterator[str]:
@@ -24,6 +28,7 @@ def lists(r: RecommendResult) -> Iterator[str]:
     yield from [f"  {r['repeats'] / r['rows']:.0%} of them are items that the user has had"] if "repeats" in r else []
     yield from [f"  drawn at random: {r['explored']:,} of them"] if "explored" in r else []
     yield from [f"  similar items: {r['similar']:,} rows"] if r.get("similar") else []
+    yield from [f"  other placements: {r['placements']:,} rows"] if r.get("placements") else []
     if spread := r.get("exposure"):
         said = "  they hold {coverage:.1%} of the items; Gini {gini:.3f}, or by position {position_gini:.3f}"
         yield said.format(**spread) + (f"; diversity {spread['diversity']:.3f}" if "diversity" in spread else "")
@@ -48,6 +53,18 @@ def blocks(r: BlockResult) -> Iterator[str]:
     yield from [f"  the lake has never met {', '.join(r['unknown'][:10])}"] if r["unknown"] else []
     yield from [f"  the lists of run {r['run_id']} were written again"] if r["run_id"] else []
     yield from (f"  Warning: {limit}" for limit in r.get("unmet", ()))
+
+
+def placements(r: dict[str, PlacementFigures]) -> Iterator[RenderableType]:
+    rows = [
+        [name, own["task"], f"{own['users']:,}", f"{own['ndcg']:.3f}", own["rival"], written(own["change"])]
+        for name, own in r.items()
+    ]
+    yield table_of(["Placement", "Foretells", "Users", "NDCG@10", "Against", "Change"], rows)
+
+
+def audiences(r: AudiencesResult) -> Iterator[str]:
+    yield f"Audiences: {r['rows']:,} rows for {r['items']:,} items in {r['table']}"
 
 
 def scores(r: ScoresResult) -> Iterator[RenderableType]:

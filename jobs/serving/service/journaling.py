@@ -132,7 +132,8 @@ class Journaling:
             yield
             self._failures.pop(name, None)
         except Exception as error:
-            if (words := first_line(error)) not in self._failures.copy().values():
+            words = str(error) if isinstance(error, JournalError) else first_line(error)
+            if words not in self._failures.copy().values():
                 with suppress(OSError):
                     self._say(f"The journal fails: {words}")
             self._failures[name] = words
