@@ -64,7 +64,7 @@ class Explainer:
             return Explanations(1 / (1 + np.exp(-odds)), self._worded(words, causes))
         odds, by_trend = self._odds(query, items, modelled)
         causes, reasons = self._causes(query, items, modelled), np.full(len(sold), None, dtype=object)
-        reasons[~modelled & sold] = "popular" if self._retriever.ranker.source.selling_now() is None else "trending"
+        reasons[~modelled & sold] = "popular" if self._retriever.selling is None else "trending"
         reasons[by_trend] = "trending"
         reasons[causes >= 0], reasons[causes == items.values] = "because you took", BuyAgain.reason
         causes[causes == items.values] = -1
@@ -135,8 +135,8 @@ class Explainer:
 
     @property
     def _trending(self) -> Bools:
-        assert self._two_stage is not None
-        selling = self._two_stage.selling_now().cpu().numpy()
+        selling = self._retriever.selling
+        assert selling is not None
         return np.asarray(selling >= np.quantile(selling, _TRENDING))
 
     @cached_property

@@ -20,6 +20,7 @@ from tailwise.recmodels.policy.allocation import LikeliestUsers, Pricing
 from tailwise.recmodels.policy.candidates import Candidates
 from tailwise.recmodels.policy.filter import Filter
 from tailwise.recmodels.ranking.two_stage import TwoStage
+from tailwise.recmodels.retrieval.trend import moved_on
 from tailwise.recmodels.sources.base import ALL, Excluded, Finder, Scores
 from tailwise.recmodels.sources.bestsellers import Bestsellers
 from tailwise.recmodels.sources.catalogue import Catalogue
@@ -27,6 +28,8 @@ from tailwise.recmodels.sources.given import Given
 from tailwise.recmodels.sources.scores import Matrix, Scaled, Sparse
 from tailwise.recmodels.sources.similar import SimilarItems
 
+_SELLING = 1 / 16
+"""In live spans, the half-life by which posted events take over what sells now."""
 _ALL_PRICED = 2048
 """Under floors and caps, a catalogue up to this size is scored whole, even by a model that has a shortlist."""
 
@@ -42,7 +45,12 @@ class Retriever:
             stored = replace(stored, model=grown(stored.model, catalogue.features.take(new)))
         self._stored, self._given = stored, stored.model.head if isinstance(stored.model.head, Given) else None
         self.ranker, self.knob = stored.model.ranker(), stored.knob
-        self._bestsellers = bestsellers.by(self.ranker.source.selling_now())
+        self._bestsellers = bestsellers.by(selling := self.ranker.source.selling_now())
+        self.selling: Floats | None = None
+        """The logarithm of how well each item of the catalogue sells now, if the model keeps track of that."""
+        if selling is not None:
+            own = np.asarray(selling.cpu(), dtype=float)
+            self.selling = np.pad(own, (0, len(catalogue) - len(own)), constant_values=own.min() - 1)
         self.finder: Finder | None = None
         self._personal = True
 
@@ -53,10 +61,12 @@ class Retriever:
         return other
 
     def sold(self, items: Ints, weights: Floats, span_events: int) -> None:
-        """Move the model's trend on by some newer events, if it has one."""
+        """Move on the model's trend, if it has one, and what sells now. That is of the catalogue's new items too."""
         if isinstance(head := self._stored.model.head, TwoStage) and (known := items < head.size).any():
             head.trend.sold(items[known], weights[known], span_events)
-            self._bestsellers = self._bestsellers.by(self.ranker.source.selling_now())
+        if self.selling is not None:
+            self.selling = moved_on(self.selling[:, None], [_SELLING * span_events], items, weights)[:, 0]
+            self._bestsellers = self._bestsellers.by(torch.tensor(self.selling).float())
 
     def of_bestsellers(self) -> Self:
         """Give the same with the bestsellers for every user."""

@@ -66,10 +66,7 @@ class Trending(_ForEveryone):
 
     @cached_property
     def scores(self) -> Floats:
-        if (selling := self.retriever.ranker.source.selling_now()) is None:
-            return self.sales().selling
-        known = np.asarray(selling.cpu(), dtype=float)
-        return np.pad(known, (0, len(self.catalogue) - len(known)), constant_values=known.min() - 1)
+        return self.sales().selling if self.retriever.selling is None else self.retriever.selling
 
     def reasons(self, query: Query, items: Ragged) -> Reasons:
         sells = self.scores[items.values] > np.median(self.scores)

@@ -60,7 +60,7 @@ class Trend(CandidateSource):
         np.minimum.at(last, items, ages)
         disliked = np.bincount(past.dislikes, minlength=size)
         others = (
-            first + 0.02,
+            first + 0.02 + 1 / np.maximum(users, 1),  # or one sale an hour ago would look like a launch
             last + 0.02,
             (past.counts + 1) / (users + 1),
             disliked / (past.counts + disliked + 5) + 0.02,
@@ -74,14 +74,11 @@ class Trend(CandidateSource):
         self.selling.copy_(self.table[:, _HALF_LIVES.index(1) if scale is None else scale])
 
     def sold(self, items: Ints, weights: Floats, span_events: int) -> None:
-        """Move the trends on by some newer events. Another thread may go on scoring meanwhile."""
-        table = self.table.clone()
-        scale = next((at for at in range(SCALES) if torch.equal(table[:, at], self.selling)), _HALF_LIVES.index(1))
-        half_lives = [span_events * each for each in _HALF_LIVES[1:]]
-        table[:, 1:SCALES] = torch.tensor(
-            moved_on(table[:, 1:SCALES].double().cpu().numpy(), half_lives, items, weights)
-        )
-        self._order, self.table, self.selling = _order_of(table), table, table[:, scale].clone()
+        """Move the table's trends on by some newer events. Another thread may go on scoring meanwhile."""
+        table, half_lives = self.table.clone(), [span_events * each for each in _HALF_LIVES[1:]]
+        trends = table[:, 1:SCALES].double().cpu().numpy()
+        table[:, 1:SCALES] = torch.tensor(moved_on(trends, half_lives, items, weights))
+        self._order, self.table = _order_of(table), table
 
     def evidence(self, visit: Visit) -> "Counts":
         recent, weights = visit.recent, visit.weights
