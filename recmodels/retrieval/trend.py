@@ -117,8 +117,10 @@ def _order_of(table: Tensor) -> Ints:
 def quietened(users: Ints, weights: Floats) -> Floats:
     """Give each event's weight the factor under which its user is not too loud. One who is all alone gets 1."""
     own = np.bincount(users, weights)
-    most = _LOUDEST * (own.sum() - own)
-    return np.asarray(np.where((own > most) & (most > 0), most / np.maximum(own, 1e-30), 1)[users])
+    others = own.sum() - own
+    others[own.argmax()] = np.delete(own, own.argmax()).sum()  # which could be lost to rounding
+    most = _LOUDEST * others if users.min() < users.max() else own
+    return np.asarray(np.where(own > most, most / np.maximum(own, 1e-300), 1)[users])
 
 
 def _forget_order(source: Trend, *_: Any) -> None:

@@ -79,7 +79,7 @@ def test_its_runs_are_used_by_their_ids_alone_and_their_lists_are_served(lake, c
         assert lookup.trained(context_of(lake.root), run_id).config.model == config.model
         live = LoadedRun(lake, run_id)
         for user, items in shop.listed(lake, "recommendations", run_id).items():
-            assert [item for item, _ in live.written(user, 10)] == items
+            assert live.written(user, 10).items == items
 
 
 def test_it_keeps_sasrec_with_dcr_as_its_default_even_once_those_runs_are_gone(lake, context_of):

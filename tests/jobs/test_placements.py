@@ -230,17 +230,15 @@ def test_a_run_measures_each_placement_on_test_events_that_its_counts_have_not_s
 
 
 def test_an_items_audience_has_not_had_it_and_has_had_what_goes_with_it(spark, tmp_path):
-    """Some users have taken a pasta and never its sauce."""
-    lacking = pl.col("user").str.ends_with("7") & (pl.col("item") == "sauce4")
-    log = LOG.filter(
-        ~lacking, pl.col("item").str.extract(r"(\d+)").cast(int).is_null() | (pl.col("time") % DAY < DAY / 4)
-    )
-    (lake := tailwise.open(tmp_path / "lake", MODEL, spark=spark)).run(log)
+    """Some users have taken a pasta and never its sauce. With few neighbours, only that pasta speaks for the sauce."""
+    log = LOG.filter(~(pl.col("user").str.ends_with("7") & (pl.col("item") == "sauce4")))
+    settings = MODEL | {"model.itemknn.neighbours": 3, "model.method": "none"}
+    (lake := tailwise.open(tmp_path / "lake", settings, spark=spark)).run(log)
     had = {item: set(log.filter(item=item)["user"]) for item in ("pasta4", "sauce4")}
     likely = had["pasta4"] - had["sauce4"]
-    for found in (tailwise.fit(log, MODEL).audience(["sauce4"], 20), pl.DataFrame(lake.audience(["sauce4"], 20))):
+    for found in (tailwise.fit(log, settings).audience(["sauce4"], 20), pl.DataFrame(lake.audience(["sauce4"], 20))):
         assert (found["rank"].to_list(), set(found["user_id"]) & had["sauce4"]) == (list(range(1, 21)), set())
-        assert set(found["user_id"][:5]) > likely != set()  # of 200 users
+        assert set(found["user_id"]) > likely != set()  # of over a hundred who lack it
     with pytest.raises(tailwise.InputError, match="has the item 'no such item'"):
         lake.audience("no such item")
 

@@ -252,7 +252,7 @@ def test_the_service_gives_the_same_answers(stored):
     with served(stored) as client:
         health = client.get("/health").json()
         assert health.pop("release") == (newest(stored.open().status()["releases"], "current") or {}).get("release")
-        assert health == {"run_id": stored.run, "version": 0, "behind": None, "problem": None}
+        assert health == {"run_id": stored.run, "challenger": None, "version": 0, "behind": None, "problem": None}
         for user, items in stored.lists.items():
             assert_same_list(ask("/recommend", user_id=user), items)
         for user, items in frozen.get("users", stored.lists).items():  # a block takes the request to the model

@@ -15,7 +15,7 @@ from tailwise.recmodels.ranking.ranker import Ranker
 from tailwise.recmodels.ranking.two_stage import Ranked, TwoStage, prior_of
 from tailwise.recmodels.retrieval.pair_sums import PairSums
 from tailwise.recmodels.retrieval.past import Past
-from tailwise.recmodels.retrieval.trend import Trend
+from tailwise.recmodels.retrieval.trend import SCALES, Trend
 from tailwise.recmodels.settings.model import ModelSettings
 from tailwise.recmodels.settings.training import TrainSettings
 from tailwise.recmodels.settings.two_stage import TwoStageSettings
@@ -137,6 +137,25 @@ def test_dislikes_count_against_an_item_and_one_busy_user_does_not_own_the_trend
     liked, disliked, _ = trend.table @ torch.tensor(Trend.prior[: trend.table.shape[1]])
     assert liked > disliked + 0.3
     assert trend.table[0, 0] > trend.table[2, 0] + 2
+
+
+def test_an_item_counts_as_new_only_as_far_as_users_vouch_for_it():
+    """Item 1 has just had its first sale, and item 2 its first fifty."""
+    events = Ragged.from_lists([[0]] * 1000 + [[1]] + [[2]] * 50)
+    past = Past(replace(events, times=np.minimum(np.arange(1051), 1000) * 60), 3, 0.1, np.arange(0))
+    (trend := Trend(toys.popularity(past.counts))).fit(past)
+    spans = trend.table[:, SCALES].exp()
+    assert spans[2] < 0.05 < 1 < spans[1] < spans[0]
+
+
+def test_posted_events_move_the_short_trends_most_and_the_lists_with_them(events):
+    model = fitted(events)[0]
+    before, rare = model.trend.table.clone(), int(model.trend.table[:, 1].argmin())
+    model.trend.sold(np.full(20, rare), np.ones(20), span_events=2000)
+    gains = (model.trend.table - before)[rare]
+    assert (gains[0], gains[SCALES:].any(), (gains[1:SCALES].diff() > 0).all()) == (0, False, True)
+    assert model.trend.table[:, :SCALES].exp().sum(0) == pytest.approx(before[:, :SCALES].exp().sum(0), rel=1e-4)
+    assert rare in model.trend.best(1, Excluded(Ragged.from_lists([[]])), 5).values
 
 
 def test_pair_sums_add_up_look_up_and_pass_over_what_is_excluded():
