@@ -35,7 +35,7 @@ def measure(case: Case, data: Path) -> None:
     hidden = events[(events.time >= night + case.judged / 2) & (events.time < night + case.judged)]
     wanted = score.discoveries(hidden[hidden.user.isin(known.user)], known)
     users, posted = wanted.user.unique(), known[len(given) :]
-    model = tailwise.fit(given, items=pd.DataFrame({"item": known.item.unique()}))
+    model = tailwise.fit(given, {"ray.cpus": 1}, items=pd.DataFrame({"item": known.item.unique(), "in_stock": True}))
 
     def listed(histories: pd.DataFrame, **options: str) -> pd.Series:
         lists = model.recommend_histories(histories[histories.user.isin(users)], exclude_seen=True, **options)

@@ -31,11 +31,8 @@ def audiences(recommender: Recommender, query: Query, items: Ints, k: int) -> Li
             users = query.take(rows)
             scores = _scores(recommender, users, items) + returns[rows, None]
             had = users.histories if users.disliked is None else users.histories.joined(users.disliked)
-            free = (
-                np.isfinite(scores)
-                & ~closed[items]
-                & ~np.isin(_each(items, len(rows)).pairs, had.pairs).reshape(scores.shape)
-            )
+            excluded = np.isin(_each(items, len(rows)).pairs, had.pairs).reshape(scores.shape) | closed[items]
+            free = np.isfinite(scores) & ~excluded
             more = Candidates.of(len(items), free.nonzero()[1], rows[free.nonzero()[0]], scores[free])
             found = Candidates.union(len(items), [(np.arange(len(items)), each) for each in (found, more)])
             kept = found.choose(list_length(k))
@@ -45,9 +42,8 @@ def audiences(recommender: Recommender, query: Query, items: Ints, k: int) -> Li
 
 def _scores(recommender: Recommender, users: Query, items: Ints) -> Floats:
     """Give (users, items) scores that can be compared across users."""
-    comparable = (
-        recommender.stored.model.settings.ranks_candidates or recommender.stored.model.settings.backbone == "given"
-    )
+    settings = recommender.stored.model.settings
+    comparable = settings.ranks_candidates or settings.backbone == "given"
     usual = np.argsort(-recommender.catalogue.counts, kind="stable")[: 0 if comparable else _USUAL_ITEMS]
     scores = recommender.retriever.scores(users, _each(np.append(items, usual), len(users))).reshape(len(users), -1)
     if comparable:

@@ -57,7 +57,7 @@ class Retriever:
     def at(self, knob: float) -> Self:
         """Give the same with another value of the knob, which for a model that has none is the penalty's."""
         other = copy.copy(self)
-        other.knob, other.ranker = knob, self._knob.ranker
+        other.knob, other.ranker, other.finder = knob, self._knob.ranker, None  # an index is for one knob
         return other
 
     def sold(self, items: Ints, weights: Floats, span_events: int) -> None:

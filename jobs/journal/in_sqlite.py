@@ -38,7 +38,7 @@ class SQLiteBook(Book[E]):
         with self._connection() as book:
             book.execute("BEGIN IMMEDIATE")
             last, first = book.execute("SELECT last, (SELECT min(number) FROM entries) FROM book").fetchone()
-            if first is not None and last - first + 1 >= entries.MOST_ENTRIES:
+            if texts and first is not None and last - first + 1 >= entries.MOST_ENTRIES:
                 return False
             rows = [(number, *each) for number, each in enumerate(texts, start=last + 1)]
             book.executemany("INSERT INTO entries VALUES (?, ?, ?)", rows)

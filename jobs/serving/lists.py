@@ -22,7 +22,7 @@ from tailwise.jobs.serving.results import KnownIds, ListCounts, ListRows, Recomm
 from tailwise.jobs.training import lookup
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import write_whole
-from tailwise.recmodels.policy.policy import SALES, Policy, lists_substitutes
+from tailwise.recmodels.policy.policy import INDEX, SALES, Policy, lists_substitutes
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,8 @@ def install(lake: LakeStore, draft: Draft) -> None:
         commit_parts(lake, "recommendations", run_id, rows.lists)
         if rows.sales is not None:
             write_whole(lake.model(run_id) / SALES, rows.sales)
+        if rows.index is not None:
+            write_whole(lake.model(run_id) / INDEX, rows.index)
         write_policy(lake.model(run_id), rows.policy)
         settings = draft.settings.stored | (draft.followed or {})
         lake.finish("recommend", run_id, Step(settings, dict(draft.counts), draft.seconds))

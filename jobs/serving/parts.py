@@ -26,7 +26,7 @@ from tailwise.recmodels.data.attributes import indices_in
 from tailwise.recmodels.data.dataset import FRESH, Part, Shard
 from tailwise.recmodels.data.dislikes import standing
 from tailwise.recmodels.data.query import Query
-from tailwise.recmodels.data.ragged import Bools
+from tailwise.recmodels.data.ragged import Bools, Ints
 from tailwise.recmodels.evaluation.cases import HeldOut
 from tailwise.recmodels.index.index import Index
 from tailwise.recmodels.models.store import load_users
@@ -52,6 +52,10 @@ class Listing:
     """In place of the model's own."""
     before: Part | None = None
     """With a held-out part, the users' histories end where it begins."""
+
+    @property
+    def index_file(self) -> Path:
+        return self.folder / f"index-{self.before}"
 
 
 @dataclass(frozen=True)
@@ -149,6 +153,12 @@ class LakePart(UserPart):
         seed = int(self.listing.model_id, 16), int(self.data.dataset_id, 16), self.index
         return self.request.asked(users, self.recommender, seed)
 
+    @property
+    def own_items(self) -> Ints:
+        """As large a share of the items as a shard has of the users. The parts of newcomers have none."""
+        shares = np.array_split(np.arange(len(self.recommender.catalogue)), self.data.shards)
+        return shares[self.index] if self.index < len(shares) else np.arange(0)
+
     def keep(self, **state: Index | Pool | Bools) -> None:
         for name, value in state.items():
             write_whole(self._file(name), value.tobytes() if isinstance(value, np.ndarray) else value.to_bytes())
@@ -157,7 +167,8 @@ class LakePart(UserPart):
         return Pool.from_bytes(self._file("pool").read_bytes()), np.frombuffer(self._file("chosen").read_bytes(), bool)
 
     def _file(self, name: str) -> Path:
-        return self.listing.folder / f"{name}-{self.listing.before}-{'all' if name == 'index' else self.index}"
+        own = self.listing.folder / f"{name}-{self.listing.before}-{self.index}"
+        return self.listing.index_file if name == "index" else own
 
 
 class Loaded:

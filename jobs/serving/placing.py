@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
 import pyarrow as pa
 
 from tailwise.jobs.serving.parts import LakePart
@@ -19,16 +18,13 @@ def placed_rows(part: LakePart, for_you: Lists, prices: Floats | None) -> Iterat
 
     ``for_you`` are the users' own lists, and ``prices`` those of their allocation.
     """
-    recommender, k, shards = part.recommender, part.request.k, part.data.shards
-    item_ids = recommender.catalogue.ids
+    recommender, k, item_ids = part.recommender, part.request.k, part.recommender.catalogue.ids
     for name, own in recommender.placements.answerable.items():
         cheap = own.kind != "similar" or len(item_ids) ** 2 <= part.data.config.recommend.exact_up_to
         if not (cheap if own.table is None else own.table):
             continue
         if own.kind in OF_AN_ITEM:
-            items = (
-                np.array_split(np.arange(len(item_ids)), shards)[part.index] if part.index < shards else np.arange(0)
-            )
+            items = part.own_items
             lists = recommender.item_lists(items, own.k or k, recommender.excluded(), {"placement": name})
             rows = lists.table("for_item_id", item_ids.take(items), "item_id", item_ids)
         elif own.kind in _FOR_EVERYONE:
@@ -40,9 +36,8 @@ def placed_rows(part: LakePart, for_you: Lists, prices: Floats | None) -> Iterat
             rows = lists.table("user_id", part.query.attributes.ids, "item_id", item_ids)
         for column in {"user_id", "for_item_id"} - set(rows.column_names):
             rows = rows.append_column(column, pa.nulls(len(rows), pa.string()))
-        yield rows.append_column("placement", pa.repeat(name, len(rows))).select(
-            sorted([*rows.column_names, "placement"])
-        )
+        rows = rows.append_column("placement", pa.repeat(name, len(rows)))
+        yield rows.select(sorted(rows.column_names))
 
 
 def _is_for_you(part: LakePart, own: PlacementSettings) -> bool:

@@ -21,6 +21,8 @@ class ListRows:
     policy: Policy
     sales: bytes | None
     """The file of the counts that placements need, unless the model's folder has it."""
+    index: bytes | None
+    """That of the index from which the lists came, if they did."""
 
 
 class KnownIds(TypedDict):

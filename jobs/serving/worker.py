@@ -66,9 +66,9 @@ def fallback_list(part: LakePart) -> pa.Table:
 
 
 def write_similar(part: LakePart, k: int) -> list[Written]:
-    """Write the rows of ``similar_items``, for as large a share of the items as a shard has of the users."""
+    """Write the rows of ``similar_items`` for a part's share of the items."""
     recommender, item_ids = part.recommender, part.recommender.catalogue.ids
-    items = np.array_split(np.arange(len(item_ids)), part.data.shards)[part.index]
+    items = part.own_items
     lists = recommender.item_lists(items, k, recommender.excluded(), {})
     rows = lists.table("item_id", item_ids.take(items), "similar_item_id", item_ids)
     return write_part(part.data.lake, "similar_items", part.listing.model_id, rows)

@@ -43,6 +43,7 @@ def write_aside(
         if counted_from(lake.model(run_id)) != data.dataset_id:
             (sales,) = context.engines.map_shards(_sales, data, count=1)
             write_whole(users.listing.folder / SALES, sales)
+        index = users.listing.index_file.read_bytes() if prepared.index and "probes" in prepared.index else None
         prices = prepared.prices["price"].to_numpy() if len(prepared.prices) else None
         files, placed, counts = _added_up(users.each(worker.write_lists, prices), data, advance)
         similar = [file for own in (users.each_shard(worker.write_similar, length) if length else ()) for file in own]
@@ -56,7 +57,7 @@ def write_aside(
         counts["search"] = prepared.index
     if prepared.unmet is not None:
         counts["unmet"] = prepared.unmet
-    return ListRows(files, placed, similar, fallback, policy, sales), counts
+    return ListRows(files, placed, similar, fallback, policy, sales, index), counts
 
 
 def _added_up(

@@ -18,7 +18,7 @@ from tailwise.recmodels.settings.rules import RuleSettings
 from tailwise.recmodels.sources.lookalikes import LIFTS
 
 FOLDER, CARD = "listing", "listing.json"
-SALES = f"{FOLDER}/sales.parquet"
+SALES, INDEX = f"{FOLDER}/sales.parquet", f"{FOLDER}/index.safetensors"
 _ID_LISTS, _OTHERS = ("allow", "block", "blocked"), ("exclude_seen", "final", "substitutes")
 PRICES = pa.schema({"item_id": pa.string(), "price": pa.float64()})
 

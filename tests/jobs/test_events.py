@@ -111,6 +111,13 @@ def test_a_request_with_a_bad_event_stores_none(client, wrong, cause):
     assert client.post("/recommend", json={"user_id": "careless"}).json()["fallback"]
 
 
+def test_a_web_page_of_another_origin_cannot_post_to_a_service_with_no_token(client):
+    body = {"events": [{"user_id": "visitor", "item_id": "pasta1"}]}
+    assert client.post("/events", json=body, headers={"Origin": "https://shop.example"}).status_code == 400
+    assert client.post("/recommend", json={"user_id": "visitor"}).json()["fallback"]
+    assert client.post("/events", json=body, headers={"Origin": "http://localhost:8000"}).status_code == 200
+
+
 def test_a_user_id_that_cannot_be_logged_is_refused_and_the_log_goes_on(client):
     for user in (b'"\\ud800"', b'"%s"' % (b"x" * 3000)):
         body = {"content": b'{"user_id": %s}' % user, "headers": {"content-type": "application/json"}}

@@ -8,6 +8,7 @@ from tailwise.jobs.operations.publish import roll_back
 from tailwise.jobs.operations.recommend import recommend
 from tailwise.jobs.run import run
 from tailwise.jobs.serving.live import block
+from tailwise.jobs.serving.service.loaded import LoadedRun
 
 SETTINGS = {"model.backbone": "mf", "model.method": "none", "model.width": 4, "train.epochs": 1, "shards.at_least": 2}
 SETTINGS |= {"filter": {"min_user_events": 1, "min_item_events": 1}, "train.refit": False, "recommend.exact_up_to": 0}
@@ -30,7 +31,13 @@ def test_a_large_catalogues_lists_come_from_an_index_whose_recall_is_reported(co
     block(context, [blocked := table()["item_id"].mode()[0]])
     indexed = table()
     assert (len(indexed), blocked in indexed["item_id"]) == (8000, False)
+    served = LoadedRun(context.lake, result["run_id"])
+    assert served.recommender.retriever.finder.probes > 0
+    for user in map(str, range(40)):
+        own = served.recommender.recommend(served.history(user)[0], user)
+        assert list(dict(own)) == indexed.filter(user_id=user).sort("rank")["item_id"].to_list()
     assert "search" not in recommend(context.updated({"recommend.recall": 1}))
+    assert LoadedRun(context.lake, result["run_id"]).recommender.retriever.finder is None
     both = table().join(indexed, on=["user_id", "item_id"])
     assert len(both) >= 0.95 * 8000
     np.testing.assert_allclose(both["score"], both["score_right"], atol=1e-6)

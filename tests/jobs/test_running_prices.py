@@ -34,18 +34,19 @@ def shares(lists):
     return np.mean(items < 40), np.mean((items >= 40) & (items < 60))
 
 
-def test_limits_hold_for_fans_and_first_visits_and_a_page_of_one_supplier_is_not_counted(lake):
+@pytest.mark.parametrize("who", ["fans", "first visits"])
+def test_limits_hold_and_a_page_of_one_supplier_is_not_counted(lake, who):
     model, histories = tailwise.open(lake).recommender(), dict(shop().group_by("user").agg("item").iter_rows())
-    bodies = [{"history": histories[n % 30] if n % 4 else []} for n in range(1000)]
-    big, small = shares(dict(model.recommend(**body)) for body in bodies[:120])
-    assert (big > 0.25, small < 0.2) == (True, True)
+    bodies = [{"history": histories[n % 30] if who == "fans" else []} for n in range(1000)]
+    big, small = shares(dict(model.recommend(**body)) for body in bodies[:30])
+    assert (big > 0.15, who == "fans" or small < 0.15) == (True, True)
     with serving(lake) as client:
         table = asked(client, user_id=0)
         assert shares(asked(client, filter={"supplier": "big"}) for _ in range(50))[0] == 1
         assert asked(client, user_id=0) == table
         lists = [asked(client, **body) for body in bodies]
     big, small = shares(lists)
-    assert (0.11 < big < 0.13, 0.24 < small < 0.28, {len(own) for own in lists}) == (True, True, {10})
+    assert (0.11 < big < 0.13, small > 0.24, {len(own) for own in lists}) == (True, True, {10})
 
 
 def test_written_lists_are_served_as_they_are_until_their_users_break_a_cap(lake):

@@ -21,7 +21,8 @@ def is_loopback(host: str) -> bool:
 class Guarded:
     """Refuses another host's name, and a body that is too large before it is held whole. Times each request.
 
-    A web page can point its own name at 127.0.0.1, so a ``local`` service answers only under a loopback name.
+    A web page can point its own name at 127.0.0.1, so a ``local`` service answers only under a loopback name,
+    and takes nothing from a page of another origin.
     """
 
     def __init__(self, app: ASGIApp, most: int, local: bool, seconds: Histogram) -> None:
@@ -43,14 +44,16 @@ class Guarded:
                 self._seconds.labels(route, message["status"]).observe(time.perf_counter() - started)
             await send(message)
 
-        if scope["type"] == "http" and self._local and not is_loopback(_host_of(scope)):
-            cause = "with no token, the Host must be localhost; set TAILWISE_TOKEN, or serve.without_token=true"
+        if scope["type"] == "http" and self._local and not all(map(is_loopback, _hosts_of(scope))):
+            cause = "with no token, the Host must be localhost, and so must any Origin"
+            cause += "; set TAILWISE_TOKEN, or serve.without_token=true"
             await JSONResponse({"detail": cause}, 400)(scope, receive, timed)
         else:
             await self._app(scope, limited, timed)
 
 
-def _host_of(scope: Scope) -> str:
+def _hosts_of(scope: Scope) -> list[str]:
+    headers = Headers(scope=scope)
     with suppress(ValueError):
-        return urlsplit("//" + Headers(scope=scope).get("host", "")).hostname or ""
-    return ""
+        return [urlsplit(url).hostname or "" for url in ("//" + headers.get("host", ""), *headers.getlist("origin"))]
+    return [""]

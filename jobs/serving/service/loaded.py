@@ -23,7 +23,9 @@ from tailwise.recmodels.data.dislikes import standing
 from tailwise.recmodels.data.ids import Id, as_spelt_in, id_text
 from tailwise.recmodels.data.ragged import Ragged, offsets_of
 from tailwise.recmodels.fitting.cuts import span_share
+from tailwise.recmodels.index.index import Index
 from tailwise.recmodels.policy.overlay import Overlay
+from tailwise.recmodels.policy.policy import INDEX
 from tailwise.recmodels.recommender import Recommender
 
 _OF_HISTORIES = ("user_id", "items", "times", "worth", "disliked", "disliked_times")
@@ -72,6 +74,10 @@ class LoadedRun:
         lists, drawn = lake.read("recommendations", run_id=run_id), ["probability"] * bool(settings.explore)
         self._lists = _ByUser(lists.select(["user_id", "rank", "item_id", "score", *drawn]), "rank")
         self._whole = bool((step := last_listed(lake, run_id)) and WRITING not in step.settings)
+        indexed = step and self._whole and "probes" in step.result.get("search", ())
+        # An index would have to be laid out again at each change of the prices.
+        if indexed and not settings.allocates and (file := lake.model(run_id) / INDEX).exists():
+            self.recommender.retriever.finder = Index.from_bytes(file.read_bytes())
         sequences = lake.files("sequences")
         columns = [name for name in _OF_HISTORIES if name in sequences.schema.names]
         histories = sequences.to_table(columns, ds.field("dataset_id") == dataset)
@@ -135,8 +141,9 @@ class LoadedRun:
         once = {(each["time"], each["item_id"], each.get("event_type")): each for each in recent if each["worth"] > 0}
         for event in sorted(once.values(), key=lambda each: each["time"]):
             at = bisect_right(times, event["time"] // 10**6) if self._timed else len(items)
-            for values, value in ((items, event["item_id"]), (times, event["time"] // 10**6), (worth, event["worth"])):
-                values.insert(at, value)  # type: ignore[arg-type]
+            items.insert(at, event["item_id"])
+            times.insert(at, event["time"] // 10**6)
+            worth.insert(at, event["worth"])
         return items, times if self._timed and items else None, worth if self._weighed and items else None
 
     def disliked(self, user_id: str | None, recent: Sequence[PostedEvent] = ()) -> list[str]:
