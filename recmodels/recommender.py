@@ -22,7 +22,7 @@ from tailwise.recmodels.explaining import Explainer
 from tailwise.recmodels.models.store import Stored, load_model, load_users, served_folder
 from tailwise.recmodels.placements.placements import ListRequest, Placements
 from tailwise.recmodels.placements.sales import Sales, SalesOnDemand, load_sales
-from tailwise.recmodels.policy.allocation import LikeliestUsers, Pricing, stakes_of
+from tailwise.recmodels.policy.allocation import NARROW, WIDE, LikeliestUsers, Pricing, stakes_of
 from tailwise.recmodels.policy.candidates import Candidates
 from tailwise.recmodels.policy.exposure import Exposure
 from tailwise.recmodels.policy.filter import Filter
@@ -44,6 +44,8 @@ Pairs = list[tuple[str, float]]
 """Item ids with their scores, best first."""
 _WIDER = 8
 """A user whose list is short draws this many times as many candidates."""
+_MILD_PRICE = 2.0
+"""Live traffic draws few more candidates than usual while no floor has a price, and no cap's has risen by this."""
 _PAST_PRICES = 1e4
 """The stake of a visitor with no history. All visitors are alike, so prices would give each the same few rare items."""
 
@@ -344,7 +346,11 @@ class Recommender:
         if query.prices is not None and not known.any():
             return Pricing(query.prices, stakes)
         prices = [own for own in (self._prices, query.prices) if own is not None]
-        return Pricing(reduce(np.add, prices), np.where(known, stakes, _PAST_PRICES)) if prices else None
+        if not prices:
+            return None
+        total = reduce(np.add, prices)
+        mild = total.min() >= 0 and (query.prices is None or query.prices.max() < _MILD_PRICE)
+        return Pricing(total, np.where(known, stakes, _PAST_PRICES), NARROW if self.running and mild else WIDE)
 
     def _best(
         self, query: Query, size: int, pricing: Pricing | None, floors: LikeliestUsers | None = None

@@ -109,8 +109,8 @@ class Retriever:
                 if not own_finder and not (scores.shortlists and scores.size > _ALL_PRICED):
                     scores = Matrix(scores.of(ALL))
                 for excluded in (Excluded(seen, level) for level in levels):
-                    best = pricing.take(rows).priced(scores).best(excluded, size, own_finder)
-                    parts.append((rows, Candidates(best.items, scores.at(best.items))))
+                    best, own = pricing.take(rows).best(scores, excluded, size, own_finder)
+                    parts.append((rows, Candidates(best.items, own)))
                     if floors is not None:
                         floors.see(rows, scores, excluded, best)
         return Candidates.union(len(query), parts)

@@ -1,6 +1,6 @@
 """What one part of the users holds while slots are allocated under floors and caps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,13 @@ from tailwise.recmodels.data.lists import Lists
 from tailwise.recmodels.data.query import USER_BLOCK
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
 from tailwise.recmodels.policy.candidates import Candidates, Pins
-from tailwise.recmodels.sources.base import Excluded, Scores
+from tailwise.recmodels.sources.base import Excluded, Finder, Scores, best_of
 from tailwise.recmodels.sources.scores import Scaled
 
 _SHORT_HISTORY, _USUAL_HISTORY = 8, 32
 _SPARE_USERS = 3
 """An item's floor draws this many times as many users as a part needs for it, and this many more."""
-_PRICED_WIDTH = 16
+WIDE, NARROW = 16, 2
 _MET = 8
 """Beside an index, an item with a floor meets this many times as many users as it draws, or else one block of them."""
 
@@ -29,26 +29,31 @@ class Pricing:
 
     prices: Floats
     stakes: Floats
+    width: int = WIDE
+    """Prices push the usual candidates out, so under any the sources name so many times as many."""
 
     def take(self, rows: Ints) -> "Pricing":
-        return Pricing(self.prices, self.stakes[rows])
+        return replace(self, stakes=self.stakes[rows])
 
     def values(self, candidates: Candidates) -> Floats:
         return candidates.scores * self.stakes[candidates.items.rows] - self.prices[candidates.items.values]
 
-    def priced(self, scores: Scores) -> Scores:
-        prices, stakes = (torch.tensor(each, device=scores.device).float() for each in (self.prices, self.stakes))
-        return _Priced(Scaled(scores, factors=stakes), prices)
+    def best(self, scores: Scores, excluded: Excluded, n: int, finder: Finder | None) -> tuple[Lists, Floats]:
+        """Give each user's ``n`` best items by value, and their scores."""
+        if not scores.shortlists:
+            prices, stakes = (torch.tensor(each, device=scores.device).float() for each in (self.prices, self.stakes))
+            best = _Priced(Scaled(scores, factors=stakes), prices).best(excluded, n, finder)
+            return best, scores.at(best.items)
+        items = scores.shortlist(excluded, n * self.width if self.prices.any() else n)
+        found = Candidates(items, scores.at(items))
+        best = best_of(Ragged(np.arange(len(items.values)), items.offsets), self.values(found), n)
+        return Lists(items.gather(best.items.values, best.items.offsets), best.scores), found.scores[best.items.values]
 
 
 class _Priced(Scaled):
     def smooth(self, items: Tensor) -> Tensor:
         """An index holds the prices itself."""
         return self._inner.smooth(items)
-
-    def shortlist(self, excluded: Excluded, n: int) -> Ragged:
-        """Prices push the usual candidates out, so under any the sources name more."""
-        return self._inner.shortlist(excluded, _PRICED_WIDTH * n if self._less is not None and self._less.any() else n)
 
 
 def stakes_of(histories: Ragged) -> Floats:

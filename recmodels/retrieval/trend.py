@@ -19,6 +19,8 @@ _HALF_LIVES = (np.inf, 4.0, 1.0, 1 / 4, 1 / 16, 1 / 64)
 SCALES = len(_HALF_LIVES)
 """The first so many features are the trends."""
 _NOMINATED = 50
+_REORDERED = 1000
+"""Newer events bring so many items of each time scale to the front. The others keep their order."""
 _LOUDEST = 0.2
 """At no time scale does one user weigh more than this share of all the others together."""
 _OF_ITEMS = SCALES + 4
@@ -78,7 +80,9 @@ class Trend(CandidateSource):
         table, half_lives = self.table.clone(), [span_events * each for each in _HALF_LIVES[1:]]
         trends = table[:, 1:SCALES].double().cpu().numpy()
         table[:, 1:SCALES] = torch.tensor(moved_on(trends, half_lives, items, weights))
-        self._order, self.table = _order_of(table), table
+        top = table[:, :SCALES].topk(min(_REORDERED, len(table)), dim=0).indices.flatten().cpu().numpy()
+        top, earlier = top[np.sort(np.unique(top, return_index=True)[1])], self._ordered()
+        self._order, self.table = np.append(top, earlier[~np.isin(earlier, top, kind="table")]), table
 
     def evidence(self, visit: Visit) -> "Counts":
         recent, weights = visit.recent, visit.weights
@@ -87,9 +91,13 @@ class Trend(CandidateSource):
 
     def best(self, users: int, excluded: Excluded, n: int) -> Ragged:
         """Name the items that are highest at any of the time scales, and that each user may get."""
+        return Shared(users, self.selling, self._ordered()).best(excluded, n).items
+
+    def _ordered(self) -> Ints:
         if self._order is None:
-            self._order = _order_of(self.table)
-        return Shared(users, self.selling, self._order).best(excluded, n).items
+            places = self.table[:, :SCALES].argsort(dim=0, descending=True, stable=True).argsort(0)
+            self._order = places.amin(1).argsort(stable=True).cpu().numpy()
+        return self._order
 
 
 def moved_on(trends: Floats, half_lives: Sequence[float], items: Ints, weights: Floats) -> Floats:
@@ -97,21 +105,16 @@ def moved_on(trends: Floats, half_lives: Sequence[float], items: Ints, weights: 
 
     As in a fit, a tenth of what a scale gains is dealt out by the next longer one.
     """
-    rates, later = np.exp(trends), weights.sum() - np.cumsum(weights)
-    floors = rates.min(0)
+    rates, later = np.exp(trends.T, order="C"), weights.sum() - np.cumsum(weights)
+    floors = rates.min(1, keepdims=True)
     rates -= floors
-    wider = rates[:, 0] / max(rates[:, 0].sum(), 1e-30)
-    for own, half_life in zip(rates.T, half_lives, strict=True):
+    wider = rates[0] / max(rates[0].sum(), 1e-30)
+    for own, half_life in zip(rates, half_lives, strict=True):
         total, kept = max(own.sum(), 1.0), 0.5 ** (weights.sum() / half_life)
         counts = np.bincount(items, weights * 0.5 ** (later / half_life), len(own))
         own[:] = kept * own + (1 - kept) * total * (0.9 * counts / counts.sum() + 0.1 * wider)
         wider = own / total
-    return np.asarray(np.log(rates + floors))
-
-
-def _order_of(table: Tensor) -> Ints:
-    places = table[:, :SCALES].argsort(dim=0, descending=True, stable=True).argsort(0)
-    return np.asarray(places.amin(1).argsort(stable=True).cpu())
+    return np.asarray(np.log(rates + floors).T)
 
 
 def quietened(users: Ints, weights: Floats) -> Floats:

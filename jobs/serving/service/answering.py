@@ -70,9 +70,12 @@ class Answering:
 
     async def _about(self, user_id: Id | None) -> tuple[Arm, str | None, list[PostedEvent]]:
         """Give a user's arm, their id in the lake, and those of their posted events that count."""
-        await self._following.look()
-        arm, user = self._arm_of(user_id)
-        recent = [] if user is None or self._journal is None else await self._journal.recent(arm.run, user)
+        (arm, user), journal = self._arm_of(user_id), self._journal
+        with self._batches.expecting():
+            reading = None if user is None or journal is None else journal.read(arm.run, user)
+            await self._following.look()
+            user = arm.run.user(user)  # who may have been forgotten just now
+            recent = [] if user is None or journal is None or reading is None else await journal.recent(reading, user)
         return arm, user, [each for each in recent if each["worth"]]
 
     def _arm_of(self, user_id: Id | None) -> tuple[Arm, str | None]:

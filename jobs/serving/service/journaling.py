@@ -55,13 +55,16 @@ class Journaling:
         causes = set(self._failures.copy().values()) | ({"it does not answer"} if self._is_stalled() else set())
         return f"the journal fails: {'; '.join(sorted(causes))}" if causes else None
 
-    async def recent(self, live: LoadedRun, user_id: str) -> list[PostedEvent]:
-        """Give a user's events that a run has not learned from. If the journal fails or stalls, there are none."""
-        if self._is_stalled():
-            return []
-        read = asyncio.get_running_loop().run_in_executor(self._reader, self._read, live, user_id)
-        await asyncio.wait([read], timeout=PATIENCE)
-        events = read.result() if read.done() else []
+    def read(self, live: LoadedRun, user_id: str) -> asyncio.Future[list[PostedEvent]] | None:
+        """Begin to read a user's events that a run has not learned from, unless the journal stalls."""
+        loop = asyncio.get_running_loop()
+        return None if self._is_stalled() else loop.run_in_executor(self._reader, self._read, live, user_id)
+
+    async def recent(self, reading: asyncio.Future[list[PostedEvent]], user_id: str) -> list[PostedEvent]:
+        """Give those events, less any that have been forgotten. If the journal fails or stalls, there are none."""
+        if not reading.done():
+            await asyncio.wait([reading], timeout=PATIENCE)
+        events = reading.result() if reading.done() else []
         forgotten = self._following.overlay.forgotten_at(user_hash(user_id)) if events else None
         return events if forgotten is None else [each for each in events if not is_from_before(each, forgotten)]
 

@@ -4,18 +4,23 @@ import math
 import time
 from datetime import UTC, datetime, timedelta
 from typing import cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
 
-from tailwise.jobs.config import Config
 from tailwise.jobs.journal.entries import PostedEvent
 from tailwise.jobs.preparation.event_rules import dislikes, positives, worth_of
 from tailwise.jobs.serving.service.following import Arms
+from tailwise.jobs.serving.service.loaded import LoadedRun
 from tailwise.jobs.serving.service.messages import Event
 
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 _JUDGED = pa.schema({"event_type": pa.string(), "rating": pa.float64(), "weight": pa.float64()})
+_Kind = tuple[str, float | None, float | None]
+"""An event's type, rating and weight."""
+_KNOWN = WeakKeyDictionary[LoadedRun, dict[_Kind, float]]()
+_MOST_KINDS = 10_000
 
 
 class Allowance:
@@ -44,18 +49,26 @@ def posted(events: list[Event], arms: Arms) -> list[PostedEvent]:
         found.append(cast(PostedEvent, own | ids))
     runs = [arms.of(each["user_id"]).run for each in found]
     for run in arms.runs:
-        _judge([each for each, own in zip(found, runs, strict=True) if own is run], run.config)
+        own_events = [each for each, own in zip(found, runs, strict=True) if own is run]
+        kinds = [(each.get("event_type", ""), each.get("rating"), each.get("weight")) for each in own_events]
+        worth = _worth(run, tuple(dict.fromkeys(kinds))) if kinds else {}
+        for each, kind in zip(own_events, kinds, strict=True):
+            each["worth"] = worth[kind]
     return found
 
 
-def _judge(events: list[PostedEvent], config: Config) -> None:
-    """Fill in each event's worth, by the rules of the night."""
-    places = np.arange(len(events))
-    rows = pa.Table.from_pylist(events, _JUDGED).append_column("user", [places]).append_column("item", [places])
-    rows = rows.set_column(0, "event_type", rows["event_type"].fill_null(""))
+def _worth(run: LoadedRun, kinds: tuple[_Kind, ...]) -> dict[_Kind, float]:
+    """Give the worth of some kinds of event, by the rules of the night. Most requests have only known kinds."""
+    known = _KNOWN.setdefault(run, {})
+    if all(kind in known for kind in kinds):
+        return known
+    config, places, found = run.config, np.arange(len(kinds)), np.zeros(len(kinds))
+    rows = pa.table(list(zip(*kinds, strict=True)), schema=_JUDGED)
+    rows = rows.append_column("user", [places]).append_column("item", [places])
     taken = positives(rows, config.filter)
-    worth = worth_of(taken, config.worth)
-    for place, own in zip(taken["item"].to_pylist(), np.asarray(worth).tolist(), strict=True):
-        events[place]["worth"] = own
-    for place in [] if (against := dislikes(rows, config.filter, places, places)) is None else against.values:
-        events[place]["worth"] = -1.0
+    found[taken["item"].to_numpy()] = worth_of(taken, config.worth)
+    if (against := dislikes(rows, config.filter, places, places)) is not None:
+        found[against.values] = -1
+    worth = dict(zip(kinds, found.tolist(), strict=True))
+    known.update(worth if len(known) < _MOST_KINDS else {})
+    return worth
