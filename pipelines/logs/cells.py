@@ -8,8 +8,8 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from tailwise.pipelines.logs.layout import LogLayout
+from tailwise.pipelines.logs.plausibility import SPREADSHEET_ID
 
-SPREADSHEET_ID = r"^\d([.,]\d+)?E\+\d\d$"
 ROUNDED = "id too large for its floats"
 TIME_TYPES = ("timestamp", "timestamp_ntz", "date")
 _AS_FLOAT = r"^-?\d+(\.0+|\.\d+[eE][+-]?\d+|e\+\d+)$"

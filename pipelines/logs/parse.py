@@ -9,7 +9,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from tailwise.pipelines.logs import plausibility
-from tailwise.pipelines.logs.cells import SPREADSHEET_ID, like_float
+from tailwise.pipelines.logs.cells import like_float
 from tailwise.pipelines.logs.columns import Roles
 from tailwise.pipelines.settings import IMPRESSION_ROLES, InputSettings
 
@@ -93,7 +93,7 @@ def id_checks(settings: InputSettings) -> list[tuple[Column, str]]:
         checks += [
             (text.isin(list(settings.missing_ids)), f"placeholder for the {role}"),
             (F.length(text) > settings.max_id_length, "id too long"),
-            (text.contains("E+") & text.rlike(SPREADSHEET_ID), "id rounded by a spreadsheet"),
+            (text.contains("E+") & text.rlike(plausibility.SPREADSHEET_ID), "id rounded by a spreadsheet"),
         ]
     return checks
 

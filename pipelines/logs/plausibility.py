@@ -12,6 +12,7 @@ from tailwise.pipelines.settings import InputSettings
 
 TOO_EARLY, TOO_LATE, HUGE_RATING = "time before input.earliest", "time after input.latest", "rating in the millions"
 MOST_RATING = 1e7
+SPREADSHEET_ID = r"^\d([.,]\d+)?E\+\d\d$"
 _EARLIEST = date(1980, 1, 1)
 """After 202503311230 milliseconds, which is a minute written as a number."""
 _DAY = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d"

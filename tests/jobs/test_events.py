@@ -100,6 +100,8 @@ def test_many_users_make_a_trend_and_one_user_does_not(client):
         ({"time": 12}, "between 1980 and an hour from now"),
         ({"time": NOW + 10**6}, "between 1980 and an hour from now"),
         ({"time": "yesterday"}, "events.1.time"),
+        ({"item_id": "1.2E+10"}, "rounded by a spreadsheet"),
+        ({"weight": 1e300}, "events.1.weight"),
         ({"rating": 1e9}, "events.1.rating"),
         ({"colour": "red"}, "events.1.colour"),
     ],

@@ -6,7 +6,7 @@ from typing import Annotated, Any, cast
 
 from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field, StrictInt, StrictStr, field_validator
 
-from tailwise.pipelines.logs.plausibility import MOST_RATING, time_limits
+from tailwise.pipelines.logs.plausibility import MOST_RATING, SPREADSHEET_ID, time_limits
 from tailwise.pipelines.settings import InputSettings
 from tailwise.recmodels.data.query import LAST_PAGE
 from tailwise.recmodels.placements.placements import ListRequest
@@ -97,6 +97,8 @@ def _storable(given: Id) -> Id:
     text = str(given).strip(" \t\xa0")
     if not text or text in _RULES.missing_ids or len(text) > _RULES.max_id_length or _UNWRITABLE.search(text):
         raise ValueError(f"an id is plain text of 1 to {_RULES.max_id_length:,} characters, and no placeholder")
+    if re.match(SPREADSHEET_ID, text):
+        raise ValueError("this id has been rounded by a spreadsheet")
     return text
 
 
@@ -116,7 +118,7 @@ class Event(_Request):
     list_id: _Word | None = None
     """That of the answer in which the user found the item."""
     rating: float | None = Field(default=None, gt=-MOST_RATING, lt=MOST_RATING)
-    weight: float | None = None
+    weight: float | None = Field(default=None, gt=-WORTH[1], lt=WORTH[1])
     basket: StoredId | None = None
 
     @field_validator("time")
