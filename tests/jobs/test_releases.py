@@ -283,6 +283,7 @@ def test_a_request_fails_alone(client):
 
 def test_a_whole_number_finds_its_user_and_an_answer_says_when_it_is_the_fallback(client):
     answers = [client.post("/recommend", json={"user_id": user}).json() for user in (7, "7.0", 7777)]
+    assert answers[0].pop("list_id") != answers[1].pop("list_id")
     assert answers[0] == answers[1]
     assert [answer["fallback"] for answer in answers] == [False, False, True]
     assert asked(client, user_id=7, block=["other"]) == asked(client, user_id="7.0", block=["other"])
