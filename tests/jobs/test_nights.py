@@ -204,7 +204,15 @@ def test_a_forgotten_user_leaves_every_table_and_in_the_end_history(nights, toni
     lake = context.lake
     (index,) = [row["user_index"] for row in lake.records("users", user_id=user)]
     result = forget(context, [user, "u7"])
-    assert result["rows"].keys() == {"events", "users", "sequences", "user_metrics", "recommendations", "rejects"}
+    assert result["rows"].keys() == {
+        "events",
+        "users",
+        "sequences",
+        "user_metrics",
+        "recommendations",
+        "placements",
+        "rejects",
+    }
     left = 900 - len(history(user) + history("u7"))
     assert len(lake.records("events")) == sum(row["count"] for row in lake.records("daily_counts")) == left
     assert {row["raw"] for row in lake.records("rejects")} == {'"u77","","1"'}

@@ -100,7 +100,7 @@ def test_a_lake_chooses_as_a_frame_does_and_publishes_reports_and_forgets(contex
     assert (rows["user_id"].n_unique(), len(rows), "i500" in rows["item_id"]) == (241, 2410, True)
 
     assert lake.recommender().recommend([], "u999") != lake.recommender().recommend([], "stranger")
-    assert forget(context, ["u999"])["rows"].keys() == {"given_scores", "recommendations"}
+    assert forget(context, ["u999"])["rows"].keys() == {"given_scores", "recommendations", "placements"}
     assert lake.recommender().recommend([], "u999") == lake.recommender().recommend([], "stranger")
 
     unmeasured = dict(rerank(context.changed("rerank.strength=1"), files["log"], files["scores"], publishes=True))
