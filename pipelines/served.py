@@ -8,8 +8,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from tailwise.pipelines.materializing import materialize
-
-_PAIR = ["user_id", "item_id"]
+from tailwise.pipelines.reactions import PAIR
 
 
 def slots(served: DataFrame) -> DataFrame:
@@ -23,8 +22,8 @@ def explored(served: DataFrame) -> DataFrame:
     """Give the slots that were drawn at random, as impressions. A draw that was served again counts once."""
     rows = slots(served.where(F.col("propensities").isNotNull())).dropna(subset=["user_id", "propensity"])
     first = F.min(F.struct("time", "rank", "propensity")).alias("first")
-    rows = rows.groupBy("run_id", *_PAIR).agg(first, F.collect_list("list_id").alias("list_ids"))
-    return rows.select(*_PAIR, F.col("first.time").alias("event_time"), "first.rank", "first.propensity", "list_ids")
+    rows = rows.groupBy("run_id", *PAIR).agg(first, F.collect_list("list_id").alias("list_ids"))
+    return rows.select(*PAIR, F.col("first.time").alias("event_time"), "first.rank", "first.propensity", "list_ids")
 
 
 def by_list_id(impressions: DataFrame, served: DataFrame) -> tuple[DataFrame, DataFrame]:
@@ -57,11 +56,11 @@ def by_time(impressions: DataFrame, live: Sequence[tuple[Column, DataFrame, floa
     """
     slot, drawn = F.col("rank").alias("slot"), F.when(F.col("explored"), F.col("probability"))
     listed = (
-        lists.select(F.lit(number).alias("live"), *_PAIR, slot, (drawn / explore).alias("drawn"))
+        lists.select(F.lit(number).alias("live"), *PAIR, slot, (drawn / explore).alias("drawn"))
         for number, (_, lists, explore) in enumerate(live)
     )
     rows = impressions.withColumn("live", F.coalesce(*(F.when(own[0], number) for number, own in enumerate(live))))
-    return _filled(rows.join(reduce(DataFrame.unionByName, listed), ["live", *_PAIR], "left").drop("live"))
+    return _filled(rows.join(reduce(DataFrame.unionByName, listed), ["live", *PAIR], "left").drop("live"))
 
 
 def _seconds() -> Column:
@@ -90,7 +89,7 @@ def with_outcomes(served: DataFrame, events: DataFrame, hours: float, outcomes: 
         counts = later.where(F.col("event_time").cast("double") <= end).groupBy("first.list_id", "first.rank")
         rows = rows.join(counts.agg(F.count("*").cast("double").alias("events")), ["list_id", "rank"], "left")
     own = (F.coalesce(name, F.lit(0.0)).alias(f"outcome{place}") for place, name in enumerate(outcomes))
-    return materialize(rows.select("arm", *_PAIR, "rank", *own))
+    return materialize(rows.select("arm", *PAIR, "rank", *own))
 
 
 def of_test(served: DataFrame, test: int | None) -> DataFrame:

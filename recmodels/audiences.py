@@ -31,7 +31,7 @@ def audiences(recommender: Recommender, query: Query, items: Ints, k: int) -> Li
             users = query.take(rows)
             scores = _scores(recommender, users, items) + returns[rows, None]
             had = users.histories if users.disliked is None else users.histories.joined(users.disliked)
-            excluded = np.isin(_each(items, len(rows)).pairs, had.pairs).reshape(scores.shape) | closed[items]
+            excluded = np.isin(Ragged.tiled(items, len(rows)).pairs, had.pairs).reshape(scores.shape) | closed[items]
             free = np.isfinite(scores) & ~excluded
             more = Candidates.of(len(items), free.nonzero()[1], rows[free.nonzero()[0]], scores[free])
             found = Candidates.union(len(items), [(np.arange(len(items)), each) for each in (found, more)])
@@ -45,16 +45,14 @@ def _scores(recommender: Recommender, users: Query, items: Ints) -> Floats:
     settings = recommender.stored.model.settings
     comparable = settings.ranks_candidates or settings.backbone == "given"
     usual = np.argsort(-recommender.catalogue.counts, kind="stable")[: 0 if comparable else _USUAL_ITEMS]
-    scores = recommender.retriever.scores(users, _each(np.append(items, usual), len(users))).reshape(len(users), -1)
+    scores = recommender.retriever.scores(users, Ragged.tiled(np.append(items, usual), len(users))).reshape(
+        len(users), -1
+    )
     if comparable:
         return scores
     own, theirs = np.split(scores, [len(items)], axis=1)
     mean, spread = theirs.mean(1, keepdims=True), theirs.std(1, keepdims=True)
     return np.asarray(np.arcsinh((own - mean) / (spread + 0.01 * np.abs(mean) + 1e-3)))
-
-
-def _each(items: Ints, users: int) -> Ragged:
-    return Ragged(np.tile(items, users), len(items) * np.arange(users + 1))
 
 
 def _returning(histories: Ragged) -> Floats:

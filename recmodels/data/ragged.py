@@ -54,6 +54,16 @@ class Ragged:
         return cls(values, offsets_of(np.array([len(row) for row in rows], dtype=np.int64)))
 
     @classmethod
+    def of_pairs(cls, keys: Ints, rows: int) -> "Ragged":
+        """Make so many rows of rising keys from ``paired``."""
+        return cls(keys & 0xFFFFFFFF, offsets_of(np.bincount(keys >> 32, minlength=rows)))
+
+    @classmethod
+    def tiled(cls, values: Ints, rows: int) -> "Ragged":
+        """Make so many rows that all hold these values."""
+        return cls(np.tile(values, rows), len(values) * np.arange(rows + 1))
+
+    @classmethod
     def concat(cls, parts: Sequence["Ragged"]) -> "Ragged":
         lengths = np.concatenate([part.lengths for part in parts])
         values = np.concatenate([part.values for part in parts])

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from tailwise.recmodels.data.query import Query
-from tailwise.recmodels.data.ragged import Bools, Floats, Ragged, offsets_of, paired
+from tailwise.recmodels.data.ragged import Bools, Floats, Ragged, paired
 from tailwise.recmodels.evaluation.accuracy import by_knob
 from tailwise.recmodels.evaluation.cases import first_halves, ranks_in
 from tailwise.recmodels.evaluation.intervals import Interval, ratio_of
@@ -148,8 +148,6 @@ class _Tasks:
         links = sales.links.take(baskets.values)
         keys, at = np.unique(paired(baskets.rows[links.rows], links.values), return_inverse=True)
         scores = np.bincount(at, np.asarray(links.worth) / (sales.baskets[baskets.values[links.rows]] + 1), len(keys))
-        pairs = Ragged(
-            keys & 0xFFFFFFFF, offsets_of(np.bincount(keys >> 32, minlength=len(query))), worth=scores.astype(float)
-        )
+        pairs = replace(Ragged.of_pairs(keys, len(query)), worth=scores.astype(float))
         pairs = pairs.keep(~closed[pairs.values]).without(self.recommender.filter.seen(query))
         return best_of(pairs, np.asarray(pairs.worth), K).items

@@ -44,7 +44,7 @@ class Placements:
         named = dict.fromkeys(KINDS, PlacementSettings()) | dict(policy.placements)
         self._settings = {name: own.named(name) for name, own in named.items()}
         self._most_per, self._filter, self._conditions = policy.rules.most_per, rules, Conditions(catalogue.attributes)
-        self._catalogue, self.sales = catalogue, sales
+        self._catalogue, self._retriever, self.sales = catalogue, retriever, sales
         self.sources = {kind: source(catalogue, rules, retriever, sales) for kind, source in SOURCES.items()}
 
     def __getitem__(self, name: str) -> PlacementSettings:
@@ -55,7 +55,7 @@ class Placements:
     @property
     def answerable(self) -> dict[str, PlacementSettings]:
         """All but ``for_you``, and but those of similar items under a model that can tell none."""
-        tells = self.sources["similar"].retriever.tells_likeness
+        tells = self._retriever.tells_likeness
         return {
             name: own for name, own in self._settings.items() if name != "for_you" and (tells or own.kind != "similar")
         }
@@ -75,7 +75,7 @@ class Placements:
             query = query.after(query.histories)
         if (basket := request.get("basket")) is not None:
             items = (numbers := self._catalogue.numbers(basket))[numbers >= 0]
-            baskets = Ragged(np.tile(items, len(query)), len(items) * np.arange(len(query) + 1))
+            baskets = Ragged.tiled(items, len(query))
             query = replace(query.after(baskets), baskets=baskets)
         query = self._narrowed(query, own.filter or None, cast(Sequence[Boost], own.boost))
         return self._narrowed(query, request.get("filter"), request.get("boost"))

@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load, save
 
 from tailwise.recmodels.data.attributes import indices_in
-from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, offsets_of, paired
+from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, paired
 from tailwise.recmodels.placements.baskets import LARGEST
 from tailwise.recmodels.policy.policy import SALES
 from tailwise.recmodels.ranking.chance import Chance
@@ -67,13 +67,13 @@ class Sales:
         baskets, hidden = baskets.tail(LARGEST).distinct(), hidden.joined(baskets)
         links, sizes = self.links.take(baskets.values), np.maximum(baskets.lengths, 1)
         sellers = self._order[~closed[self._order]][: max(n, _SELLING) + hidden.lengths.max(initial=0)]
-        selling = Ragged(np.tile(sellers, len(baskets)), len(sellers) * np.arange(len(baskets) + 1)).without(hidden)
+        selling = Ragged.tiled(sellers, len(baskets)).without(hidden)
         selling = selling.keep(selling.places < max(n, _SELLING))
         met = paired(baskets.rows[links.rows], links.values), own.pairs, selling.pairs
         keys, at = np.unique(np.concatenate(met), return_inverse=True)
         linked, had, sells = np.split(at, np.cumsum([len(each) for each in met[:2]]))
-        rows, items, weights = keys >> 32, keys & 0xFFFFFFFF, lately(own)
-        pairs = Ragged(items, offsets_of(np.bincount(rows, minlength=len(baskets))))
+        pairs, weights = Ragged.of_pairs(keys, len(baskets)), lately(own)
+        rows, items = pairs.rows, pairs.values
 
         def mean(values: Floats) -> Floats:
             return np.asarray(np.bincount(linked, values, len(keys)) / sizes[rows])
@@ -85,7 +85,7 @@ class Sales:
         shared = np.asarray(links.worth)
         of_giver, of_item = self.baskets[baskets.values[links.rows]] + 1, self.baskets[links.values] + 1
         shares = shared / of_giver, shared / np.sqrt(of_giver * of_item), shared / of_item
-        means, habit = [mean(each) for each in shares], np.bincount(had, weights, len(keys))
+        means, habit = [mean(each) for each in shares], np.asarray(np.bincount(had, weights, len(keys)), float)
         free = ~closed[items] & ~np.isin(keys, hidden.pairs)
         named = np.bincount(sells, minlength=len(keys)) > 0
         for scores, count in ((means[0], max(n, _BY_CHANCE)), (means[1], _BY_COSINE), (habit, _OWN)):

@@ -9,7 +9,7 @@ import torch
 
 from tailwise.recmodels.data.lists import Lists
 from tailwise.recmodels.data.query import Query
-from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, best_first, offsets_of, paired
+from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, best_first, paired
 from tailwise.recmodels.placements.baskets import by_basket, last_basket
 from tailwise.recmodels.placements.sales import Sales, lately
 from tailwise.recmodels.policy.filter import Filter
@@ -93,7 +93,7 @@ class BuyAgain(PlacementSource):
     def best(self, query: Query, closed: Bools, n: int, knob: float) -> Lists:
         events = self.filter.repeatable(query).tail(_HISTORY)
         keys, at = np.unique(events.pairs, return_inverse=True)
-        items = Ragged(keys & 0xFFFFFFFF, offsets_of(np.bincount(keys >> 32, minlength=len(query))))
+        items = Ragged.of_pairs(keys, len(query))
         scores = np.log(np.bincount(at, lately(events)))
         if self.retriever.knows_repeats:
             known = items.values < self.retriever.ranker.size

@@ -15,6 +15,7 @@ from tailwise.jobs.serving.service.loaded import LoadedRun
 from tailwise.jobs.serving.service.messages import Item, Items, RecommendRequest, ScoreRequest, SimilarRequest
 from tailwise.recmodels.data.ids import Id
 from tailwise.recmodels.data.query import Query
+from tailwise.recmodels.placements.placements import ListRequest
 from tailwise.recmodels.settings.placements import BY_THE_MODEL
 
 _Pairs = Iterable[tuple[str, float | None]]
@@ -28,30 +29,26 @@ class Answering:
 
     async def recommend(self, asked: RecommendRequest) -> Items:
         arm, user, recent = await self._about(asked.user_id)
-        live, request, propensities = arm.run, asked.request(), None
+        live, request, placement = arm.run, asked.request(), asked.placement or "for_you"
         model, k = live.recommender, self._length(asked, live, "for_you")
         named = asked.model_dump(exclude_none=True).keys() - {"k", "page", "explain"}
         only_id = named - ({"placement"} if asked.placement == "for_you" else set()) == {"user_id"}
         written = live.written(user, k) if only_id and user is not None and not recent else None
-        from_table = written is not None and asked.page == 1
-        shown = [] if written is None or from_table else written.items
-        query = None if from_table and not asked.explain else _query(live, user, asked, recent, shown)
-        if written is not None and from_table:
+        if written is not None and asked.page == 1:
             model.count_written(written.items)
             answer = _items(arm, zip(written.items, written.scores, strict=True), not live.is_personal(user))
-            propensities = written.propensities
-        else:
-            assert query is not None
-            options: dict[str, Any] = {**request, "page": asked.page - (written is not None)}
-            options |= {"k": k, "exclude_seen": asked.exclude_seen, "allow": asked.allow, "block": asked.block}
-            pairs = await self._batches.recommend(model, query, options)
-            by_taste = model.placements[asked.placement or "for_you"].kind in BY_THE_MODEL
-            answer = _items(arm, pairs, by_taste and not model.retriever.modelled(query)[0])
-        if asked.explain and query is not None:
-            found = model.explain(query, ((item.item_id, item.score) for item in answer.items), **request)
-            for item, (chance, reason) in zip(answer.items, found, strict=True):
-                item.chance, item.reason = chance, reason
-        return self._noted(answer, arm, user, asked.placement or "for_you", propensities)
+            if asked.explain:
+                _explain(answer, live, _query(live, user, asked, recent, ()), request)
+            return self._noted(answer, arm, user, placement, written.propensities)
+        query = _query(live, user, asked, recent, () if written is None else written.items)
+        options: dict[str, Any] = {**request, "page": asked.page - (written is not None)}
+        options |= {"k": k, "exclude_seen": asked.exclude_seen, "allow": asked.allow, "block": asked.block}
+        pairs = await self._batches.recommend(model, query, options)
+        by_taste = model.placements[placement].kind in BY_THE_MODEL
+        answer = _items(arm, pairs, by_taste and not model.retriever.modelled(query)[0])
+        if asked.explain:
+            _explain(answer, live, query, request)
+        return self._noted(answer, arm, user, placement, None)
 
     async def similar(self, asked: SimilarRequest) -> Items:
         await self._following.look()
@@ -119,6 +116,12 @@ def _query(
     history, times, worth = given or live.history(user, recent)
     disliked = [*live.disliked(user, recent), *shown]
     return live.recommender.asker(history, user, times, asked.attributes, worth, disliked)
+
+
+def _explain(answer: Items, live: LoadedRun, query: Query, request: ListRequest) -> None:
+    found = live.recommender.explain(query, ((item.item_id, item.score) for item in answer.items), **request)
+    for item, (chance, reason) in zip(answer.items, found, strict=True):
+        item.chance, item.reason = chance, reason
 
 
 def _items(arm: Arm, pairs: _Pairs, fallback: bool = False) -> Items:

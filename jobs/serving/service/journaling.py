@@ -33,7 +33,6 @@ class Journaling:
         self._reader, self._writer = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
         self._reading_since: float | None = None
         self._lists = deque[ServedList](maxlen=_UNWRITTEN)
-        self._unwritten: list[ServedList] = []
         self._failures: dict[str, str] = {}
         self._erased: object = None
         self._stopped = threading.Event()
@@ -91,13 +90,14 @@ class Journaling:
         return found
 
     def _keep_writing(self) -> None:
+        unwritten: list[ServedList] = []
         while True:
             last = self._stopped.wait(_FLUSH_SECONDS)
-            self._unwritten = self._unwritten or [self._lists.popleft() for _ in range(len(self._lists))]
+            unwritten = unwritten or [self._lists.popleft() for _ in range(len(self._lists))]
             with self._noting("write"):
-                if lists := [each for each in self._unwritten if not self._is_forgotten(each)]:
+                if lists := [each for each in unwritten if not self._is_forgotten(each)]:
                     self._journal.lists.add(lists)
-                self._unwritten = []
+                unwritten = []
             if last:
                 return
 
