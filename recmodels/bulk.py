@@ -87,7 +87,7 @@ class UserPart(ABC):
         if not self.request.exposure:
             return self.recommender.lists(self.query)
         pool, chosen = self.allocated()
-        return pool.offered.lists(chosen)
+        return self.recommender.ordered(pool.offered, chosen, self.query)
 
 
 class Everyone(Protocol):

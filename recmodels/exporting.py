@@ -65,7 +65,7 @@ def _stepped(encoder: GRU4Rec, x: Tensor) -> Tensor:
 class _Scorer(nn.Module):
     def __init__(self, ranker: Ranker, knob: float) -> None:
         super().__init__()
-        self.source, self.knob = copy.deepcopy(ranker.source), knob
+        self.source, self.knob = copy.deepcopy(ranker.source), knob if ranker.prices(knob) is None else 0.0
         for name, module in list(self.source.named_modules()):
             if isinstance(module, Tower):
                 self.source.set_submodule(name, _OneUser(module))

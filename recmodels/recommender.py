@@ -31,6 +31,7 @@ from tailwise.recmodels.policy.policy import Policy, load_policy
 from tailwise.recmodels.policy.running_prices import RunningPrices
 from tailwise.recmodels.policy.step import POOL, PolicyStep
 from tailwise.recmodels.policy.steps import STEPS
+from tailwise.recmodels.policy.value import item_values, value_prices
 from tailwise.recmodels.ranking.ranker import Ranker
 from tailwise.recmodels.requests import checked_history, with_attributes
 from tailwise.recmodels.retriever import Retriever
@@ -97,7 +98,10 @@ class Recommender:
         )
         bare = not (policy.rules.by_list or len(policy.prices) or isinstance(model.head, Given))
         bestsellers = Bestsellers(self.catalogue, policy.lifts, fallback, bare)
-        self.retriever = Retriever(folder, self.catalogue, self.filter, bestsellers, policy.substitutes)
+        self.values = item_values(policy.rules, self.catalogue.attributes)
+        weight = policy.rules.value_weight
+        by_value = value_prices(self.values, weight) if weight and self.values is not None else None
+        self.retriever = Retriever(folder, self.catalogue, self.filter, bestsellers, policy.substitutes, by_value)
         self._steps = [step(policy, self.catalogue, self.filter) for step in STEPS]
         sales = SalesOnDemand(sales or counted, self.catalogue.ids)
         self.placements = Placements(policy, self.catalogue, self.filter, self.retriever, sales)
@@ -159,7 +163,13 @@ class Recommender:
         """Make a list for each of the query's users."""
         pricing = self._pricing(query)
         offered = self.arranged(self.retrieved(query, pricing), query, pricing)
-        return offered.lists(self._chosen(offered, query, pricing))
+        return self.ordered(offered, self._chosen(offered, query, pricing), query)
+
+    def ordered(self, offered: Candidates, chosen: Bools, query: Query) -> Lists:
+        """Make lists of the chosen candidates. Prices have picked them, and have no say in their order."""
+        return offered.lists(
+            chosen, self.retriever.refunds(query, offered.items) if query.kind in BY_THE_MODEL else None
+        )
 
     def retrieved(self, query: Query, pricing: Pricing | None, floors: LikeliestUsers | None = None) -> Candidates:
         """Retrieve each user's best items that the filter lets through, and enough of them for a full list."""
@@ -174,6 +184,11 @@ class Recommender:
         """Apply the policy's steps, and give the candidates from which the lists are chosen."""
         quotas = self.filter.quotas(query) is not None  # without which no step can leave a list short
         return self._filled(found, query, pricing, query.k * POOL * _WIDER, np.full(len(query), quotas), self._steps)
+
+    def depends_on_length(self, query: Query) -> bool:
+        """Tell whether a longer list may start with other items."""
+        mixes = query.exploring or self.policy.rules.diversity or query.exclude_seen == "mostly"
+        return bool(mixes or self.retriever.has_prices)
 
     def scores(self, query: Query, candidates: Ragged) -> Floats:
         """Score each user's own candidates, as for one list. NaN is for item -1, and one that is closed to its user."""

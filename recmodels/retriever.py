@@ -38,8 +38,15 @@ class Retriever:
     """Asks the sources for scores and best items: the model's for a user whom it can score, or else the bestsellers."""
 
     def __init__(
-        self, stored: Stored, catalogue: Catalogue, rules: Filter, bestsellers: Bestsellers, substitutes: bool
+        self,
+        stored: Stored,
+        catalogue: Catalogue,
+        rules: Filter,
+        bestsellers: Bestsellers,
+        substitutes: bool,
+        value_prices: Floats | None = None,
     ) -> None:
+        self._value_prices = value_prices
         self._catalogue, self._filter, self._substitutes = catalogue, rules, substitutes
         if len(new := np.arange(catalogue.known, len(catalogue))) and can_grow(stored.model):
             stored = replace(stored, model=grown(stored.model, catalogue.features.take(new)))
@@ -53,11 +60,13 @@ class Retriever:
             self.selling = np.pad(own, (0, len(catalogue) - len(own)), constant_values=own.min() - 1)
         self.finder: Finder | None = None
         self._personal = True
+        self._prices = self._prices_now()
 
     def at(self, knob: float) -> Self:
         """Give the same with another value of the knob, which for a model that has none is the penalty's."""
         other = copy.copy(self)
         other.knob, other.ranker, other.finder = knob, self._knob.ranker, None  # an index is for one knob
+        other._prices = other._prices_now()
         return other
 
     def sold(self, items: Ints, weights: Floats, span_events: int) -> None:
@@ -101,8 +110,9 @@ class Retriever:
                 else:
                     scores = self.ranker.encode(users.rows, self.known(users.histories), lazy)
                 if users.exclude_seen == "mostly":
-                    seen = self.ranker.but_repeats(scores, seen, self._filter.repeatable(users), users.k, marks)
-                scores = self._finished(scores, users, Excluded(seen, marks)) if modelled else scores
+                    own_items, priced = self._filter.repeatable(users), self.priced(scores) if modelled else scores
+                    seen = self.ranker.but_repeats(priced, seen, own_items, users.k, marks)
+                scores = self.priced(self._finished(scores, users, Excluded(seen, marks))) if modelled else scores
                 if pricing is None:
                     parts += [(rows, scores.best(Excluded(seen, level), size, own_finder)) for level in levels]
                     continue
@@ -114,6 +124,16 @@ class Retriever:
                     if floors is not None:
                         floors.see(rows, scores, excluded, best)
         return Candidates.union(len(query), parts)
+
+    def priced(self, scores: Scores) -> Scores:
+        """Take off the model's scores the prices by which lists are picked: those of spreading and of value."""
+        return scores if self._prices is None else Scaled(scores, self._prices[: scores.size])
+
+    def refunds(self, query: Query, items: Ragged) -> Floats | None:
+        """Give what those prices have taken off the score of each of the users' items, if there are any."""
+        if self._prices is None:
+            return None
+        return np.asarray(self._prices.cpu().numpy()[items.values] * self.modelled(query)[items.rows], dtype=float)
 
     @torch.no_grad()
     def scores(self, query: Query, items: Ragged) -> Floats:
@@ -163,6 +183,11 @@ class Retriever:
         return Sparse(scores.users, scores.size, rows, items, scores.pairs(items[:, None], rows)[:, 0], -torch.inf)
 
     @property
+    def has_prices(self) -> bool:
+        """Whether lists are picked by more than the scores."""
+        return self._prices is not None
+
+    @property
     def tells_likeness(self) -> bool:
         """Whether the model or the catalogue says which items are alike."""
         return self._similar.tells
@@ -189,6 +214,15 @@ class Retriever:
             width, room = (new, 1) if new else (1, self.ranker.source.searched_at_once)
         yield from ((block, False) for block in user_blocks(rows[~modelled], query.histories, size))
         yield from ((block, True) for block in user_blocks(rows[modelled], query.histories, width, room))
+
+    def _prices_now(self) -> Tensor | None:
+        own = self.ranker.prices(self.knob) if self.knob else None
+        if own is None and self._value_prices is None:
+            return None
+        total = self.ranker.costs.new_zeros(len(self._catalogue))
+        if own is not None:
+            total[: len(own)] = own
+        return total if self._value_prices is None else total + total.new_tensor(self._value_prices)
 
     def _marks(self, closed: Bools) -> Tensor | None:
         return torch.as_tensor(closed, device=self.ranker.device) if closed.any() else None

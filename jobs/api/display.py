@@ -6,7 +6,7 @@ import io
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.config.trees import Tree
-from tailwise.jobs.evaluation.list_figures import headline_words, job_words
+from tailwise.jobs.evaluation.list_figures import headline_words, hit_words, job_words
 from tailwise.jobs.lake.datasets import DatasetSizes
 from tailwise.jobs.memory import Measures
 from tailwise.jobs.training.auto_summary import describe_choice, describe_fit
@@ -31,10 +31,11 @@ def as_text(config: Config, card: Card, knob_name: str, knob: float) -> str:
         lines += [
             "",
             f"On validation, by the knob ({knob_name or 'none'}):",
-            "   knob  NDCG@10  popularity   Gini  coverage",
+            "   knob  NDCG@10  popularity   Gini  coverage" + "  items hit" * ("items_hit" in card["tradeoff"][0]),
         ]
     for point in card["tradeoff"]:
         figures = "{knob:7.3g}  {none:7.4f}  {average_popularity:10,.1f}  {gini:5.3f}  {coverage:8.1%}".format(**point)
+        figures += f"  {point['items_hit']:9,.0f}" if "items_hit" in point else ""
         lines.append(figures + ("  <- in use" if point["knob"] == knob else ""))
     return "\n".join(lines)
 
@@ -57,7 +58,7 @@ def _sentences(config: Config, card: Card) -> list[str]:
     ]
     if (test := found["headline"].get("test")) and test["model"]:
         lines.append(headline_words(test, found["test"]["evaluated"]))
-        lines += job_words(test)
+        lines += job_words(test) + hit_words(test)
     return lines + card.get("verdict", []) + [f"Warning: {warning}" for warning in card["warnings"]]
 
 

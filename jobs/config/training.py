@@ -17,7 +17,7 @@ class AutoSettings(ConfigSection):
     """They learn from at most so many events, of the users who were active last."""
     search_again: bool = False
     """Find the live span and the policy for repeats anew, although the lake holds a choice."""
-    reranker: Literal["penalty", "allocation"] = "penalty"
+    reranker: Literal["prices", "penalty", "allocation"] = "prices"
     """What spreads its lists, as far as ``train.guard`` allows."""
 
 

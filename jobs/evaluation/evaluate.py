@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.collapse import warnings
+from tailwise.jobs.evaluation.group_figures import group_figures
 from tailwise.jobs.evaluation.like_figures import like_overview, like_rows, without_influence
 from tailwise.jobs.evaluation.results import EvaluateResult, MetricRow, Overview
 from tailwise.jobs.evaluation.shipping import Shipping, list_settings
@@ -90,6 +91,9 @@ def _evaluate(context: Context, shipping: Shipping) -> Overview:
             likes, popular = likes + of_model, popular + of_popular
         context.lake.replace("metrics", [metric_rows(by_split, like_rows(likes))], run_id=run.run_id)
     found, settings = overview(by_split), run.config.evaluate
+    if len(items := run.attributes("item")) and (test := by_split["test"]).model.has_cases:
+        in_order = items.of(run.items("item_popularity")["item_id"])
+        found["groups"] = group_figures(run.config, in_order, test.model, test.unspread)
     if likes.lists:
         found["likes"] = like_overview(likes, popular, headline_k(settings), settings.precision)
     return found

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from tailwise.jobs.evaluation.list_figures import difference, list_figures
+from tailwise.jobs.evaluation.list_figures import difference, list_figures, unspread_figures
 from tailwise.jobs.evaluation.results import Census, Headline, JobFigures, MetricRow, Overview, UserCounts
 from tailwise.jobs.lake.catalogue import SCHEMAS
 from tailwise.jobs.lake.run_data import RunData
@@ -18,6 +18,7 @@ from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.evaluation.cases import HeldOut
 from tailwise.recmodels.evaluation.jobs import Jobs, measure_jobs
 from tailwise.recmodels.evaluation.measure import Measurement, measure
+from tailwise.recmodels.evaluation.metric_table import MetricKey
 from tailwise.recmodels.evaluation.shipped import Shipped
 from tailwise.recmodels.evaluation.subjects import Listed, Scored, Subject, bestsellers
 from tailwise.recmodels.models.store import Stored
@@ -41,22 +42,27 @@ class PartResults:
     most_popular: Measurement
     jobs: Jobs | None
     """On test, of a model that knows what sells now."""
+    unspread: Measurement | None
+    """On test, of the default model with a knob of 0."""
 
     @classmethod
-    def of(cls, subjects: tuple[Subject, Subject], held_out: HeldOut, shards: Sequence[Shard]) -> "PartResults":
+    def of(cls, subjects: "Subjects", held_out: HeldOut, shards: Sequence[Shard]) -> "PartResults":
         """Measure a model and the bestsellers."""
         figure = Selection(k=headline_k(held_out.settings), weighting="none")
-        scored = subjects[0].scored if isinstance(subjects[0], Listed) else subjects[0]
-        apart = held_out.part == Part.TEST and scored and scored.ranker.source.selling_now() is not None
+        scored = subjects.model.scored if isinstance(subjects.model, Listed) else subjects.model
+        on_test = held_out.part == Part.TEST
+        apart = on_test and scored and scored.ranker.source.selling_now() is not None
         return cls(
-            measure(subjects[0], held_out, shards, figure, every_metric=True),
-            measure(subjects[1], held_out, shards, figure),
+            measure(subjects.model, held_out, shards, figure, every_metric=True),
+            measure(subjects.bestsellers, held_out, shards, figure),
             measure_jobs(scored, held_out, shards) if scored and apart else None,
+            measure(subjects.unspread, held_out, shards, figure) if on_test and subjects.unspread else None,
         )
 
     def __add__(self, other: "PartResults") -> "PartResults":
         jobs = self.jobs + other.jobs if self.jobs and other.jobs else None
-        return PartResults(self.model + other.model, self.most_popular + other.most_popular, jobs)
+        unspread = self.unspread + other.unspread if self.unspread and other.unspread else None
+        return PartResults(self.model + other.model, self.most_popular + other.most_popular, jobs, unspread)
 
     def users(self) -> UserCounts:
         table = self.model.table
@@ -83,15 +89,28 @@ class PartResults:
                 for job, own in jobs.items()
                 if own.weights[0]
             }
+        if self.unspread and found["model"]:
+            found["unspread"] = unspread_figures(self.unspread, self.model)
         return found
 
 
-def subjects_of(recommender: Recommender, held_out: HeldOut, shipped: Shipped | None) -> tuple[Subject, Listed]:
-    """Give the model and the bestsellers: as they are ``shipped``, or where no policy shapes them, as exact ranks."""
-    scored = Scored(recommender.ranker, [recommender.stored.knob])
-    return (
-        (shipped.model(scored), shipped.bestsellers()) if shipped else (scored, bestsellers(held_out.training_counts))
-    )
+@dataclass(frozen=True)
+class Subjects:
+    """A model's lists, and those that they are set against."""
+
+    model: Subject
+    bestsellers: Listed
+    unspread: Listed | None = None
+
+    @classmethod
+    def of(cls, recommender: Recommender, held_out: HeldOut, shipped: Shipped | None) -> "Subjects":
+        """Give the lists as they are ``shipped``, or where no policy shapes them, as exact ranks."""
+        stored = recommender.stored
+        scored = Scored(recommender.ranker, [stored.knob])
+        if shipped is None:
+            return cls(scored, bestsellers(held_out.training_counts))
+        spreads = stored.model.settings.ranks_candidates and stored.knob
+        return cls(shipped.model(scored), shipped.bestsellers(), shipped.unspread() if spreads else None)
 
 
 def evaluate_in_memory(data: Run, model_of: Callable[[Run], Stored]) -> tuple[pa.Table, Overview]:
@@ -114,7 +133,7 @@ def _in_memory(data: RunData, stored: Stored, part: Part) -> PartResults:
         request = measured_request_of(config, len(query) * len(items))
         prepare(everyone := InOnePart(recommender, query, request, (config.seed,)), request)
         shipped = Shipped(everyone, numbers["user_index"].to_numpy(), items)
-    return PartResults.of(subjects_of(recommender, held_out, shipped), held_out, shards)
+    return PartResults.of(Subjects.of(recommender, held_out, shipped), held_out, shards)
 
 
 def metric_rows(by_split: dict[str, PartResults], further: Iterable[MetricRow] = ()) -> pa.Table:
@@ -124,6 +143,12 @@ def metric_rows(by_split: dict[str, PartResults], further: Iterable[MetricRow] =
         for split, results in by_split.items()
         for key, value, users in results.model.table.rows(results.model.held_out)
     ]
+    for split, results in by_split.items():
+        if value := list_figures(results.model).get("value") if results.model.has_cases else None:
+            key = MetricKey("full", "none", "all", "value_per_thousand", headline_k(results.model.held_out.settings))
+            rows.append(
+                key._asdict() | {"split": split, "value": value["value"], "users": results.users()["evaluated"]}
+            )
     return pa.Table.from_pylist([*rows, *further], SCHEMAS["metrics"].remove(0))
 
 

@@ -34,6 +34,31 @@ class ListFigures(TypedDict, total=False):
     coverage: float
     head_share: float
     tail_share: float
+    hits: int
+    items_hit: int
+    hits_outside_head: int
+    hit_gini: float
+    value: Interval
+    """Of the hits of a thousand lists, by ``rules.value``. It is an offline estimate."""
+
+
+class Unspread(TypedDict):
+    """The same model's lists at a knob of 0, and the relative changes from those to the lists that ship."""
+
+    lists: ListFigures
+    changes: dict[str, Interval]
+    """Of ``accuracy`` and ``items_hit``, and where they are measured of ``discoveries``, ``repeats`` and ``value``."""
+
+
+class GroupFigures(TypedDict):
+    """How the items with one value of a catalogue's column fare in the test lists. Each is a share of all."""
+
+    name: str
+    items: float
+    slots: float
+    hits: float
+    unspread_slots: NotRequired[float]
+    unspread_hits: NotRequired[float]
 
 
 class JobFigures(TypedDict):
@@ -54,6 +79,7 @@ class Headline(TypedDict):
     most_popular: ListFigures
     jobs: NotRequired[dict[str, JobFigures]]
     """``discoveries`` and ``repeats``, each by itself."""
+    unspread: NotRequired[Unspread]
 
 
 class UserCounts(TypedDict):
@@ -103,6 +129,8 @@ class Overview(TypedDict):
     census: dict[str, Census]
     headline: dict[str, Headline]
     likes: NotRequired[Likes]
+    groups: NotRequired[dict[str, list[GroupFigures]]]
+    """For some of the catalogue's columns, the values with most slots."""
 
 
 class EvaluateResult(TypedDict):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from tailwise.jobs.engines.worker_cache import cached
-from tailwise.jobs.evaluation.measuring import SPLITS, PartResults, subjects_of
+from tailwise.jobs.evaluation.measuring import SPLITS, PartResults, Subjects
 from tailwise.jobs.lake.inputs import LakeShards, RunInputs
 from tailwise.jobs.lake.parts import Written, write_part
 from tailwise.jobs.serving.parts import LakePart
@@ -16,7 +16,7 @@ from tailwise.recmodels.evaluation.cases import HeldOut
 from tailwise.recmodels.evaluation.likes import LikeMeasurement, judged_by_fold, measure_likes
 from tailwise.recmodels.evaluation.measure import Measurement, measure
 from tailwise.recmodels.evaluation.shipped import Shipped
-from tailwise.recmodels.evaluation.subjects import Listed, Scored, Subject
+from tailwise.recmodels.evaluation.subjects import Scored
 from tailwise.recmodels.models.store import load_model
 from tailwise.recmodels.ranking.ranker import Ranker
 from tailwise.recmodels.settings.evaluation import Selection
@@ -40,11 +40,11 @@ def evaluate_shard(part: LakePart, shaped: bool) -> tuple[dict[str, PartResults]
 def likes_of_shard(part: LakePart, shaped: bool) -> tuple[LikeMeasurement, LikeMeasurement]:
     """Measure the model, and then the bestsellers, by a shard's test reactions."""
     part = part.before(Part.TEST)
-    (own, lists), model = _subjects(part, shaped), part.recommender.stored.model
+    subjects, model = _subjects(part, shaped), part.recommender.stored.model
     ranked = Scored(Ranker(MostPopular(model.settings, 0, model.popularity)))
-    popular = replace(lists, scored=ranked) if shaped else ranked
+    popular = replace(subjects.bestsellers, scored=ranked) if shaped else ranked
     asked = part.held_out, part.shard[0], part.data.like_effects()
-    return measure_likes(own, *asked), measure_likes(popular, *asked)
+    return measure_likes(subjects.model, *asked), measure_likes(popular, *asked)
 
 
 def measure_release(part: LakePart, of_bestsellers: bool) -> Measurement:
@@ -62,8 +62,8 @@ def measure_knobs(run: RunInputs, index: int) -> Measurement:
     return measure(subject, held_out, [shards[index]], run.config.compare.accuracy)
 
 
-def _subjects(part: LakePart, shaped: bool) -> tuple[Subject, Listed]:
-    return subjects_of(part.recommender, part.held_out, _shipped(part) if shaped else None)
+def _subjects(part: LakePart, shaped: bool) -> Subjects:
+    return Subjects.of(part.recommender, part.held_out, _shipped(part) if shaped else None)
 
 
 def _shipped(part: LakePart) -> Shipped:

@@ -33,7 +33,18 @@ class TableSpec:
 _TEXT, _TIME = pa.string(), pa.timestamp("us", "UTC")
 INPUTS = ("events", "item_popularity", "propensities", "sequences")
 """The tables whose versions a run pins."""
-NIGHT_FIGURES = ("accuracy", "bestseller_accuracy", "like_rate", "average_popularity", "gini", "coverage", "cold_share")
+NIGHT_FIGURES = (
+    "accuracy",
+    "bestseller_accuracy",
+    "like_rate",
+    "average_popularity",
+    "gini",
+    "coverage",
+    "cold_share",
+    "items_hit",
+    "hits_outside_head",
+    "hit_gini",
+)
 
 _RANKED = pa.schema({"run_id": _TEXT, "user_id": _TEXT, "rank": pa.int32(), "item_id": _TEXT, "score": pa.float64()})
 _LISTED = pa.schema([*_RANKED, ("explored", pa.bool_()), ("probability", pa.float64())])

@@ -12,6 +12,7 @@ from tailwise.jobs.lake.catalogue import SCHEMAS
 _COLUMNS = {
     "accuracy": ("NDCG", ".4f"),
     "like_rate": ("Liked", ".1%"),
+    "items_hit": ("Items hit", ",.0f"),
     "average_popularity": ("Popularity", ",.1f"),
     "gini": ("Gini", ".3f"),
     "coverage": ("Coverage", ".0%"),
@@ -35,6 +36,9 @@ class Night(TypedDict):
     gini: float | None
     coverage: float | None
     cold_share: float | None
+    items_hit: float | None
+    hits_outside_head: float | None
+    hit_gini: float | None
     seconds: dict[str, float]
     """How long each job took."""
 

@@ -26,6 +26,9 @@ MEANINGS = {
     "gini": "How unevenly the items are listed, from 0 to 1.",
     "coverage": "The share of the catalogue that is in some list.",
     "cold_share": "The share of test targets that are newer than the model.",
+    "items_hit": "How many items were taken on test by a user whose list held them.",
+    "hits_outside_head": "How many of those hits are not on bestsellers.",
+    "hit_gini": "How unevenly the items share the hits, from 0 to 1.",
     "events": "Events in the dataset.",
 }
 
@@ -81,6 +84,9 @@ def _night(context: Context, run_id: str, evaluation: Overview, since: datetime)
         gini=model.get("gini"),
         coverage=model.get("coverage"),
         cold_share=targets["cold"] / targets["evaluated"] if targets else None,
+        items_hit=model.get("items_hit"),
+        hits_outside_head=model.get("hits_outside_head"),
+        hit_gini=model.get("hit_gini"),
         seconds=_seconds(context.lake, run, since),
     )
 

@@ -18,6 +18,7 @@ from tailwise.recmodels.data.groups import GROUPS
 from tailwise.recmodels.policy.conditions import Boost, Conditions
 from tailwise.recmodels.policy.filter import Filter
 from tailwise.recmodels.policy.policy import FOLDER, Policy
+from tailwise.recmodels.policy.value import item_values
 from tailwise.recmodels.settings.placements import PlacementSettings
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ def check_rules(config: Config, items: Attributes, users: Attributes) -> None:
     rules, recommend = config.rules, config.recommend
     try:
         Filter(rules, items)
+        item_values(rules, items)
     except ValueError as error:
         raise InputError(str(error)) from error
     for name, own in config.own_placements.items():
@@ -79,7 +81,7 @@ def shapes_lists(run: RunData, policy: Policy) -> bool:
     settings, rules = run.config.recommend, policy.rules
     if run.config.model.ranks_candidates or run.config.exclude_seen == "mostly":
         return True
-    if settings.allocates or settings.explore or rules.available or rules.by_list:
+    if settings.allocates or settings.explore or rules.available or rules.value or rules.by_list:
         return True
     new_items = len(policy.items) and (indices_in(policy.items.ids, run.known_items()["item_id"]) < 0).any()
     return bool(new_items or policy.block or policy.blocked) or policy.allow is not None

@@ -27,7 +27,7 @@ def describe_choice(result: AutoResult) -> Iterator[str]:
     if "repeat_share" in result:
         yield f"  {_REPEATS[settings['exclude_seen']]}: {result['repeat_share']:.0%} of validation's targets are such"
     if result["model"].endswith("quality"):
-        yield "  the lake has enough random traffic, so an item term that is learned from it replaces the penalty"
+        yield "  the lake has enough random traffic, so an item term that is learned from it replaces the prices"
 
 
 def describe_fit(account: Account) -> Iterator[str]:
@@ -43,10 +43,15 @@ def describe_fit(account: Account) -> Iterator[str]:
         yield "  debiasing did not help here: any of it cost more accuracy than train.guard allows"
         return
     changes = " and ".join(f"{change:+.1%} on {job}" for job, change in spreading["changes"].items())
+    hit = "the items hit from {:,} to {:,}, ".format(*spreading["items_hit"]) if "items_hit" in spreading else ""
     yield (
-        f"  on validation, spreading changed NDCG@10 by {changes}; it took the items from {before:,} to {after:,}, "
-        f"and Gini from {ginis[0]:.3f} to {ginis[1]:.3f}"
+        f"  on validation, spreading changed NDCG@10 by {changes}; it took {hit}the items listed from {before:,} to "
+        f"{after:,}, and Gini from {ginis[0]:.3f} to {ginis[1]:.3f}"
     )
+    if "likes" in spreading:
+        yield "  by the log's own labels, it took the listed items' like rate from {:.1%} to {:.1%}".format(
+            *spreading["likes"]
+        )
 
 
 def _contribution(own: Contribution) -> str:

@@ -14,6 +14,7 @@ from tailwise.recmodels.data.dataset import Part, Shards
 from tailwise.recmodels.data.features import Features
 from tailwise.recmodels.data.ragged import Floats, Ragged, offsets_of
 from tailwise.recmodels.fitting.account import Account
+from tailwise.recmodels.fitting.prices import fit_prices
 from tailwise.recmodels.fitting.spreading import judges_of, spread
 from tailwise.recmodels.fitting.two_stage import TwoStageFit
 from tailwise.recmodels.models.model import RankingModel
@@ -100,6 +101,8 @@ class Learning:
             later, items = data.protocol(Part.TEST) if data.fresh else held_out, data.order()[: model.head.size]
             self._two_stage.fit(model.head, model.popularity, shards, items, later)
         model.observe(shards)
+        if model.settings.parts.reranker == "prices":
+            fit_prices(model, shards, held_out.exclude_seen)
         account = first_stage.account if first_stage else self._two_stage.account
         by_likes = held_out.traffic is not None and held_out.traffic.chooses
         if (

@@ -32,9 +32,10 @@ def resolve_config(context: Context, run_id: str | None = None) -> Context:
 
 
 def tonight(context: Context, settings: Tree) -> Config:
-    """Give the config of the lake's choice. Once random traffic can choose, its item term takes the penalty's place."""
+    """Give the config of the lake's choice. Once random traffic can choose, its item term replaces the prices."""
     config = context.config
-    if settings["model"].get("reranker") == "penalty" and not config.train.refit and traffic_chooses(context):
+    by_default = settings["model"].get("reranker") in ("prices", "penalty")
+    if by_default and not config.train.refit and traffic_chooses(context):
         settings = merged(settings, {"model": {"reranker": "quality", "fixed_knob": None}})
     return chosen_config(config, settings)
 

@@ -68,6 +68,7 @@ def _with_budget(choice: Found, config: Config) -> Found:
     if choice["settings"]["model"].get("backbone") != TWO_STAGE:
         return choice
     given = {key: own for key, own in default_model(config).items() if own != default_model(Config()).get(key)}
+    given |= {"reranker": config.auto.reranker} if "reranker" in config.auto.model_fields_set else {}
     return {**choice, "settings": merged(choice["settings"], {"model": given})}
 
 

@@ -105,6 +105,11 @@ def earlier_pages(page: int) -> range:
     return range(page - 1)
 
 
+def most_repeats(k: int) -> int:
+    """Give how many repeats a mixed list of ``k`` may hold."""
+    return REPEATS_IN_TEN * k // 10
+
+
 def list_length(k: int) -> int:
     if k < 1:
         raise ValueError("k must be at least 1")

@@ -70,6 +70,9 @@ class Estimate:
         both = self.has_interval and other.has_interval
         return Estimate(self.value - other.value, self.influence - other.influence, both)
 
+    def times(self, factor: float) -> "Estimate":
+        return Estimate(factor * self.value, factor * self.influence, self.has_interval)
+
     @property
     def error(self) -> float:
         """The standard error, or 0 if it is unknown."""

@@ -10,6 +10,7 @@ from tailwise.recmodels.data.dataset import Shard
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
 from tailwise.recmodels.evaluation.accuracy import by_knob
 from tailwise.recmodels.evaluation.cases import Cases, HeldOut, ranks_in
+from tailwise.recmodels.evaluation.hits import Hits
 from tailwise.recmodels.evaluation.intervals import Means
 from tailwise.recmodels.evaluation.subjects import Scored
 from tailwise.recmodels.sources.base import Excluded, best_of
@@ -31,6 +32,8 @@ class Jobs:
     """Of the lists under ``exclude_seen``, on all their targets."""
     exposure: Ints
     """(knobs, items): how often those lists hold each item."""
+    hits: Hits
+    """Of those lists."""
 
     def __add__(self, other: "Jobs") -> "Jobs":
         return Jobs(*(own + getattr(other, name) for name, own in vars(self).items()))
@@ -41,9 +44,12 @@ def measure_jobs(subject: Scored, held_out: HeldOut, shards: Iterable[Shard], ne
     """Measure a ranker that knows what sells now. A user who is new in the part weighs ``newcomer``."""
     ranker, knobs, selling = subject.ranker, subject.knobs, subject.ranker.source.selling_now()
     assert selling is not None
-    order, costs = selling.argsort(descending=True, stable=True).cpu().numpy(), ranker.costs.cpu().numpy()
-    n = len(knobs)
-    found = Jobs(Means.empty(n + 1), Means.empty(n + 1), Means.empty(n), np.zeros((n, len(held_out.counts)), np.int64))
+    order, n, size = selling.argsort(descending=True, stable=True).cpu().numpy(), len(knobs), len(held_out.counts)
+    means = Means.empty(n + 1), Means.empty(n + 1), Means.empty(n)
+    found = Jobs(*means, np.zeros((n, size), np.int64), Hits.empty(n, size))
+    # Prices pick the few repeats of a mix too. A penalty leaves those to their chance.
+    spreads = not held_out.exclude_seen or ranker.prices(1) is not None
+    costs = spreads * ranker.costs.cpu().numpy()
     for cases in (cases for shard in shards for cases in held_out.cases(shard)):
         histories, weights = cases.histories, np.where(cases.users < 0, newcomer, 1.0)
         users, new = ranker.encode(cases.users, histories), cases.targets.without(histories)
@@ -52,22 +58,32 @@ def measure_jobs(subject: Scored, held_out: HeldOut, shards: Iterable[Shard], ne
         _count(found.discoveries, cases, [*lists, trend], new, weights)
         if held_out.exclude_seen is not True:
             own = own_items(histories, Excluded(histories.tail(0)))
-            scores, spread = users.at(own), not held_out.exclude_seen  # the few repeats of a mix go by their chance
-            repeats = [scores - spread * knob * costs[own.values] for knob in knobs] + [decayed(histories, own)]
-            again = cases.targets.without(new)
-            _count(found.repeats, cases, [best_of(own, each, K).items for each in repeats], again, weights)
-            hidden = ranker.but_repeats(users, histories, histories, K) if cases.mixed else cases.hidden
-            lists = [top.items for top in ranker.tops(users, hidden, K, knobs)]
-        _count(found.lists, cases, lists, cases.targets, weights)
+            scores, again = users.at(own), cases.targets.without(new)
+            repeats = [_repeats(own, scores, knob * costs, ranker.prices(knob) is not None) for knob in knobs]
+            _count(found.repeats, cases, [*repeats, best_of(own, decayed(histories, own), K).items], again, weights)
+            if cases.mixed:
+                lists = [top.items for top in ranker.mixed_tops(users, histories, K, knobs, K)]
+            else:
+                lists = [top.items for top in ranker.tops(users, cases.hidden, K, knobs)]
+        found.hits.count(cases.numbers, cases.targets, _count(found.lists, cases, lists, cases.targets, weights) <= K)
         for exposure, listed in zip(found.exposure, lists, strict=True):
             np.add.at(exposure, listed.values, 1)
     return found
 
 
-def _count(means: Means, cases: Cases, lists: list[Ragged], targets: Ragged, weights: Floats) -> None:
+def _repeats(own: Ragged, scores: Floats, costs: Floats, by_chance: bool) -> Ragged:
+    """List each user's best own items by score less cost, in that order or ``by_chance``."""
+    values = scores - costs[own.values]
+    picked = own.best(values, K)
+    return best_of(own.keep(picked), (scores if by_chance else values)[picked], K).items
+
+
+def _count(means: Means, cases: Cases, lists: list[Ragged], targets: Ragged, weights: Floats) -> Ints:
+    """Add some users' NDCG, and give the ranks of their targets."""
     ranks = np.stack([ranks_in(own, targets) for own in lists])
     values, counted = by_knob(ranks, targets, np.ones(len(targets.values)), "ndcg", K)
     means.count(cases.numbers, values, counted * weights)
+    return ranks
 
 
 def decayed(histories: Ragged, own: Ragged) -> Floats:

@@ -15,6 +15,7 @@ from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
 from tailwise.recmodels.evaluation.accuracy import Accuracy
 from tailwise.recmodels.evaluation.bias import pru
 from tailwise.recmodels.evaluation.cases import Cases, HeldOut
+from tailwise.recmodels.evaluation.hits import hit_metrics
 from tailwise.recmodels.evaluation.subjects import Answer
 from tailwise.recmodels.settings.evaluation import AccuracyMetric, MetricWeighting
 
@@ -42,6 +43,8 @@ class MetricTable:
     """The weighted sum of values, the sum of weights, and the number of users."""
     exposure: dict[int, Ints] = field(default_factory=dict)
     """For each list length, how often each item that the model knows is listed."""
+    hits: dict[int, Ints] = field(default_factory=dict)
+    """Likewise how often each item of the dataset is hit."""
     census: Counter[tuple[str, str]] = field(default_factory=Counter)
     """See ``HeldOut.census``."""
 
@@ -53,6 +56,7 @@ class MetricTable:
             self.evaluated + other.evaluated,
             self.sums | {key: sums + self.sums.get(key, 0) for key, sums in other.sums.items()},
             self.exposure | {k: listed + self.exposure.get(k, 0) for k, listed in other.exposure.items()},
+            self.hits | {k: hits + self.hits.get(k, 0) for k, hits in other.hits.items()},
             census,
         )
 
@@ -73,6 +77,8 @@ class MetricTable:
         for k in held_out.settings.ks:
             lists = top.keep((top.places < k) & (top.values >= 0) & (top.values < held_out.known_items))
             np.add.at(self.exposure.setdefault(k, np.zeros(held_out.known_items, dtype=np.int64)), lists.values, 1)
+            hits = self.hits.setdefault(k, np.zeros(len(held_out.counts), dtype=np.int64))
+            np.add.at(hits, cases.targets.values[ranks <= k], 1)
             leaning[k] = _leaning(held_out, lists)
         undefined = np.full(len(cases.rows), np.nan)
         if (scored := answer.scored) is None:
@@ -93,7 +99,7 @@ class MetricTable:
                 weight = users = everyone
             yield key, float(total / weight), int(users)
         for k, listed in self.exposure.items():
-            for name, value in held_out.bias(listed).items():
+            for name, value in (held_out.bias(listed) | hit_metrics(self.hits[k], held_out.groups)).items():
                 yield MetricKey("full", "none", "all", name, k), value, self.evaluated
 
     def _count(

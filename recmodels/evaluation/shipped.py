@@ -23,22 +23,30 @@ class Shipped:
         self._part, self._users, self._order = part, users, np.argsort(users)
         self._in_dataset = np.full(len(part.recommender.catalogue), -1)
         self._in_dataset[items[items >= 0]] = np.flatnonzero(items >= 0)
+        values = part.recommender.values
+        self._values = None if values is None else np.append(values, 0)[items]
 
     def model(self, scored: Scored | None = None) -> Listed:
         """Give the model's lists, after the rules, floors, caps and exploring."""
         allocated = self._part.lists().items if self._part.request.exposure else None
-        return Listed(lambda block, k: self._lists(self._part.recommender, block, k, allocated), scored)
+        return Listed(lambda block, k: self._lists(self._part.recommender, block, k, allocated), scored, self._values)
+
+    def unspread(self) -> Listed:
+        """Give the lists at a knob of 0, under the same rules and with as much exploring, but no floor or cap."""
+        return self._unallocated(self._part.recommender.at(0))
 
     def bestsellers(self) -> Listed:
         """Give the bestsellers, under the same rules and with as much exploring. They keep to no floor or cap."""
-        recommender = self._part.recommender.of_bestsellers()
-        return Listed(lambda block, k: self._lists(recommender, block, k, None))
+        return self._unallocated(self._part.recommender.of_bestsellers())
+
+    def _unallocated(self, recommender: Recommender) -> Listed:
+        return Listed(lambda block, k: self._lists(recommender, block, k, None), values=self._values)
 
     def _lists(self, recommender: Recommender, block: UserBlock, k: int, allocated: Ragged | None) -> Ragged:
         """A list that is measured past its own length goes on with the next best items that keep the rules."""
         rows = self._order[np.searchsorted(self._users, block.numbers, sorter=self._order)]
         query = _with_own_draws(self._part.query.take(rows), int(rows[0]))
-        by_length = query.exploring or recommender.policy.rules.diversity or query.exclude_seen == "mostly"
+        by_length = recommender.depends_on_length(query)
         if allocated is None and not by_length:
             lists = recommender.lists(replace(query, k=k)).items
         else:

@@ -50,6 +50,8 @@ class Listed:
     """From a block of users and a length to their lists, best first. -1 is an item that the dataset lacks."""
     scored: Scored | None = None
     """The ranker behind them, at their one knob. It gives sampled ranks, and ranks past the lists' end."""
+    values: Floats | None = None
+    """What a hit on each of the dataset's items is worth in money, where a rule says that."""
 
     @property
     def room(self) -> int:
@@ -68,9 +70,6 @@ class ScoredAnswer:
     def __init__(self, subject: Scored, block: UserBlock, k: int) -> None:
         self._subject, self._block, self._k = subject, block, k
         self._users = subject.ranker.encode(block.users, block.histories)
-        self._hidden = block.hidden
-        if block.mixed:
-            self._hidden = subject.ranker.but_repeats(self._users, block.hidden, block.histories, k)
 
     @property
     def scored(self) -> "ScoredAnswer":
@@ -94,8 +93,11 @@ class ScoredAnswer:
         cheaper = self._users.dense and items.lengths.mean() > _MANY_TARGETS
         if cheaper and not subject.exact_ties and limit == self._k:
             return np.stack([ranks_in(lists, items) for lists in self.lists])
+        block, hidden = self._block, self._block.hidden
+        if block.mixed:
+            hidden = subject.ranker.but_repeats(self._users, hidden, block.histories, self._k)
         return self._of_known(
-            items, lambda known: subject.ranker.full_ranks(self._users, known, self._hidden, subject.knobs, limit)
+            items, lambda known: subject.ranker.full_ranks(self._users, known, hidden, subject.knobs, limit)
         )
 
     def sampled_ranks(self, cases: Cases) -> Ints:
@@ -107,7 +109,10 @@ class ScoredAnswer:
         )
 
     def _tops(self, k: int) -> list[Lists]:
-        return self._subject.ranker.tops(self._users, self._hidden, k, self._subject.knobs)
+        ranker, knobs, block = self._subject.ranker, self._subject.knobs, self._block
+        if block.mixed:
+            return ranker.mixed_tops(self._users, block.histories, self._k, knobs, k)
+        return ranker.tops(self._users, block.hidden, k, knobs)
 
     def _of_known(self, items: Ragged, rank: Callable[[Ragged], Ints]) -> Ints:
         """Rank the items that the model knows. A cold one is a miss."""

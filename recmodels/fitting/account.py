@@ -24,6 +24,11 @@ class Spreading(TypedDict):
     """The relative change in each job's NDCG@10."""
     items: list[int]
     gini: list[float]
+    items_hit: NotRequired[list[int]]
+    likes: NotRequired[list[float]]
+    """The like rate that the log's own labels give the listed items, if it has any."""
+    curve: NotRequired[list[dict[str, float]]]
+    """At each ``knob``: ``accuracy``, each job's, ``gini``, the metrics of hits, and perhaps ``likes``."""
 
 
 class Account(TypedDict):

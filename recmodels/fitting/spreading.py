@@ -1,4 +1,4 @@
-"""How far a two-stage model's lists are spread: as far as neither discoveries nor repeats lose more than the guard."""
+"""How far a two-stage model's lists are spread: as far as discoveries, repeats and likes keep to the guard."""
 
 import time
 from dataclasses import replace
@@ -7,11 +7,14 @@ import numpy as np
 
 from tailwise.recmodels.data.dataset import Shards
 from tailwise.recmodels.evaluation.cases import HeldOut
-from tailwise.recmodels.evaluation.intervals import Means
-from tailwise.recmodels.evaluation.jobs import measure_jobs
+from tailwise.recmodels.evaluation.hits import hit_metrics
+from tailwise.recmodels.evaluation.intervals import Means, z_score
+from tailwise.recmodels.evaluation.jobs import Jobs, K, measure_jobs
+from tailwise.recmodels.evaluation.measure import JOBS
 from tailwise.recmodels.evaluation.subjects import Scored
 from tailwise.recmodels.fitting.account import Spreading
 from tailwise.recmodels.fitting.cuts import newcomer_weight
+from tailwise.recmodels.fitting.like_rates import LikeRates
 from tailwise.recmodels.models.model import RankingModel
 from tailwise.recmodels.selection.select import Aim, Guard, select
 from tailwise.recmodels.settings.training import TrainSettings
@@ -34,32 +37,62 @@ def judges_of(held_out: HeldOut, shards: Shards, train: TrainSettings) -> tuple[
 def spread(
     model: RankingModel, shards: Shards, held_out: HeldOut, train: TrainSettings, started: float
 ) -> tuple[Epoch, Spreading | None]:
-    """Choose the knob with the lowest Gini that the guards allow, or with an unweighted ``select`` the most accurate.
+    """Choose the knob at which most items get a hit, of those that the guards allow, and among equals by Gini.
 
-    Nor may a job fall below its simple rival, if it is above that with no spreading.
+    With an unweighted ``select``, choose the most accurate.
     """
     knobs, (held_out, newcomer) = sorted(model.settings.knobs, key=abs), judges_of(held_out, shards, train)
     found = measure_jobs(Scored(model.ranker(), knobs), held_out, shards, newcomer)
     epoch = Epoch(1, None, None, knobs[0], [], time.perf_counter() - started)
     if not found.lists.weights[0]:
         return epoch, None
-
-    def guard(means: Means) -> Guard[int]:
-        rival = means[len(knobs)].value if len(means.weights) > len(knobs) else 0.0
-        loss, least = 1.0 if train.guard is None else train.guard, rival if rival < means[0].value else 0.0
-        return Guard(means.__getitem__, means[0], loss, errors=1, least=least * (loss < 1), along_knob=True)
-
+    likes = LikeRates.of(shards, held_out.known_items)
+    curve = [_point(found, held_out, likes, at) | {"knob": knob} for at, knob in enumerate(knobs)]
     allowed = list(range(len(knobs)))
-    for means in (found.discoveries, found.repeats, found.lists):
-        allowed = guard(means).allowed(allowed)
-    ginis = [held_out.bias(exposure).get("gini", 0.0) for exposure in found.exposure]
-    at = select(allowed, Aim(lambda at: found.lists[at] if train.select.weighting == "none" else -ginis[at])) or 0
-    jobs = {"discoveries": found.discoveries, "repeats": found.repeats}
+    if train.guard is not None:
+        for means in (found.discoveries, found.repeats, found.lists):
+            allowed = _accuracy_guard(means, len(knobs), train.guard, bool(likes and likes.of_shown)).allowed(allowed)
+        if likes:
+            rates = {at: curve[at]["likes"] for at in allowed or [0]}
+            allowed = _like_guard(rates, likes, held_out, train.guard).allowed(allowed)
+    aim = Aim(found.hits.items_hit, tie_break=lambda at: -curve[at]["gini"])
+    at = select(allowed, Aim(found.lists.__getitem__) if train.select.weighting == "none" else aim) or 0
+    before, after = curve[0], curve[at]
     account = Spreading(
-        changes={job: own[at].value / own[0].value - 1 for job, own in jobs.items() if own[0].value},
+        changes={job: after[job] / before[job] - 1 for job in JOBS if before.get(job)},
         items=[int(np.count_nonzero(found.exposure[each])) for each in (0, at)],
-        gini=[ginis[0], ginis[at]],
+        gini=[before["gini"], after["gini"]],
+        items_hit=[int(before["items_hit"]), int(after["items_hit"])],
+        curve=curve,
     )
-    by_knob = [found.lists[knobs.index(knob)].value for knob in model.settings.knobs]
-    chosen = found.lists[at].value
+    if likes:
+        account["likes"] = [before["likes"], after["likes"]]
+    by_knob, chosen = [found.lists[knobs.index(knob)].value for knob in model.settings.knobs], after["accuracy"]
     return replace(epoch, knob=knobs[at], validation=chosen, plain=chosen, by_knob=by_knob), account
+
+
+def _point(found: Jobs, held_out: HeldOut, likes: LikeRates | None, at: int) -> dict[str, float]:
+    means = {"accuracy": found.lists, "discoveries": found.discoveries, "repeats": found.repeats}
+    point = {name: own[at].value for name, own in means.items() if own.weights[at]}
+    point |= hit_metrics(found.hits.counts[at], held_out.groups)
+    point["gini"] = held_out.bias(found.exposure[at]).get("gini", 0.0)
+    return point | ({"likes": likes.of_lists(found.exposure[at])} if likes else {})
+
+
+def _accuracy_guard(means: Means, knobs: int, loss: float, likes_lead: bool) -> Guard[int]:
+    """Hold a job within the loss, and above its simple rival if it is that with no spreading.
+
+    Where likes are the better evidence, only a loss that is significantly larger counts.
+    """
+    if likes_lead:
+        return Guard(means.__getitem__, means[0], loss, errors=-z_score(), along_knob=True)
+    rival = means[knobs].value if len(means.weights) > knobs else 0.0
+    least = rival if rival < means[0].value and loss < 1 else 0.0
+    return Guard(means.__getitem__, means[0], loss, errors=1, least=least, along_knob=True)
+
+
+def _like_guard(rates: dict[int, float], likes: LikeRates, held_out: HeldOut, loss: float) -> Guard[int]:
+    """Hold the like rate within the loss. In a log of what was shown it must match the bestsellers', if it can."""
+    bestsellers = float(likes.rates[np.argsort(-held_out.training_counts, kind="stable")[:K]].mean())
+    least = min(bestsellers, max(rates.values())) if likes.of_shown and loss < 1 else 0.0
+    return Guard(rates.__getitem__, next(iter(rates.values())), loss, least=least)

@@ -11,6 +11,7 @@ from tailwise.recmodels.fitting.account import Account, Contribution
 from tailwise.recmodels.fitting.choosing import Rankers
 from tailwise.recmodels.fitting.cuts import USERS, Questions, cuts_of, span_share, units_of
 from tailwise.recmodels.fitting.examples import DISCOVERIES, JOBS, Examples, examples_of
+from tailwise.recmodels.fitting.like_rates import known_dislikes
 from tailwise.recmodels.fitting.rankers import calibrated
 from tailwise.recmodels.fitting.sequential import FEWEST_EVENTS, SequentialTraining
 from tailwise.recmodels.ranking.two_stage import OF_USERS, SOURCES, TwoStage, prior_of
@@ -59,7 +60,8 @@ class TwoStageFit:
         def labels_after(before: Bools, after: Bools, users: int) -> _Labels | None:
             """Fit the sources to some events, and set their candidates against later ones."""
             events = whole.keep(before)
-            past = Past(events, model.size, span_share(events, self._seconds), _until(dislikes, events, model.size))
+            against = known_dislikes(dislikes, events, model.size).values
+            past = Past(events, model.size, span_share(events, self._seconds), against)
             self._fit_sources(model, past, popularity, items)
             questions = Questions.of(whole, before, after, model.size, len(self._labels), users)
             return examples_of(model, questions, past.counts, self._rng) if len(questions.weights) else None
@@ -131,11 +133,3 @@ class TwoStageFit:
 
     def _narrowed(self, labels: _Labels, among: list[str]) -> _Labels:
         return {job: examples.of_sources(self._names, among, job) for job, examples in labels.items()}
-
-
-def _until(dislikes: Ragged, events: Ragged, size: int) -> Ints:
-    """Give the items of the dislikes that had been seen by the end of these events."""
-    known = dislikes.values < size
-    if dislikes.times is not None and events.times is not None:
-        known &= dislikes.times <= trusted_times(events).max()
-    return dislikes.values[known]

@@ -44,7 +44,7 @@ def widened(
         return "this model scores the whole catalogue at once"
     if np.count_nonzero(~closed) < _FIRST_PROBES * CELL:
         return "few items may be listed"
-    index = Index.of(retriever.model_scores(query.take(builders[:_BUILDERS]), lazy=True), closed)
+    index = Index.of(retriever.priced(retriever.model_scores(query.take(builders[:_BUILDERS]), lazy=True)), closed)
     choosing, judging = (_Sample(recommender, query.take(own[:_JUDGES]), groups) for own in (choosers, judges))
     probes = _FIRST_PROBES
     while probes <= _MOST_PROBED * len(index.cells):

@@ -17,10 +17,13 @@ from tailwise.recmodels.losses.ranking import Weights
 from tailwise.recmodels.models.blend import Partners, blended
 from tailwise.recmodels.policy.rerankers.centring import ItemCosts
 from tailwise.recmodels.policy.rerankers.penalty import with_costs
+from tailwise.recmodels.policy.rerankers.prices import ItemPrices, PricedRanker
+from tailwise.recmodels.ranking.linear import Linear
 from tailwise.recmodels.ranking.ranker import Ranker
 from tailwise.recmodels.settings.model import ModelSettings
 from tailwise.recmodels.settings.registry import REGULARISERS, RERANKERS, resolve
 from tailwise.recmodels.sources.base import Source
+from tailwise.recmodels.sources.neural import as_source
 
 USER_TABLE = "head.tables.users.weight"
 _WATCHED_ROWS = 4096
@@ -81,6 +84,8 @@ class RankingModel(nn.Module):
     def ranker(self, without: int = TEST_FOLD) -> Ranker:
         """Make a ranker for the weights as they are now, which has not learned from one fold of the reactions."""
         head, knob = self._finished()
+        if isinstance(self.costs, ItemPrices):
+            return PricedRanker(Linear(as_source(head), knob, costs=self.costs.costs))
         if self.costs is not None:
             return with_costs(head, knob, self.costs.without(without))
         reranker = RERANKERS.get(self.settings.parts.reranker)

@@ -81,9 +81,13 @@ class Candidates:
             free[groups.rows[room[cells] <= 0]] = False
         return chosen
 
-    def lists(self, chosen: Bools) -> Lists:
-        """Order the chosen items by their scores, around the slots of the pinned ones."""
+    def lists(self, chosen: Bools, added: Floats | None = None) -> Lists:
+        """Order the chosen items by their scores and what is ``added`` to each, around the slots of the pinned ones."""
         items, scores = self.items.keep(chosen), self.scores[chosen].astype(np.float32)
+        if added is not None:
+            scores += added[chosen]
+            order = np.lexsort((-scores, items.rows))
+            items, scores = items.gather(order, items.offsets), scores[order]
         if self.pins is None:
             return Lists(items, scores)
         slots, pinned = self.pins.slots, np.isinf(scores)

@@ -10,7 +10,7 @@ from tailwise.recmodels.compute import devices
 from tailwise.recmodels.compute.layers import lookup
 from tailwise.recmodels.compute.topk import largest
 from tailwise.recmodels.data.lists import Lists
-from tailwise.recmodels.data.query import REPEATS_IN_TEN
+from tailwise.recmodels.data.query import most_repeats
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
 from tailwise.recmodels.debiasing.heads.base import Head
 from tailwise.recmodels.ranking.linear import at_knob
@@ -57,18 +57,25 @@ class Ranker:
         """Turn the candidates' own scores into those that they have in a list of just these candidates."""
         return scores
 
-    def but_repeats(
-        self, users: Scores, seen: Ragged, repeatable: Ragged, k: int, closed: Tensor | None = None
-    ) -> Ragged:
-        """Take out of the ``seen`` items each user's likeliest repeats, as many as a mixed list of ``k`` may hold.
+    def prices(self, knob: float) -> Tensor | None:
+        """Give what is taken off each item's score only while a list is picked, if anything is."""
+        return None
+
+    def repeatable(self, users: Scores, histories: Ragged, closed: Tensor | None = None) -> Ragged:
+        """Give the items of some histories that a mixed list may repeat.
 
         The newest item of a history is in the user's hand, unless its time shows that the model has met that event.
         """
-        in_hand = repeatable.tail(1)
+        in_hand = histories.tail(1)
         if in_hand.times is not None:
             in_hand = in_hand.keep(in_hand.times > self.source.last_time())
-        own = own_items(repeatable.keep(repeatable.values < users.size), Excluded(in_hand, closed))
-        most = REPEATS_IN_TEN * k // 10
+        return own_items(histories.keep(histories.values < users.size), Excluded(in_hand, closed))
+
+    def but_repeats(
+        self, users: Scores, seen: Ragged, histories: Ragged, k: int, closed: Tensor | None = None
+    ) -> Ragged:
+        """Take out of the ``seen`` items each user's best repeats, as many as a mixed list of ``k`` may hold."""
+        own, most = self.repeatable(users, histories, closed), most_repeats(k)
         return seen.without(best_of(own, users.at(own), most).items) if most and len(own.values) else seen
 
     @torch.no_grad()
@@ -97,6 +104,10 @@ class Ranker:
                 top, columns = largest(matches.sub(self.costs[block], alpha=knob), k)
                 best.add(block, top if users.gates is None else top * users.gates[:, None], columns)
         return [best.lists() for best in found]
+
+    def mixed_tops(self, users: Scores, histories: Ragged, k: int, knobs: Sequence[float], depth: int) -> list[Lists]:
+        """Do as ``tops`` for lists of ``depth``, with as many repeats as a mixed list of ``k`` may hold."""
+        return self.tops(users, self.but_repeats(users, histories, histories, k), depth, knobs)
 
     @torch.no_grad()
     def sampled_ranks(

@@ -151,6 +151,15 @@ class AllocationSettings(Section):
 
 
 @dataclass(frozen=True)
+class PriceSettings(Section):
+    """Settings of the re-ranker that prices the two-stage model's chances, so that more items find buyers."""
+
+    KNOB: ClassVar[str] = "strength"
+    strength: tuple[float, ...] = bounded((0, 0.2, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.1, 1.25, 1.5, 2), min_length=1)
+    """Multiplies the prices. At 1 they cost about 6% of the expected hits."""
+
+
+@dataclass(frozen=True)
 class XQuADSettings(Section):
     """Settings of xQuAD, which mixes head and tail items in each list as the user's history does."""
 

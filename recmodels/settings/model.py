@@ -93,6 +93,7 @@ class ModelSettings(Section):
     centring: methods.CentringSettings = methods.CentringSettings()
     quality: methods.QualitySettings = methods.QualitySettings()
     allocation: methods.AllocationSettings = methods.AllocationSettings()
+    prices: methods.PriceSettings = methods.PriceSettings()
     given: simple.GivenSettings = simple.GivenSettings()
     als: simple.ALSSettings = simple.ALSSettings()
     ease: simple.EASESettings = simple.EASESettings()
@@ -131,6 +132,8 @@ class ModelSettings(Section):
             return f"{self.backbone} has no loss for {self.name} to change; use method none, or a re-ranker"
         if self.backbone in self.partners and method.learns:
             return f"{self.backbone} is the backbone, so its weight is blend.own, not blend.{self.backbone}"
+        if parts.reranker == "prices" and not self.ranks_candidates:
+            return f"prices need the chances of {TWO_STAGE}, and {self.backbone} has only scores; use allocation"
         if self.simple and self.featured:
             return f"{self.backbone} has no encoder for features; it scores new items by their content without one"
         if self.user_encoder == "features" and not self.user_table_width:

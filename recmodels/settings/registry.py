@@ -158,6 +158,7 @@ RERANKERS = Registry(
         "allocation": Reranker(
             "policy.rerankers.allocation:Allocation", learns_costs=True, settings=methods.AllocationSettings
         ),
+        "prices": Reranker("policy.rerankers.prices:ItemPrices", learns_costs=True, settings=methods.PriceSettings),
         "quality": Reranker(
             "policy.rerankers.quality:Quality", learns_costs=True, needs_traffic=True, settings=methods.QualitySettings
         ),
@@ -211,6 +212,7 @@ METHODS = Registry(
         "xquad": Method(reranker="xquad"),
         "centring": Method(reranker="centring"),
         "allocation": Method(reranker="allocation"),
+        "prices": Method(reranker="prices"),
         "quality": Method(reranker="quality"),
         "most_popular": Method("debiasing.heads.controls:MostPopular", learns=False),
         "recent_popular": Method(

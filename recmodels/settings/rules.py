@@ -19,16 +19,22 @@ class RuleSettings(Section):
     """For a column, some of its values. Only such items are listed again to a user who has taken them."""
     diversity: float = bounded(0.0, ge=0)
     """What an item's score loses for being wholly like one above it in the list."""
+    value: str | None = None
+    """A column of the catalogue with what a hit is worth, such as a price or a margin. Results then give value too."""
+    value_weight: float = bounded(0.0, ge=0, le=1)
+    """Lists are picked by chance × value to this power: 0 goes for hits alone, and 1 for expected value."""
 
     def __post_init__(self) -> None:
         if min(self.most_per.values(), default=1) < 1:
             raise ValueError("most_per must be at least 1 for each column")
+        if self.value_weight and self.value is None:
+            raise ValueError("value_weight needs rules.value, the catalogue's column of prices or margins")
 
     @property
     def columns(self) -> dict[str, str]:
         """The catalogue's columns that are named, each with the key that names it."""
         named = {name: key for key in ("most_per", "visible", "repeats") for name in getattr(self, key)}
-        return named | ({self.available: "available"} if self.available else {})
+        return named | {name: key for key in ("available", "value") if (name := getattr(self, key))}
 
     @property
     def by_list(self) -> bool:

@@ -10,12 +10,14 @@ from rich.text import Text
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.evaluation.like_figures import like_words
-from tailwise.jobs.evaluation.list_figures import against_bestsellers, headline_words, job_words
+from tailwise.jobs.evaluation.list_figures import against_bestsellers, headline_words, hit_words, job_words
 from tailwise.jobs.evaluation.results import Census, EvaluateResult, Headline
 from tailwise.jobs.training.census import causes
+from tailwise.recmodels.evaluation.hits import HIT_METRICS
 
 _Key = tuple[str, str, str, str, int | None]
 """A metric's candidates, weighting, group, name and list length."""
+_FORMS = {"average_popularity": ",.1f", "items_hit": ",.0f", "hits_outside_head": ",.0f"}
 _LESS = {True: " less seen items", False: "", "mostly": " less all but a few seen items"}
 
 
@@ -37,6 +39,7 @@ def _in_short(result: EvaluateResult, base: EvaluateResult | None) -> Iterator[s
     users, test = result["users"]["test"], result["headline"]["test"]
     yield headline_words(test, users["evaluated"])
     yield from job_words(test)
+    yield from hit_words(test)
     if base and "test" in base["headline"] and (before := base["headline"]["test"]["model"]):
         accuracy = _change(before["accuracy"], test["model"]["accuracy"])
         bias = _change(before["average_popularity"], test["model"]["average_popularity"])
@@ -83,7 +86,7 @@ def _metrics(result: EvaluateResult, base: EvaluateResult | None, config: Config
         f"sampled: {settings.negatives} negatives. ipw: 1/max(n, {settings.weight_floor})^{settings.weight_exponent:g}."
     )
     yield from against_bestsellers(result)
-    yield from job_words(headline) if headline else ()
+    yield from (*job_words(headline), *hit_words(headline)) if headline else ()
     if base:
         plain, weighted = ([column["full", w, "all", "ndcg", k] for column in columns] for w in ("none", "ipw"))
         yield (
@@ -98,12 +101,12 @@ def _on_test(result: EvaluateResult) -> dict[_Key, float]:
 
 
 def _cell(metric: str, value: float) -> str:
-    return f"{value:,.1f}" if metric == "average_popularity" else f"{value:.4f}"
+    return format(value, _FORMS.get(metric, ".4f"))
 
 
 def _popular_cells(headline: Headline) -> dict[_Key, str]:
     popular = cast(dict[str, float], headline["most_popular"])
-    figures = {"ndcg" if name == "accuracy" else name: value for name, value in popular.items()}
+    figures = {"ndcg" if name == "accuracy" else name: value for name, value in popular.items() if name != "value"}
     return {("full", "none", "all", name, headline["k"]): _cell(name, value) for name, value in figures.items()}
 
 
@@ -124,7 +127,7 @@ def _rows(k: int) -> Iterator[tuple[str, _Key]]:
                 yield f"{title}@{k}", (candidates, weighting, "all", metric, k)
     for group in ("head", "mid", "tail", "cold"):
         yield f"NDCG@{k}, {group} targets", ("full", "none", group, "ndcg", k)
-    for metric in ("average_popularity", "gini", "coverage", "tail_share"):
+    for metric in ("average_popularity", "gini", "coverage", "tail_share", *HIT_METRICS):
         yield f"{metric.replace('_', ' ').capitalize()}@{k}", ("full", "none", "all", metric, k)
     yield f"NDCG@{k}", ("shown", "none", "all", "ndcg", k)
     yield "AUC", ("shown", "none", "all", "auc", None)

@@ -1,0 +1,64 @@
+"""The fit of a two-stage model's prices, on the lists of the users who are likely to come back."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from tailwise.recmodels.data.clock import present
+from tailwise.recmodels.data.dataset import Shards
+from tailwise.recmodels.data.query import ExcludeSeen, user_blocks
+from tailwise.recmodels.data.ragged import Ragged
+from tailwise.recmodels.data.sampling import fixed_uniform
+from tailwise.recmodels.fitting.like_rates import LikeRates
+from tailwise.recmodels.fitting.returning import return_chances
+from tailwise.recmodels.models.model import RankingModel
+from tailwise.recmodels.policy.demand import Block, K, spreading_prices
+from tailwise.recmodels.policy.rerankers.prices import ItemPrices, PricedRanker
+from tailwise.recmodels.ranking.two_stage import TwoStage
+
+_USERS = 20_000
+"""Of more, a sample stands for all. A user is drawn by their chance of coming back."""
+_CANDIDATES, _REPEATS = 160, 40
+"""A user's likeliest, which are all that prices can bring into a list."""
+_LIKES = 2.0
+"""At a strength of 1, a chance is multiplied by the item's like rate to this power."""
+_OF_NEW_SALES, _LEAST_NEW, _MOST_NEW = 1 / 3, 0.005, 0.02
+"""New items get this part of their share of the last live span's events as slots, within these bounds."""
+
+
+def fit_prices(model: RankingModel, shards: Shards, exclude_seen: ExcludeSeen) -> None:
+    """Set a model's prices, and the share of the slots that new items get."""
+    ranker, head, costs = model.ranker(), model.head, model.costs
+    assert isinstance(ranker, PricedRanker)
+    assert isinstance(head, TwoStage)
+    assert isinstance(costs, ItemPrices)
+    events, span = Ragged.concat([shard.train for shard in shards]), float(head.clock[1])
+    chances = return_chances(events, span)
+    drawn = np.minimum(chances * _USERS / chances.sum(), 1) if len(events) > _USERS else np.ones(len(events))
+    users = np.flatnonzero((fixed_uniform(np.arange(len(events)), 3, 1)[:, 0] < drawn) & (chances > 0))
+    blocks: list[Block] = []
+    for rows in user_blocks(users, events):
+        histories = events.take(rows)
+        scores = ranker.encode(np.full(len(rows), -1), histories)
+        if exclude_seen == "mostly":
+            own = ranker.mixed_shortlist(scores, histories, K, K)
+        else:
+            own = ranker.shortlist(scores, histories if exclude_seen else histories.tail(0), K)
+        own = replace(
+            own, candidates=own.candidates.best(_CANDIDATES), repeats=own.repeats and own.repeats.best(_REPEATS)
+        )
+        blocks.append((own, torch.tensor(chances[rows] / drawn[rows]).float()))
+    likes, given = LikeRates.of(shards, head.size), torch.zeros(head.size)
+    if likes is not None:
+        given = torch.tensor(-_LIKES * np.log(likes.rates / likes.rates.mean())).float()
+    costs.costs.copy_(spreading_prices(blocks, given))
+    costs.new_share.fill_(float(np.clip(_OF_NEW_SALES * _new_sales(events, span, head.size), _LEAST_NEW, _MOST_NEW)))
+
+
+def _new_sales(events: Ragged, span: float, size: int) -> float:
+    """Give the share of the last span's events whose item had none before it."""
+    if events.times is None:
+        return 0.0
+    late = events.times >= present(events) - span
+    return float(np.mean(np.bincount(events.values[~late], minlength=size)[events.values[late]] == 0))
