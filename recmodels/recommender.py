@@ -167,9 +167,8 @@ class Recommender:
 
     def ordered(self, offered: Candidates, chosen: Bools, query: Query) -> Lists:
         """Make lists of the chosen candidates. Prices have picked them, and have no say in their order."""
-        return offered.lists(
-            chosen, self.retriever.refunds(query, offered.items) if query.kind in BY_THE_MODEL else None
-        )
+        refunds = self.retriever.refunds(query, offered, chosen) if query.kind in BY_THE_MODEL else None
+        return offered.lists(chosen, refunds)
 
     def retrieved(self, query: Query, pricing: Pricing | None, floors: LikeliestUsers | None = None) -> Candidates:
         """Retrieve each user's best items that the filter lets through, and enough of them for a full list."""

@@ -19,6 +19,8 @@ from tailwise.recmodels.models.store import Stored
 from tailwise.recmodels.policy.allocation import LikeliestUsers, Pricing
 from tailwise.recmodels.policy.candidates import Candidates
 from tailwise.recmodels.policy.filter import Filter
+from tailwise.recmodels.policy.launching import Launching, launched
+from tailwise.recmodels.policy.rerankers.prices import ItemPrices
 from tailwise.recmodels.ranking.two_stage import TwoStage
 from tailwise.recmodels.retrieval.trend import moved_on
 from tailwise.recmodels.sources.base import ALL, Excluded, Finder, Scores
@@ -60,7 +62,9 @@ class Retriever:
             self.selling = np.pad(own, (0, len(catalogue) - len(own)), constant_values=own.min() - 1)
         self.finder: Finder | None = None
         self._personal = True
-        self._prices = self._prices_now()
+        self._prices, self._launching = self._prices_now(), None
+        if isinstance(costs := stored.model.costs, ItemPrices) and len(new):
+            self._launching = Launching(float(costs.keen), slice(catalogue.known, len(catalogue)))
 
     def at(self, knob: float) -> Self:
         """Give the same with another value of the knob, which for a model that has none is the penalty's."""
@@ -99,6 +103,7 @@ class Retriever:
             finder = None  # as any item's place in a new order of all items may be asked for
         finder = finder.at(pricing.prices) if finder and pricing else finder
         parts: list[tuple[Ints, Candidates | Lists]] = []
+        new = np.full(len(query), -1)
         for audience, closed in self._filter.audiences(query):
             marks, levels = self._marks(closed), list(map(self._marks, query.levels(closed)))
             for rows, modelled in self._blocks(query, audience, finder is not None):
@@ -113,6 +118,9 @@ class Retriever:
                     own_items, priced = self._filter.repeatable(users), self.priced(scores) if modelled else scores
                     seen = self.ranker.but_repeats(priced, seen, own_items, users.k, marks)
                 scores = self.priced(self._finished(scores, users, Excluded(seen, marks))) if modelled else scores
+                if self._launching and modelled:
+                    launches = self._launching.best(users.histories, scores, Excluded(seen, marks))
+                    new[rows[launches.rows]] = launches.values
                 if pricing is None:
                     parts += [(rows, scores.best(Excluded(seen, level), size, own_finder)) for level in levels]
                     continue
@@ -123,17 +131,26 @@ class Retriever:
                     parts.append((rows, Candidates(best.items, own)))
                     if floors is not None:
                         floors.see(rows, scores, excluded, best)
-        return Candidates.union(len(query), parts)
+        found = Candidates.union(len(query), parts)
+        return launched(found, new, query.k) if new.max(initial=-1) >= 0 else found
 
     def priced(self, scores: Scores) -> Scores:
         """Take off the model's scores the prices by which lists are picked: those of spreading and of value."""
         return scores if self._prices is None else Scaled(scores, self._prices[: scores.size])
 
-    def refunds(self, query: Query, items: Ragged) -> Floats | None:
-        """Give what those prices have taken off the score of each of the users' items, if there are any."""
-        if self._prices is None:
+    def refunds(self, query: Query, offered: Candidates, chosen: Bools) -> Floats | None:
+        """Give what turns each chosen candidate's score back into the model's, if prices or a launch have moved it."""
+        if not self.has_prices:
             return None
-        return np.asarray(self._prices.cpu().numpy()[items.values] * self.modelled(query)[items.rows], dtype=float)
+        items, found = offered.items, np.zeros(len(chosen))
+        modelled = self.modelled(query)[items.rows]
+        if self._prices is not None:
+            found += self._prices.cpu().numpy()[items.values] * modelled
+        if self._launching:
+            new = chosen & modelled & (items.values >= self._catalogue.known) & np.isfinite(offered.scores)
+            if (new := new & (self._launching.draws(query.histories) >= 0)[items.rows]).any():
+                found[new] = np.minimum(self.scores(query, items.keep(new)) - offered.scores[new], found[new])
+        return found
 
     @torch.no_grad()
     def scores(self, query: Query, items: Ragged) -> Floats:
@@ -185,7 +202,7 @@ class Retriever:
     @property
     def has_prices(self) -> bool:
         """Whether lists are picked by more than the scores."""
-        return self._prices is not None
+        return self._prices is not None or self._launching is not None
 
     @property
     def tells_likeness(self) -> bool:

@@ -9,11 +9,22 @@ K, MOST_REPEATS = 10, 3
 def ndcg(lists: pd.DataFrame, hidden: pd.DataFrame) -> pd.Series:
     """Each hidden user's NDCG@10. Every item that they took counts once, be it new to the log or a repeat."""
     targets = hidden[["user", "item"]].drop_duplicates()
-    hits = lists[lists["rank"] <= K].merge(targets)
-    gains = (1 / np.log2(hits["rank"] + 1)).groupby(hits.user).sum()
+    won = hits(lists, targets)
+    gains = (1 / np.log2(won["rank"] + 1)).groupby(won.user).sum()
     sizes = targets.groupby("user").size()
     ideal = np.cumsum(1 / np.log2(np.arange(K) + 2))[np.minimum(sizes, K) - 1]
     return gains.reindex(sizes.index, fill_value=0.0) / ideal
+
+
+def hits(lists: pd.DataFrame, hidden: pd.DataFrame) -> pd.DataFrame:
+    """The rows of the top 10s whose user took their item."""
+    return lists[lists["rank"] <= K].merge(hidden[["user", "item"]].drop_duplicates())
+
+
+def outside_head(rows: pd.DataFrame, given: pd.DataFrame) -> int:
+    """Count the rows whose item is not among the most popular, which together have half of the given events."""
+    counts = given.item.value_counts()
+    return int((~rows.item.isin(counts.index[counts.cumsum() - counts < counts.sum() / 2])).sum())
 
 
 def is_repeat(rows: pd.DataFrame, given: pd.DataFrame) -> np.ndarray:

@@ -3,7 +3,7 @@
 import base64
 import tempfile
 from pathlib import Path
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict, cast
 
 import jinja2
 import numpy as np
@@ -17,21 +17,31 @@ from tailwise.jobs.analysis.comparison.sweeps import Setting
 from tailwise.jobs.analysis.comparison.verdict import grid, label, notes, words
 from tailwise.jobs.analysis.diagnose import diagnose
 from tailwise.jobs.analysis.diagnosis.measures import diagnosis_grid
+from tailwise.jobs.analysis.reporting.outcome import outcome
 from tailwise.jobs.analysis.reporting.subject import stored, subject
 from tailwise.jobs.analysis.reporting.summary import summary
 from tailwise.jobs.config.analysis import CompareSettings
 from tailwise.jobs.config.catalogue import ItemSettings
 from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.evaluate import figure
+from tailwise.jobs.evaluation.results import GroupFigures, Overview
 from tailwise.jobs.lake import runs
 from tailwise.jobs.lake.attributes import attributes
+from tailwise.jobs.lake.inputs import RunInputs
+from tailwise.jobs.lake.list_settings import last_listed, written_settings
 from tailwise.jobs.lake.nights import night_grid, nights
 from tailwise.jobs.preparation.attribute_files import attributes_of, read_table
+from tailwise.jobs.serving.results import ListCounts
 from tailwise.jobs.training import lookup
 from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.data.groups import GROUPS, popularity_groups
+from tailwise.recmodels.fitting.account import stored_account
+from tailwise.recmodels.policy.policy import Policy
 from tailwise.recmodels.settings.evaluation import Selection
 from tailwise.recmodels.training.progress import stored_curve
+
+if TYPE_CHECKING:
+    from tailwise.recmodels.recommender import Recommender
 
 _NIGHTS = 30
 
@@ -54,7 +64,7 @@ def report(
         templates = jinja2.PackageLoader("tailwise.jobs.analysis.reporting", ".")
         environment = jinja2.Environment(loader=templates, autoescape=True, undefined=jinja2.StrictUndefined)
         environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
-        page = environment.get_template("page.html").render(_contents(context, result), titles=titles)
+        page = environment.get_template("page.html").render(_contents(context, result, titles))
         out.write_text(page, encoding="utf-8")
     return {"file": str(out), "verdict": result["verdict"]}
 
@@ -67,9 +77,9 @@ def _titles(file: Path, settings: ItemSettings) -> dict[str, str]:
     return titles
 
 
-def _contents(context: Context, result: Comparison) -> dict[str, object]:
+def _contents(context: Context, result: Comparison, titles: dict[str, str]) -> dict[str, object]:
     """Give the values of the page's template."""
-    from tailwise.jobs.analysis.reporting.charts import GROUP_COLOURS, Charts, night_chart
+    from tailwise.jobs.analysis.reporting.charts import GROUP_COLOURS, Charts, night_chart, tradeoff_chart
     from tailwise.jobs.analysis.reporting.examples import examples
 
     entries, charts = result["entries"], Charts(result)
@@ -98,9 +108,20 @@ def _contents(context: Context, result: Comparison) -> dict[str, object]:
     by_likes = any(by_seed[0][0].by_likes for by_seed in curves.values())
     chooser = "smoothed like rate" if by_likes else f"{weighted}{words(select.metric)}@{select.k}"
     dataset = context.popularity_of(run.dataset_id)
+    by_default = "comparison_id" not in result and run.config.model.ranks_candidates
+    step = context.lake.steps("evaluate").get(run.run_id)  # which cleaning removes
+    overview = cast(Overview, step.result) if step else None
+    top, spreading = summary(result, featured, dataset), None
+    if by_default and overview and "items_hit" in (test := overview["headline"]["test"])["model"]:
+        listed = last_listed(context.lake, run.run_id)
+        top = outcome(test, overview["test"]["evaluated"], dataset, cast(ListCounts, listed.result) if listed else None)
+        spreading = (account := stored_account(context.lake.model(run.run_id))) and account.get("spreading")
     return {
         "result": result,
-        "summary": summary(result, featured, dataset),
+        "titles": titles,
+        "summary": top,
+        "tradeoff": tradeoff_chart(spreading.get("curve", []), featured["chosen"]["knob"]) if spreading else None,
+        "by_column": _by_column(context, run, overview) if overview else {},
         "nights": night_grid(history),
         "night_chart": night_chart(history),
         "grid": grid(result),
@@ -111,7 +132,7 @@ def _contents(context: Context, result: Comparison) -> dict[str, object]:
         "knobs": charts.knobs(),
         "learning": charts.learning(curves, f"validation {chooser}"),
         "diagnoses": {name: _diagnosis(context, run_id) for run_id, name in reversed(learners.items())},
-        "examples": examples(run, pair, groups),
+        "examples": examples(run, _recommenders(context, run, None if by_default else pair), groups, titles),
         "colours": GROUP_COLOURS,
         "rules": rules,
         "dataset": dataset,
@@ -120,6 +141,34 @@ def _contents(context: Context, result: Comparison) -> dict[str, object]:
         "config": yaml.safe_dump(run.config.portable(), sort_keys=False, default_flow_style=None, allow_unicode=True),
         "version": __version__,
     }
+
+
+def _recommenders(context: Context, run: RunInputs, pair: dict[str, str] | None) -> dict[str, "Recommender"]:
+    """Give the models whose lists are shown: a pair of runs as they were tested, or one as it is served."""
+    from tailwise.recmodels.recommender import Recommender
+
+    if pair is not None:
+        return {name: Recommender(context.lake.model(own), final=False, policy=Policy()) for name, own in pair.items()}
+    served = Recommender(context.lake.model(run.run_id))
+    return ({"Before spreading": served.at(0)} if served.stored.knob else {}) | {"These lists": served}
+
+
+def _by_column(context: Context, run: RunInputs, overview: Overview) -> dict[str, list[tuple[GroupFigures, str]]]:
+    """Give each column's groups of items, each with its floor and its cap in words."""
+    limits = (written_settings(context.lake, run.run_id) or run).config.recommend
+
+    def limit(column: str, value: str) -> str:
+        names = {column.lower(), f"{column}={value}".lower()}
+        kinds = ("at least", limits.floors), ("at most", limits.caps)
+        return ", ".join(
+            f"{word} {100 * share:g}%"
+            for word, own in kinds
+            for name, share in own.items()
+            if "=".join(part.strip() for part in name.lower().split("=", 1)) in names
+        )
+
+    by_column = overview.get("groups", {}).items()
+    return {column: [(own, limit(column, own["name"])) for own in rows] for column, rows in by_column}
 
 
 def _featured(result: Comparison) -> Standing:

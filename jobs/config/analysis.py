@@ -8,8 +8,10 @@ from pydantic import Field, model_validator
 from tailwise.pipelines.settings import ConfigSection
 from tailwise.recmodels.settings.evaluation import MetricWeighting, Selection
 
-BiasMetric = Literal["average_popularity", "gini", "tail_share", "coverage", "novelty"]
-HIGHER_IS_FAIRER = ("tail_share", "coverage", "novelty")
+BiasMetric = Literal[
+    "items_hit", "hits_outside_head", "hit_gini", "average_popularity", "gini", "tail_share", "coverage", "novelty"
+]
+HIGHER_IS_FAIRER = ("items_hit", "hits_outside_head", "tail_share", "coverage", "novelty")
 Value = bool | int | float | str
 
 
@@ -35,11 +37,11 @@ class CompareSettings(ConfigSection):
     """Under ``likes``, the share of the base's plain accuracy that may be lost."""
     traffic_lifts_guard: bool = True
     """Whether a setting may lose more if random traffic shows that people like it significantly better."""
-    liked_by: MetricWeighting = "ipw"
-    """The accuracy that stands for likes without random traffic. ``none`` suits held-out parts that are unbiased."""
+    liked_by: Literal["items_hit", "ipw", "none"] = "items_hit"
+    """What chooses without random traffic: the items that get a hit, or weighted or plain accuracy."""
     budget: float = Field(default=0.01, ge=0, le=1)
     """Under ``least_bias``, the share of the base's accuracy that may be lost."""
-    bias: BiasMetric = "average_popularity"
+    bias: BiasMetric = "items_hit"
     """Of the top ``accuracy.k``. The setting that improves this most wins."""
     least_gain: float = Field(default=0.01, gt=0)
     """A setting must improve the bias by at least this share of the base's."""

@@ -26,8 +26,7 @@ def evaluate(context: Context, run_id: str | None = None, as_listed: bool = True
     own = written_settings(run.lake, run.run_id) if as_listed and list_settings(run.config) in unasked else None
     shipping = Shipping.of(context, run, own)
     settings = ids.chosen(run.config, "evaluate", "exclude_seen") | shipping.settings
-    if run.traffic:
-        settings["influence"] = 2  # the form of the stored influence, as two of different forms cannot be paired
+    settings["influence"] = 3  # the form of the stored influence, as two of different forms cannot be paired
     found = context.once("evaluate", run.run_id, settings, lambda: _evaluate(context, shipping))
     return evaluation(context.lake, run.run_id, found)
 
@@ -91,7 +90,9 @@ def _evaluate(context: Context, shipping: Shipping) -> Overview:
             likes, popular = likes + of_model, popular + of_popular
         context.lake.replace("metrics", [metric_rows(by_split, like_rows(likes))], run_id=run.run_id)
     found, settings = overview(by_split), run.config.evaluate
-    if len(items := run.attributes("item")) and (test := by_split["test"]).model.has_cases:
+    if (test := by_split["test"]).model.has_cases:
+        found["hit_influence"] = test.model.hits.items_hit().stored_influence()
+    if test.model.has_cases and len(items := run.attributes("item")):
         in_order = items.of(run.items("item_popularity")["item_id"])
         found["groups"] = group_figures(run.config, in_order, test.model, test.unspread)
     if likes.lists:

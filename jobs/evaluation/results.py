@@ -129,6 +129,8 @@ class Overview(TypedDict):
     census: dict[str, Census]
     headline: dict[str, Headline]
     likes: NotRequired[Likes]
+    hit_influence: NotRequired[list[float]]
+    """The ``stored_influence`` of the items hit on test. Only comparisons read it."""
     groups: NotRequired[dict[str, list[GroupFigures]]]
     """For some of the catalogue's columns, the values with most slots."""
 

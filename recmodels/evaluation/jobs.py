@@ -34,6 +34,8 @@ class Jobs:
     """(knobs, items): how often those lists hold each item."""
     hits: Hits
     """Of those lists."""
+    expected: Floats
+    """Their hits at each knob, if their scores are log-odds."""
 
     def __add__(self, other: "Jobs") -> "Jobs":
         return Jobs(*(own + getattr(other, name) for name, own in vars(self).items()))
@@ -46,25 +48,25 @@ def measure_jobs(subject: Scored, held_out: HeldOut, shards: Iterable[Shard], ne
     assert selling is not None
     order, n, size = selling.argsort(descending=True, stable=True).cpu().numpy(), len(knobs), len(held_out.counts)
     means = Means.empty(n + 1), Means.empty(n + 1), Means.empty(n)
-    found = Jobs(*means, np.zeros((n, size), np.int64), Hits.empty(n, size))
+    found = Jobs(*means, np.zeros((n, size), np.int64), Hits.empty(n, size), np.zeros(n))
     # Prices pick the few repeats of a mix too. A penalty leaves those to their chance.
     spreads = not held_out.exclude_seen or ranker.prices(1) is not None
     costs = spreads * ranker.costs.cpu().numpy()
     for cases in (cases for shard in shards for cases in held_out.cases(shard)):
         histories, weights = cases.histories, np.where(cases.users < 0, newcomer, 1.0)
         users, new = ranker.encode(cases.users, histories), cases.targets.without(histories)
-        lists = [top.items for top in ranker.tops(users, histories, K, knobs)]
+        tops = ranker.tops(users, histories, K, knobs)
         trend = Shared(len(histories), selling, order).best(Excluded(histories), K).items
-        _count(found.discoveries, cases, [*lists, trend], new, weights)
+        _count(found.discoveries, cases, [*(top.items for top in tops), trend], new, weights)
         if held_out.exclude_seen is not True:
             own = own_items(histories, Excluded(histories.tail(0)))
             scores, again = users.at(own), cases.targets.without(new)
             repeats = [_repeats(own, scores, knob * costs, ranker.prices(knob) is not None) for knob in knobs]
             _count(found.repeats, cases, [*repeats, best_of(own, decayed(histories, own), K).items], again, weights)
-            if cases.mixed:
-                lists = [top.items for top in ranker.mixed_tops(users, histories, K, knobs, K)]
-            else:
-                lists = [top.items for top in ranker.tops(users, cases.hidden, K, knobs)]
+            mixed = cases.mixed and ranker.mixed_tops(users, histories, K, knobs, K)
+            tops = mixed or ranker.tops(users, cases.hidden, K, knobs)
+        lists = [top.items for top in tops]
+        found.expected[:] += [weights[top.items.rows] @ (0.5 + 0.5 * np.tanh(top.scores / 2)) for top in tops]
         found.hits.count(cases.numbers, cases.targets, _count(found.lists, cases, lists, cases.targets, weights) <= K)
         for exposure, listed in zip(found.exposure, lists, strict=True):
             np.add.at(exposure, listed.values, 1)

@@ -11,8 +11,6 @@ from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
 _FEWEST_DISLIKES = 50
 _OF_SHOWN = 0.3
 """Where this share of the answers is no, the log records what was shown, and not only what people chose to rate."""
-_LEAST_DOUBT, _MOST_DOUBT = 1e-3, 0.5
-"""Bounds on the correlation of two answers to one item."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +18,7 @@ class LikeRates:
     """Each item's like rate, shrunk towards that of the items that were met as often, as far as its answers are few."""
 
     rates: Floats
+    answers: Floats
     of_shown: bool
     """Whether the log says of what was shown if it was liked. That is better evidence than what people took."""
 
@@ -35,21 +34,36 @@ class LikeRates:
         if no.sum() < _FEWEST_DISLIKES or not yes.any():
             return None
         met = yes + no
-        x = np.column_stack((np.ones(size), np.log1p(met)))
-        line = np.linalg.lstsq(x * np.sqrt(met)[:, None], yes / np.sqrt(np.maximum(met, 1)))[0]
-        usual = np.clip(x @ line, yes.sum() / met.sum() / 4, 0.999)
-        variance = usual * (1 - usual)
-        # By the method of moments: what the items' errors hold beyond the noise of single answers.
-        beyond = np.square(yes - met * usual) - met * variance
-        pairs = np.maximum(met - 1, 0)
-        doubt = np.sum(beyond / np.maximum(met, 1)) / max(pairs @ variance, 1e-9)
-        prior = 1 / np.clip(doubt, _LEAST_DOUBT, _MOST_DOUBT) - 1
-        return cls((yes + prior * usual) / (met + prior), bool(no.sum() >= _OF_SHOWN * met.sum()))
+        likes, dislikes = _prior(yes, met)
+        return cls((yes + likes) / (met + likes + dislikes), met, bool(no.sum() >= _OF_SHOWN * met.sum()))
 
     def of_lists(self, exposure: Ints) -> float:
         """Give the mean over the slots of lists that hold each item so often."""
         own = exposure[: len(self.rates)]
         return float(own @ self.rates / max(own.sum(), 1))
+
+
+def _prior(yes: Floats, met: Floats) -> tuple[Floats, Floats]:
+    """Fit a beta distribution whose mean follows an item's answers, and give it as so many likes and dislikes.
+
+    An item is known only if it has a like, which the likelihood allows for. Otherwise rare items would look better.
+    """
+    from scipy.optimize import minimize
+    from scipy.special import betaln, expit
+
+    (own_yes, own_met), items = np.unique(np.stack((yes, met))[:, yes > 0], axis=1, return_counts=True)
+    centre = np.average(np.log1p(met), weights=met)
+
+    def prior(weights: Floats, answers: Floats) -> tuple[Floats, Floats]:
+        mean = np.clip(expit(weights[0] + weights[1] * (np.log1p(answers) - centre)), 1e-6, 1 - 1e-6)
+        return mean * np.exp(weights[2]), (1 - mean) * np.exp(weights[2])
+
+    def misfit(weights: Floats) -> float:
+        a, b = prior(weights, own_met)
+        seen, none = (betaln(a + each, b + own_met - each) - betaln(a, b) for each in (own_yes, 0))
+        return float(weights[1] ** 2 - items @ (seen - np.log1p(-np.exp(none))))
+
+    return prior(minimize(misfit, [0, 0, 2], bounds=[(-9, 9), (-1, 1), (0, 7)]).x, met)
 
 
 def known_dislikes(dislikes: Ragged, events: Ragged, size: int) -> Ragged:

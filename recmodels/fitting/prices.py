@@ -8,12 +8,13 @@ import torch
 from tailwise.recmodels.data.clock import present
 from tailwise.recmodels.data.dataset import Shards
 from tailwise.recmodels.data.query import ExcludeSeen, user_blocks
-from tailwise.recmodels.data.ragged import Ragged
+from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
 from tailwise.recmodels.data.sampling import fixed_uniform
 from tailwise.recmodels.fitting.like_rates import LikeRates
 from tailwise.recmodels.fitting.returning import return_chances
 from tailwise.recmodels.models.model import RankingModel
 from tailwise.recmodels.policy.demand import Block, K, spreading_prices
+from tailwise.recmodels.policy.launching import launch_chances
 from tailwise.recmodels.policy.rerankers.prices import ItemPrices, PricedRanker
 from tailwise.recmodels.ranking.two_stage import TwoStage
 
@@ -21,14 +22,15 @@ _USERS = 20_000
 """Of more, a sample stands for all. A user is drawn by their chance of coming back."""
 _CANDIDATES, _REPEATS = 160, 40
 """A user's likeliest, which are all that prices can bring into a list."""
-_LIKES = 2.0
-"""At a strength of 1, a chance is multiplied by the item's like rate to this power."""
-_OF_NEW_SALES, _LEAST_NEW, _MOST_NEW = 1 / 3, 0.005, 0.02
+_LIKES, _SHOWN = 2.0, 0.5
+"""At a strength of 1, a chance is multiplied by the item's like rate to the first power. Where the log records what
+was shown, it is divided by the item's showings to the second, since an earlier system chose those."""
+_OF_NEW_SALES, _LEAST_NEW, _MOST_NEW = 0.4, 0.005, 0.02
 """New items get this part of their share of the last live span's events as slots, within these bounds."""
 
 
 def fit_prices(model: RankingModel, shards: Shards, exclude_seen: ExcludeSeen) -> None:
-    """Set a model's prices, and the share of the slots that new items get."""
+    """Set a model's prices, and how many of its lists hold a new item."""
     ranker, head, costs = model.ranker(), model.head, model.costs
     assert isinstance(ranker, PricedRanker)
     assert isinstance(head, TwoStage)
@@ -51,9 +53,18 @@ def fit_prices(model: RankingModel, shards: Shards, exclude_seen: ExcludeSeen) -
         blocks.append((own, torch.tensor(chances[rows] / drawn[rows]).float()))
     likes, given = LikeRates.of(shards, head.size), torch.zeros(head.size)
     if likes is not None:
-        given = torch.tensor(-_LIKES * np.log(likes.rates / likes.rates.mean())).float()
+        unliked = _SHOWN * likes.of_shown * np.log1p(likes.answers) - _LIKES * np.log(likes.rates)
+        given = torch.tensor(unliked - unliked.mean()).float()
     costs.costs.copy_(spreading_prices(blocks, given))
-    costs.new_share.fill_(float(np.clip(_OF_NEW_SALES * _new_sales(events, span, head.size), _LEAST_NEW, _MOST_NEW)))
+    share = np.clip(_OF_NEW_SALES * _new_sales(events, span, head.size), _LEAST_NEW, _MOST_NEW)
+    costs.keen.fill_(_keen(events.lengths[users], chances[users] / drawn[users], K * share))
+
+
+def _keen(lengths: Ints, weights: Floats, share: float) -> float:
+    """Find the length of history that gives this share of the lists a new item."""
+    tried = np.geomspace(1, 100 * lengths.max(), 400)
+    shares = np.array([np.average(launch_chances(lengths, each), weights=weights) for each in tried])
+    return float(tried[np.abs(shares - share).argmin()])
 
 
 def _new_sales(events: Ragged, span: float, size: int) -> float:

@@ -52,6 +52,9 @@ def spread(
     if train.guard is not None:
         for means in (found.discoveries, found.repeats, found.lists):
             allowed = _accuracy_guard(means, len(knobs), train.guard, bool(likes and likes.of_shown)).allowed(allowed)
+        if model.settings.parts.reranker == "prices" and not (likes and likes.of_shown):
+            # One span's hits can flatter a knob, as on news. The model's own chances are a second opinion.
+            allowed = Guard[int](lambda at: found.expected[at], found.expected[0], train.guard).allowed(allowed)
         if likes:
             rates = {at: curve[at]["likes"] for at in allowed or [0]}
             allowed = _like_guard(rates, likes, held_out, train.guard).allowed(allowed)

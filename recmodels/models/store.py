@@ -101,7 +101,8 @@ def load_model(folder: Path) -> Stored:
         raise ValueError(f"{folder} has model format {card['format']}; this Tailwise reads up to {FORMAT}")
     items = _table(folder / "items.parquet")
     popularity = Popularity(**{field.name: items[field.name].to_numpy() for field in fields(Popularity)})
-    settings = _rebuilt(ModelSettings(), _EARLIER_DEFAULTS | card["model"])
+    earlier = {"dcr": {"centred": False} | card["model"].get("dcr", {})}
+    settings = _rebuilt(ModelSettings(), _EARLIER_DEFAULTS | card["model"] | earlier)
     many_users = settings.rows_alone and card["users"] >= _MAPPED_USERS and isinstance(folder, Path)
     model = RankingModel(settings, 1 if many_users else card["users"], popularity)
     large = many_users or settings.dense or isinstance(model.head, Given)

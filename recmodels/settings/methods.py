@@ -27,6 +27,8 @@ class DCRSettings(Section):
     """Hidden width of the conformity and popularity networks (Eq. 8, 10)."""
     attention_hidden: int = bounded(50, ge=1)
     """Hidden width of the network that mixes the two matches (Eq. 18)."""
+    centred: bool = True
+    """Under a softmax loss, take the mean off the item networks' outputs. Without that, training stalls."""
 
 
 @dataclass(frozen=True)

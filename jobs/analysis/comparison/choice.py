@@ -45,6 +45,11 @@ class Rule(ABC):
         best = select(options, self.aim, self.guard) or self._nearest_miss(options)
         return best or select(options, Aim(self.accuracy)) or self.base
 
+    def _jobs_within(self, loss: float, setting: Setting) -> bool:
+        """Whether neither discoveries nor repeats lose more than this share, where lists hold both."""
+        jobs = [job for job in ("discoveries", "repeats") if job in setting.figures and job in self.base.figures]
+        return all(setting.value(job) >= (1 - loss) * self.base.value(job) for job in jobs)
+
     def _first_seed_within(self, loss: float, setting: Setting) -> bool:
         """Whether the first seed, whose model ships, loses no more than this share against the base's."""
         return Guard[Setting](lambda each: each.first_seed, self.base.first_seed, loss).holds(setting)
@@ -64,7 +69,9 @@ class BudgetRule(Rule):
             self.accuracy,
             self.accuracy(self.base),
             budget,
-            requires=lambda each: self._fairer(each) and self._first_seed_within(budget, each),
+            requires=lambda each: (
+                self._fairer(each) and self._first_seed_within(budget, each) and self._jobs_within(budget, each)
+            ),
         )
 
     def _nearest_miss(self, options: Sequence[Setting]) -> Setting | None:
@@ -81,7 +88,7 @@ class BudgetRule(Rule):
 
 
 class LikesRule(Rule):
-    """Chooses the setting that people like best, by the best estimate that there is, with plain accuracy as a guard."""
+    """Chooses the setting that people like best under random traffic, or else by ``liked_by``. Accuracy guards."""
 
     @property
     def objective(self) -> str:
@@ -102,7 +109,10 @@ class LikesRule(Rule):
 
     def guarded(self, setting: Setting) -> bool:
         """Whether plain accuracy, less one standard error of its change, keeps to ``compare.guard``."""
-        return self._floor.holds(setting) and self._first_seed_within(self.settings.guard, setting)
+        loss = self.settings.guard
+        return (
+            self._floor.holds(setting) and self._first_seed_within(loss, setting) and self._jobs_within(loss, setting)
+        )
 
     @property
     def _floor(self) -> Guard[Setting]:

@@ -40,7 +40,7 @@ class LakeJudge:
                 return sweep_of(reduce(add, self.context.engines.map_shards(measure_knobs, run)), config.model.knobs)
 
         settings = ids.chosen(config, "evaluate") | {"figure": config.compare.model_dump()["accuracy"]}
-        settings["influence"] = 2  # the form of the stored influence, as two of different forms cannot be paired
+        settings["influence"] = 3  # the form of the stored influence, as two of different forms cannot be paired
         return self.context.once("sweep", run.run_id, settings, work)
 
     def test(self, config: Config) -> Evidence:
@@ -70,6 +70,8 @@ def stored_evidence(lake: LakeStore, run_id: str, accuracy: Selection) -> Eviden
             scale = value / own.value if own.value else 1  # evaluate.average may count users who have no row
             figures[name] = replace(own, value=value, influence=scale * own.influence)
     step = lake.steps("evaluate").get(run_id)
+    if step and (influence := step.result.get("hit_influence")) and step.result["headline"]["test"]["k"] == accuracy.k:
+        figures["items_hit"] = Estimate.from_stored(figures["items_hit"].value, influence)
     if not step or not (likes := step.result.get("likes", {}).get("model")):
         return Evidence(run_id, figures)
     return Evidence(

@@ -13,8 +13,8 @@ from tailwise.recmodels.evaluation.intervals import Estimate, Interval
 if TYPE_CHECKING:
     from tailwise.recmodels.evaluation.measure import Measurement
 
-_PAIRED = ("none", "ipw", "likes")
-"""The figures that are means over users, so that their changes have standard errors."""
+_PAIRED = ("none", "ipw", "likes", "items_hit", "discoveries", "repeats")
+"""The figures whose changes have standard errors, paired by user."""
 
 
 class Sweep(TypedDict):

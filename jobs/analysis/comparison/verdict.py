@@ -8,7 +8,7 @@ from tailwise.recmodels.evaluation.intervals import significantly_above, signifi
 from tailwise.recmodels.selection.select import LEAST_COVERAGE
 
 NEAREST_MISSES = "Keep the base, or raise compare.budget; the table shows each method's nearest miss."
-_NAMES = {"ndcg": "NDCG", "mrr": "MRR", "map": "MAP", "gini": "Gini"}
+_NAMES = {"ndcg": "NDCG", "mrr": "MRR", "map": "MAP", "gini": "Gini", "hit_gini": "Gini of hits"}
 
 
 def titles(settings: CompareSettings, likes: bool = False) -> dict[str, str]:
@@ -17,6 +17,7 @@ def titles(settings: CompareSettings, likes: bool = False) -> dict[str, str]:
     plain = f"{'sampled ' * (figure.candidates == 'sampled')}{words(figure.metric)}@{figure.k}"
     accuracy = {"none": plain, "ipw": f"weighted {plain}"}
     named = {figure.weighting: accuracy[figure.weighting], **accuracy, settings.bias: words(settings.bias)}
+    named |= {name: words(name) for name in ("items_hit", "gini")}
     return {"likes": "smoothed like rate"} | named if likes else named
 
 
@@ -34,7 +35,7 @@ def label(entry: Standing) -> str:
 def grid(result: Comparison) -> tuple[list[str], list[list[str]]]:
     """Give the headings and rows of the table of test figures."""
     named = titles(CompareSettings(**result["settings"]), "likes" in result["entries"][0]["test"])
-    rows = []
+    named, rows = {name: title for name, title in named.items() if name in result["entries"][0]["test"]}, []
     for entry in result["entries"]:
         standing = {None: "", True: "qualifies", False: "misses"}[entry.get("qualifies")]
         standing = "wins" if entry["name"] == result["winner"] else standing
@@ -75,10 +76,11 @@ def _by_likes(rule: LikesRule, setting: Setting, chosen: Standing | None) -> tup
     settings, by_traffic = rule.settings, rule.objective == "likes"
     named, guard = titles(settings, True), f"{settings.guard * 100:g}%"
     source = ["Random traffic made this choice."] if by_traffic else []
-    if rule.objective == "ipw":
+    if rule.objective in ("ipw", "items_hit"):
         source = ["The log only estimates what people like. Random traffic would measure it: see recommend.explore."]
     if chosen is None:
-        thin = f"on validation, no setting has a significantly better {named[rule.objective]}"
+        gains = "significantly more" if rule.objective == "items_hit" else "a significantly better"
+        thin = f"on validation, no setting has {gains} {named[rule.objective]}"
         lifted = by_traffic and settings.traffic_lifts_guard
         return False, [f"Keep the base: {thin}{'' if lifted else f' within the guard of {guard}'}.", *source]
     test, guarded = chosen["test"], rule.guarded(setting)
@@ -88,7 +90,8 @@ def _by_likes(rule: LikesRule, setting: Setting, chosen: Standing | None) -> tup
     changes = ", ".join(f"{named[name]} by {written(test[name]['change'])}" for name in shown)
     lifted = objective == "likes" and settings.traffic_lifts_guard and (significantly_above(gain) or not guarded)
     if significantly_below(gain) or (not lifted and cost["high"] is not None and cost["high"] < -settings.guard):
-        against = "it is liked less" if significantly_below(gain) else f"it loses more than the guard of {guard}"
+        worse = "fewer items get a hit" if objective == "items_hit" else "it is liked less"
+        against = worse if significantly_below(gain) else f"it loses more than the guard of {guard}"
         return False, [
             f"Keep the base. Validation chose {label(chosen)}, but test says that {against}: it changes {changes}.",
             *source,

@@ -26,7 +26,8 @@ class Charts:
     def __init__(self, result: Comparison) -> None:
         self._result, self._entries = result, result["entries"]
         self._settings = CompareSettings(**result["settings"])
-        self._titles = titles(self._settings, "likes" in self._entries[0]["chosen"])
+        named, base = titles(self._settings, "likes" in self._entries[0]["chosen"]), self._entries[0]
+        self._titles = {name: title for name, title in named.items() if name in base["chosen"] or name in base["test"]}
         self._styles: dict[str, dict[str, Any]] = {
             entry["name"]: {"color": _COLOURS[place % len(_COLOURS)], "marker": _MARKERS[place % len(_MARKERS)]}
             for place, entry in enumerate(self._entries)
@@ -116,13 +117,30 @@ class Charts:
         return _finished(figure, panels[0])
 
 
+def tradeoff_chart(curve: list[dict[str, float]], knob: float) -> bytes | None:
+    """Draw the items hit against accuracy along the knob, both as changes from no spreading, with the live point."""
+    if len(curve) < 2 or not (curve[0]["accuracy"] and curve[0]["items_hit"]):
+        return None
+    figure, (axes,) = _panels(1, height=3.3, width=4.8)
+    x, y = ([point[name] / curve[0][name] - 1 for point in curve] for name in ("items_hit", "accuracy"))
+    axes.plot(x, y, ".-", color=_COLOURS[1])
+    for at in (at for at, point in enumerate(curve) if point["knob"] == knob):
+        axes.plot(x[at], y[at], "o", markersize=11, fillstyle="none", markeredgewidth=2, color=_COLOURS[2])
+        axes.annotate("these lists", (x[at], y[at]), (8, 8), textcoords="offset points", color=_COLOURS[2])
+    axes.set(xlabel="More items sold", ylabel="Change in accuracy")
+    axes.margins(0.1)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    return _svg(figure)
+
+
 def night_chart(nights: list[Night]) -> bytes | None:
-    """Draw accuracy, bias, the cold share and each job's seconds, night by night."""
+    """Draw accuracy, the items hit, the cold share and each job's seconds, night by night."""
     if len(nights) < 2:
         return None
     figure, panels = _panels(4, height=2.4)
     places = np.arange(len(nights))
-    lines = {"accuracy": "accuracy (NDCG)", "average_popularity": "popularity", "cold_share": "cold share"}
+    lines = {"accuracy": "accuracy (NDCG)", "items_hit": "items hit", "cold_share": "cold share"}
     for axes, (name, title) in zip(panels, lines.items(), strict=False):
         axes.plot(places, np.array([night.get(name) for night in nights], dtype=float), ".-", color=_COLOURS[1])
         axes.set(ylabel=title, ylim=(0, None))
@@ -139,10 +157,10 @@ def night_chart(nights: list[Night]) -> bytes | None:
     return _finished(figure, panels[3])
 
 
-def _panels(count: int, height: float) -> tuple[Figure, list[Axes]]:
+def _panels(count: int, height: float, width: float = 9.6) -> tuple[Figure, list[Axes]]:
     columns = min(count, 2)
     rows = -(-count // columns)
-    figure = Figure(figsize=(9.6, height * rows), layout="constrained")
+    figure = Figure(figsize=(width, height * rows), layout="constrained")
     panels = [figure.add_subplot(rows, columns, place + 1, axisbelow=True) for place in range(count)]
     for axes in panels:
         axes.grid(color="#eeeeee")
@@ -152,6 +170,10 @@ def _panels(count: int, height: float) -> tuple[Figure, list[Axes]]:
 
 def _finished(figure: Figure, with_labels: Axes) -> bytes:
     figure.legend(*with_labels.get_legend_handles_labels(), loc="outside right upper", frameon=False)
+    return _svg(figure)
+
+
+def _svg(figure: Figure) -> bytes:
     with io.BytesIO() as file:
         figure.savefig(file, format="svg", metadata={"Date": None})
         return file.getvalue()

@@ -49,6 +49,9 @@ def _of_run(context: Context, run_id: str) -> Comparison:
     if settings.accuracy.k not in ks:
         settings = context.config.updated({"compare.accuracy.k": min(ks)}).compare
 
+    if not any(row["metric"] == settings.bias for row in metrics):  # an earlier release's evaluation counted no hits
+        settings = settings.model_copy(update={"bias": "average_popularity"})
+
     field = {run_id: Candidate("base" if own.config.model.name == "none" else "method", [own.config])}
     if base := finished_base(replace(own, config=own.config.undebiased()), dataset_id):
         base_id, steps = ids.run_id(base.config, dataset_id), context.lake.steps("evaluate")

@@ -25,6 +25,7 @@ _FIGURES = {
         ".4f",
         "The same, but finding a rarely taken item counts for more (weighted).",
     ),
+    "items_hit": ("Items that sold", ",.0f", "Items that someone took after it stood in their list."),
     "coverage": ("Catalogue covered", ".0%", "The share of all items that are in at least one person's list."),
     "tail_share": (
         "Slots for rare items",
@@ -49,10 +50,12 @@ def summary(result: Comparison, featured: Standing, dataset: PopularityResult) -
     return {
         "decision": _decision(result, featured, len(pair)),
         "consequences": _consequences(result, base, featured, dataset["items"]),
-        "period": _period(dataset),
+        "period": f"{period(dataset)} The base is the model with no debiasing.",
         "headings": [label(entry) for entry in pair] + ["Change"] * (len(pair) - 1),
         "figures": [
-            (name, meaning, cells(key, form)) for key, (name, form, meaning) in _FIGURES.items() if key in base["test"]
+            (name, meaning, cells(key, form))
+            for key, (name, form, meaning) in _FIGURES.items()
+            if key in featured["test"]
         ],
     }
 
@@ -82,6 +85,10 @@ def _consequences(result: Comparison, base: Standing, featured: Standing, items:
     said.append(
         f"The cost: {accuracy[0].lower()}{accuracy[1:]}" if significantly_below(after["none"]["change"]) else accuracy
     )
+    if "items_hit" in after:
+        said.append(
+            _changed("It sells", after["items_hit"]["change"], "more items", "fewer items", "about as many items")
+        )
     covered, rare = (f"{after[key]['mean']:.0%} (the base: {before[key]['mean']:.0%})" for key in _SPREAD)
     said.append(f"The share of the catalogue in its lists is {covered}, and that of places for rare items is {rare}.")
     if "likes" not in after and result["settings"].get("liked_by") != "none":
@@ -101,7 +108,8 @@ def _change(key: str, before: FigureOnTest, after: FigureOnTest) -> str:
     return f"{100 * (after['mean'] - before['mean']):+.0f} points" if key in _SPREAD else written(after["change"])
 
 
-def _period(dataset: PopularityResult) -> str:
+def period(dataset: PopularityResult) -> str:
+    """Say when the log's events were, and which of them the final check used."""
     if dataset["first_time"] is None or dataset["last_time"] is None:
         return "The log has no dates."
     words = f"The log runs from {_day(dataset['first_time'])} to {_day(dataset['last_time'])}."

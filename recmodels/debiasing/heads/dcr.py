@@ -22,6 +22,8 @@ class DCR(Learner):
     """Learns interest and conformity apart, mixes their matches, and takes off popularity's direct effect."""
 
     attends = True
+    shares: Tensor
+    """Of each item in the training events."""
 
     def __init__(self, settings: ModelSettings, users: int, popularity: Popularity) -> None:
         super().__init__(settings, users, popularity)
@@ -38,6 +40,8 @@ class DCR(Learner):
         self.item_effect = linear(d, 1)  # Eq. 20
         self.user_effect = linear(d, 1)  # Eq. 21
         self.inverse_propensity = Weights(1 / popularity.positive, 1 / popularity.negative)  # Eq. 25
+        self._centred = dcr.centred and settings.parts.loss.endswith("softmax")
+        self.register_buffer("shares", torch.tensor(popularity.count / popularity.count.sum()).float(), False)
         self._parts = [d, d, dcr.attention_hidden if self.attends else 0]
 
     def mix(self, s_int: Tensor, s_con: Tensor, logit: Tensor | None) -> Tensor:
@@ -45,7 +49,7 @@ class DCR(Learner):
         return torch.lerp(s_con.float(), s_int.float(), logit.float().sigmoid())  # Eq. 19
 
     def loss(self, batch: Batch, rows: Rows, weights: Tensor | None) -> Tensor:
-        v, p = self.item_interest(rows.items), self.item_popularity(rows.items)
+        v, p = self._items(rows.items, batch.candidates[:, 0])
         e_int, e_con = self._users(rows.users)
         r_con = self.conformity_tower(p, e_con, batch.layout)  # Eq. 14
         r_int = self.interest_tower(v, e_int, batch.layout)  # Eq. 15
@@ -81,15 +85,13 @@ class DCR(Learner):
         return main + dcr.alpha * (interest + conformity) + dcr.beta * item + dcr.gamma * overlap  # Eq. 30
 
     def encode_items(self) -> Encoded:
-        e = self.tables.whole().items
-        v, p = self.item_interest(e), self.item_popularity(e)
+        v, p = self._items(self.tables.whole().items)
         both, gates = torch.cat((v, p), dim=1), self.item_effect(p).sigmoid()
         item_part = self.attention.item_part(both) if self.attention else both[:, :0]
         return Encoded(torch.cat((both, item_part, gates), dim=1), gates[:, 0])
 
     def item_vectors(self) -> dict[str, Tensor]:
-        e = self.tables.whole().items
-        return {"interest": self.item_interest(e), "popularity": self.item_popularity(e)}
+        return dict(zip(("interest", "popularity"), self._items(self.tables.whole().items), strict=True))
 
     def encode_users(self, users: Tensor, histories: Ragged, items: Encoded) -> Encoded:
         v, p, _, _ = items.vectors.split([*self._parts, 1], dim=1)
@@ -123,6 +125,20 @@ class DCR(Learner):
             return s_con.addcmul_(lead, w).mul_(gates[:, 0])
 
         return ceiling
+
+    def _items(self, e: Tensor, positives: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Give interest and popularity vectors: of a batch's items, with its ``positives``, or of all.
+
+        Under a softmax each network soon adds one large vector to all items, and then learns nothing but popularity.
+        So the mean over events is taken off.
+        """
+
+        def centred(own: Tensor) -> Tensor:
+            if not self._centred:
+                return own
+            return own - (self.shares @ own if positives is None else lookup(own, positives).mean(0))
+
+        return centred(self.item_interest(e)), centred(self.item_popularity(e))
 
     def _users(self, e: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
         """Interest and conformity vectors, where there is a user table."""

@@ -19,13 +19,13 @@ from tailwise.recmodels.sources.base import Excluded, Scores
 class ItemPrices(ItemCosts):
     """An item's cost is its price at a strength of 1. It is below 0 for an item that lacks buyers."""
 
-    new_share: Tensor
-    """The share of the slots that goes to items with no event."""
+    keen: Tensor
+    """The length of history from which every list holds a new item, if the catalogue has any."""
 
     def __init__(self, counts: Tensor) -> None:
         super().__init__()
         self.register_buffer("costs", torch.zeros_like(counts))
-        self.register_buffer("new_share", torch.zeros(()))
+        self.register_buffer("keen", torch.tensor(torch.inf))
 
     def observe(self, ranker: Ranker, knob: float, shards: Shards) -> None:
         """Leave the prices to ``fitting.prices``, as they depend on which repeats the lists may hold."""
