@@ -11,34 +11,34 @@ from benchmarks.first_run import score
 from benchmarks.first_run.logs import LOGS
 from benchmarks.first_run.ours import COLUMNS
 
-_WEIGHTS = (0.5, 1.0)
+_TRIED = (("line", 0.5), ("line", 1.0), ("price", 0.3), ("price", 1.0))
 
 
 def table(data: Path, develop: bool) -> Iterator[str]:
-    """A hit earns what its user then paid for the item. Values come from the given events alone."""
+    """A hit earns what its user then paid for the item. Values come from the given events alone.
+
+    They are an item's ``price``, or the mean revenue of an order's ``line`` with it, in which no line counts for more
+    than all but a hundredth do.
+    """
     log = LOGS["online-retail"]
     given, hidden = log.cut(log.read(data))
     given, hidden = log.cut(given) if develop else (given, hidden)
     raw = pd.read_csv(data / log.path, dtype=dict.fromkeys(log.columns, str), parse_dates=["InvoiceDate"])
     raw = raw.rename(columns=dict(zip(log.columns, ("user", "item", "time"), strict=True)))
     raw = raw[raw.Quantity > 0].assign(revenue=raw.Quantity * raw.UnitPrice, time=pd.to_datetime(raw.time))
-    values = (
-        raw.merge(given).groupby("item").agg(price=("UnitPrice", "median"), line=("revenue", "median")).reset_index()
-    )
-    paid = raw.merge(hidden).groupby(["user", "item"]).revenue.sum().reset_index()
+    sold = raw.merge(given).assign(revenue=lambda rows: rows.revenue.clip(upper=rows.revenue.quantile(0.99)))
+    values = sold.groupby("item").agg(price=("UnitPrice", "median"), line=("revenue", "mean")).reset_index()
+    paid = raw.merge(hidden).groupby(["user", "item"]).revenue.sum().reset_index().merge(values, how="left")
 
-    def judged(settings: dict[str, object]) -> tuple[pd.Series, pd.Series]:
+    def judged(settings: dict[str, object]) -> pd.DataFrame:
         lists = tailwise.fit(given, COLUMNS | settings, items=values).recommend_all(score.K)
         lists = lists.rename(columns={"user_id": "user", "item_id": "item"})
-        ndcg = score.ndcg(lists, hidden)
-        return ndcg, lists.merge(paid).groupby("user").revenue.sum().reindex(ndcg.index, fill_value=0)
+        earned = lists.merge(paid).groupby("user")[["revenue", "price", "line"]].sum()
+        return score.ndcg(lists, hidden).to_frame("ndcg").join(earned).fillna(0)
 
-    yield heading("Value", "Weight", "Revenue of 1,000 lists", "Against weight 0", "NDCG@10 against weight 0")
+    yield heading("Value", "Weight", "Paid for the hits", "Their value by that column", "NDCG@10")
     base = judged({})
-    yield row("", "0", f"{1000 * base[1].mean():,.0f}", "", "")
-    for column, weight in (("price", _WEIGHTS[-1]), *(("line", each) for each in _WEIGHTS)):
+    for column, weight in _TRIED:
         own = judged({"rules.value": column, "rules.value_weight": weight})
-        ndcg, revenue = (
-            "{:.2f} ({:.2f} to {:.2f})".format(*score.ratio(*pair)) for pair in zip(own, base, strict=True)
-        )
-        yield row(column, f"{weight:g}", f"{1000 * own[1].mean():,.0f}", revenue, ndcg)
+        ratios = (score.ratio(own[name], base[name]) for name in ("revenue", column, "ndcg"))
+        yield row(column, f"{weight:g}", *("{:.2f} ({:.2f} to {:.2f})".format(*each) for each in ratios))

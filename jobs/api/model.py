@@ -23,7 +23,7 @@ from tailwise.jobs.lake import ids
 from tailwise.jobs.lake.attributes import Role
 from tailwise.jobs.lake.catalogue import SCHEMAS
 from tailwise.jobs.preparation.attributes import merged
-from tailwise.jobs.preparation.event_rules import baskets_of, dislikes, positives, worth_of
+from tailwise.jobs.preparation.event_rules import baskets_of, dislikes, positives, top_rating, worth_of
 from tailwise.jobs.preparation.frames import Ids, as_frame, id_column, read_events
 from tailwise.jobs.preparation.in_memory import MemoryData, in_order
 from tailwise.jobs.serving.policies import request_of, write_policy
@@ -146,7 +146,8 @@ class Model:
                 worth_of(rows, self._config.worth),
                 baskets_of(rows),
             )
-            against = dislikes(ordered, self._config.filter, np.arange(len(events)), numbers)
+            top = self._card["dataset"].get("top_rating", top_rating(ordered))
+            against = dislikes(ordered, self._config.filter, np.arange(len(events)), numbers, top)
             disliked = events.tail(0) if against is None else standing(against, events.keep(events.values >= 0))
         return self._lists(_Users(users, self._rows(users), events.keep(events.values >= 0), disliked), k, options)
 

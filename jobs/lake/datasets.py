@@ -15,6 +15,8 @@ class DatasetSizes(TypedDict, total=False):
     train: int
     validation: int
     test: int
+    top_rating: float
+    """In memory, the log's highest."""
 
 
 class Basis(TypedDict):

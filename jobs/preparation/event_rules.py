@@ -29,16 +29,22 @@ def positives(rows: pa.Table, settings: FilterSettings) -> pa.Table:
     return rows if settings.min_rating is None else rows.filter(pc.field("rating") >= settings.min_rating)
 
 
-def dislikes(rows: pa.Table, settings: FilterSettings, users: Ints, items: Ints) -> Ragged | None:
+def top_rating(rows: pa.Table) -> float | None:
+    """Give the highest rating, which tells whether ratings are stars."""
+    return pc.max(rows["rating"]).as_py() if "rating" in rows.column_names else None
+
+
+def dislikes(rows: pa.Table, settings: FilterSettings, users: Ints, items: Ints, top: float | None) -> Ragged | None:
     """Give the events that speak against their item, as the Spark step does, or None if there are none.
 
     The rows are ``in_order``. ``users`` are rising, and ``items`` give each of the rows' items its number, or -1.
+    ``top`` is the ``top_rating`` of the whole log, of which the rows may be only a few.
     """
     tests = {"label": pc.field("label") == 0, "weight": pc.field("weight") < 0}
     tests["event_type"] = pc.utf8_lower(pc.field("event_type")).isin(DISLIKES)
     if settings.min_rating is not None:
         tests["rating"] = pc.field("rating") < settings.min_rating
-    elif "rating" in rows.column_names and pc.max(rows["rating"]).as_py() in STAR_SCALES:
+    elif "rating" in rows.column_names and top in STAR_SCALES:
         tests["rating"] = pc.field("rating") <= 1
     rows = rows.filter(reduce(or_, (own for name, own in tests.items() if name in rows.column_names), pc.scalar(False)))
     rows = rows.filter(np.isin(rows["user"].to_numpy(), users) & (items[rows["item"].to_numpy()] >= 0))

@@ -12,7 +12,7 @@ from tailwise.jobs.config import Config
 from tailwise.jobs.lake.attributes import Role
 from tailwise.jobs.lake.datasets import DatasetSizes
 from tailwise.jobs.lake.run_data import RunData
-from tailwise.jobs.preparation.event_rules import baskets_of, dislikes, positives, worth_of
+from tailwise.jobs.preparation.event_rules import baskets_of, dislikes, positives, top_rating, worth_of
 from tailwise.jobs.preparation.frames import Events, Ids
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.schemas import BUCKET_BITS
@@ -96,10 +96,12 @@ def dataset_of(events: Events, config: Config) -> MemoryData:
     whole = Shard(distinct, Ragged(items, offsets_of(lengths)), parts, None if times is None else times // 10**6)
     indices = np.full(len(events.items.texts), -1)
     indices[numbers] = np.arange(len(numbers))
-    disliked = dislikes(ordered, config.filter, distinct, indices)
+    disliked = dislikes(ordered, config.filter, distinct, indices, top := top_rating(ordered))
     whole = replace(whole, worth=worth_of(rows, config.worth), disliked=disliked, baskets=baskets_of(rows))
     summary = DatasetSizes(split=kind, users=len(distinct), items=len(numbers), events=len(rows))
     summary["train"], summary["validation"], summary["test"] = (int(counts[part].sum()) for part in Part)
+    if top is not None:
+        summary["top_rating"] = top
     shards = _dealt(whole, events.users, config.shards)
     held = [part for part in (Part.VALIDATION, Part.TEST) if kind == "time" and counts[part].any()]
     starts = {part: int(np.asarray(whole.times)[parts == part].min()) for part in held}

@@ -49,21 +49,27 @@ def _prior(yes: Floats, met: Floats) -> tuple[Floats, Floats]:
     An item is known only if it has a like, which the likelihood allows for. Otherwise rare items would look better.
     """
     from scipy.optimize import minimize
-    from scipy.special import betaln, expit
+    from scipy.special import expit, gammaln, logit
 
     (own_yes, own_met), items = np.unique(np.stack((yes, met))[:, yes > 0], axis=1, return_counts=True)
-    centre = np.average(np.log1p(met), weights=met)
+    centre = np.average(np.log(met.clip(1)), weights=met)
 
     def prior(weights: Floats, answers: Floats) -> tuple[Floats, Floats]:
-        mean = np.clip(expit(weights[0] + weights[1] * (np.log1p(answers) - centre)), 1e-6, 1 - 1e-6)
+        mean = expit(weights[0] + weights[1] * (np.log(answers.clip(1)) - centre))
         return mean * np.exp(weights[2]), (1 - mean) * np.exp(weights[2])
+
+    def betaln(a: Floats, b: Floats) -> Floats:
+        """SciPy's own overflows where denormal numbers are flushed, as they are in a fit."""
+        return np.asarray(gammaln(a) + gammaln(b) - gammaln(a + b))
 
     def misfit(weights: Floats) -> float:
         a, b = prior(weights, own_met)
         seen, none = (betaln(a + each, b + own_met - each) - betaln(a, b) for each in (own_yes, 0))
-        return float(weights[1] ** 2 - items @ (seen - np.log1p(-np.exp(none))))
+        return float((weights[1] ** 2 - items @ (seen - np.log(1e-12 - np.expm1(none.clip(max=0))))) / items.sum())
 
-    return prior(minimize(misfit, [0, 0, 2], bounds=[(-9, 9), (-1, 1), (0, 7)]).x, met)
+    overall = logit(yes.sum() / met.sum())
+    bounds = (overall - 2, overall + 2), (-1, 1), (0, 7)
+    return prior(minimize(misfit, [overall, 0, 2], bounds=bounds, tol=1e-12).x, met)
 
 
 def known_dislikes(dislikes: Ragged, events: Ragged, size: int) -> Ragged:

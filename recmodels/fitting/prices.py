@@ -22,19 +22,26 @@ _USERS = 20_000
 """Of more, a sample stands for all. A user is drawn by their chance of coming back."""
 _CANDIDATES, _REPEATS = 160, 40
 """A user's likeliest, which are all that prices can bring into a list."""
-_LIKES, _SHOWN = 2.0, 0.5
-"""At a strength of 1, a chance is multiplied by the item's like rate to the first power. Where the log records what
-was shown, it is divided by the item's showings to the second, since an earlier system chose those."""
+_LIKES = 2.0
+"""At a strength of 1, a chance is multiplied by the item's like rate to this power. Where the log records what was
+shown, it is also divided by how often the item was, since an earlier system chose that."""
 _OF_NEW_SALES, _LEAST_NEW, _MOST_NEW = 0.4, 0.005, 0.02
 """New items get this part of their share of the last live span's events as slots, within these bounds."""
 
 
 def fit_prices(model: RankingModel, shards: Shards, exclude_seen: ExcludeSeen) -> None:
     """Set a model's prices, and how many of its lists hold a new item."""
-    ranker, head, costs = model.ranker(), model.head, model.costs
-    assert isinstance(ranker, PricedRanker)
+    head, costs = model.head, model.costs
     assert isinstance(head, TwoStage)
     assert isinstance(costs, ItemPrices)
+    likes, given = LikeRates.of(shards, head.size), torch.zeros(head.size)
+    if likes is not None:
+        unliked = likes.of_shown * np.log1p(likes.answers) - _LIKES * np.log(likes.rates)
+        given = torch.tensor(unliked - unliked.mean()).float()
+        if likes.of_shown:
+            costs.liked.copy_(torch.tensor(likes.rates).topk(len(costs.liked)).indices)
+    ranker = model.ranker()
+    assert isinstance(ranker, PricedRanker)
     events, span = Ragged.concat([shard.train for shard in shards]), float(head.clock[1])
     chances = return_chances(events, span)
     drawn = np.minimum(chances * _USERS / chances.sum(), 1) if len(events) > _USERS else np.ones(len(events))
@@ -51,10 +58,6 @@ def fit_prices(model: RankingModel, shards: Shards, exclude_seen: ExcludeSeen) -
             own, candidates=own.candidates.best(_CANDIDATES), repeats=own.repeats and own.repeats.best(_REPEATS)
         )
         blocks.append((own, torch.tensor(chances[rows] / drawn[rows]).float()))
-    likes, given = LikeRates.of(shards, head.size), torch.zeros(head.size)
-    if likes is not None:
-        unliked = _SHOWN * likes.of_shown * np.log1p(likes.answers) - _LIKES * np.log(likes.rates)
-        given = torch.tensor(unliked - unliked.mean()).float()
     costs.costs.copy_(spreading_prices(blocks, given))
     share = np.clip(_OF_NEW_SALES * _new_sales(events, span, head.size), _LEAST_NEW, _MOST_NEW)
     costs.keen.fill_(_keen(events.lengths[users], chances[users] / drawn[users], K * share))

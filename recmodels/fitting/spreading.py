@@ -8,7 +8,7 @@ import numpy as np
 from tailwise.recmodels.data.dataset import Shards
 from tailwise.recmodels.evaluation.cases import HeldOut
 from tailwise.recmodels.evaluation.hits import hit_metrics
-from tailwise.recmodels.evaluation.intervals import Means, z_score
+from tailwise.recmodels.evaluation.intervals import z_score
 from tailwise.recmodels.evaluation.jobs import Jobs, K, measure_jobs
 from tailwise.recmodels.evaluation.measure import JOBS
 from tailwise.recmodels.evaluation.subjects import Scored
@@ -39,7 +39,8 @@ def spread(
 ) -> tuple[Epoch, Spreading | None]:
     """Choose the knob at which most items get a hit, of those that the guards allow, and among equals by Gini.
 
-    With an unweighted ``select``, choose the most accurate.
+    In a log of what was shown, a hit tells more of the system that showed it, so the strongest knob wins that keeps
+    the likes. With an unweighted ``select``, the most accurate does.
     """
     knobs, (held_out, newcomer) = sorted(model.settings.knobs, key=abs), judges_of(held_out, shards, train)
     found = measure_jobs(Scored(model.ranker(), knobs), held_out, shards, newcomer)
@@ -48,18 +49,13 @@ def spread(
         return epoch, None
     likes = LikeRates.of(shards, held_out.known_items)
     curve = [_point(found, held_out, likes, at) | {"knob": knob} for at, knob in enumerate(knobs)]
-    allowed = list(range(len(knobs)))
-    if train.guard is not None:
-        for means in (found.discoveries, found.repeats, found.lists):
-            allowed = _accuracy_guard(means, len(knobs), train.guard, bool(likes and likes.of_shown)).allowed(allowed)
-        if model.settings.parts.reranker == "prices" and not (likes and likes.of_shown):
-            # One span's hits can flatter a knob, as on news. The model's own chances are a second opinion.
-            allowed = Guard[int](lambda at: found.expected[at], found.expected[0], train.guard).allowed(allowed)
-        if likes:
-            rates = {at: curve[at]["likes"] for at in allowed or [0]}
-            allowed = _like_guard(rates, likes, held_out, train.guard).allowed(allowed)
-    aim = Aim(found.hits.items_hit, tie_break=lambda at: -curve[at]["gini"])
-    at = select(allowed, Aim(found.lists.__getitem__) if train.select.weighting == "none" else aim) or 0
+    allowed = _allowed(found, held_out, likes, train.guard, model.settings.parts.reranker == "prices")
+    aim = Aim[int](found.hits.items_hit, tie_break=lambda at: -curve[at]["gini"], errors=z_score())
+    if train.select.weighting == "none":
+        aim = Aim(found.lists.__getitem__)
+    elif likes and likes.of_shown:
+        aim = Aim(float)
+    at = select(allowed, aim) or 0
     before, after = curve[0], curve[at]
     account = Spreading(
         changes={job: after[job] / before[job] - 1 for job in JOBS if before.get(job)},
@@ -82,20 +78,23 @@ def _point(found: Jobs, held_out: HeldOut, likes: LikeRates | None, at: int) -> 
     return point | ({"likes": likes.of_lists(found.exposure[at])} if likes else {})
 
 
-def _accuracy_guard(means: Means, knobs: int, loss: float, likes_lead: bool) -> Guard[int]:
-    """Hold a job within the loss, and above its simple rival if it is that with no spreading.
-
-    Where likes are the better evidence, only a loss that is significantly larger counts.
-    """
-    if likes_lead:
-        return Guard(means.__getitem__, means[0], loss, errors=-z_score(), along_knob=True)
-    rival = means[knobs].value if len(means.weights) > knobs else 0.0
-    least = rival if rival < means[0].value and loss < 1 else 0.0
-    return Guard(means.__getitem__, means[0], loss, errors=1, least=least, along_knob=True)
-
-
-def _like_guard(rates: dict[int, float], likes: LikeRates, held_out: HeldOut, loss: float) -> Guard[int]:
-    """Hold the like rate within the loss. In a log of what was shown it must match the bestsellers', if it can."""
-    bestsellers = float(likes.rates[np.argsort(-held_out.training_counts, kind="stable")[:K]].mean())
-    least = min(bestsellers, max(rates.values())) if likes.of_shown and loss < 1 else 0.0
-    return Guard(rates.__getitem__, next(iter(rates.values())), loss, least=least)
+def _allowed(found: Jobs, held_out: HeldOut, likes: LikeRates | None, loss: float | None, priced: bool) -> list[int]:
+    """Give the places of the knobs at which each job, the lists and their like rate keep to the guard."""
+    knobs, by_likes = len(found.expected), bool(likes and likes.of_shown)
+    allowed = list(range(knobs))
+    if loss is None or loss == 1:
+        return allowed
+    for means in (found.discoveries, found.repeats, found.lists):
+        # No job may fall below its simple rival. Where likes are the better evidence, only a sure loss counts.
+        rival = means[knobs].value if len(means.weights) > knobs and not by_likes else 0.0
+        errors, least = -z_score() if by_likes else 1, rival if rival < means[0].value else 0.0
+        allowed = Guard(means.__getitem__, means[0], loss, errors, least, along_knob=True).allowed(allowed)
+    if priced and not by_likes:
+        # One span's hits can flatter a knob, as on news. The model's own chances are a second opinion.
+        allowed = Guard[int](lambda at: found.expected[at], found.expected[0], loss).allowed(allowed)
+    if likes and allowed:
+        rates = {at: likes.of_lists(found.exposure[at]) for at in allowed}
+        bestsellers = float(likes.rates[np.argsort(-held_out.training_counts, kind="stable")[:K]].mean())
+        least = min(bestsellers, max(rates.values())) if by_likes else 0.0
+        allowed = Guard(rates.__getitem__, rates[allowed[0]], loss, least=least).allowed(allowed)
+    return allowed

@@ -85,7 +85,7 @@ class RankingModel(nn.Module):
         """Make a ranker for the weights as they are now, which has not learned from one fold of the reactions."""
         head, knob = self._finished()
         if isinstance(self.costs, ItemPrices):
-            return PricedRanker(Linear(as_source(head), knob, costs=self.costs.costs))
+            return PricedRanker(Linear(as_source(head), knob, costs=self.costs.costs), self.costs.liked)
         if self.costs is not None:
             return with_costs(head, knob, self.costs.without(without))
         reranker = RERANKERS.get(self.settings.parts.reranker)

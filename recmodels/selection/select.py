@@ -21,7 +21,9 @@ class Aim(Generic[T]):
 
     figure: Callable[[T], Estimate | float]
     tie_break: Callable[[T], float] | None = None
-    """The top figure is partly luck, so this decides among the options within one standard error of it."""
+    """The top figure is partly luck, so this decides among the options that are level with it."""
+    errors: float = 1.0
+    """An option is level with the best within so many standard errors of their difference."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ def select(options: Iterable[T], aim: Aim[T], guard: Guard[T] | None = None) -> 
     best, top = max(allowed, key=lambda pair: pair[1].value)
     if (tie_break := aim.tie_break) is None:
         return best
-    level = [(option, own) for option, own in allowed if not top.exceeds(own, errors=1)]
+    level = [(option, own) for option, own in allowed if not top.exceeds(own, aim.errors)]
     return max(level, key=lambda pair: (tie_break(pair[0]), pair[1].value))[0]
 
 

@@ -47,6 +47,12 @@ def test_a_disliked_item_is_not_listed_until_it_is_taken_again(favourite, form, 
     assert favourite in set(tailwise.fit(again, KNN | settings).recommend([USER], 80).item_id)
 
 
+def test_one_star_is_a_dislike_in_a_history_that_holds_no_higher_rating_than_four(favourite):
+    events = with_rows("rating", 4, (favourite, 1))
+    model = tailwise.fit(EVENTS.assign(rating=5), KNN)
+    assert favourite not in set(model.recommend_histories(events[events.user == USER], 80).item_id)
+
+
 def test_a_dislike_is_no_event_of_its_item(favourite):
     many = with_rows("event_type", "buy", *[(favourite, "Dislike")] * 50)
     counted = (tailwise.fit(rows, KNN).recommend(["stranger"], 80) for rows in (many, many[:-50]))

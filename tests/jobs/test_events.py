@@ -25,7 +25,7 @@ SETTINGS = {"model.backbone": "itemknn", "ray.cpus": 1, "shards.at_least": 1, "g
 @pytest.fixture(scope="module")
 def trained(context_of, tmp_path_factory):
     folder = tmp_path_factory.mktemp("events")
-    LOG.write_csv(folder / "log.csv")
+    LOG.with_columns(rating=5).write_csv(folder / "log.csv")
     dict(run(context_of(folder / "lake").updated(SETTINGS), str(folder / "log.csv")))
     return folder / "lake"
 
@@ -78,6 +78,12 @@ def test_an_event_changes_its_users_next_list_and_nobody_elses(client):
     post(client, "newcomer", "pasta4", "no such item")
     assert asked(client, user_id="newcomer", placement="bought_together")[0] == "sauce4"
     assert not client.post("/recommend", json={"user_id": "newcomer"}).json()["fallback"]
+
+
+def test_one_star_is_a_dislike_by_the_lakes_scale_whatever_else_its_request_holds(client):
+    before = asked(client, user_id="u5", exclude_seen=False, k=80)
+    post(client, "u5", before[0], rating=1)
+    assert asked(client, user_id="u5", exclude_seen=False, k=80)[:10] == before[1:11]
 
 
 def test_many_users_make_a_trend_and_one_user_does_not(client):

@@ -1,12 +1,18 @@
 """DCR's loss and inference rule against a case worked by hand."""
 
+from dataclasses import replace
 from math import log
 
+import numpy as np
 import pytest
 import torch
 
+from benchmarks.ours import trainer_of
 from tailwise.recmodels.data.ragged import Ragged
+from tailwise.recmodels.settings.evaluation import Selection
 from tailwise.recmodels.settings.methods import DCRSettings
+from tailwise.recmodels.settings.model import ModelSettings
+from tailwise.recmodels.settings.training import TrainSettings
 from tests.recmodels import toys
 from tests.recmodels.toys import sigmoid, softplus
 
@@ -86,3 +92,18 @@ def test_ablations(method, positive, negative, alpha):
     expected = softplus(-positive / 4) + softplus(negative / 4) + alpha * matches + 0.01 * 2 * log(2) + 0.5 * 0.9
     assert model(toys.pair(), 1).item() == pytest.approx(expected)
     assert toys.scores(model, 3)[:2] == pytest.approx([(positive - 3) / 4, (negative - 3) / 4])
+
+
+def test_under_a_softmax_the_items_share_no_offset_and_training_does_not_stall():
+    rng = np.random.default_rng(0)
+    chances = 1 / np.arange(2, 52)
+    histories = [(20 * rng.choice(50, 12, False, chances / chances.sum()) + user % 20).tolist() for user in range(1500)]
+    found = []
+    for centred in (False, True):
+        dcr = DCRSettings(c=(0,), centred=centred)
+        settings = ModelSettings(loss="sampled_softmax", sampler="mixed", negatives=32, matching="cosine", dcr=dcr)
+        settings = replace(settings, width=16, blocks=1, max_len=10, temperature=0.1)
+        train = TrainSettings(learning_rate=0.01, select=Selection(weighting="none"))
+        trainer = trainer_of([toys.shard(histories)], 1000, settings, train)
+        found.append([trainer.run_epoch().validation for _ in range(3)][-1])
+    assert found[1] > 2 * found[0]

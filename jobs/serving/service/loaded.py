@@ -28,6 +28,8 @@ from tailwise.recmodels.policy.overlay import Overlay
 from tailwise.recmodels.policy.policy import INDEX
 from tailwise.recmodels.recommender import Recommender
 
+EventKind = tuple[str, float | None, float | None]
+"""An event's type, rating and weight."""
 _OF_HISTORIES = ("user_id", "items", "times", "worth", "disliked", "disliked_times")
 _History = tuple[list[str], list[int] | None, list[float] | None]
 
@@ -69,6 +71,9 @@ class LoadedRun:
         self.config = load_config(base=(stored_config(lake, run_id) or {}) | listed.sections)
         self.learned = last_posted(lake, dataset)
         """For each book of events, the number of the last one that the histories hold."""
+        self.top_rating = _top_rating(lake)
+        self.worth_by_kind: dict[EventKind, float] = {}
+        """What the posted events that have been judged count as."""
         self.recommender = Recommender(lake.model(run_id), fallback=settings.fallback, overlay=overlay)
         self.recommender.keep_to(request_of(self.config, 0).exposure)
         lists, drawn = lake.read("recommendations", run_id=run_id), ["probability"] * bool(settings.explore)
@@ -154,6 +159,12 @@ class LoadedRun:
             stands = dict.fromkeys(self._item_ids.take(own.values).to_pylist(), True)
         stands |= {each["item_id"]: each["worth"] < 0 for each in sorted(recent, key=lambda each: each["time"])}
         return [item for item, still in stands.items() if still]
+
+
+def _top_rating(lake: LakeStore) -> float | None:
+    """Give the highest rating of the lake's events, from the statistics of their files."""
+    files = pa.table(lake.table("events").get_add_actions(flatten=True))
+    return pc.max(files["max.rating"].cast(pa.float64())).as_py() if "max.rating" in files.column_names else None
 
 
 def _span_events(histories: pa.Table, hours: float | None) -> int:

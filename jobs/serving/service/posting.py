@@ -4,7 +4,6 @@ import math
 import time
 from datetime import UTC, datetime, timedelta
 from typing import cast
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
@@ -12,14 +11,11 @@ import pyarrow as pa
 from tailwise.jobs.journal.entries import PostedEvent
 from tailwise.jobs.preparation.event_rules import dislikes, positives, worth_of
 from tailwise.jobs.serving.service.following import Arms
-from tailwise.jobs.serving.service.loaded import LoadedRun
+from tailwise.jobs.serving.service.loaded import EventKind, LoadedRun
 from tailwise.jobs.serving.service.messages import Event
 
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 _JUDGED = pa.schema({"event_type": pa.string(), "rating": pa.float64(), "weight": pa.float64()})
-_Kind = tuple[str, float | None, float | None]
-"""An event's type, rating and weight."""
-_KNOWN = WeakKeyDictionary[LoadedRun, dict[_Kind, float]]()
 _MOST_KINDS = 10_000
 
 
@@ -57,9 +53,9 @@ def posted(events: list[Event], arms: Arms) -> list[PostedEvent]:
     return found
 
 
-def _worth(run: LoadedRun, kinds: tuple[_Kind, ...]) -> dict[_Kind, float]:
+def _worth(run: LoadedRun, kinds: tuple[EventKind, ...]) -> dict[EventKind, float]:
     """Give the worth of some kinds of event, by the rules of the night. Most requests have only known kinds."""
-    known = _KNOWN.setdefault(run, {})
+    known = run.worth_by_kind
     if all(kind in known for kind in kinds):
         return known
     config, places, found = run.config, np.arange(len(kinds)), np.zeros(len(kinds))
@@ -67,7 +63,7 @@ def _worth(run: LoadedRun, kinds: tuple[_Kind, ...]) -> dict[_Kind, float]:
     rows = rows.append_column("user", [places]).append_column("item", [places])
     taken = positives(rows, config.filter)
     found[taken["item"].to_numpy()] = worth_of(taken, config.worth)
-    if (against := dislikes(rows, config.filter, places, places)) is not None:
+    if (against := dislikes(rows, config.filter, places, places, run.top_rating)) is not None:
         found[against.values] = -1
     worth = dict(zip(kinds, found.tolist(), strict=True))
     known.update(worth if len(known) < _MOST_KINDS else {})

@@ -13,26 +13,51 @@ from tailwise.recmodels.data.ragged import Ints, Ragged
 from tailwise.recmodels.policy.rerankers.centring import ItemCosts
 from tailwise.recmodels.policy.shortlists import MixedShortlist, Shortlist
 from tailwise.recmodels.ranking.ranker import Ranker
-from tailwise.recmodels.sources.base import Excluded, Scores
+from tailwise.recmodels.sources.base import Excluded, Scores, Source
+from tailwise.recmodels.sources.scores import Scaled
+
+LIKED = 60
 
 
 class ItemPrices(ItemCosts):
     """An item's cost is its price at a strength of 1. It is below 0 for an item that lacks buyers."""
 
+    liked: Tensor
+    """Items that are every user's candidates, as people like them however seldom they are shown, or -1."""
     keen: Tensor
     """The length of history from which every list holds a new item, if the catalogue has any."""
 
     def __init__(self, counts: Tensor) -> None:
         super().__init__()
         self.register_buffer("costs", torch.zeros_like(counts))
+        self.register_buffer("liked", torch.full((min(LIKED, len(counts)),), -1))
         self.register_buffer("keen", torch.tensor(torch.inf))
 
     def observe(self, ranker: Ranker, knob: float, shards: Shards) -> None:
         """Leave the prices to ``fitting.prices``, as they depend on which repeats the lists may hold."""
 
 
+class _WithLiked(Scaled):
+    def __init__(self, inner: Scores, liked: Ints) -> None:
+        super().__init__(inner)
+        self._liked = liked
+
+    def shortlist(self, excluded: Excluded, n: int) -> Ragged:
+        liked = self._liked if excluded.closed is None else self._liked[~excluded.closed.cpu().numpy()[self._liked]]
+        further = Ragged.tiled(liked, self.users).without(excluded.own)
+        return super().shortlist(excluded, n).joined(further).distinct()
+
+
 class PricedRanker(Ranker):
     """Ranks the candidates of a source whose costs only pick a list. They change no score, and so no order."""
+
+    def __init__(self, source: Source, liked: Tensor) -> None:
+        super().__init__(source)
+        self._liked = liked[liked >= 0].cpu().numpy()
+
+    def encode(self, users: Ints, histories: Ragged, lazy: bool = False) -> Scores:
+        scores = super().encode(users, histories, lazy)
+        return _WithLiked(scores, self._liked) if len(self._liked) else scores
 
     def scores(self, users: Scores, knob: float) -> Scores:
         return users
