@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.first_run import ours, score
+from benchmarks.first_run import ours, score, spreading
 from benchmarks.first_run.logs import LOGS
 
 SIMPLE = ("trend", "history", "neighbours")
@@ -41,10 +41,9 @@ class Case:
             return score.mixed(self.rival(name, "all"), self.rival(name, "new"), self.given)
         return pd.read_csv(self.folder / f"{name}.{job}.csv", dtype={"user": str, "item": str})
 
-    def unspread(self, exclude_seen: bool) -> pd.DataFrame:
-        return ours.unspread(
-            self.folder, shipped(self)[1]["train"]["run_id"], self.given, self.hidden.user, exclude_seen
-        )
+    def at(self, knob: float, exclude_seen: bool | str, penalty: bool = False) -> pd.DataFrame:
+        run_id = shipped(self)[1]["train"]["run_id"]
+        return ours.at_knob(self.folder, run_id, self.given, self.hidden.user, exclude_seen, knob, penalty)
 
 
 @cache
@@ -114,11 +113,35 @@ def with_named_models(cases: dict[str, Case]) -> None:
 
 
 def with_no_settings(cases: dict[str, Case]) -> None:
-    against(cases, "new", RIVALS, lambda case: case.unspread(True))
+    against(cases, "new", RIVALS, lambda case: case.at(0, True))
     if repeated := {name: cases[name] for name in REPEATED_LOGS if name in cases}:
-        against(repeated, "all", RIVALS, lambda case: case.unspread(False))
+        against(repeated, "all", RIVALS, lambda case: case.at(0, False))
     against(cases, "mixed", (*SIMPLE, "earlier"), lambda case: shipped(case)[0])
     details(cases)
+
+
+def with_spreading(cases: dict[str, Case]) -> None:
+    """Print the tables of docs/spreading.md: of the lists as shipped, and of discoveries alone."""
+    for alone in (False, True):
+        headings("Log", "Strength", *spreading.HEADINGS)
+        counted = []
+        for name, case in cases.items():
+            lists, results = shipped(case)
+            knob, policy = results["train"]["knob"], alone or results["auto"]["settings"]["exclude_seen"]
+            targets = score.discoveries(case.hidden, case.given) if alone else case.hidden
+            penalised = [case.at(tau, policy, penalty=True) for tau in spreading.TAUS]
+            found = spreading.spread(
+                case.at(0, policy), case.at(knob, True) if alone else lists, penalised, case.given, targets
+            )
+            row(name, f"{knob:g}", *found.cells)
+            counted += [found] * (found.hits >= spreading.FEWEST_HITS)
+        items, rival = (
+            np.exp(np.log([getattr(own, name) for own in counted]).mean()) for name in ("items", "by_penalty")
+        )
+        gini = np.mean([own.gini for own in counted])
+        print(
+            f"\nOn {len(counted)} logs: items hit × {items:.2f}, and under the penalty × {rival:.2f}; Gini {gini:+.3f}"
+        )
 
 
 def fits(cases: dict[str, Case]) -> None:
@@ -127,7 +150,7 @@ def fits(cases: dict[str, Case]) -> None:
         row(name, f"{len(cases[name].given):,}", f"{ours.fit_seconds(cases[name].folder, cases[name].given):.0f}")
 
 
-STEPS = {"default": with_no_settings, "fit": fits, "named": with_named_models}
+STEPS = {"default": with_no_settings, "spreading": with_spreading, "fit": fits, "named": with_named_models}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

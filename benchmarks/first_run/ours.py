@@ -38,10 +38,21 @@ def run(folder: Path, name: str, given: pd.DataFrame, arguments: list[str]) -> t
     return lists, json.loads(saved.read_text())
 
 
-def unspread(folder: Path, run_id: str, given: pd.DataFrame, users: pd.Series, exclude_seen: bool) -> pd.DataFrame:
-    """The served model's lists for these users with its knob at 0."""
-    if not (saved := folder / f"unspread-{run_id}-{exclude_seen}.csv").exists():
-        model, rows = tailwise.Recommender(folder / "lake-auto" / "models" / run_id).at(0), []
+def at_knob(
+    folder: Path,
+    run_id: str,
+    given: pd.DataFrame,
+    users: pd.Series,
+    exclude_seen: bool | str,
+    knob: float,
+    penalty: bool,
+) -> pd.DataFrame:
+    """The served model's lists for these users at a knob. With ``penalty``, ln(n + 1) stands in for its prices."""
+    if not (saved := folder / f"lists-{run_id}-{exclude_seen}-{knob}-{penalty}.csv").exists():
+        model, rows = tailwise.Recommender(folder / "lake-auto" / "models" / run_id), []
+        if penalty:
+            model.stored.model.costs.costs.copy_(model.stored.model.counts.log1p())
+        model = model.at(knob)
         own = given[given.user.isin(users)].assign(
             time=lambda rows: (rows.time - pd.Timestamp(0)) // pd.Timedelta("1s")
         )

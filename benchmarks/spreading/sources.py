@@ -66,7 +66,7 @@ def _curve(given: pd.DataFrame, later: pd.DataFrame, sources: list[str], seed: i
     """Give NDCG@10 and the items hit, on discoveries, at each knob."""
     settings = {
         "model.backbone": "two_stage",
-        "model.method": "prices",
+        "model.reranker": "prices",
         "model.two_stage.sources": [*sources, *_OTHERS],
     }
     model = tailwise.fit(given, COLUMNS | settings | {"seed": seed, "exclude_seen": True})

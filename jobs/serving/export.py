@@ -5,6 +5,8 @@ import tempfile
 from pathlib import Path
 from typing import TypedDict, cast
 
+import pyarrow.parquet as pq
+
 from tailwise.jobs.context import Context
 from tailwise.jobs.errors import JobError
 from tailwise.jobs.lake.releases import newest, releases
@@ -46,5 +48,8 @@ def export(context: Context, out: Path, run_id: str | None = None) -> ExportResu
             raise JobError(f"onnxruntime's scores differ from PyTorch's by {difference:.1e}, so nothing was written")
         for name in ("items.parquet", "users.parquet"):
             (partial / name).write_bytes((folder / name).read_bytes())
+        if (prices := recommender.ranker.prices(recommender.stored.knob)) is not None:
+            items = pq.read_table(partial / "items.parquet").append_column("price", [prices.numpy()])
+            pq.write_table(items, partial / "items.parquet")
         partial.replace(out)
     return {"run_id": run_id, "file": str(out / "model.onnx"), "largest_difference": difference}

@@ -212,7 +212,6 @@ METHODS = Registry(
         "xquad": Method(reranker="xquad"),
         "centring": Method(reranker="centring"),
         "allocation": Method(reranker="allocation"),
-        "prices": Method(reranker="prices"),
         "quality": Method(reranker="quality"),
         "most_popular": Method("debiasing.heads.controls:MostPopular", learns=False),
         "recent_popular": Method(

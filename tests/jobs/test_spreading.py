@@ -13,7 +13,7 @@ from tailwise.pipelines.errors import InputError
 from tests.jobs import arrivals, shop
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-PRICED = {"model.backbone": "two_stage", "model.method": "prices", "ray.cpus": 1}
+PRICED = {"model.backbone": "two_stage", "model.reranker": "prices", "ray.cpus": 1}
 PRICED |= {"model.two_stage.sources": ["neighbours", "history"], "exclude_seen": "mostly"}
 EVENTS = pd.DataFrame(arrivals.events(2500, 900, repeats=0.3), columns=["user", "item", "time"])
 GIVEN, LATER = (
@@ -60,7 +60,7 @@ def test_the_curve_that_chose_the_knob_agrees_with_the_lists_that_were_evaluated
 
 def test_a_named_model_is_refused_prices():
     with pytest.raises(InputError, match="prices need the chances of two_stage"):
-        tailwise.fit(GIVEN, {"model.backbone": "itemknn", "model.method": "prices"})
+        tailwise.fit(GIVEN, {"model.backbone": "itemknn", "model.reranker": "prices"})
 
 
 def test_new_items_get_a_few_last_slots_of_the_users_whom_they_fit(model):
