@@ -19,7 +19,8 @@ def field(*settings):
 
 
 def figures(knob, accuracy, popularity):
-    return {"knob": knob, "none": accuracy, "ipw": 1 - accuracy, "average_popularity": popularity, "tail_share": knob}
+    spread = {"average_popularity": popularity, "tail_share": knob, "items_hit": 200 - popularity}
+    return {"knob": knob, "none": accuracy, "ipw": 1 - accuracy} | spread
 
 
 def point(knob, accuracy, popularity, first_seed=0):
@@ -55,6 +56,7 @@ def test_the_least_biased_point_within_the_budget_wins():
     assert BudgetRule(CompareSettings(), BASE).best(points).knob == 2
     assert BudgetRule(CompareSettings(budget=0.02), BASE).best(points).knob == 3
     assert BudgetRule(CompareSettings(budget=0), BASE).best(points).knob == 1
+    assert BudgetRule(CompareSettings(bias="average_popularity"), BASE).best(points).knob == 2
     assert BudgetRule(CompareSettings(bias="tail_share"), BASE).best(points).knob == 2
     assert BudgetRule(CompareSettings(rule="least_bias", accuracy={"weighting": "ipw"}), BASE).best(points).knob == 4
 
@@ -78,7 +80,7 @@ def test_a_base_below_the_bestseller_list_is_pointed_out(accuracy, warnings):
 def test_seeds_are_averaged_at_each_knob():
     seeds = [(figures(0.1, 0.2, 10), [0.06, 0]), (figures(0.1, 0.4, 30), [0, 0.08])]
     (mean,) = settings_of([{"points": [own], "influence": {"none": [shares]}} for own, shares in seeds], "none")
-    expected = figures(0.1, 0.3, 20) | {"first_seed": 0.2, "none_error": 0.05, "ipw_error": 0}
+    expected = figures(0.1, 0.3, 20) | {"first_seed": 0.2, "none_error": 0.05, "ipw_error": 0, "items_hit_error": 0}
     assert mean.point(BASE) == pytest.approx(expected)
 
 
@@ -89,12 +91,12 @@ def test_seeds_are_averaged_at_each_knob():
 def test_the_verdict_says_whether_test_bears_the_budget_out(low, high, words):
     test = {
         "none": {"change": {"value": (low + high) / 2, "low": low, "high": high}},
-        "average_popularity": {"change": {"value": -0.3, "low": -0.31, "high": -0.29}},
+        "items_hit": {"change": {"value": 0.3, "low": 0.29, "high": 0.31}},
     }
     winner = {"name": "penalty", "role": "control", "knob_name": "tau", "chosen": {"knob": 0.5}, "test": test}
     stands, said = advice(BudgetRule(CompareSettings(), BASE), point(0.5, 0.2, 70), winner)
     assert stands == (high > -0.01) == said[0].startswith("Use penalty with tau = 0.5") != said[0].startswith("Keep")
-    assert "changes average popularity by -30.0% (-31.0% to" in said[0]
+    assert "changes items hit by +30.0% (+29.0% to" in said[0]
     assert words in said[1]
     assert not stands or "control" in said[2]
 
@@ -104,12 +106,25 @@ def test_the_budget_holds_for_the_seed_that_ships_too():
     assert [rule.qualifies(point(1, 0.2, 50, first_seed=own)) for own in (0.209, 0.2)] == [True, False]
 
 
-def measured(knob, plain, weighted, likes=None, error=0.001):
-    paired = {"none": plain, "ipw": weighted} | ({} if likes is None else {"likes": likes})
+@pytest.mark.parametrize("job", ["discoveries", "repeats"])
+def test_neither_job_may_lose_more_than_the_budget_or_the_guard(job):
+    def with_jobs(popularity, kept):
+        own = figures(1, 0.2, popularity) | {"discoveries": 0.1, "repeats": 0.1} | {job: 0.1 * kept}
+        return Setting.from_point(own | {"items_hit_error": 1})
+
+    for rule in (
+        BudgetRule(CompareSettings(budget=0.1), with_jobs(100, 1)),
+        LikesRule(CompareSettings(), with_jobs(100, 1)),
+    ):
+        assert [rule.qualifies(with_jobs(50, kept)) for kept in (0.95, 0.85)] == [True, False]
+
+
+def measured(knob, plain, sold, likes=None, error=0.001):
+    paired = {"none": plain, "items_hit": sold, "ipw": plain * sold} | ({} if likes is None else {"likes": likes})
     return Setting.from_point({"knob": knob, "coverage": 1} | paired | {f"{name}_error": error for name in paired})
 
 
-def test_on_the_log_alone_the_best_weighted_point_within_the_guard_wins_if_it_is_sure():
+def test_on_the_log_alone_the_point_with_most_items_hit_within_the_guard_wins_if_it_is_sure():
     base = measured(0, 0.2, 0.02, error=0)
     points = [
         base,
@@ -119,6 +134,7 @@ def test_on_the_log_alone_the_best_weighted_point_within_the_guard_wins_if_it_is
         measured(4, 0.05, 0.06),
     ]
     assert LikesRule(CompareSettings(), base).best(points).knob == 2
+    assert LikesRule(CompareSettings(liked_by="ipw"), base).best([*points, measured(5, 0.3, 0.035)]).knob == 5
     assert LikesRule(CompareSettings(liked_by="none"), base).best(points).knob == 1
     assert not LikesRule(CompareSettings(), base).qualifies(measured(1, 0.2, 0.0215))
     assert not LikesRule(CompareSettings(), base).qualifies(measured(0, 0.2, 0.02001, error=0))
@@ -149,7 +165,7 @@ def test_the_log_decides_among_like_rates_that_are_level(error, knob):
     [(0.3, -0.05, "Use"), (-0.01, -0.05, "Use"), (-0.3, 0.1, "Keep the base"), (0.3, -0.2, "Keep the base")],
 )
 def test_the_base_is_kept_when_test_contradicts_the_choice(gain, cost, start):
-    changes = {"ipw": gain, "none": cost, "average_popularity": -0.3}
+    changes = {"items_hit": gain, "none": cost, "gini": -0.3}
     test = {name: {"change": {"value": mid, "low": mid - 0.05, "high": mid + 0.05}} for name, mid in changes.items()}
     rule = LikesRule(CompareSettings(), measured(0, 0.2, 0.02, error=0))
     best = measured(7, 0.2, 0.04)

@@ -56,7 +56,8 @@ def test_later_events_choose_within_the_budget():
 
 def test_the_rule_and_the_methods_that_are_named_choose():
     by_likes = tailwise.rerank(LOG, scores(), {"compare.rule": "likes", "compare.methods": ["penalty"]}, later=LATER)
-    assert "weighted NDCG@10" in by_likes.verdict[0]
+    assert by_likes.verdict[1] == "Test confirms the gain."
+    assert "items hit by +" in by_likes.verdict[0]
     strict = tailwise.rerank(LOG, scores(), {"compare.least_gain": 0.99, "compare.methods": ["xquad"]}, later=LATER)
     assert strict.verdict[1] == "Keep the scores as they are, or raise compare.budget."
     assert strict.recommend_all().equals(

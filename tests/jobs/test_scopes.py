@@ -48,7 +48,7 @@ OBEYED_BY_ALL = {"seed", "exclude_seen", "placements", "ray.cpus"} | keys(
     evaluate="ks negatives weight_floor weight_exponent validation_in_history new_users targets average head_share "
     "tail_share user_share",
     recommend="k fallback explore explore_rare min_exposure max_exposure floors caps exact_up_to recall",
-    rules="available most_per visible repeats diversity",
+    rules="available most_per visible repeats diversity value value_weight",
 )
 OF_THE_SEARCH = keys(auto="minutes sample_events search_again")
 OBEYED_BY_FIT = (below("model") - {"model.given.scores"}) | keys(

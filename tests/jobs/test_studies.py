@@ -63,14 +63,16 @@ def compared(context):
     return last(compare, context)
 
 
-def test_the_winner_is_the_least_biased_of_all_points_within_the_budget(compared):
+def test_the_winner_has_most_items_hit_of_all_points_within_the_budget(compared):
     entries = {entry["name"]: entry for entry in compared["entries"]}
     assert list(entries) == ["base", "dcr", "penalty", "most_popular", "least_popular"]
     least = 0.7 * entries["base"]["chosen"]["none"]
     shipped = 0.7 * entries["base"]["chosen"]["first_seed"]
     points = [point for entry in entries.values() for point in entry["points"]]
     within = [point for point in points if point["none"] >= least and point["first_seed"] >= shipped]
-    assert entries[compared["winner"]]["chosen"] == min(within, key=lambda point: point["average_popularity"])
+    most, chosen = max(within, key=lambda point: point["items_hit"]), entries[compared["winner"]]["chosen"]
+    assert chosen in within
+    assert chosen["items_hit"] == most["items_hit"] > entries["base"]["chosen"]["items_hit"]
     assert not entries["most_popular"]["qualifies"]
     change = entries["least_popular"]["test"]["average_popularity"]["change"]
     assert change["low"] < change["value"] < change["high"] < 0

@@ -86,7 +86,7 @@ def _by_likes(rule: LikesRule, setting: Setting, chosen: Standing | None) -> tup
     test, guarded = chosen["test"], rule.guarded(setting)
     objective = rule.objective if rule.objective in test else settings.liked_by
     gain, cost = test[objective]["change"], test["none"]["change"]
-    shown = dict.fromkeys((objective, "none", settings.bias))
+    shown = dict.fromkeys((objective, "none", settings.bias, "gini"))
     changes = ", ".join(f"{named[name]} by {written(test[name]['change'])}" for name in shown)
     lifted = objective == "likes" and settings.traffic_lifts_guard and (significantly_above(gain) or not guarded)
     if significantly_below(gain) or (not lifted and cost["high"] is not None and cost["high"] < -settings.guard):

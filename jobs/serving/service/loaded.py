@@ -16,6 +16,7 @@ from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.lake.journaled import last_posted
 from tailwise.jobs.lake.list_settings import WRITING, last_listed, written_settings
 from tailwise.jobs.lake.runs import stored_config
+from tailwise.jobs.preparation.event_rules import top_rating
 from tailwise.jobs.serving.policies import request_of
 from tailwise.jobs.serving.service.selling import LiveSales
 from tailwise.pipelines.errors import InputError
@@ -30,6 +31,7 @@ from tailwise.recmodels.recommender import Recommender
 
 EventKind = tuple[str, float | None, float | None]
 """An event's type, rating and weight."""
+_RATINGS = 100_000
 _OF_HISTORIES = ("user_id", "items", "times", "worth", "disliked", "disliked_times")
 _History = tuple[list[str], list[int] | None, list[float] | None]
 
@@ -162,9 +164,9 @@ class LoadedRun:
 
 
 def _top_rating(lake: LakeStore) -> float | None:
-    """Give the highest rating of the lake's events, from the statistics of their files."""
-    files = pa.table(lake.table("events").get_add_actions(flatten=True))
-    return pc.max(files["max.rating"].cast(pa.float64())).as_py() if "max.rating" in files.column_names else None
+    """Give the highest of the lake's first ratings, which are enough to tell their scale."""
+    rated = lake.files("events").head(_RATINGS, ["rating"], ds.field("rating").is_valid())
+    return top_rating(rated)
 
 
 def _span_events(histories: pa.Table, hours: float | None) -> int:
