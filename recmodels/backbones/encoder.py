@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from tailwise.recmodels.batching.layout import Layout
 from tailwise.recmodels.compute.layers import lookup
 from tailwise.recmodels.data.ragged import Ragged
+from tailwise.recmodels.settings.model import ModelSettings
 
 
 class Encoder(nn.Module, ABC):
@@ -33,3 +34,13 @@ class Encoder(nn.Module, ABC):
     def last(self, x: Tensor, layout: Layout) -> Tensor:
         """Give only the state after each whole history, (histories, width), for ranking."""
         return lookup(self(x, layout), layout.last)
+
+
+@torch.no_grad()
+def start_quietly(settings: ModelSettings, *branches: nn.Linear) -> None:
+    """Shrink the first weights of some residual branches, in a stack of blocks under a softmax.
+
+    Otherwise they drown the newest item, and such a stack learns nothing but popularity for many epochs.
+    """
+    for layer in branches if settings.under_softmax and settings.blocks > 1 else ():
+        layer.weight.mul_(0.02)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from tailwise.recmodels.backbones.attention import causal_attention
-from tailwise.recmodels.backbones.encoder import Encoder
+from tailwise.recmodels.backbones.encoder import Encoder, start_quietly
 from tailwise.recmodels.batching.layout import Layout
 from tailwise.recmodels.compute.layers import Dropout, Table, linear, lookup
 from tailwise.recmodels.settings.model import ModelSettings
@@ -26,6 +26,7 @@ class CausalBlock(nn.Module):
         self.attention_norm, self.feed_norm = nn.LayerNorm(width, eps=1e-8), nn.LayerNorm(width, eps=1e-8)
         self.query, self.key, self.value, self.feed_in, self.feed_out = (linear(width, width) for _ in range(5))
         self.dropout = Dropout(settings.dropout)
+        start_quietly(settings, self.value, self.feed_out)
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
         q = self.attention_norm(x)

@@ -172,6 +172,11 @@ class ModelSettings(Section):
         return " + ".join(name for name in (self.method, *switched) if name != "none") or "none"
 
     @property
+    def under_softmax(self) -> bool:
+        """Whether the loss is a full or a sampled softmax."""
+        return self.parts.loss.endswith("softmax")
+
+    @property
     def knob(self) -> str | None:
         """The key, below ``model``, of the grid that validation sweeps. A later stage leaves its model's alone."""
         if self.blend.in_use and self.parts.reranker == "none":

@@ -40,7 +40,7 @@ class DCR(Learner):
         self.item_effect = linear(d, 1)  # Eq. 20
         self.user_effect = linear(d, 1)  # Eq. 21
         self.inverse_propensity = Weights(1 / popularity.positive, 1 / popularity.negative)  # Eq. 25
-        self._centred = dcr.centred and settings.parts.loss.endswith("softmax")
+        self._centred = dcr.centred and settings.under_softmax
         self.register_buffer("shares", torch.tensor(popularity.count / popularity.count.sum()).float(), False)
         self._parts = [d, d, dcr.attention_hidden if self.attends else 0]
 
