@@ -4,7 +4,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tailwise.recmodels.backbones.attention import causal_attention
-from tailwise.recmodels.backbones.encoder import Encoder, start_quietly
+from tailwise.recmodels.backbones.encoder import Encoder
 from tailwise.recmodels.batching.layout import Layout
 from tailwise.recmodels.compute.layers import Dropout, Table, linear, lookup
 from tailwise.recmodels.settings.model import ModelSettings
@@ -23,7 +23,6 @@ class GatedBlock(nn.Module):
         self.feed_in, self.feed_scale = (linear(width, 4 * width, bias=False) for _ in range(2))
         self.feed_out = linear(4 * width, width, bias=False)
         self.dropout = Dropout(settings.dropout)
-        start_quietly(settings, self.out, self.feed_out)
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
         z = self.attention_norm(x)
