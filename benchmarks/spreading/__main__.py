@@ -3,9 +3,15 @@
 import argparse
 from pathlib import Path
 
-from benchmarks.spreading import likes, new_items, sources, value
+from benchmarks.spreading import dcr, likes, new_items, sources, value
 
-TABLES = {"likes": likes.table, "new": new_items.table, "value": value.table, "sources": sources.table}
+TABLES = {
+    "likes": likes.table,
+    "new": new_items.table,
+    "value": value.table,
+    "sources": sources.table,
+    "dcr": dcr.table,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -17,6 +17,7 @@ from tailwise.jobs.analysis.comparison.sweeps import Setting
 from tailwise.jobs.analysis.comparison.verdict import grid, label, notes, words
 from tailwise.jobs.analysis.diagnose import diagnose
 from tailwise.jobs.analysis.diagnosis.measures import diagnosis_grid
+from tailwise.jobs.analysis.reporting.groups import by_column
 from tailwise.jobs.analysis.reporting.outcome import outcome
 from tailwise.jobs.analysis.reporting.subject import stored, subject
 from tailwise.jobs.analysis.reporting.summary import summary
@@ -24,11 +25,11 @@ from tailwise.jobs.config.analysis import CompareSettings
 from tailwise.jobs.config.catalogue import ItemSettings
 from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.evaluate import figure
-from tailwise.jobs.evaluation.results import GroupFigures, Overview
+from tailwise.jobs.evaluation.results import Overview
 from tailwise.jobs.lake import runs
 from tailwise.jobs.lake.attributes import attributes
 from tailwise.jobs.lake.inputs import RunInputs
-from tailwise.jobs.lake.list_settings import last_listed, written_settings
+from tailwise.jobs.lake.list_settings import last_listed
 from tailwise.jobs.lake.nights import night_grid, nights
 from tailwise.jobs.preparation.attribute_files import attributes_of, read_table
 from tailwise.jobs.serving.results import ListCounts
@@ -112,16 +113,16 @@ def _contents(context: Context, result: Comparison, titles: dict[str, str]) -> d
     step = context.lake.steps("evaluate").get(run.run_id)  # which cleaning removes
     overview = cast(Overview, step.result) if step else None
     top, spreading = summary(result, featured, dataset), None
-    if by_default and overview and "items_hit" in (test := overview["headline"]["test"])["model"]:
+    if by_default and overview and "items_hit" in overview["headline"]["test"]["model"]:
         listed = last_listed(context.lake, run.run_id)
-        top = outcome(test, overview["test"]["evaluated"], dataset, cast(ListCounts, listed.result) if listed else None)
+        top = outcome(overview, dataset, cast(ListCounts, listed.result) if listed else None)
         spreading = (account := stored_account(context.lake.model(run.run_id))) and account.get("spreading")
     return {
         "result": result,
         "titles": titles,
         "summary": top,
         "tradeoff": tradeoff_chart(spreading.get("curve", []), featured["chosen"]["knob"]) if spreading else None,
-        "by_column": _by_column(context, run, overview) if overview else {},
+        "by_column": by_column(run, overview) if overview else {},
         "nights": night_grid(history),
         "night_chart": night_chart(history),
         "grid": grid(result),
@@ -151,24 +152,6 @@ def _recommenders(context: Context, run: RunInputs, pair: dict[str, str] | None)
         return {name: Recommender(context.lake.model(own), final=False, policy=Policy()) for name, own in pair.items()}
     served = Recommender(context.lake.model(run.run_id))
     return ({"Before spreading": served.at(0)} if served.stored.knob else {}) | {"These lists": served}
-
-
-def _by_column(context: Context, run: RunInputs, overview: Overview) -> dict[str, list[tuple[GroupFigures, str]]]:
-    """Give each column's groups of items, each with its floor and its cap in words."""
-    limits = (written_settings(context.lake, run.run_id) or run).config.recommend
-
-    def limit(column: str, value: str) -> str:
-        names = {column.lower(), f"{column}={value}".lower()}
-        kinds = ("at least", limits.floors), ("at most", limits.caps)
-        return ", ".join(
-            f"{word} {100 * share:g}%"
-            for word, own in kinds
-            for name, share in own.items()
-            if "=".join(part.strip() for part in name.lower().split("=", 1)) in names
-        )
-
-    by_column = overview.get("groups", {}).items()
-    return {column: [(own, limit(column, own["name"])) for own in rows] for column, rows in by_column}
 
 
 def _featured(result: Comparison) -> Standing:

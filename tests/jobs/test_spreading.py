@@ -152,7 +152,7 @@ def test_the_report_of_a_default_run_says_what_sold_and_shows_groups_against_the
     for words in (
         "Value of 1,000 lists",
         "By <bdi>brand",
-        "at most 11%",
+        "11.0%\nat most 11%",
         "Before spreading</b>",
         "because you took &lt;script",
     ):

@@ -4,19 +4,27 @@ from typing import cast
 
 from tailwise.jobs.analysis.reporting.summary import period
 from tailwise.jobs.evaluation.list_figures import value_words
-from tailwise.jobs.evaluation.results import Headline, JobFigures, ListFigures
+from tailwise.jobs.evaluation.results import Headline, JobFigures, ListFigures, Overview
 from tailwise.jobs.lake.datasets import PopularityResult
 from tailwise.jobs.serving.results import ListCounts
 from tailwise.recmodels.evaluation.intervals import Interval, significantly_above, significantly_below, written
 
 _FIGURES = {
     "items_hit": ("Items that sold", ",", "Items that someone took after it stood in their list."),
-    "hits_outside_head": ("Sales beyond the bestsellers", ",", "Such hits, less those of the most popular items."),
+    "hits_outside_head": (
+        "Sales beyond the bestsellers",
+        ",",
+        "Sales of listed items that are not among the most popular.",
+    ),
     "accuracy": ("Accuracy", ".4f", "How well the lists foresee what people took next, from 0 to 1 (NDCG)."),
-    "value": ("Value of 1,000 lists", "", "What the hits are worth. An offline estimate: some would have sold anyway."),
+    "value": (
+        "Value of 1,000 lists",
+        "",
+        "What those sales are worth. An offline estimate: some would have sold anyway.",
+    ),
     "items": ("Items listed", ",", "Items that are in at least one list."),
     "gini": ("Concentration of places", ".2f", "0 if all items are listed equally often, 1 if one has all (Gini)."),
-    "hit_gini": ("Concentration of sales", ".2f", "The same for the hits."),
+    "hit_gini": ("Concentration of sales", ".2f", "The same for their sales."),
 }
 _RIVALS = {
     "discoveries": ("On items new to a person", "listing what sells now"),
@@ -24,10 +32,9 @@ _RIVALS = {
 }
 
 
-def outcome(
-    test: Headline, users: int, dataset: PopularityResult, written_lists: ListCounts | None
-) -> dict[str, object]:
+def outcome(overview: Overview, dataset: PopularityResult, written_lists: ListCounts | None) -> dict[str, object]:
     """Give the template's values that sum up a run's test lists, beside the bestsellers and its own unspread lists."""
+    test, users = overview["headline"]["test"], overview["test"]["evaluated"]
     unspread = test.get("unspread")
     columns = {"Bestsellers": test["most_popular"], **({"Before spreading": unspread["lists"]} if unspread else {})}
     columns["These lists"] = test["model"]
@@ -40,10 +47,13 @@ def outcome(
     said = [f"{_against('The lists are', *accuracies, test['difference'])} the bestsellers."]
     said += [_job(job, own) for job, own in test.get("jobs", {}).items()]
     if unspread:
+        worth = f", the value of the sales by {written(changes['value'])}" if "value" in changes else ""
         said.append(
-            f"Spreading them over the catalogue changed accuracy by {written(changes['accuracy'])}, and the items that "
-            f"sold by {written(changes['items_hit'])}."
+            f"Spreading them over the catalogue, with any floors and caps, changed accuracy by "
+            f"{written(changes['accuracy'])}{worth}, and the items that sold by {written(changes['items_hit'])}."
         )
+    if likes := overview.get("likes"):
+        said.append(f"By what was shown at random, their like rate is {written(likes['change'])} on the bestsellers'.")
     if written_lists and written_lists["rows"]:
         repeats = written_lists.get("repeats", 0) / written_lists["rows"]
         said.append(f"{repeats:.0%} of all places hold an item that the person has had before.")
