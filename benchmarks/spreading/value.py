@@ -1,6 +1,7 @@
 """What ranking by value does to the revenue of the hits in Online Retail's hidden tenth."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -10,6 +11,7 @@ from benchmarks.chooser.bench import heading, row
 from benchmarks.first_run import score
 from benchmarks.first_run.logs import LOGS
 from benchmarks.first_run.ours import COLUMNS
+from tailwise.recmodels.settings.rules import RuleSettings
 
 _TRIED = (("line", 0.5), ("line", 1.0), ("price", 0.3), ("price", 1.0))
 
@@ -30,15 +32,18 @@ def table(data: Path, develop: bool) -> Iterator[str]:
     values = sold.groupby("item").agg(price=("UnitPrice", "median"), line=("revenue", "mean")).reset_index()
     paid = raw.merge(hidden).groupby(["user", "item"]).revenue.sum().reset_index().merge(values, how="left")
 
-    def judged(settings: dict[str, object]) -> pd.DataFrame:
-        lists = tailwise.fit(given, COLUMNS | settings, items=values).recommend_all(score.K)
+    model = tailwise.fit(given, COLUMNS, items=values)
+
+    def judged(rules: RuleSettings) -> pd.DataFrame:
+        """Rules take no part in a fit, so one model serves."""
+        lists = model._under(replace(model._recommender.policy, rules=rules)).recommend_all(score.K)
         lists = lists.rename(columns={"user_id": "user", "item_id": "item"})
         earned = lists.merge(paid).groupby("user")[["revenue", "price", "line"]].sum()
         return score.ndcg(lists, hidden).to_frame("ndcg").join(earned).fillna(0)
 
     yield heading("Value", "Weight", "Paid for the hits", "Their value by that column", "NDCG@10")
-    base = judged({})
+    base = judged(RuleSettings())
     for column, weight in _TRIED:
-        own = judged({"rules.value": column, "rules.value_weight": weight})
+        own = judged(RuleSettings(value=column, value_weight=weight))
         ratios = (score.ratio(own[name], base[name]) for name in ("revenue", column, "ndcg"))
         yield row(column, f"{weight:g}", *("{:.2f} ({:.2f} to {:.2f})".format(*each) for each in ratios))
