@@ -26,7 +26,8 @@ def evaluate(context: Context, run_id: str | None = None, as_listed: bool = True
     own = written_settings(run.lake, run.run_id) if as_listed and list_settings(run.config) in unasked else None
     shipping = Shipping.of(context, run, own)
     settings = ids.chosen(run.config, "evaluate", "exclude_seen") | shipping.settings
-    settings["influence"] = 3  # the form of the stored influence, as two of different forms cannot be paired
+    if run.traffic:
+        settings["influence"] = 2  # the form of the stored influence, as two of different forms cannot be paired
     found = context.once("evaluate", run.run_id, settings, lambda: _evaluate(context, shipping))
     return evaluation(context.lake, run.run_id, found)
 

@@ -44,7 +44,11 @@ class LakeJudge:
         return self.context.once("sweep", run.run_id, settings, work)
 
     def test(self, config: Config) -> Evidence:
-        result = evaluate(replace(self.context, config=config), as_listed=False)
+        context = replace(self.context, config=config)
+        step = context.lake.steps("evaluate").get(run_id := lookup.trained(context).run_id)
+        if step and "hit_influence" not in step.result:  # an earlier release counted no hits
+            context.lake.reopen("evaluate", run_id)
+        result = evaluate(context, as_listed=False)
         if not result["users"]["test"]["evaluated"]:
             raise InputError("no user has both a history and a new test item; check the split settings")
         return stored_evidence(self.context.lake, result["run_id"], config.compare.accuracy)
