@@ -27,7 +27,7 @@ def table(data: Path, develop: bool) -> Iterator[str]:
         "ALS, {} factors, ridge {:g}, confidence {:g}".format(*best): tailwise.rerank(
             log, scores, {"rerank.strength": 0}, later=later
         ),
-        "Chosen": (chosen := tailwise.rerank(log, scores, later=later)),
+        "Chosen": (chosen := tailwise.rerank(log, scores, {"compare.bias": "average_popularity"}, later=later)),
     }
     for name, model in models.items():
         rows = model.metrics.filter(candidates="full", weighting="none", group="all", k=10)

@@ -21,7 +21,7 @@ from tailwise.recmodels.recommender import Recommender
 
 _GIVEN = 0.15
 """The share of users whose random rows the lake may have. The rule was designed on these alone."""
-_SETTINGS = "split.kind=files", "model.backbone=ease", "compare.seeds=1", "shards.at_least=1"
+_SETTINGS = "split.kind=files", "model.backbone=ease", "compare.seeds=1", "compare.liked_by=ipw", "shards.at_least=1"
 
 
 def table(bench: Bench, seeds: int) -> Iterator[str]:

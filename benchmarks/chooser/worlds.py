@@ -44,7 +44,9 @@ def table(bench: Bench, seeds: int) -> Iterator[str]:
         base, seed = list(BASES)[number % len(BASES)], FIRST_SEED + number
         for world, evidence in ((world, evidence) for world in WORLDS for evidence in shares):
             name = f"{world}-{seed}-{evidence}"
-            context = bench.context(name, *WORLDS[world], *BASES[base], "compare.seeds=1", "shards.at_least=1")
+            context = bench.context(
+                name, *WORLDS[world], *BASES[base], "compare.seeds=1", "compare.liked_by=ipw", "shards.at_least=1"
+            )
             found = bench.once(name, partial(_measure, bench, context, seed, evidence == "random"))
             gain, possible = found["chosen"] - found["base"], found["best"] - found["base"]
             shares[evidence].append((gain, possible))
