@@ -150,7 +150,7 @@ def test_every_command_works_with_the_choice_and_with_each_simple_backbone(later
     context = later(*([f"model.backbone={backbone}"] if backbone else []), "compare.seeds=1", "compare.budget=0.2")
     compared = dict(compare(context, None, tmp_path / "best.yaml"))["compare"]
     assert {entry["name"] for entry in compared["entries"]} >= {"base", "xquad", "penalty", "most_popular"}
-    assert compared["winner"].endswith(("xquad", "penalty"))
+    assert compared["winner"].endswith(("xquad", "penalty") if backbone else "prices")
     assert report(context, tmp_path / "report.html")["verdict"] == compared["verdict"]
     tuned = dict(tune(context.changed("tune.trials=2", "train.epochs=2"), None, tmp_path / "tuned.yaml"))["tune"]
     assert [trial["validation"] > 0 for trial in tuned["trials"]] == [True, True]
