@@ -95,6 +95,6 @@ def _allowed(found: Jobs, held_out: HeldOut, likes: LikeRates | None, loss: floa
     if likes and allowed:
         rates = {at: likes.of_lists(found.exposure[at]) for at in allowed}
         bestsellers = float(likes.rates[np.argsort(-held_out.training_counts, kind="stable")[:K]].mean())
-        least = min(bestsellers, max(rates.values())) if by_likes else 0.0
+        least = min((1 - loss) * bestsellers, max(rates.values())) if by_likes else 0.0
         allowed = Guard(rates.__getitem__, rates[allowed[0]], loss, least=least).allowed(allowed)
     return allowed
