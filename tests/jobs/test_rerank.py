@@ -89,7 +89,7 @@ def test_a_lake_chooses_as_a_frame_does_and_publishes_reports_and_forgets(contex
     for file, frame in zip(files.values(), (LOG, scores(), LATER), strict=True):
         frame.write_csv(file)
     settings = "compare.budget=0.1", "compare.methods=penalty", "gate.popular_loss=null", "shards.at_least=2"
-    context = context_of(tmp_path / "lake", *settings, "recommend.max_exposure=90")
+    context = context_of(tmp_path / "lake", *settings, "recommend.max_exposure=60")
     found = dict(rerank(context, *files.values(), publishes=True, out=tmp_path / "report.html"))
     model = tailwise.rerank(LOG, scores(), {"compare.budget": 0.1, "compare.methods": ["penalty"]}, later=LATER)
     assert found["compare"]["verdict"][0].partition(":")[0] == model.verdict[0].partition(":")[0]
@@ -97,7 +97,7 @@ def test_a_lake_chooses_as_a_frame_does_and_publishes_reports_and_forgets(contex
     assert (found["publish"]["status"], found["recommend"]["unmet"]) == ("current", [])
     lake = tailwise.open(tmp_path / "lake")
     rows = pl.DataFrame(lake.recommendations())
-    assert rows["item_id"].value_counts()["count"].max() == 90
+    assert rows["item_id"].value_counts()["count"].max() == 60
     assert (rows["user_id"].n_unique(), len(rows), "i500" in rows["item_id"]) == (241, 2410, True)
 
     assert lake.recommender().recommend([], "u999") != lake.recommender().recommend([], "stranger")
