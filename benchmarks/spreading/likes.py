@@ -35,6 +35,7 @@ def table(data: Path, develop: bool) -> Iterator[str]:
             "Bestsellers": _bestsellers(likes, log),
             "Unspread": model.recommend_all(_K, knob=0),
             f"The penalty, at {penalised.knob:g}": penalised.recommend_all(_K),
+            "Prices, at 1": model.recommend_all(_K, knob=1),
             f"Prices, at {model.knob:g}": model.recommend_all(_K),
         }.items():
             yield row(
