@@ -20,7 +20,6 @@ from tailwise.recmodels.policy.allocation import LikeliestUsers, Pricing
 from tailwise.recmodels.policy.candidates import Candidates
 from tailwise.recmodels.policy.filter import Filter
 from tailwise.recmodels.policy.launching import Launching, launched
-from tailwise.recmodels.policy.rerankers.prices import ItemPrices
 from tailwise.recmodels.ranking.two_stage import TwoStage
 from tailwise.recmodels.retrieval.trend import moved_on
 from tailwise.recmodels.sources.base import ALL, Excluded, Finder, Scores
@@ -63,8 +62,8 @@ class Retriever:
         self.finder: Finder | None = None
         self._personal = True
         self._prices, self._launching = self._prices_now(), None
-        if isinstance(costs := stored.model.costs, ItemPrices) and len(new):
-            self._launching = Launching(float(costs.keen), slice(catalogue.known, len(catalogue)))
+        if isinstance(head := stored.model.head, TwoStage) and len(new):
+            self._launching = Launching(float(head.keen), slice(catalogue.known, len(catalogue)))
 
     def at(self, knob: float) -> Self:
         """Give the same with another value of the knob, which for a model that has none is the penalty's."""

@@ -3,10 +3,11 @@
 import argparse
 from pathlib import Path
 
-from benchmarks.spreading import dcr, likes, new_items, sources, value
+from benchmarks.spreading import dcr, likes, new_items, ratings, sources, value
 
 TABLES = {
     "likes": likes.table,
+    "ratings": ratings.table,
     "new": new_items.table,
     "value": value.table,
     "sources": sources.table,

@@ -7,6 +7,7 @@ import numpy as np
 from tailwise.jobs.config import Config
 from tailwise.jobs.evaluation.results import GroupFigures
 from tailwise.recmodels.data.attributes import Attributes
+from tailwise.recmodels.policy.exposure import limited
 
 if TYPE_CHECKING:
     from tailwise.recmodels.evaluation.measure import Measurement
@@ -22,23 +23,21 @@ def group_figures(
 
     Of each come the values with most slots, and those that a limit names.
     """
-    limits = [
-        [part.strip() for part in name.split("=", 1)] for name in (*config.recommend.floors, *config.recommend.caps)
-    ]
-    limited = [name for name in dict.fromkeys(own[0] for own in limits) if name in items.columns]
+    limits = [limited(name) for name in (*config.recommend.floors, *config.recommend.caps)]
+    bounded = [name for name in dict(limits) if name in items.columns]
     others = [name for name, column in items.columns.items() if column.kind in ("category", "tags")]
     others.sort(key=lambda name: next((at for at, word in enumerate(_USUAL) if word in name.lower()), len(_USUAL)))
     totals = {"items": np.ones(len(items)), "slots": shipped.exposure[0], "hits": shipped.hits.counts[0]}
     if unspread is not None:
         totals |= {"unspread_slots": unspread.exposure[0], "unspread_hits": unspread.hits.counts[0]}
     found = {}
-    for name in list(dict.fromkeys((*limited, *others)))[: max(_COLUMNS, len(limited))]:
+    for name in list(dict.fromkeys((*bounded, *others)))[: max(_COLUMNS, len(bounded))]:
         codes, texts = items.columns[name].coded()
         shares = {
             key: np.bincount(codes.values, own[codes.rows], len(texts)) / max(own.sum(), 1)
             for key, own in totals.items()
         }
-        named, values = {own[1].lower() for own in limits if own[0] == name and own[1:]}, texts.to_pylist()
+        named, values = {value.lower() for column, value in limits if column == name and value}, texts.to_pylist()
         order = np.argsort(-shares["slots"], kind="stable").tolist()
         shown = [at for place, at in enumerate(order) if place < _VALUES or values[at].lower() in named]
         found[name] = [

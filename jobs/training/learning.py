@@ -14,11 +14,13 @@ from tailwise.recmodels.data.dataset import Part, Shards
 from tailwise.recmodels.data.features import Features
 from tailwise.recmodels.data.ragged import Floats, Ragged, offsets_of
 from tailwise.recmodels.fitting.account import Account
+from tailwise.recmodels.fitting.like_rates import LikeRates
 from tailwise.recmodels.fitting.prices import fit_prices
 from tailwise.recmodels.fitting.spreading import judges_of, spread
 from tailwise.recmodels.fitting.two_stage import TwoStageFit
 from tailwise.recmodels.models.model import RankingModel
 from tailwise.recmodels.models.store import Stored
+from tailwise.recmodels.policy.rerankers.prices import ItemPrices
 from tailwise.recmodels.ranking.two_stage import TwoStage
 from tailwise.recmodels.sources.given import Given
 from tailwise.recmodels.training.progress import Epoch, best_epoch, learning_rate
@@ -101,9 +103,11 @@ class Learning:
             later, items = data.protocol(Part.TEST) if data.fresh else held_out, data.order()[: model.head.size]
             self._two_stage.fit(model.head, model.popularity, shards, items, later)
         model.observe(shards)
-        if model.settings.parts.reranker == "prices":
-            fit_prices(model, shards, held_out.exclude_seen)
         account = first_stage.account if first_stage else self._two_stage.account
+        rated = data.config.filter.min_rating is not None
+        likes = LikeRates.of(shards, held_out.known_items, rated) if account else None
+        if isinstance(model.costs, ItemPrices):
+            fit_prices(model, shards, held_out.exclude_seen, likes)
         by_likes = held_out.traffic is not None and held_out.traffic.chooses
         if (
             account
@@ -111,7 +115,7 @@ class Learning:
             and not by_likes
             and model.ranker().source.selling_now() is not None
         ):
-            epoch, spreading = spread(model, shards, held_out, settings, started)
+            epoch, spreading = spread(model, shards, held_out, likes, settings, started)
             return epoch, {**account, "spreading": spreading} if spreading else account
         if account and not first_stage:  # whose figure chooses nothing, but for `tune`
             held_out = judges_of(held_out, shards, settings)[0]

@@ -12,6 +12,8 @@ from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged
 
 ExcludeSeen = bool | Literal["mostly"]
 """Whether lists leave out what their user has had. ``mostly`` lets ``REPEATS_IN_TEN`` places hold such an item."""
+K = 10
+"""The length of the lists by which the default model is fitted and judged."""
 REPEATS_IN_TEN = 3
 LAST_PAGE = 25
 """A page costs as much as all pages up to it."""

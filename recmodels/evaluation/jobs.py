@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from tailwise.recmodels.data.dataset import Shard
+from tailwise.recmodels.data.query import K
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
 from tailwise.recmodels.evaluation.accuracy import by_knob
 from tailwise.recmodels.evaluation.cases import Cases, HeldOut, ranks_in
@@ -16,8 +17,6 @@ from tailwise.recmodels.evaluation.subjects import Scored
 from tailwise.recmodels.sources.base import Excluded, best_of
 from tailwise.recmodels.sources.repeats import own_items
 from tailwise.recmodels.sources.scores import Shared
-
-K = 10
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from tailwise.recmodels.evaluation.metric_table import MetricTable
 from tailwise.recmodels.evaluation.subjects import Answer, Listed, Scored, Subject
 from tailwise.recmodels.settings.evaluation import MetricWeighting, Selection
 
-JOBS = ("discoveries", "repeats")
+JOBS = DISCOVERIES, REPEATS = "discoveries", "repeats"
 
 
 @dataclass(frozen=True)

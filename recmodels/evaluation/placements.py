@@ -7,12 +7,12 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 import torch
 
-from tailwise.recmodels.data.query import Query
+from tailwise.recmodels.data.query import K, Query
 from tailwise.recmodels.data.ragged import Bools, Floats, Ragged, paired
 from tailwise.recmodels.evaluation.accuracy import by_knob
 from tailwise.recmodels.evaluation.cases import first_halves, ranks_in
 from tailwise.recmodels.evaluation.intervals import Interval, ratio_of
-from tailwise.recmodels.evaluation.jobs import K, decayed
+from tailwise.recmodels.evaluation.jobs import decayed
 from tailwise.recmodels.placements.baskets import by_basket, starts_basket
 from tailwise.recmodels.recommender import Recommender
 from tailwise.recmodels.sources.base import Excluded, best_of

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tailwise.recmodels.data.clock import duration, present
-from tailwise.recmodels.data.ragged import Bools, Floats, Ragged
+from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged
 from tailwise.recmodels.data.sampling import fixed_uniform
 from tailwise.recmodels.evaluation.cases import first_halves
 
@@ -44,6 +44,10 @@ class Questions:
     targets: Ragged
     """Distinct, and with any cold items. Each has the greatest worth of its events, over the mean of all events'."""
     weights: Floats
+    users: Ints
+    """Their rows among all users."""
+    refused: Ragged
+    """The items that they have said no to. None is a target."""
 
     @classmethod
     def of(cls, events: Ragged, before: Bools, after: Bools, size: int, stream: int, most: int = USERS) -> "Questions":
@@ -64,7 +68,13 @@ class Questions:
         worth = np.full(len(targets.values), float(taken.worth is None))
         if taken.worth is not None and len(worth):
             np.maximum.at(worth, np.searchsorted(targets.pairs, taken.pairs), taken.worth / taken.worth.mean())
-        return cls(histories.take(rows), replace(targets, worth=worth), weights)
+        return cls(histories.take(rows), replace(targets, worth=worth), weights, rows, targets.tail(0))
+
+    def answered(self, disliked: Ragged, skipped: Ragged) -> "Questions":
+        """Add all users' answers of no. A dislike undoes a hit, and a hit undoes an impression that was skipped."""
+        disliked = disliked.take(self.users)
+        targets = self.targets.without(disliked)
+        return replace(self, targets=targets, refused=disliked.joined(skipped.take(self.users).without(targets)))
 
 
 def newcomer_weight(returning: float, newcomers: float) -> float:

@@ -11,15 +11,17 @@ from torch import Tensor
 from tailwise.recmodels.data.query import user_blocks
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, best_first, offsets_of
 from tailwise.recmodels.evaluation.intervals import Estimate, ratio_of
+from tailwise.recmodels.evaluation.measure import DISCOVERIES, JOBS, REPEATS
 from tailwise.recmodels.fitting.cuts import Questions
 from tailwise.recmodels.ranking.two_stage import BITS, Ranked, TwoStage, columns_of
 from tailwise.recmodels.sources.base import Excluded
 
-JOBS = DISCOVERIES, REPEATS = "discoveries", "repeats"
 _DRAWN = 4
 """Items at random for each user. They teach the ranker what to say of a pair that no source names."""
 _MISSES = 48
 """How many of a user's misses are kept for training. They stand for the others."""
+_REFUSAL, _ALL_REFUSALS = 20, 5
+"""A refusal counts as up to so many misses, and all together as so many for each hit: a usual no says little."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Examples:
     features: Tensor
     """In half precision."""
     gains: Floats
-    """The worth of a hit, and 0 for a miss."""
+    """The worth of a hit, 0 for a miss, and -1 for a miss to which the user said no."""
     named_by: Ints
     """A bit for each source that named the candidate."""
     stands_for: Floats
@@ -57,15 +59,20 @@ class Examples:
     def hits(self) -> Bools:
         return self.gains > 0
 
+    @cached_property
+    def refusal(self) -> float:
+        """Give for how many plain misses a refusal counts."""
+        return float(np.clip(_ALL_REFUSALS * self.hits.sum() / max((self.gains < 0).sum(), 1), 1, _REFUSAL))
+
     def keep(self, marks: Bools) -> "Examples":
         own = self.rows[marks], self.features[torch.from_numpy(marks)], self.gains[marks], self.named_by[marks]
         return Examples(*own, self.stands_for[marks], self.weights, self.wanted)
 
     def thinned(self, rng: np.random.Generator) -> "Examples":
-        """Keep the hits and a sample of the misses."""
-        misses = np.bincount(self.rows, ~self.hits, len(self.weights))
+        """Keep the hits, the refusals and a sample of the other misses."""
+        misses = np.bincount(self.rows, self.gains == 0, len(self.weights))
         few = np.where(np.bincount(self.rows, self.hits, len(misses)) > 0, _MISSES, _MISSES / 6)
-        chances = np.where(self.hits, 1, np.minimum(few / np.maximum(misses, 1), 1)[self.rows])
+        chances = np.where(self.gains != 0, 1, np.minimum(few / np.maximum(misses, 1), 1)[self.rows])
         return replace(self, stands_for=1 / chances).keep(rng.random(len(chances)) < chances)
 
     def of_sources(self, names: Collection[str], among: Collection[str], job: str) -> "Examples":
@@ -93,7 +100,7 @@ def examples_of(model: TwoStage, questions: Questions, counts: Floats, rng: np.r
     for block in user_blocks(np.arange(len(questions.weights)), questions.histories):
         histories, targets = questions.histories.take(block), questions.targets.take(block)
         scores = model.scores(torch.full((len(block),), -1, device=device), histories)
-        nothing = histories.tail(0)
+        nothing, refused = histories.tail(0), questions.refused.take(block)
         drawn = Ragged(rng.choice(there, _DRAWN * len(block)), _DRAWN * np.arange(len(block) + 1)).without(histories)
         named = {BITS[name]: own for name, own in scores.nominated(Excluded(nothing, closed), 1).items()}
         own, new = scores.own.nominees(Excluded(nothing), 1), targets.without(histories)
@@ -101,16 +108,19 @@ def examples_of(model: TwoStage, questions: Questions, counts: Floats, rng: np.r
             (DISCOVERIES, named | {0: drawn}, new),
             (REPEATS, {BITS["history"]: own}, targets.without(new)),
         ):
-            found[job].append(_of_block(scores, job, by_bit, wanted, questions.weights[block]))
+            found[job].append(_of_block(scores, job, by_bit, wanted, refused, questions.weights[block]))
     return {job: Examples.concat(parts) for job, parts in found.items()}
 
 
-def _of_block(scores: Ranked, job: str, by_bit: dict[int, Ragged], targets: Ragged, weights: Floats) -> Examples:
+def _of_block(
+    scores: Ranked, job: str, by_bit: dict[int, Ragged], targets: Ragged, refused: Ragged, weights: Floats
+) -> Examples:
     keys, at = np.unique(np.concatenate([own.pairs for own in by_bit.values()]), return_inverse=True)
     bits = np.zeros(len(keys), dtype=np.int64)
     np.bitwise_or.at(bits, at, np.repeat(list(by_bit), [len(own.values) for own in by_bit.values()]))
     rows, items = keys >> 32, keys & 0xFFFFFFFF
     features = scores.features(scores.tensor(rows), scores.tensor(items), job == REPEATS).half().cpu()
-    gains, (_, hits, found) = np.zeros(len(keys)), np.intersect1d(keys, targets.pairs, True, True)
+    gains = np.where(np.isin(keys, refused.pairs), -1.0, 0.0)
+    _, hits, found = np.intersect1d(keys, targets.pairs, True, True)
     gains[hits] = np.asarray(targets.worth)[found]
     return Examples(rows, features, gains, bits, np.ones(len(rows)), weights, targets.lengths)

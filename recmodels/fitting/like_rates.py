@@ -6,6 +6,7 @@ import numpy as np
 
 from tailwise.recmodels.data.clock import trusted_times
 from tailwise.recmodels.data.dataset import Shards
+from tailwise.recmodels.data.dislikes import standing
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
 
 _FEWEST_DISLIKES = 50
@@ -23,10 +24,14 @@ class LikeRates:
     """Whether the log says of what was shown if it was liked. That is better evidence than what people took."""
 
     @classmethod
-    def of(cls, shards: Shards, size: int) -> "LikeRates | None":
-        """Count the training period's answers. None if too few are dislikes, or items that were shown and skipped."""
-        yes, no = np.zeros(size), np.zeros(size)
+    def of(cls, shards: Shards, size: int, rated: bool = False) -> "LikeRates | None":
+        """Count the training period's answers. None if too few are dislikes, or items that were shown and skipped.
+
+        Where the dislikes are of what people chose and then ``rated`` low, they are no record of what was shown.
+        """
+        yes, no, shown = np.zeros(size), np.zeros(size), not rated
         for shard in shards:
+            shown |= shard.skipped is not None
             against = known_dislikes(shard.dislikes, shard.train, size)
             against = (against if shard.skipped is None else against.joined(shard.skipped)).distinct()
             no += np.bincount(against.values, minlength=size)[:size]
@@ -35,7 +40,7 @@ class LikeRates:
             return None
         met = yes + no
         likes, dislikes = _prior(yes, met)
-        return cls((yes + likes) / (met + likes + dislikes), met, bool(no.sum() >= _OF_SHOWN * met.sum()))
+        return cls((yes + likes) / (met + likes + dislikes), met, shown and bool(no.sum() >= _OF_SHOWN * met.sum()))
 
     def of_lists(self, exposure: Ints) -> float:
         """Give the mean over the slots of lists that hold each item so often."""
@@ -70,6 +75,14 @@ def _prior(yes: Floats, met: Floats) -> tuple[Floats, Floats]:
     overall = logit(yes.sum() / met.sum())
     bounds = (overall - 2, overall + 2), (-1, 1), (0, 7)
     return prior(minimize(misfit, [overall, 0, 2], bounds=bounds, tol=1e-12).x, met)
+
+
+def dislikes_among(dislikes: Ragged, events: Ragged, size: int) -> Ragged:
+    """Keep the dislikes that came while these events did, and that none of them has undone."""
+    own = standing(known_dislikes(dislikes, events, size), events)
+    if own.times is None or events.times is None or not len(events.times):
+        return own
+    return own.keep(own.times >= events.times.min())
 
 
 def known_dislikes(dislikes: Ragged, events: Ragged, size: int) -> Ragged:

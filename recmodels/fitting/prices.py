@@ -5,16 +5,14 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from tailwise.recmodels.data.clock import present
 from tailwise.recmodels.data.dataset import Shards
-from tailwise.recmodels.data.query import ExcludeSeen, user_blocks
-from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
+from tailwise.recmodels.data.query import ExcludeSeen, K, user_blocks
+from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.data.sampling import fixed_uniform
 from tailwise.recmodels.fitting.like_rates import LikeRates
 from tailwise.recmodels.fitting.returning import return_chances
 from tailwise.recmodels.models.model import RankingModel
-from tailwise.recmodels.policy.demand import Block, K, spreading_prices
-from tailwise.recmodels.policy.launching import launch_chances
+from tailwise.recmodels.policy.demand import Block, spreading_prices
 from tailwise.recmodels.policy.rerankers.prices import ItemPrices, PricedRanker
 from tailwise.recmodels.ranking.two_stage import TwoStage
 
@@ -25,16 +23,14 @@ _CANDIDATES, _REPEATS = 160, 40
 _LIKES = 2.0
 """At a strength of 1, a chance is multiplied by the item's like rate to this power. Where the log records what was
 shown, it is also divided by how often the item was, since an earlier system chose that."""
-_OF_NEW_SALES, _LEAST_NEW, _MOST_NEW = 0.4, 0.005, 0.02
-"""New items get this part of their share of the last live span's events as slots, within these bounds."""
 
 
-def fit_prices(model: RankingModel, shards: Shards, exclude_seen: ExcludeSeen) -> None:
-    """Set a model's prices, and how many of its lists hold a new item."""
+def fit_prices(model: RankingModel, shards: Shards, exclude_seen: ExcludeSeen, likes: LikeRates | None) -> None:
+    """Set a model's prices."""
     head, costs = model.head, model.costs
     assert isinstance(head, TwoStage)
     assert isinstance(costs, ItemPrices)
-    likes, given = LikeRates.of(shards, head.size), torch.zeros(head.size)
+    given = torch.zeros(head.size)
     if likes is not None:
         unliked = likes.of_shown * np.log1p(likes.answers) - _LIKES * np.log(likes.rates)
         given = torch.tensor(unliked - unliked.mean()).float()
@@ -59,20 +55,3 @@ def fit_prices(model: RankingModel, shards: Shards, exclude_seen: ExcludeSeen) -
         )
         blocks.append((own, torch.tensor(chances[rows] / drawn[rows]).float()))
     costs.costs.copy_(spreading_prices(blocks, given))
-    share = np.clip(_OF_NEW_SALES * _new_sales(events, span, head.size), _LEAST_NEW, _MOST_NEW)
-    costs.keen.fill_(_keen(events.lengths[users], chances[users] / drawn[users], K * share))
-
-
-def _keen(lengths: Ints, weights: Floats, share: float) -> float:
-    """Find the length of history that gives this share of the lists a new item."""
-    tried = np.geomspace(1, 100 * lengths.max(), 400)
-    shares = np.array([np.average(launch_chances(lengths, each), weights=weights) for each in tried])
-    return float(tried[np.abs(shares - share).argmin()])
-
-
-def _new_sales(events: Ragged, span: float, size: int) -> float:
-    """Give the share of the last span's events whose item had none before it."""
-    if events.times is None:
-        return 0.0
-    late = events.times >= present(events) - span
-    return float(np.mean(np.bincount(events.values[~late], minlength=size)[events.values[late]] == 0))

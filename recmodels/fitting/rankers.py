@@ -35,6 +35,8 @@ class _Batch:
     rows: Tensor
     gains: Tensor
     stands_for: Tensor
+    rivals: Tensor
+    """For how many candidates each counts in its user's softmax."""
     weights: Tensor
     """Each user's."""
 
@@ -45,12 +47,13 @@ class _Batch:
         lengths = np.bincount(examples.rows, minlength=len(examples.weights))
         own = Ragged(np.arange(len(examples.rows)), offsets_of(lengths)).take(users)
         x = ranker.standardised(examples.features[own.values].to(device).float())
-        floats = examples.gains[own.values], examples.stands_for[own.values], examples.weights[users]
+        gains, stands_for = examples.gains[own.values], examples.stands_for[own.values]
+        floats = gains.clip(0), stands_for, np.where(gains < 0, examples.refusal, stands_for), examples.weights[users]
         return cls(x, torch.as_tensor(own.rows, device=device), *(x.new_tensor(each) for each in floats))
 
     def loss(self, scores: Tensor) -> Tensor:
         hits = self._by_user(self.gains)
-        total = self._by_user(scores.clamp(-30, 30).exp() * self.stands_for) + 1e-20
+        total = self._by_user(scores.clamp(-30, 30).exp() * self.rivals) + 1e-20
         listwise = hits * total.log() - self._by_user(scores * self.gains)
         loss: Tensor = (listwise + _POINTWISE * self.logistic(scores)) @ (
             self.weights / hits.clamp(min=1) ** (1 - _HEAVY)

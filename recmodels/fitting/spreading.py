@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from tailwise.recmodels.data.dataset import Shards
+from tailwise.recmodels.data.query import K
 from tailwise.recmodels.evaluation.cases import HeldOut
 from tailwise.recmodels.evaluation.hits import hit_metrics
 from tailwise.recmodels.evaluation.intervals import z_score
-from tailwise.recmodels.evaluation.jobs import Jobs, K, measure_jobs
+from tailwise.recmodels.evaluation.jobs import Jobs, measure_jobs
 from tailwise.recmodels.evaluation.measure import JOBS
 from tailwise.recmodels.evaluation.subjects import Scored
 from tailwise.recmodels.fitting.account import Spreading
@@ -35,7 +36,12 @@ def judges_of(held_out: HeldOut, shards: Shards, train: TrainSettings) -> tuple[
 
 
 def spread(
-    model: RankingModel, shards: Shards, held_out: HeldOut, train: TrainSettings, started: float
+    model: RankingModel,
+    shards: Shards,
+    held_out: HeldOut,
+    likes: LikeRates | None,
+    train: TrainSettings,
+    started: float,
 ) -> tuple[Epoch, Spreading | None]:
     """Choose the knob at which most items get a hit, of those that the guards allow, and among equals by Gini.
 
@@ -47,7 +53,6 @@ def spread(
     epoch = Epoch(1, None, None, knobs[0], [], time.perf_counter() - started)
     if not found.lists.weights[0]:
         return epoch, None
-    likes = LikeRates.of(shards, held_out.known_items)
     curve = [_point(found, held_out, likes, at) | {"knob": knob} for at, knob in enumerate(knobs)]
     allowed = _allowed(found, held_out, likes, train.guard, model.settings.parts.reranker == "prices")
     aim = Aim[int](found.hits.items_hit, tie_break=lambda at: -curve[at]["gini"], errors=z_score())

@@ -7,11 +7,13 @@ from tailwise.recmodels.data.clock import trusted_times
 from tailwise.recmodels.data.dataset import Part, Popularity, Shards
 from tailwise.recmodels.data.ragged import Bools, Ints, Ragged
 from tailwise.recmodels.evaluation.cases import HeldOut
+from tailwise.recmodels.evaluation.measure import DISCOVERIES, JOBS
 from tailwise.recmodels.fitting.account import Account, Contribution
 from tailwise.recmodels.fitting.choosing import Rankers
 from tailwise.recmodels.fitting.cuts import USERS, Questions, cuts_of, span_share, units_of
-from tailwise.recmodels.fitting.examples import DISCOVERIES, JOBS, Examples, examples_of
-from tailwise.recmodels.fitting.like_rates import known_dislikes
+from tailwise.recmodels.fitting.examples import Examples, examples_of
+from tailwise.recmodels.fitting.launches import keen_length
+from tailwise.recmodels.fitting.like_rates import dislikes_among, known_dislikes
 from tailwise.recmodels.fitting.rankers import calibrated
 from tailwise.recmodels.fitting.sequential import FEWEST_EVENTS, SequentialTraining
 from tailwise.recmodels.ranking.two_stage import OF_USERS, SOURCES, TwoStage, prior_of
@@ -52,6 +54,7 @@ class TwoStageFit:
         """
         held = list(shards)
         whole, dislikes = Ragged.concat([own.events for own in held]), Ragged.concat([own.dislikes for own in held])
+        skipped = Ragged.concat([own.items.tail(0) if own.skipped is None else own.skipped for own in held])
         known, cuts = np.concatenate([own.parts for own in held]) == Part.TRAIN, []
         if self.account is None:
             cuts = cuts_of(whole, known, self._seconds)
@@ -64,6 +67,7 @@ class TwoStageFit:
             past = Past(events, model.size, span_share(events, self._seconds), against)
             self._fit_sources(model, past, popularity, items)
             questions = Questions.of(whole, before, after, model.size, len(self._labels), users)
+            questions = questions.answered(dislikes_among(dislikes, whole.keep(after), model.size), skipped)
             return examples_of(model, questions, past.counts, self._rng) if len(questions.weights) else None
 
         last = None
@@ -76,6 +80,7 @@ class TwoStageFit:
             self._labels = [self._narrowed(labels, tried) for labels in self._labels]
         model.hold([*self._names, *["history"] * (len(self.account["rankers"]) > 1)])
         model.trend.sell_by(int(self._by_scale.argmax()) if self._by_scale.any() else None)
+        model.keen.fill_(keen_length(whole.keep(known), float(model.clock[1]), model.size))
         for job, kind in self.account["rankers"].items():
             examples = self._pooled(self._labels, job)
             ranker = rankers.trained(examples, self._names, job, kind == "network")

@@ -21,7 +21,7 @@ from tailwise.recmodels.settings.model import ModelSettings
 from tailwise.recmodels.sources.given import Given
 
 FORMAT = 1
-_EARLIER_DEFAULTS = {"windows": "last", "normalise_weights": False}
+_EARLIER_DEFAULTS = {"windows": "last", "normalise_weights": False, "dcr": {"centred": False}}
 """What a folder that lacks these settings was trained with."""
 _MAPPED_USERS = 50_000
 _FURTHER = "further_items.parquet"
@@ -101,8 +101,7 @@ def load_model(folder: Path) -> Stored:
         raise ValueError(f"{folder} has model format {card['format']}; this Tailwise reads up to {FORMAT}")
     items = _table(folder / "items.parquet")
     popularity = Popularity(**{field.name: items[field.name].to_numpy() for field in fields(Popularity)})
-    earlier = {"dcr": {"centred": False} | card["model"].get("dcr", {})}
-    settings = _rebuilt(ModelSettings(), _EARLIER_DEFAULTS | card["model"] | earlier)
+    settings = _rebuilt(ModelSettings(), card["model"], _EARLIER_DEFAULTS)
     many_users = settings.rows_alone and card["users"] >= _MAPPED_USERS and isinstance(folder, Path)
     model = RankingModel(settings, 1 if many_users else card["users"], popularity)
     large = many_users or settings.dense or isinstance(model.head, Given)
@@ -151,8 +150,9 @@ def _table(file: Path) -> pa.Table:
     return pq.read_table(pa.BufferReader(file.read_bytes()))
 
 
-def _rebuilt(default: Any, saved: Any) -> Any:
-    """Settings from their JSON. A setting newer than the folder keeps its default."""
+def _rebuilt(default: Any, saved: Any, earlier: Any = None) -> Any:
+    """Make settings from their JSON. One that is newer than the folder has its ``earlier`` value, or its default."""
     if is_dataclass(default) and not isinstance(default, type):
-        return type(default)(**{name: _rebuilt(getattr(default, name), value) for name, value in saved.items()})
+        own = (earlier := earlier or {}) | saved
+        return type(default)(**{name: _rebuilt(getattr(default, name), own[name], earlier.get(name)) for name in own})
     return tuple(saved) if isinstance(saved, list) else saved

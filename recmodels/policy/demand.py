@@ -12,9 +12,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from tailwise.recmodels.data.query import K
 from tailwise.recmodels.policy.shortlists import MixedShortlist
 
-K = 10
 LOSS = 0.06
 """β is set so that the lists give up about this share of their expected hits."""
 _ROUNDS = 30

@@ -15,6 +15,12 @@ _NAMED = 20
 """The most limits that are described one by one."""
 
 
+def limited(name: str) -> tuple[str, str | None]:
+    """Split the name of a floor or a cap, ``COLUMN`` or ``COLUMN=VALUE``, into the column and any value."""
+    column, equals, value = (part.strip() for part in name.partition("="))
+    return column, value if equals else None
+
+
 @dataclass(frozen=True)
 class Exposure:
     """The floors and caps that were asked for: in lists for an item, and as shares of all slots for a group."""
@@ -32,13 +38,13 @@ class Exposure:
     def groups(self, catalogue: Catalogue, name: str) -> tuple[Ragged, list[str]]:
         """Give the groups that a floor's or a cap's name stands for: those of each item, and each one's own name."""
         counts, columns = catalogue.counts, catalogue.attributes.columns
-        column, equals, value = (part.strip() for part in name.partition("="))
+        column, value = limited(name)
         if name == "new":
             return one_group(counts == 0), [name]
         if name in GROUPS:
             groups = popularity_groups(counts, self.head_share, self.tail_share)
             return one_group((groups == GROUPS.index(name)) & (counts > 0)), [name]
-        if equals:
+        if value is not None:
             return one_group(columns[column].holds([value])), [name]
         codes, texts = columns[column].coded()
         return codes, [f"{column}={text}" for text in texts.to_pylist()]

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from tailwise.recmodels.data.lists import Lists
 from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.sources.base import Scores, lists_of
+from tailwise.recmodels.sources.base import Scores, lists_of, padded
 
 
 @dataclass(frozen=True)
@@ -20,10 +19,7 @@ class Shortlist:
 
     @classmethod
     def of(cls, users: Scores, candidates: Ragged) -> "Shortlist":
-        shape, at = (len(candidates), int(candidates.lengths.max(initial=1))), (candidates.rows, candidates.places)
-        items, scores = np.zeros(shape, dtype=np.int64), np.full(shape, -np.inf, dtype=np.float32)
-        items[at], scores[at] = candidates.values, users.at(candidates)
-        return cls(torch.from_numpy(items), torch.from_numpy(scores))
+        return cls(*padded(candidates, users.at(candidates)))
 
     def best(self, n: int, prices: Tensor | None = None) -> "Shortlist":
         """Keep each user's ``n`` best items by score less price, best first."""

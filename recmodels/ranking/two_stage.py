@@ -48,11 +48,14 @@ class TwoStage(Source):
 
     clock: Tensor
     """In seconds: the present, a live span, the usual gap between a user's events, and the last event that it knows."""
+    keen: Tensor
+    """The length of history from which every list holds a new item, if the catalogue has any."""
 
     def __init__(self, settings: ModelSettings, users: int, popularity: Popularity) -> None:
         super().__init__(len(popularity.count))
         self._popularity = popularity
         self.register_buffer("clock", torch.tensor([0, 1, 1, 0], dtype=torch.float64))
+        self.register_buffer("keen", torch.tensor(torch.inf))
         self.sources, self.rankers = nn.ModuleDict(), nn.ModuleDict()
         self.links = Neighbours(popularity)
         """Gives similar items, and so stays even where neighbours are no source."""

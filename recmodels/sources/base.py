@@ -202,13 +202,19 @@ def lists_of(scores: Tensor, items: Tensor) -> Lists:
     return Lists(lists.keep(real), scores.cpu().numpy().ravel()[real])
 
 
+def padded(items: Ragged, scores: Floats) -> tuple[Tensor, Tensor]:
+    """Lay each user's items and their scores out as (users, n). The scores are -inf where a user has fewer."""
+    shape, at = (len(items), int(items.lengths.max(initial=1))), (items.rows, items.places)
+    listed, values = np.zeros(shape, dtype=np.int64), np.full(shape, -np.inf, dtype=np.float32)
+    listed[at], values[at] = items.values, scores
+    return torch.from_numpy(listed), torch.from_numpy(values)
+
+
 def best_of(items: Ragged, scores: Floats, k: int) -> Lists:
     """Make lists of the ``k`` best of each user's scored items."""
-    shape, at = (len(items), int(items.lengths.max(initial=1))), (items.rows, items.places)
-    padded, listed = np.full(shape, -np.inf, dtype=np.float32), np.zeros(shape, dtype=np.int64)
-    padded[at], listed[at] = scores, items.values
-    best, columns = torch.from_numpy(padded).topk(min(k, shape[1]))
-    return lists_of(best, torch.from_numpy(listed).gather(1, columns))
+    listed, values = padded(items, scores)
+    best, columns = values.topk(min(k, values.shape[1]))
+    return lists_of(best, listed.gather(1, columns))
 
 
 def item_blocks(size: int, first: int | None = None) -> Iterator[slice]:

@@ -76,6 +76,11 @@ def test_new_items_get_a_few_last_slots_of_the_users_whom_they_fit(model):
     assert not described.recommend_all(block=new.item_id).item_id.isin(new.item_id).any()
 
 
+def test_new_items_get_their_slots_under_another_re_ranker_too():
+    lists = tailwise.fit(GIVEN, PRICED | {"model.reranker": "penalty"}, items=CATALOGUE).recommend_all()
+    assert 0.005 < 1 - lists.item_id.isin(GIVEN.item).mean() < 0.06
+
+
 def test_a_cap_keeps_new_items_out():
     lists = tailwise.fit(GIVEN, PRICED | {"recommend.caps": {"new": 0}}, items=CATALOGUE).recommend_all()
     assert lists.item_id.isin(GIVEN.item).all()
@@ -131,6 +136,16 @@ def test_a_log_of_what_was_shown_gets_lists_that_are_liked_more_than_its_bestsel
         assert truth[listed].mean() > truth[bestsellers].mean()
         assert likes[listed].mean() < most_popular * likes[bestsellers].mean()
     assert "like rate from" in repr(model)
+
+
+def test_low_ratings_do_not_make_a_log_one_of_what_was_shown():
+    """Half of the ratings are under the minimum, and fewest are for the bestsellers. Accuracy must still guard."""
+    rng, counts = np.random.default_rng(0), GIVEN.groupby("item").user.transform("size")
+    liked = rng.random(len(GIVEN)) < np.where(counts > counts.quantile(0.9), 0.95, 0.5)
+    model = tailwise.fit(GIVEN.assign(rating=np.where(liked, 5, 3)), PRICED | {"filter.min_rating": 4})
+    curve = model.tradeoff.set_index("knob")
+    assert curve.items_hit[model.knob] > curve.items_hit[0]
+    assert curve.ndcg[model.knob] >= 0.95 * curve.ndcg[0]
 
 
 def test_the_report_of_a_default_run_says_what_sold_and_shows_groups_against_their_limits(context_of, tmp_path):

@@ -10,6 +10,8 @@ from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.fitting.choosing import Rankers
 from tailwise.recmodels.fitting.cuts import Questions, cuts_of
 from tailwise.recmodels.fitting.examples import Examples
+from tailwise.recmodels.fitting.like_rates import dislikes_among
+from tailwise.recmodels.fitting.rankers import calibrated, scores_of
 from tailwise.recmodels.fitting.two_stage import TwoStageFit
 from tailwise.recmodels.ranking.ranker import Ranker
 from tailwise.recmodels.ranking.two_stage import Ranked, TwoStage, prior_of
@@ -128,6 +130,29 @@ def test_labels_come_from_the_span_after_each_cut_and_a_session_gives_its_second
     early = np.array([False, False, False, False, True, False])
     asked = Questions.of(sessions, early, ~early, 7, 0)
     assert (asked.histories.values.tolist(), asked.targets.values.tolist()) == ([5, 1, 2], [6, 3, 4])
+
+
+def test_a_dislike_undoes_a_hit_and_a_hit_undoes_a_skipped_impression():
+    events = Ragged(np.arange(4), np.array([0, 4]), np.array([10, 20, 30, 40]))
+    after = events.times > 10
+    disliked = Ragged(np.array([5, 2, 1, 6, 7]), np.array([0, 5]), np.array([15, 25, 30, 35, 45]))
+    asked = Questions.of(events, ~after, after, 9, 0)
+    asked = asked.answered(dislikes_among(disliked, events.keep(after), 9), Ragged.from_lists([[3, 8]]))
+    assert (asked.targets.values.tolist(), asked.refused.values.tolist()) == ([2, 3], [1, 6, 8])
+
+
+def test_a_ranker_learns_what_people_say_no_to_and_its_chances_stay_those_of_a_hit():
+    """One feature leads to hits. Another leads to as many, and to dislikes too."""
+    plain = examples(3000, lambda x: x[:, 4] + x[:, 5], 0)
+    disliked = (plain.features[:, 5].numpy() > 1) & (np.arange(len(plain.rows)) % 4 == 0) & ~plain.hits
+    answered, ratios = replace(plain, gains=plain.gains - disliked), []
+    for own in (plain, answered):
+        ranker = calibrated(
+            Rankers(toys.CPU, 0).trained(own, ["trend", "neighbours", "als"], "discoveries", False), own
+        )
+        ratios.append(ranker.linear.weight[0, 5].item() / ranker.linear.weight[0, 4].item())
+        assert torch.tensor(scores_of(ranker, own)).sigmoid().sum() == pytest.approx(own.hits.sum(), rel=0.02)
+    assert ratios[1] < 0.7 < 0.9 < ratios[0]
 
 
 def test_dislikes_count_against_an_item_and_one_busy_user_does_not_own_the_trend():

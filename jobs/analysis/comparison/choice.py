@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from tailwise.jobs.analysis.comparison.sweeps import Setting
 from tailwise.jobs.config.analysis import HIGHER_IS_FAIRER, CompareSettings
+from tailwise.recmodels.evaluation.measure import JOBS
 from tailwise.recmodels.selection.select import Aim, Guard, select
 
 _TRIFLE = 0.01
@@ -47,8 +48,8 @@ class Rule(ABC):
 
     def _jobs_within(self, loss: float, setting: Setting) -> bool:
         """Whether neither discoveries nor repeats lose more than this share, where lists hold both."""
-        jobs = [job for job in ("discoveries", "repeats") if job in setting.figures and job in self.base.figures]
-        return all(setting.value(job) >= (1 - loss) * self.base.value(job) for job in jobs)
+        jobs = (job for job in JOBS if job in setting.figures and job in self.base.figures)
+        return all(Guard(setting.value, self.base.value(job), loss).holds(job) for job in jobs)
 
     def _first_seed_within(self, loss: float, setting: Setting) -> bool:
         """Whether the first seed, whose model ships, loses no more than this share against the base's."""

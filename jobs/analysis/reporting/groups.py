@@ -8,6 +8,7 @@ from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.lake.list_settings import written_settings
 from tailwise.recmodels.data.attributes import Attributes, indices_in
 from tailwise.recmodels.data.ragged import Floats
+from tailwise.recmodels.policy.exposure import limited
 
 
 def by_column(run: RunInputs, overview: Overview) -> dict[str, list[tuple[GroupFigures, str]]]:
@@ -17,12 +18,12 @@ def by_column(run: RunInputs, overview: Overview) -> dict[str, list[tuple[GroupF
     shares = _shares(run, items) if limits else np.zeros(0)
 
     def against_limits(column: str, value: str) -> str:
-        names = {column.lower(), f"{column}={value}".lower()}
+        names = {(column.lower(), None), (column.lower(), value.lower())}
         bounds = [
             f"{word} {100 * share:g}%"
             for word, own in ((("at least", limits.floors), ("at most", limits.caps)) if limits else ())
             for name, share in own.items()
-            if "=".join(part.strip() for part in name.lower().split("=", 1)) in names
+            if limited(name.lower()) in names
         ]
         return f"{shares[items.columns[column].holds([value])].sum():.1%}\n{', '.join(bounds)}" if bounds else ""
 

@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from tailwise.jobs.analysis.reporting.summary import period
+from tailwise.jobs.analysis.reporting.summary import ITEMS_HIT, period
 from tailwise.jobs.evaluation.list_figures import value_words
 from tailwise.jobs.evaluation.results import Headline, JobFigures, ListFigures, Overview
 from tailwise.jobs.lake.datasets import PopularityResult
@@ -10,7 +10,7 @@ from tailwise.jobs.serving.results import ListCounts
 from tailwise.recmodels.evaluation.intervals import Interval, significantly_above, significantly_below, written
 
 _FIGURES = {
-    "items_hit": ("Items that sold", ",", "Items that someone took after it stood in their list."),
+    "items_hit": ITEMS_HIT,
     "hits_outside_head": (
         "Sales beyond the bestsellers",
         ",",

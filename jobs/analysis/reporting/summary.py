@@ -7,6 +7,7 @@ from tailwise.jobs.analysis.comparison.verdict import label
 from tailwise.jobs.lake.datasets import PopularityResult
 from tailwise.recmodels.evaluation.intervals import Interval, significantly_above, significantly_below, written
 
+ITEMS_HIT = ("Items that sold", ",.0f", "Items that someone took after it stood in their list.")
 _FIGURES = {
     "likes": (
         "Liked",
@@ -25,7 +26,7 @@ _FIGURES = {
         ".4f",
         "The same, but finding a rarely taken item counts for more (weighted).",
     ),
-    "items_hit": ("Items that sold", ",.0f", "Items that someone took after it stood in their list."),
+    "items_hit": ITEMS_HIT,
     "coverage": ("Catalogue covered", ".0%", "The share of all items that are in at least one person's list."),
     "tail_share": (
         "Slots for rare items",

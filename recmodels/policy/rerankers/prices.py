@@ -24,14 +24,11 @@ class ItemPrices(ItemCosts):
 
     liked: Tensor
     """Items that are every user's candidates, as people like them however seldom they are shown, or -1."""
-    keen: Tensor
-    """The length of history from which every list holds a new item, if the catalogue has any."""
 
     def __init__(self, counts: Tensor) -> None:
         super().__init__()
         self.register_buffer("costs", torch.zeros_like(counts))
         self.register_buffer("liked", torch.full((min(LIKED, len(counts)),), -1))
-        self.register_buffer("keen", torch.tensor(torch.inf))
 
     def observe(self, ranker: Ranker, knob: float, shards: Shards) -> None:
         """Leave the prices to ``fitting.prices``, as they depend on which repeats the lists may hold."""
