@@ -1,5 +1,6 @@
 """What the user sees: results on standard output, progress on standard error, the engines' noise in a file."""
 
+import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -49,7 +50,7 @@ class Terminal(Progress):
 
 @contextmanager
 def quiet_terminal() -> Iterator[Terminal]:
-    """Send this process's own two outputs, which the JVM and Ray inherit, to a log file or to standard error."""
+    """Send this process's own two outputs, which Ray inherits, and Spark's to a log file or to standard error."""
     folder = os.environ.get("TAILWISE_LOGS") or platformdirs.user_log_dir("tailwise")
     log = None if folder == "-" else Path(folder) / f"{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}.log"
     with ExitStack() as stack:
@@ -62,6 +63,10 @@ def quiet_terminal() -> Iterator[Terminal]:
             os.dup2(noise.fileno(), stream.fileno())
             stack.callback(os.dup2, real.fileno(), stream.fileno())
             stack.callback(stream.flush)
+        spark = logging.getLogger("tailwise.spark")
+        spark.setLevel(logging.DEBUG)
+        spark.addHandler(handler := logging.StreamHandler(sys.stderr))
+        stack.callback(spark.removeHandler, handler)
         yield Terminal(consoles[0], consoles[1], log)
 
 

@@ -1,10 +1,13 @@
 """Spark with Delta: embedded and on loopback only, on a named master, or as ``spark-submit`` set it up."""
 
+import logging
 import os
 import re
 import sys
+import threading
 import uuid
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -12,7 +15,9 @@ from pathlib import Path
 from py4j.protocol import Py4JError, Py4JJavaError
 from pyspark import SparkConf, SparkContext
 from pyspark.errors.exceptions.captured import CapturedException
+from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
+from pyspark.sql.utils import to_str
 
 from tailwise.jobs.config.engines import SparkSettings
 from tailwise.jobs.engines.interrupts import environment, keeping_ctrl_c
@@ -22,6 +27,8 @@ from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.hashes import BINS
 from tailwise.pipelines.materializing import SCRATCH_KEY
 from tailwise.pipelines.storage import for_spark, s3_endpoint
+
+warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")  # no step hands it a pandas frame
 
 _SMALL_BYTES = 64 << 20
 _PARTITION_BYTES = 16 << 20
@@ -122,6 +129,7 @@ def spark_session(
         conf["spark.sql.warehouse.dir"] = for_spark(scratch)
         # PySpark's own handler of Ctrl-C calls into a connection that is busy.
         with keeping_ctrl_c(), environment({} if on_cluster(settings) else _EMBEDDED):
+            _start_jvm({**conf, **settings.conf})
             spark = SparkSession.builder.config(map={**conf, **settings.conf}).getOrCreate()
         if submitted():
             stack.callback(spark.stop)
@@ -221,6 +229,23 @@ def _azure() -> dict[str, str]:
     if "AZURE_STORAGE_ACCOUNT_KEY" in os.environ:
         conf["account.key"] = "${env.AZURE_STORAGE_ACCOUNT_KEY}"
     return {f"spark.hadoop.fs.azure.{key}": value for key, value in conf.items()}
+
+
+def _start_jvm(conf: Mapping[str, object]) -> None:
+    """Start the JVM unless there is one. What it prints goes to the logger ``tailwise.spark``."""
+    if SparkContext._gateway is not None:
+        return
+    reading, writing = os.pipe()
+
+    def pass_on() -> None:
+        with os.fdopen(reading, errors="replace") as lines:
+            for line in lines:
+                logging.getLogger("tailwise.spark").debug(line.rstrip())
+
+    threading.Thread(target=pass_on, daemon=True).start()
+    with os.fdopen(writing, "wb") as output:
+        own = SparkConf(False).setAll([(key, str(to_str(value))) for key, value in conf.items()])
+        SparkContext._ensure_initialized(gateway=launch_gateway(own, {"stdout": output, "stderr": output}))
 
 
 def _end_jvm() -> None:

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -103,3 +105,15 @@ def test_a_table_from_before_a_column_was_added_reads_as_null_and_takes_new_rows
     assert lake.records("steps") == [row | {"finished_at": None, "seconds": None}]
     lake.finish("train", "b", Step({}, {}))
     assert {row["key"]: row["finished_at"] is None for row in lake.records("steps")} == {"a": True, "b": False}
+
+
+@pytest.mark.slow
+def test_a_method_that_starts_spark_prints_nothing(tmp_path):
+    day(0).to_csv(tmp_path / "log.csv", index=False)
+    code = "import logging, tailwise; {}; tailwise.open('lake{}').prepare('log.csv')"
+    quiet, told = (
+        subprocess.run([sys.executable, "-c", code.format(start, n)], cwd=tmp_path, capture_output=True, check=True)
+        for n, start in enumerate(("pass", "logging.basicConfig(level='DEBUG')"))
+    )
+    assert quiet.stdout + quiet.stderr == b""
+    assert b"DEBUG:tailwise.spark:" in told.stderr
