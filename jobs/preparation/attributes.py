@@ -1,7 +1,8 @@
 """The jobs that add a catalogue, or users' attributes, to a lake."""
 
 import importlib.util
-from typing import TypedDict
+from pathlib import Path
+from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,9 @@ from tailwise.jobs.preparation.attribute_files import attributes_of, read_table,
 from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.data.attributes import FLOATS, Attributes, Column, indices_in
 from tailwise.recmodels.data.ids import user_hash
+
+if TYPE_CHECKING:
+    from sentence_transformers import SentenceTransformer
 
 _EMBEDDED = "text by "
 """With a model's name, the column that holds its vectors of the items' text."""
@@ -64,7 +68,8 @@ def merged(before: Attributes, rows: pa.Table, role: Role, config: Config) -> At
     for problem in uneven_vectors(after):
         raise InputError(problem)
     earlier = next((name.removeprefix(_EMBEDDED) for name in before.columns if name.startswith(_EMBEDDED)), None)
-    model = config.items.text_model or earlier
+    same = earlier and config.items.text_model == earlier.rpartition("@")[0]
+    model = earlier if same else config.items.text_model or earlier
     return _embedded(after, before, model) if role == "item" and model else after
 
 
@@ -76,9 +81,11 @@ def _remembered(lake: LakeStore, ids: pa.Array) -> pa.Array | None:
 
 def _embedded(items: Attributes, before: Attributes, model: str) -> Attributes:
     """Give each item the model's vector of its text. Only text that has changed is read again."""
-    name, texts, old = _EMBEDDED + model, _texts(items), before.of(items.ids)
+    texts, old = _texts(items), before.of(items.ids)
     if not any(texts):
         raise InputError("items.text_model needs a column of text; name one with --set 'items.kinds={COLUMN: text}'")
+    model = model if _EMBEDDED + model in old.columns else _pinned(model)
+    name = _EMBEDDED + model
     fresh = [row for row, (text, was) in enumerate(zip(texts, _texts(old), strict=True)) if text != was]
     fresh = fresh if name in old.columns else list(range(len(texts)))
     filled = [row for row in fresh if texts[row]]
@@ -97,15 +104,37 @@ def _texts(items: Attributes) -> list[str]:
     return [". ".join(filter(None, own)) for own in zip(*parts, strict=True)]
 
 
+def _pinned(model: str) -> str:
+    """Add the hub's present revision to a model's name, so that later text gets vectors of the same weights."""
+    if Path(model).exists():
+        return model
+    config, (name, revision) = _encoder(model).config, _split(model)
+    from huggingface_hub import try_to_load_from_cache
+
+    file = config and try_to_load_from_cache(config.name_or_path or name, "config.json", revision=revision)
+    return f"{name}@{Path(file).parent.name}" if isinstance(file, str) else model
+
+
+def _split(model: str) -> tuple[str, str | None]:
+    """Split ``NAME@REVISION``. A folder has no revision."""
+    name, _, revision = (model, "", "") if Path(model).exists() else model.partition("@")
+    return name, revision or None
+
+
 def _encode(model: str, texts: list[str]) -> np.ndarray:
     if not texts:
         return np.zeros((0, 0), np.float32)
+    return np.asarray(_encoder(model).encode(texts, show_progress_bar=False), dtype=np.float32)
+
+
+def _encoder(model: str) -> "SentenceTransformer":
     if not importlib.util.find_spec("sentence_transformers"):
         raise JobError("items.text_model needs sentence-transformers: install Tailwise with its extra `text`")
     from sentence_transformers import SentenceTransformer
 
+    name, revision = _split(model)
     try:
-        encoder = SentenceTransformer(model)
+        encoder: SentenceTransformer = SentenceTransformer(name, revision=revision)
     except (OSError, ValueError) as error:
         raise InputError(f"items.text_model: cannot load {model}: {first_line(error)}") from error
-    return np.asarray(encoder.encode(texts, show_progress_bar=False), dtype=np.float32)
+    return encoder

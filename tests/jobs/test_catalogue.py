@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from collections import Counter
 
 import numpy as np
@@ -173,6 +174,10 @@ def test_a_text_model_knows_that_other_words_mean_the_same(tmp_path):
     first = read(tmp_path / "a.jsonl", text_model="sentence-transformers/all-MiniLM-L6-v2")
     alike = Content(Features.of(read(tmp_path / "b.jsonl", first)), np.ones(4), 4).alike(np.arange(4))
     assert (alike - np.eye(4)).argmax(1).tolist() == [1, 0, 3, 2]
+    again = read(tmp_path / "b.jsonl", first, text_model="sentence-transformers/all-MiniLM-L6-v2")
+    (pinned,) = (name for name in again.columns if name.startswith("text by"))
+    assert pinned in first.columns
+    assert re.fullmatch(r"text by sentence-transformers/all-MiniLM-L6-v2@[0-9a-f]{40}", pinned)
 
 
 @pytest.mark.parametrize("model", [{}, {"model.method": "xquad", "model.fixed_knob": 0.5}, {"rules.diversity": 2}])
