@@ -8,9 +8,9 @@ Values reach the shell as variables, never as part of a command's text.
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from airflow.exceptions import AirflowFailException
 from airflow.providers.standard.operators.bash import BashOperator
 from airflow.sdk import DAG, Param, chain
-from airflow.sdk.exceptions import AirflowFailException
 
 _FINAL = {2: "the input or the config is bad", 3: "the gate refused the model"}
 

@@ -1,5 +1,6 @@
 """GRU4Rec (Hidasi et al. 2016), in the form that RecBole and the DCR paper use."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from tailwise.recmodels.settings.model import ModelSettings
 
 
 class GRU4Rec(Encoder):
-    """Cells are stepped by hand: the gradient of torch's packed GRU costs the whole input at each step on a CPU."""
+    """On a CPU, cells are stepped by hand: there the gradient of torch's fused GRU costs the whole input a step."""
 
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
@@ -29,13 +30,26 @@ class GRU4Rec(Encoder):
         rows, lengths = np.array(layout.buckets).T
         going_on = (rows @ (lengths[:, None] > np.arange(lengths[0]))).tolist()
         states = lookup(self.dropout(x), by_place)
+        states = self.fused(states, going_on) if states.is_cuda else self._stepped(states, going_on)
+        out: Tensor = self.out(lookup(states, by_place.argsort()))
+        return out
+
+    def fused(self, states: Tensor, going_on: list[int]) -> Tensor:
+        """Run torch's GRU on the cells' weights. The states are packed, with so many histories in each step."""
+        weights, layers = tuple(self.cells.parameters()), len(self.cells)
+        first = weights[0].new_zeros(layers, going_on[0], states.shape[1])
+        packed = states.to(first.dtype), torch.tensor(going_on)
+        with torch.autocast(states.device.type, enabled=False), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "RNN module weights")  # which are small, so joining them costs little
+            return torch.gru(*packed, first, weights, False, layers, 0.0, torch.is_grad_enabled(), False)[0]
+
+    def _stepped(self, states: Tensor, going_on: list[int]) -> Tensor:
         for cell in self.cells:
             assert isinstance(cell, nn.GRUCell)
             inputs = states @ cell.weight_ih.T
-            with torch.autocast(x.device.type, enabled=False):
+            with torch.autocast(states.device.type, enabled=False):
                 states = _Recurrence.apply(inputs.to(cell.weight_hh.dtype), cell.weight_hh, going_on)
-        out: Tensor = self.out(lookup(states, by_place.argsort()))
-        return out
+        return states
 
 
 class _Recurrence(torch.autograd.Function):

@@ -19,6 +19,8 @@ _SHORT_HISTORY, _USUAL_HISTORY = 8, 32
 _SPARE_USERS = 3
 """An item's floor draws this many times as many users as a part needs for it, and this many more."""
 WIDE, NARROW = 16, 2
+_ON_THE_HOST = 1 << 25
+"""The most scores that floors look at in one go. A GPU's block has far more than the host has memory for."""
 _MET = 8
 """Beside an index, an item with a floor meets this many times as many users as it draws, or else one block of them."""
 
@@ -81,7 +83,8 @@ class LikeliestUsers:
         """Take a block of users, with their ``best`` items by value."""
         last = np.zeros(len(rows), dtype=np.float32)
         last[best.items.lengths >= self._k] = best.scores[best.items.places == self._k - 1]
-        for some in torch.arange(len(rows)).split(USER_BLOCK if len(self._items) > 1 else len(rows)):
+        at_once = int(np.clip(_ON_THE_HOST // max(len(self._items[0]), 1), 1, USER_BLOCK))
+        for some in torch.arange(len(rows)).split(at_once if len(self._items) == 1 else USER_BLOCK):
             hand, self._turn, users = self._turn % len(self._items), self._turn + 1, rows[some.numpy()]
             if not len(items := self._items[hand]):
                 continue

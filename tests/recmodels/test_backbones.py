@@ -89,8 +89,11 @@ def test_a_history_is_encoded_alike_alone_in_a_batch_and_for_ranking(backbone):
     torch.testing.assert_close(tower.latest(items, None, None, batch), torch.stack([a[-1] for a in alone]), **close)
 
 
-def test_gru4rec_has_the_states_and_gradients_of_torchs_gru():
+@pytest.mark.parametrize("as_on_a_gpu", [False, True])
+def test_gru4rec_has_the_states_and_gradients_of_torchs_gru(as_on_a_gpu):
     net = Tower(ModelSettings(backbone="gru4rec", width=8), None).encoder.eval()
+    if as_on_a_gpu:
+        net._stepped = net.fused
     gru = torch.nn.GRU(8, 8, 2, bias=False)
     gru.load_state_dict(
         {f"{n}_l{layer}": p for layer, cell in enumerate(net.cells) for n, p in cell.named_parameters()}
