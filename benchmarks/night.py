@@ -1,74 +1,97 @@
-"""A whole `run`, and the next night's with 1% more events: ``python -m benchmarks.night EVENTS FOLDER [KEY=VALUE …]``.
+"""A `run` with no settings on copies of a real log: ``python -m benchmarks.night DATA FOLDER LOG COPIES [--next]``.
 
-The log is that of ``benchmarks.scale``, which may have left it in FOLDER. The next night writes no lists.
+Each copy has users and items of its own, like a market of a large firm. So the lists should be as good as those of one
+copy alone, by the hidden tenth. With ``--next``, a night with 1% more events follows, which writes no lists.
 """
 
-import sys
+import argparse
+import json
 from collections import Counter
 from pathlib import Path
 
-import numpy as np
+import pandas as pd
 import pyarrow.compute as pc
-import pyarrow.dataset as ds
-import pyarrow.parquet as pq
+from deltalake import DeltaTable
 
 from benchmarks.chooser.bench import heading, row
-from benchmarks.scale import MEMORY, TAILWISE, simulated, watched
+from benchmarks.first_run import score
+from benchmarks.first_run.logs import LOGS
+from benchmarks.scale import TAILWISE, watched
 from tailwise.jobs.lake import LakeStore
 from tailwise.recmodels.training.progress import stored_curve
 
-SETTINGS = [
-    *("model.backbone=sasrec", "model.method=none", "model.loss=sampled_softmax", "model.sampler=mixed"),
-    "model.log_q=false",
-    *("train.epochs=1", "train.batch_size=1024", "train.learning_rate=0.003", "train.validation_share=0.25"),
-    *("train.workers=2", "train.refit=false", "train.warm_start=true", "train.replay=0.02"),
-]
-_JOBS = ("ingest", "popularity", "propensities", "shards", "train", "evaluate", "recommend")
-_EVALUATED_USERS = 4_000
+_JUDGED = 10
+"""So many of the copies are scored."""
 
 
-def next_day(shop: Path) -> Path:
-    """Repeat the last hundredth of the shop's time after its end, with each item passed on to a user of like taste."""
-    log, file = ds.dataset(shop / "log/train"), shop / "next-day.parquet"
-    first, last = (moment.as_py() for moment in pc.min_max(log.to_table(["event_time"])["event_time"]).values())
-    span = (last - first) / 100
-    rows = log.to_table(filter=ds.field("event_time") > last - span)
-    rows = rows.join(pq.read_table(shop / "truth/users"), "user_id").sort_by("taste").to_pandas()
-    rows = rows.assign(item_id=np.roll(rows.item_id, 1), event_time=rows.event_time + span)
-    rows[log.schema.names].to_parquet(file, index=False)
-    return file
+def copied(events: pd.DataFrame, copy: int) -> pd.DataFrame:
+    """The copy's number ends each id, so that the order of the ids does not keep a copy's items together."""
+    return events.assign(user=events.user + f"-{copy}", item=events.item + f"-{copy}")
+
+
+def written(events: pd.DataFrame, copies: int, folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    for copy in range(copies):
+        if not (file := folder / f"{copy}.parquet").exists():
+            copied(events, copy).to_parquet(file, index=False)
+    return folder
 
 
 def recorded(lake: LakeStore) -> Counter[str]:
-    """Add up the seconds of each job that has run in a lake."""
+    """Add up the seconds of each job that has run in a lake. Of the fits, only the first is recorded."""
     seconds = Counter[str]()
     for step in lake.records("steps"):
         seconds[step["job"]] += step["seconds"] or 0
     for run in lake.records("runs", status="done"):
-        seconds["train"] += sum(epoch.seconds for epoch in stored_curve(lake.model(run["run_id"])))
+        seconds["first fit"] += sum(epoch.seconds for epoch in stored_curve(lake.model(run["run_id"])))
     return seconds
 
 
-def main(events: int, folder: Path, further: list[str]) -> None:
-    settings = [*SETTINGS, f"evaluate.user_share={min(1, 20 * _EVALUATED_USERS / events)}", *further]
-    lake = folder / "nightly"
-    options = ["--lake", str(lake), MEMORY, *(f"--set={each}" for each in settings)]
-
-    def night(*commands: list[str]) -> dict[str, float]:
-        before = recorded(LakeStore.at(lake))
-        seconds, peaks = zip(*(watched([TAILWISE, *command, *options]) for command in commands), strict=True)
+def night(lake: Path, saved: Path, *commands: list[str]) -> dict[str, float]:
+    """Time some commands, unless that has been done."""
+    if not saved.exists():
+        before = recorded(LakeStore.at(lake)) if lake.exists() else Counter[str]()
+        seconds, peaks = zip(*(watched([TAILWISE, *each, f"--lake={lake}"]) for each in commands), strict=True)
         jobs = recorded(LakeStore.at(lake)) - before
-        found = {job: jobs[job] for job in _JOBS} | {"All but the lists": sum(seconds) - jobs["recommend"]}
-        found |= {"All": sum(seconds), "Peak GB": max(peaks)}
-        print(found, file=sys.stderr, flush=True)
-        return found
+        saved.write_text(json.dumps(dict(jobs) | {"all": sum(seconds), "peak GB": max(peaks)}))
+    return json.loads(saved.read_text())
 
-    first = night(["run", str(simulated(folder / "shop", events))])
-    second = night(["prepare", str(next_day(folder / "shop"))], ["train"], ["evaluate"])
-    print(heading("Seconds", "First night", "Next night", "Share"))
-    for name, took in first.items():
-        print(row(name, f"{took:,.1f}", f"{second[name]:,.1f}", f"{second[name] / took:.0%}"))
+
+def accuracy(lake: Path, given: pd.DataFrame, hidden: pd.DataFrame, copies: int) -> dict[str, float]:
+    """Score the run's lists on all hidden events and on the repeats, and its lists of discoveries on the others."""
+    given, hidden = (pd.concat(copied(own, n) for n in range(min(copies, _JUDGED))) for own in (given, hidden))
+    asked, names = pc.field("user_id").isin(hidden.user.unique().tolist()), {"user_id": "user", "item_id": "item"}
+    lists, new = (
+        DeltaTable(lake / table).to_pyarrow_dataset().to_table(filter=wanted).to_pandas().rename(columns=names)
+        for table, wanted in (("recommendations", asked), ("placements", asked & (pc.field("placement") == "discover")))
+    )
+    again = score.is_repeat(hidden, given)
+    jobs = {"all": (lists, hidden), "discoveries": (new, hidden[~again]), "repeats": (lists, hidden[again])}
+    found = {f"NDCG@10: {job}": score.ndcg(*own).mean() for job, own in jobs.items() if len(own[1])}
+    return found | {"items hit in a copy": score.hits(lists, hidden).item.nunique() / min(copies, _JUDGED)}
+
+
+def main(data: Path, folder: Path, name: str, copies: int, goes_on: bool) -> None:
+    given, hidden = LOGS[name].cut(LOGS[name].read(data))
+    columns = {}
+    for count in (1, copies):
+        own = folder / f"{name}-{count}"
+        found = night(own / "lake", own / "first.json", ["run", str(written(given, count, own / "log"))])
+        columns[f"{count} in all"] = found | accuracy(own / "lake", given, hidden, count)
+    if goes_on:
+        more = written(hidden[: len(given) // 100], copies, own / "more")
+        columns["Next night"] = night(own / "lake", own / "next.json", ["prepare", str(more)], ["train"], ["evaluate"])
+    print(heading("Copies", *columns))
+    for figure in dict.fromkeys(figure for own in columns.values() for figure in own):
+        print(row(figure, *(f"{own[figure]:,.4g}" if figure in own else "" for own in columns.values())))
 
 
 if __name__ == "__main__":
-    main(int(float(sys.argv[1])), Path(sys.argv[2]).resolve(), sys.argv[3:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder of data sets")
+    parser.add_argument("folder", type=Path, help="for the logs and the lakes; what is there already is not made again")
+    parser.add_argument("log", choices=LOGS)
+    parser.add_argument("copies", type=int)
+    parser.add_argument("--next", action="store_true", help="also time the next night")
+    options = parser.parse_args()
+    main(options.data, options.folder.resolve(), options.log, options.copies, options.next)

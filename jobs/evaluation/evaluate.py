@@ -1,5 +1,6 @@
 """The evaluate job: every metric of a stored model, on validation and on test."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, cast
 
@@ -10,10 +11,14 @@ from tailwise.jobs.evaluation.like_figures import like_overview, like_rows, with
 from tailwise.jobs.evaluation.results import EvaluateResult, MetricRow, Overview
 from tailwise.jobs.evaluation.shipping import Shipping, list_settings
 from tailwise.jobs.lake import LakeStore, ids, runs
+from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.lake.list_settings import written_settings
 from tailwise.jobs.lake.parts import commit_parts
 from tailwise.jobs.training import lookup
 from tailwise.recmodels.data.dataset import Part
+
+_ENOUGH_EVENTS = 400_000
+"""Of the test part. The default model is measured on as many users as have so many."""
 
 
 def evaluate(context: Context, run_id: str | None = None, as_listed: bool = True) -> EvaluateResult:
@@ -69,10 +74,18 @@ def figure(
     return next((row["value"] for row in result["metrics"] if wanted.items() <= row.items()), None)
 
 
+def _enough_shards(context: Context, run: RunInputs) -> int:
+    """Say on how many shards a run is measured. Each is a random sample of the users."""
+    if not run.config.model.ranks_candidates or run.config.evaluate.user_share < 1:
+        return run.shards
+    sizes = context.popularity_of(run.dataset_id)
+    return min(run.shards, math.ceil(run.shards * _ENOUGH_EVENTS / max(sizes["test"], 1)))
+
+
 def _evaluate(context: Context, shipping: Shipping) -> Overview:
-    run, shaped = shipping.run, bool(shipping.settings)
+    run, shaped, shards = shipping.run, bool(shipping.settings), _enough_shards(context, shipping.run)
     with (
-        context.terminal.bar("evaluate", run.shards) as advance,
+        context.terminal.bar("evaluate", shards) as advance,
         shipping.users(context, run.run_id, Part.VALIDATION, Part.TEST) as users,
     ):
         from tailwise.jobs.evaluation.measuring import PartResults, headline_k, metric_rows, overview
@@ -81,7 +94,7 @@ def _evaluate(context: Context, shipping: Shipping) -> Overview:
 
         by_split: dict[str, PartResults] = {}
         files = []
-        for done, (own, written) in enumerate(users.each_shard(evaluate_shard, shaped), start=1):
+        for done, (own, written) in enumerate(users.each_shard(evaluate_shard, shaped, first=shards), start=1):
             by_split = {split: by_split[split] + more for split, more in own.items()} if by_split else own
             files += written
             advance(done, "")

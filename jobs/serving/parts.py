@@ -74,9 +74,9 @@ class LakeUsers:
     def before(self, part: Part) -> "LakeUsers":
         return replace(self, listing=replace(self.listing, before=part))
 
-    def each_shard(self, work: Callable[..., T], *arguments: Any) -> Iterator[T]:
-        """Do as ``each``, without the parts of newcomers."""
-        return replace(self, parts=self.data.shards).each(work, *arguments)
+    def each_shard(self, work: Callable[..., T], *arguments: Any, first: int | None = None) -> Iterator[T]:
+        """Do as ``each``, without the parts of newcomers, and perhaps on only the ``first`` so many shards."""
+        return replace(self, parts=first or self.data.shards).each(work, *arguments)
 
 
 @contextmanager

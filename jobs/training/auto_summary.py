@@ -8,6 +8,7 @@ from tailwise.recmodels.fitting.account import Account, Contribution
 
 _AGAIN = "--set auto.search_again=true decides anew"
 _TITLES = {"dcr": "SASRec with DCR", "iid": "SASRec with IID", "als": "ALS", "follows": "what follows what"}
+_TITLES["lately"] = "what sells near the user's items"
 _REPEATS = {
     True: "it never recommends items that the user has had",
     False: "any place may hold an item that the user has had",

@@ -15,6 +15,7 @@ from tailwise.recmodels.data.features import Features
 from tailwise.recmodels.data.ragged import Floats, Ragged, offsets_of
 from tailwise.recmodels.fitting.account import Account
 from tailwise.recmodels.fitting.like_rates import LikeRates
+from tailwise.recmodels.fitting.log import first_shards
 from tailwise.recmodels.fitting.prices import fit_prices
 from tailwise.recmodels.fitting.spreading import judges_of, spread
 from tailwise.recmodels.fitting.two_stage import TwoStageFit
@@ -106,8 +107,9 @@ class Learning:
         account = first_stage.account if first_stage else self._two_stage.account
         rated = data.config.filter.min_rating is not None
         likes = LikeRates.of(shards, held_out.known_items, rated) if account else None
+        sample = first_shards(shards) if account else shards
         if isinstance(model.costs, ItemPrices):
-            fit_prices(model, shards, held_out.exclude_seen, likes)
+            fit_prices(model, sample, len(sample) / len(shards), held_out.exclude_seen, likes)
         by_likes = held_out.traffic is not None and held_out.traffic.chooses
         if (
             account
@@ -115,7 +117,7 @@ class Learning:
             and not by_likes
             and model.ranker().source.selling_now() is not None
         ):
-            epoch, spreading = spread(model, shards, held_out, likes, settings, started)
+            epoch, spreading = spread(model, sample, held_out, likes, settings, started)
             return epoch, {**account, "spreading": spreading} if spreading else account
         if account and not first_stage:  # whose figure chooses nothing, but for `tune`
             held_out = judges_of(held_out, shards, settings)[0]

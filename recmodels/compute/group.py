@@ -1,11 +1,16 @@
 """This process among the workers of a training. With no process group, it is the only one."""
 
 from collections.abc import Iterator
+from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, distributed
 
 from tailwise.recmodels.data.dataset import Shard, Shards
+from tailwise.recmodels.data.ragged import Floats
+
+T = TypeVar("T")
 
 
 def rank() -> int:
@@ -35,6 +40,28 @@ def gathered(tensor: Tensor) -> list[Tensor]:
     pieces = [torch.empty_like(tensor) for _ in range(size())]
     distributed.all_gather(pieces, tensor)
     return pieces
+
+
+def total(values: Floats) -> Floats:
+    """Add an array over all workers."""
+    on_gpu = size() > 1 and distributed.get_backend() == "nccl"
+    return np.asarray(summed(torch.tensor(values, device="cuda" if on_gpu else "cpu")).cpu())
+
+
+def everyones(own: T) -> list[T]:
+    """Gather a thing from every worker, in the order of their ranks."""
+    found = [own] * size()
+    if size() > 1:
+        distributed.all_gather_object(found, own)
+    return found
+
+
+def sent(own: T, to: int) -> list[T]:
+    """Likewise for the worker of one rank. The others get none."""
+    found = [own] * size() * (rank() == to)
+    if size() > 1:
+        distributed.gather_object(own, found or None, to)
+    return found
 
 
 def training_period(shards: Shards, device: torch.device) -> tuple[int, int] | None:

@@ -100,47 +100,69 @@ def units_of(events: Ragged, seconds: float | None) -> tuple[float, float]:
     return max(min(seconds or np.inf, TENTH * duration(events)), 1), float(gaps.sum() / max(len(gaps), 1))
 
 
-def cuts_of(events: Ragged, known: Bools, seconds: float | None) -> list[tuple[Bools, Bools]]:
-    """Mark the events before each of a few cuts through the ``known`` ones, and those in the span after it.
+@dataclass(frozen=True)
+class Cut:
+    """A cut through the training events of any users. By default it is at their end."""
 
-    The earliest cut comes first.
-    """
-    if seconds is not None and events.times is not None and _is_fast(events.keep(known), seconds):
-        times = events.times
+    start: float = np.inf
+    end: float = np.inf
+    """Labels come from between these Unix times."""
+    depth: int = 0
+    """In a log without times, how often each user's last labels are taken off."""
+
+    def marks(self, events: Ragged, known: Bools) -> tuple[Bools, Bools]:
+        """Mark those of the ``known`` events that are before the cut, and those in the span after it."""
+        if events.times is not None:
+            return known & (events.times < self.start), known & (events.times >= self.start) & (events.times < self.end)
+        before = known
+        for _ in range(self.depth):
+            known, before = before, _without_last(events, before)
+        return before, known & ~before
+
+
+def cuts_of(events: Ragged, known: Bools, seconds: float | None, sampled: bool = False) -> list[Cut]:
+    """Place a few cuts through the ``known`` events, the earliest first. One does for a log that had to be sampled."""
+    if seconds is not None and events.times is not None and _is_fast(events.keep(known), seconds, sampled):
         last = present(events.keep(known)) - seconds
-        moments = last - _FAST_STEP * seconds * np.arange(_FAST_CUTS)[::-1]
-        return [(known & (times < at), known & (times >= at) & (times < at + seconds)) for at in moments]
-    found: list[tuple[Bools, Bools]] = []
-    users, most = 0, _MOST_CUTS if known.sum() < _COSTLY_EVENTS else _FEWEST_CUTS
+        return [Cut(at, at + seconds) for at in last - _FAST_STEP * seconds * np.arange(_FAST_CUTS)[::-1]]
+    found, cut, held = list[Cut](), Cut(), known
+    users, most = 0, 1 if sampled else _MOST_CUTS if known.sum() < _COSTLY_EVENTS else _FEWEST_CUTS
     while len(found) < most and (len(found) < _FEWEST_CUTS or users < _ENOUGH_USERS):
-        before = _cut_before(events, known, seconds)
-        if not before.any() or (before == known).all():
+        cut = Cut(_span_start(events.keep(held), seconds), cut.start, cut.depth + 1)
+        held, after = cut.marks(events, known)
+        if not held.any() or not after.any():
             break
-        found.append((before, known & ~before))
-        users, known = users + int(np.count_nonzero(events.count(before) * events.count(found[-1][1]))), before
+        found.append(cut)
+        users += int(np.count_nonzero(events.count(held) * events.count(after)))
     return found[::-1]
 
 
-def _is_fast(events: Ragged, seconds: float) -> bool:
-    """Tell whether a span has enough labels, and that many cuts leave half of the log before them."""
-    share = seconds / max(duration(events), 1)
-    return share * len(events.values) >= _FEWEST_LABELS and share * (1 + _FAST_STEP * (_FAST_CUTS - 1)) < 0.5
+def _is_fast(events: Ragged, seconds: float, sampled: bool) -> bool:
+    """Tell whether a span has enough labels, and that many cuts leave half of the log before them.
+
+    Each cut through a sampled log is costly, so there they must all lie in its last tenth.
+    """
+    share, room = seconds / max(duration(events), 1), TENTH if sampled else 0.5
+    return share * len(events.values) >= _FEWEST_LABELS and share * (1 + _FAST_STEP * (_FAST_CUTS - 1)) < room
 
 
-def _cut_before(events: Ragged, held: Bools, seconds: float | None) -> Bools:
-    """Mark those of the ``held`` events that are left when the last live span is taken off them."""
+def _span_start(events: Ragged, seconds: float | None) -> float:
+    """Give the time at which the last live span of these events starts."""
     if events.times is None:
-        own = events.keep(held)
-        labels = np.clip(np.round(TENTH * own.lengths), 1, _MOST_UNTIMED) * (own.lengths > 1)
-        left = held.copy()
-        left[np.flatnonzero(held)[own.ages < labels[own.rows]]] = False
-        return left
-    times = np.sort(events.times[held])
+        return np.inf
+    times = np.sort(events.times)
     cut = times[int(len(times) * (1 - TENTH))]
     if seconds is not None:
-        enough = times[max(len(times) - _FEWEST_LABELS, 0)]
-        cut = max(cut, min(present(events.keep(held)) - seconds, enough))
-    return np.asarray(held & (events.times < cut))
+        cut = max(cut, min(present(events) - seconds, times[max(len(times) - _FEWEST_LABELS, 0)]))
+    return float(cut)
+
+
+def _without_last(events: Ragged, held: Bools) -> Bools:
+    """Mark those of the ``held`` events that are left when each user's last few are taken off."""
+    own, left = events.keep(held), held.copy()
+    labels = np.clip(np.round(TENTH * own.lengths), 1, _MOST_UNTIMED) * (own.lengths > 1)
+    left[np.flatnonzero(held)[own.ages < labels[own.rows]]] = False
+    return left
 
 
 def turnover_hours(events: Ragged) -> float | None:

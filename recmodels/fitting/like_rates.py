@@ -29,6 +29,8 @@ class LikeRates:
 
         Where the dislikes are of what people chose and then ``rated`` low, they are no record of what was shown.
         """
+        if shards[0].disliked is None and shards[0].skipped is None:
+            return None
         yes, no, shown = np.zeros(size), np.zeros(size), not rated
         for shard in shards:
             shown |= shard.skipped is not None

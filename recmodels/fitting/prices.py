@@ -12,7 +12,7 @@ from tailwise.recmodels.data.sampling import fixed_uniform
 from tailwise.recmodels.fitting.like_rates import LikeRates
 from tailwise.recmodels.fitting.returning import return_chances
 from tailwise.recmodels.models.model import RankingModel
-from tailwise.recmodels.policy.demand import Block, spreading_prices
+from tailwise.recmodels.policy.demand import Block, Unseen, spreading_prices
 from tailwise.recmodels.policy.rerankers.prices import ItemPrices, PricedRanker
 from tailwise.recmodels.ranking.two_stage import TwoStage
 
@@ -20,13 +20,17 @@ _USERS = 20_000
 """Of more, a sample stands for all. A user is drawn by their chance of coming back."""
 _CANDIDATES, _REPEATS = 160, 40
 """A user's likeliest, which are all that prices can bring into a list."""
+_ALIKE = 0.2
+"""Items sell alike if the logarithms of their recent sales round to the same multiple of this."""
 _LIKES = 2.0
 """At a strength of 1, a chance is multiplied by the item's like rate to this power. Where the log records what was
 shown, it is also divided by how often the item was, since an earlier system chose that."""
 
 
-def fit_prices(model: RankingModel, shards: Shards, exclude_seen: ExcludeSeen, likes: LikeRates | None) -> None:
-    """Set a model's prices."""
+def fit_prices(
+    model: RankingModel, shards: Shards, share: float, exclude_seen: ExcludeSeen, likes: LikeRates | None
+) -> None:
+    """Set a model's prices, by some shards that hold this ``share`` of all users."""
     head, costs = model.head, model.costs
     assert isinstance(head, TwoStage)
     assert isinstance(costs, ItemPrices)
@@ -54,4 +58,6 @@ def fit_prices(model: RankingModel, shards: Shards, exclude_seen: ExcludeSeen, l
             own, candidates=own.candidates.best(_CANDIDATES), repeats=own.repeats and own.repeats.best(_REPEATS)
         )
         blocks.append((own, torch.tensor(chances[rows] / drawn[rows]).float()))
-    costs.costs.copy_(spreading_prices(blocks, given))
+    alike = (head.selling_now().cpu() / _ALIKE).round().unique(return_inverse=True)[1]
+    unseen = Unseen(1 / share - 1, alike) if share < 1 else None
+    costs.costs.copy_(spreading_prices(blocks, given, unseen))

@@ -39,7 +39,7 @@ class _Baskets:
         """Without times, users are dealt out over the log, so that some can be held out."""
         if self.events.times is None:
             return np.random.default_rng(0).random(len(self.events))[self.users]
-        return Past(self.events, len(self.item_ids), 1.0, np.arange(0)).ages[self.starts]
+        return next(Past(self.events, len(self.item_ids), 1.0, np.arange(0)).blocks()).ages[self.starts]
 
     def counted(self, before: float, ranker: Chance) -> Sales:
         """Count the baskets that are at least so old."""

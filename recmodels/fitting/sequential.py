@@ -72,18 +72,13 @@ class SequentialTraining:
 
     def _plan(self, past: Past) -> tuple[Ragged, int]:
         """Give the histories to learn from, which are those of the users who were active last, and the epochs."""
-        events, settings = past.events, self._settings
-        minutes = settings.minutes or _MINUTES * np.sqrt(np.clip(len(events.values) / _PER_EVENTS, 1, 10))
+        settings = self._settings
+        minutes = settings.minutes or _MINUTES * np.sqrt(np.clip(past.counts.sum() / _PER_EVENTS, 1, 10))
         first = _FIRST_SHARE * minutes * _WORK_PER_MINUTE
-        work, most = first * (self._later_share / _FIRST_SHARE if self._weights else 1), first / _FEWEST_EPOCHS
-        rows, most = np.flatnonzero(events.lengths > 1), min(most, work, settings.sample_events)
-        if events.lengths[rows].sum() > most:
-            events = events.tail(_TAIL)
-            idle = fixed_uniform(rows, 3, 1)[:, 0]
-            idle = idle if events.times is None else idle - events.times[events.offsets[rows + 1] - 1]
-            rows = rows[np.argsort(idle, kind="stable")]
-            rows = np.sort(rows[np.cumsum(events.lengths[rows]) - events.lengths[rows] < most])
-        sample, longest = events.take(rows), min(_MOST_EPOCHS, self._train.epochs) * work / first
+        work = first * (self._later_share / _FIRST_SHARE if self._weights else 1)
+        most = min(first / _FEWEST_EPOCHS, work, settings.sample_events)
+        sample = past.picked(lambda block: _latest(block.events, most), lambda own: _latest(Ragged.concat(own), most))
+        longest = min(_MOST_EPOCHS, self._train.epochs) * work / first
         return sample, max(1, round(min(work / max(len(sample.values), 1), longest)))
 
     def _own(self, key: str, ours: T) -> T:
@@ -99,3 +94,15 @@ class SequentialTraining:
                 parameters[name][ours] = weights[theirs]
             else:
                 parameters[name].copy_(weights)
+
+
+def _latest(events: Ragged, most: float) -> Ragged:
+    """Keep about so many events, of the users with a sequence who were active last."""
+    rows = np.flatnonzero(events.lengths > 1)
+    if events.lengths[rows].sum() > most:
+        events = events.tail(_TAIL)
+        idle = fixed_uniform(rows, 3, 1)[:, 0]
+        idle = idle if events.times is None else idle - events.times[events.offsets[rows + 1] - 1]
+        rows = rows[np.argsort(idle, kind="stable")]
+        rows = np.sort(rows[np.cumsum(events.lengths[rows]) - events.lengths[rows] < most])
+    return events.take(rows)

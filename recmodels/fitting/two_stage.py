@@ -3,22 +3,22 @@
 import numpy as np
 import torch
 
-from tailwise.recmodels.data.clock import trusted_times
-from tailwise.recmodels.data.dataset import Part, Popularity, Shards
+from tailwise.recmodels.data.dataset import Popularity, Shards
 from tailwise.recmodels.data.ragged import Bools, Ints, Ragged
 from tailwise.recmodels.evaluation.cases import HeldOut
 from tailwise.recmodels.evaluation.measure import DISCOVERIES, JOBS
 from tailwise.recmodels.fitting.account import Account, Contribution
 from tailwise.recmodels.fitting.choosing import Rankers
-from tailwise.recmodels.fitting.cuts import USERS, Questions, cuts_of, span_share, units_of
+from tailwise.recmodels.fitting.cuts import USERS, Cut, Questions, cuts_of, span_share, units_of
 from tailwise.recmodels.fitting.examples import Examples, examples_of
 from tailwise.recmodels.fitting.launches import keen_length
 from tailwise.recmodels.fitting.like_rates import dislikes_among, known_dislikes
+from tailwise.recmodels.fitting.log import Users, first_shards, own_users
 from tailwise.recmodels.fitting.rankers import calibrated
 from tailwise.recmodels.fitting.sequential import FEWEST_EVENTS, SequentialTraining
 from tailwise.recmodels.ranking.two_stage import OF_USERS, SOURCES, TwoStage, prior_of
 from tailwise.recmodels.retrieval.past import Past
-from tailwise.recmodels.retrieval.trend import SCALES
+from tailwise.recmodels.retrieval.trend import SCALES, reaches
 from tailwise.recmodels.retrieval.vectors import Sequential
 from tailwise.recmodels.settings.training import TrainSettings
 from tailwise.recmodels.settings.two_stage import TwoStageSettings
@@ -52,28 +52,33 @@ class TwoStageFit:
 
         The ``later`` part judges the first fit, and gives labels to the next.
         """
-        held = list(shards)
-        whole, dislikes = Ragged.concat([own.events for own in held]), Ragged.concat([own.dislikes for own in held])
-        skipped = Ragged.concat([own.items.tail(0) if own.skipped is None else own.skipped for own in held])
-        known, cuts = np.concatenate([own.parts for own in held]) == Part.TRAIN, []
+        first, cuts = first_shards(shards), []
+        sample, sampled = Users.of(first), len(first) < len(shards)
+        whole, known = sample.events, sample.known
         if self.account is None:
-            cuts = cuts_of(whole, known, self._seconds)
-            self._start(whole.keep(known), later, len(cuts))
+            cuts = cuts_of(whole, known, self._seconds, sampled)
+            self._start(whole.keep(known), popularity, later, len(cuts))
 
-        def labels_after(before: Bools, after: Bools, users: int) -> _Labels | None:
-            """Fit the sources to some events, and set their candidates against later ones."""
-            events = whole.keep(before)
-            against = known_dislikes(dislikes, events, model.size).values
-            past = Past(events, model.size, span_share(events, self._seconds), against)
+        def before(cut: Cut, users: Users) -> tuple[Ragged, Ints]:
+            events = users.events.keep(cut.marks(users.events, users.known)[0])
+            return events, known_dislikes(users.dislikes, events, model.size).values
+
+        def labels_after(cut: Cut, after: Bools, most: int) -> _Labels | None:
+            """Fit the sources to all events before a cut, and set their candidates against some later ones."""
+            events, against = before(cut, sample)
+            blocks = (before(cut, users) for users in own_users(shards, len(first))) if sampled else None
+            past = Past(events, model.size, span_share(events, self._seconds), against, blocks)
             self._fit_sources(model, past, popularity, items)
-            questions = Questions.of(whole, before, after, model.size, len(self._labels), users)
-            questions = questions.answered(dislikes_among(dislikes, whole.keep(after), model.size), skipped)
+            questions = Questions.of(whole, cut.marks(whole, known)[0], after, model.size, len(self._labels), most)
+            questions = questions.answered(
+                dislikes_among(sample.dislikes, whole.keep(after), model.size), sample.skipped
+            )
             return examples_of(model, questions, past.counts, self._rng) if len(questions.weights) else None
 
-        last = None
-        for last in filter(None, (labels_after(*cut, USERS // (1 + len(cuts) // _MANY_CUTS)) for cut in cuts)):
+        last, most = None, 2 * USERS if sampled and len(cuts) == 1 else USERS // (1 + len(cuts) // _MANY_CUTS)
+        for last in filter(None, (labels_after(cut, cut.marks(whole, known)[1], most) for cut in cuts)):
             self._labels.append(self._noted(last))
-        following = labels_after(known, np.concatenate([later.inside(shard) for shard in held]), USERS)
+        following = labels_after(Cut(), np.concatenate([later.inside(shard) for shard in first]), USERS)
         rankers, tried = Rankers(model.costs.device, self._seed), self._names
         if self.account is None:
             self.account = self._choose(rankers, following or last, self._labels[: None if following else -1])
@@ -87,10 +92,11 @@ class TwoStageFit:
             model.rankers[job] = calibrated(ranker, examples).eval()
         self._labels += [self._narrowed(self._noted(following), tried)] if following else []
 
-    def _start(self, events: Ragged, held_out: HeldOut, cuts: int) -> None:
+    def _start(self, events: Ragged, popularity: Popularity, held_out: HeldOut, cuts: int) -> None:
         """Decide which sources are tried, and the units of time."""
         enough = np.count_nonzero(events.places) >= FEWEST_EVENTS
         wanted = {"trend", *self._settings.sources} - (set() if enough else set(_SEQUENTIAL))
+        wanted -= {"lately"} if reaches(popularity.count) else set()
         self._names, self._units = [name for name in SOURCES if name in wanted], units_of(events, self._seconds)
         for name in wanted.intersection(_SEQUENTIAL):
             self._sequential[name] = SequentialTraining(self._settings, self._train, self._seed, held_out, cuts)
@@ -98,8 +104,7 @@ class TwoStageFit:
     def _fit_sources(self, model: TwoStage, past: Past, popularity: Popularity, items: Ints) -> None:
         torch.manual_seed(self._seed)
         model.hold(self._names)
-        last = 0 if past.events.times is None else trusted_times(past.events).max()
-        model.clock.copy_(torch.tensor([past.now, *self._units, last], dtype=torch.float64))
+        model.clock.copy_(torch.tensor([past.now, *self._units, past.last], dtype=torch.float64))
         for name in dict.fromkeys((*self._names, "neighbours")):  # which give similar items in any case
             if isinstance(source := model.source(name), Sequential):
                 self._sequential[name].fit(source, past, popularity, items)

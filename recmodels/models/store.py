@@ -104,7 +104,7 @@ def load_model(folder: Path) -> Stored:
     settings = _rebuilt(ModelSettings(), card["model"], _EARLIER_DEFAULTS)
     many_users = settings.rows_alone and card["users"] >= _MAPPED_USERS and isinstance(folder, Path)
     model = RankingModel(settings, 1 if many_users else card["users"], popularity)
-    large = many_users or settings.dense or isinstance(model.head, Given)
+    large = many_users or settings.dense or settings.ranks_candidates or isinstance(model.head, Given)
     if large and isinstance(folder, Path):  # mapped, so that all workers share one copy
         weights = load_file(folder / "weights.safetensors")
         if many_users:

@@ -13,7 +13,7 @@ from tailwise.recmodels.data.dataset import Popularity
 from tailwise.recmodels.data.ragged import Floats, Ragged
 from tailwise.recmodels.ranking.chance import Chance
 from tailwise.recmodels.retrieval.base import RECENT, CandidateSource, Evidence, Visit
-from tailwise.recmodels.retrieval.neighbours import Follows, Neighbours
+from tailwise.recmodels.retrieval.neighbours import Follows, Lately, Neighbours
 from tailwise.recmodels.retrieval.own_items import OwnItems
 from tailwise.recmodels.retrieval.trend import Counts, Trend
 from tailwise.recmodels.retrieval.vectors import Factors, WithDCR, WithIID
@@ -25,6 +25,7 @@ SOURCES: dict[str, type[CandidateSource]] = {
     "trend": Trend,
     "neighbours": Neighbours,
     "follows": Follows,
+    "lately": Lately,
     "als": Factors,
     "iid": WithIID,
     "dcr": WithDCR,

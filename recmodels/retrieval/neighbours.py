@@ -1,4 +1,4 @@
-"""The sparse sources: the items that go with a user's own, and those that follow them."""
+"""The sparse sources: the items that go with a user's own, that follow them, and that sell near them now."""
 
 from abc import abstractmethod
 from typing import TYPE_CHECKING
@@ -7,35 +7,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tailwise.recmodels.compute import group
 from tailwise.recmodels.data.dataset import Popularity
-from tailwise.recmodels.data.ragged import Ragged, best_first, offsets_of
+from tailwise.recmodels.data.ragged import Floats, Ragged, offsets_of, spans
 from tailwise.recmodels.retrieval.base import CandidateSource, Evidence, Visit
+from tailwise.recmodels.retrieval.links import Links, best_products, best_shares
 from tailwise.recmodels.retrieval.pair_sums import PairSums
-from tailwise.recmodels.retrieval.past import Past
+from tailwise.recmodels.retrieval.past import Block, Past, faded
 from tailwise.recmodels.sources.base import Excluded
 
 if TYPE_CHECKING:
-    from scipy.sparse import coo_matrix, csr_matrix
-
-_LONGEST = 1000
-"""Only so many of a user's newest items make pairs, so that a heavy user costs a bounded time."""
-_HALF_LIFE = 6.0
-"""In live spans."""
-_LEAST_WEIGHT = 0.02
-"""Even the oldest event places its item."""
-_SHRINKAGE = 3.0
-"""Added to an item's events, so that one chance meeting does not make a close neighbour."""
-
-
-def decayed(past: Past) -> "csr_matrix":
-    """Give a cell for each user and item taken, whose weight falls with its age. The weights have a mean of 1."""
     from scipy.sparse import csr_matrix
 
-    events, at = past.events, past.newest[past.events.ages[past.newest] < _LONGEST]
-    weights = np.maximum(0.5 ** (past.ages[at] / _HALF_LIFE), _LEAST_WEIGHT)
-    weights *= 1 if events.worth is None else events.worth[at]
-    places = events.rows[at].astype(np.int32), events.values[at].astype(np.int32)
-    return csr_matrix((weights / weights.mean(), places), (len(events), past.size), dtype=np.float32)
+_SHRINKAGE = 3.0
+"""Added to an item's events, so that one chance meeting does not make a close neighbour."""
 
 
 class _Linked(CandidateSource):
@@ -53,15 +38,17 @@ class _Linked(CandidateSource):
         self.register_buffer("weights", torch.zeros(size, self.links))
 
     def fit(self, past: Past) -> None:
-        found = self.linked(past)
-        real = (found.row != found.col) & (found.data > 0)
-        rows, columns, values = found.row[real].astype(np.int64), found.col[real], found.data[real].astype(float)
-        ranked = Ragged(best_first(rows, values), offsets_of(np.bincount(rows, minlength=past.size)))
-        best = ranked.keep(ranked.places < self.links)
-        at = torch.tensor(best.rows), torch.tensor(best.places)
+        self.others.zero_()
         self.weights.zero_()
-        self.others[at] = torch.tensor(columns[best.values]).to(self.others)
-        self.weights[at] = torch.tensor(values[best.values]).to(self.weights)
+        for items, found in self.linked(past):
+            links = Ragged(np.arange(found.indptr[-1]), found.indptr.astype(np.int64))
+            links = links.keep(found.indices[links.values] != items.start + links.rows)
+            links = links.keep(links.places < self.links)
+            at = torch.from_numpy(links.rows), torch.from_numpy(links.places)
+            self.others[items][at] = torch.from_numpy(found.indices[links.values]).to(self.others)
+            self.weights[items][at] = torch.from_numpy(found.data[links.values]).to(self.weights)
+        for table in (self.others, self.weights) if past.shared else ():
+            group.summed(table)
 
     def evidence(self, visit: Visit) -> Evidence:
         recent, says = visit.recent, self.says(visit.recent.ranks) * visit.weights[:, None]
@@ -80,8 +67,8 @@ class _Linked(CandidateSource):
         return rows.scatter_add_(1, self.others[items].long(), self.weights[items])
 
     @abstractmethod
-    def linked(self, past: Past) -> "coo_matrix":
-        """Give the (items, items) weights, of which each row's greatest are kept."""
+    def linked(self, past: Past) -> Links:
+        """Give each item's strongest links, with one to spare for that to itself."""
 
     @abstractmethod
     def says(self, ranks: Tensor) -> Tensor:
@@ -93,15 +80,19 @@ class Neighbours(_Linked):
 
     links, nominated, prior = 80, 50, (0.1, 0.1, 0.1, 0.1)
 
-    def linked(self, past: Past) -> "coo_matrix":
-        from implicit.nearest_neighbours import all_pairs_knn
+    def linked(self, past: Past) -> Links:
+        sums = np.zeros((2, past.size))
+        for matrix in (block.matrix() for block in past.blocks()):
+            sums += [np.bincount(matrix.indices, cells, past.size) for cells in (matrix.data, _damped(matrix))]
+        counts, norms = past.total(sums)
+        norms = (norms * (1 + _SHRINKAGE / np.maximum(counts, 1e-9))).astype(np.float32)
 
-        matrix = decayed(past)
-        counts, lengths = np.bincount(matrix.indices, matrix.data, past.size), np.diff(matrix.indptr)
-        shares = matrix.data / np.sqrt(np.repeat(lengths, lengths))
-        norms = np.bincount(matrix.indices, shares, past.size) * (1 + _SHRINKAGE / np.maximum(counts, 1e-9))
-        matrix.data = np.sqrt(shares / norms[matrix.indices])
-        return all_pairs_knn(matrix, self.links + 1, num_threads=torch.get_num_threads(), show_progress=False)
+        def factors(block: Block) -> tuple["csr_matrix", "csr_matrix"]:
+            matrix = block.matrix()
+            matrix.data = np.sqrt(_damped(matrix) / norms[matrix.indices])
+            return matrix, matrix
+
+        return best_products(past, factors, self.links + 1)
 
     def says(self, ranks: Tensor) -> Tensor:
         return torch.stack((ranks**-0.25, 0.8**ranks * (ranks <= 30)), 1)
@@ -113,19 +104,61 @@ class Follows(_Linked):
     links, nominated, prior = 40, 20, (0.05, 0.05, 0.05, 0.05)
     _STEPS = 5
 
-    def linked(self, past: Past) -> "coo_matrix":
-        from scipy.sparse import coo_matrix
+    def linked(self, past: Past) -> Links:
+        return best_shares(past, self._pairs, self._STEPS, _SHRINKAGE, self.links + 1)
 
-        events, weights = past.events, np.maximum(0.5 ** (past.ages / _HALF_LIFE), _LEAST_WEIGHT)
-        total, after = coo_matrix((past.size, past.size), dtype=np.float32).tocsr(), events.ages
-        for step in range(1, self._STEPS + 1):
-            at = np.flatnonzero(after >= step)
-            pairs = events.values[at], events.values[at + step]
-            total += coo_matrix(((weights[at + step] / step).astype(np.float32), pairs), total.shape).tocsr()
-        return total.multiply(1 / (total.sum(1) + _SHRINKAGE)).tocoo()
+    def _pairs(self, block: Block) -> "csr_matrix":
+        """Give each item's row an entry for each event that follows it. The same item may come several times."""
+        from scipy.sparse import csr_matrix
+
+        events, weights = block.events, faded(block.ages).astype(np.float32)
+        order = np.argsort(events.values, kind="stable")
+        following = np.minimum(events.ages[order], self._STEPS)
+        at, steps = spans(order + 1, following), spans(np.ones_like(order), following).astype(np.float32)
+        offsets = offsets_of(np.bincount(events.values[order], following, block.size).astype(np.int64))
+        cells = weights[at] / steps, events.values.astype(np.int32)[at], offsets.astype(np.int32)
+        return csr_matrix(cells, (block.size, block.size))
 
     def says(self, ranks: Tensor) -> Tensor:
         return torch.stack((0.85**ranks * (ranks <= 30), 0.3**ranks * (ranks <= 3)), 1)
+
+
+class Lately(Neighbours):
+    """What an item's users have taken lately. Where a catalogue has many markets, that is each one's own trend."""
+
+    links, nominated, prior = 50, 40, (0.05, 0.05, 0.05, 0.05)
+    _HALF_LIFE, _OLDEST = 0.3, 2.0
+    """In live spans."""
+    _DAMPING = 0.2
+    """A link is divided by its target's recent sales to this power."""
+
+    def linked(self, past: Past) -> Links:
+        sums = np.zeros((2, past.size))
+        for block in past.blocks():
+            sums += [np.bincount(own.indices, own.data, past.size) for own in self._factors(block)]
+        users, sales = past.total(sums).astype(np.float32)
+        divisors = users + 0.5, (sales + 0.1) ** self._DAMPING
+
+        def factors(block: Block) -> tuple["csr_matrix", "csr_matrix"]:
+            found = self._factors(block)
+            for matrix, by_item in zip(found, divisors, strict=True):
+                matrix.data /= by_item[matrix.indices]
+            return found
+
+        return best_products(past, factors, self.links + 1)
+
+    def _factors(self, block: Block) -> tuple["csr_matrix", "csr_matrix"]:
+        """Give all that each user has taken, and what they have taken lately."""
+        ever = block.matrix()
+        lately = block.matrix(lambda ages: np.exp2(-ages / self._HALF_LIFE) * (ages < self._OLDEST))
+        ever.data, lately.data = _damped(ever), _damped(lately)
+        return ever, lately
+
+
+def _damped(matrix: "csr_matrix") -> Floats:
+    """Give the cells, each divided by the root of how many its user has."""
+    lengths = np.diff(matrix.indptr)
+    return np.asarray(matrix.data / np.repeat(np.sqrt(lengths, dtype=np.float32), lengths))
 
 
 class _Votes(Evidence):

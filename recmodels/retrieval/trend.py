@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from tailwise.recmodels.data.dataset import Popularity
 from tailwise.recmodels.data.ragged import Floats, Ints, Ragged
 from tailwise.recmodels.retrieval.base import CandidateSource, Evidence, Visit
-from tailwise.recmodels.retrieval.past import Past
+from tailwise.recmodels.retrieval.past import Block, Past
 from tailwise.recmodels.sources.base import Excluded
 from tailwise.recmodels.sources.scores import Shared
 
@@ -19,6 +19,8 @@ _HALF_LIVES = (np.inf, 4.0, 1.0, 1 / 4, 1 / 16, 1 / 64)
 SCALES = len(_HALF_LIVES)
 """The first so many features are the trends."""
 _NOMINATED = 50
+_LEAST_REACH = 0.03
+"""Of all events. Below it, no one list of bestsellers suits the whole catalogue."""
 _REORDERED = 1000
 """Newer events bring so many items of each time scale to the front. The others keep their order."""
 _LOUDEST = 0.2
@@ -45,27 +47,23 @@ class Trend(CandidateSource):
         nn.Module.register_load_state_dict_post_hook(self, _forget_order)
 
     def fit(self, past: Past) -> None:
-        events, size = past.events, past.size
-        rows, items, ages = events.rows[past.newest], events.values[past.newest], past.ages[past.newest]
-        users, columns, wider = np.bincount(items, minlength=size), [], np.ones(size) / size
-        worth = 1 if events.worth is None else events.worth[past.newest] / events.worth.mean()
-        for half_life in _HALF_LIVES:
-            weights = 0.5 ** (ages / half_life)
-            weights /= np.sqrt(np.maximum(np.bincount(rows, weights), 1))[rows]
-            weights *= quietened(rows, weights)
-            counts = np.bincount(items, weights * worth, size)
+        size, worth = past.size, past.sample.worth
+        sums, first, last = np.zeros((1 + SCALES, size)), np.zeros(size), np.full(size, np.inf)
+        for block in past.blocks():
+            sums += _users_by_scale(block, 1 if worth is None else worth.mean())
+            np.maximum.at(first, block.events.values, block.ages)
+            np.minimum.at(last, block.events.values, block.ages)
+        (users, *by_scale), first = past.total(sums), np.max(past.everyones(first), axis=0)
+        last, columns, wider = np.min(past.everyones(last), axis=0).clip(max=first.max()), [], np.ones(size) / size
+        for counts in by_scale:
             prior = 0.1 * min(counts.sum(), np.count_nonzero(users)) + 1  # what a short scale lacks, a longer tells
             wider = (counts + prior * wider) / (counts.sum() + prior)
             columns.append(np.log(wider * np.count_nonzero(users) + 0.01))
-        first, last = np.zeros(size), np.full(size, past.ages.max())
-        np.maximum.at(first, events.values, past.ages)
-        np.minimum.at(last, items, ages)
-        disliked = np.bincount(past.dislikes, minlength=size)
         others = (
             first + 0.02 + 1 / np.maximum(users, 1),  # or one sale an hour ago would look like a launch
             last + 0.02,
             (past.counts + 1) / (users + 1),
-            disliked / (past.counts + disliked + 5) + 0.02,
+            past.dislikes / (past.counts + past.dislikes + 5) + 0.02,
         )
         self.table.copy_(torch.tensor(np.column_stack((*columns, *map(np.log, others)))))
         self.sell_by(None)
@@ -98,6 +96,24 @@ class Trend(CandidateSource):
             places = self.table[:, :SCALES].argsort(dim=0, descending=True, stable=True).argsort(0)
             self._order = places.amin(1).argsort(stable=True).cpu().numpy()
         return self._order
+
+
+def reaches(counts: Floats) -> bool:
+    """Tell whether the few items that the trend names to everyone matter in a catalogue with these counts."""
+    return bool(np.sort(counts)[-_NOMINATED:].sum() >= _LEAST_REACH * counts.sum())
+
+
+def _users_by_scale(block: Block, usual_worth: float) -> list[Floats]:
+    """Count each item's users, and then their weights at each time scale."""
+    events, at = block.events, block.newest
+    rows, items, ages = events.rows[at], events.values[at], block.ages[at]
+    worth = 1 if events.worth is None else events.worth[at] / usual_worth
+    found = [np.bincount(items, minlength=block.size).astype(float)]
+    for half_life in _HALF_LIVES:
+        weights = np.exp2(-ages / half_life)
+        weights /= np.sqrt(np.maximum(np.bincount(rows, weights), 1))[rows]
+        found.append(np.bincount(items, weights * quietened(rows, weights) * worth, block.size).astype(float))
+    return found
 
 
 def moved_on(trends: Floats, half_lives: Sequence[float], items: Ints, weights: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """The sources that match vectors: ALS, and sequential models that are trained with DCR or IID."""
 
 from abc import abstractmethod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -13,7 +13,6 @@ from tailwise.recmodels.data.dataset import Popularity
 from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.debiasing.heads.base import Encoded, Learner
 from tailwise.recmodels.retrieval.base import CandidateSource, Evidence, Visit
-from tailwise.recmodels.retrieval.neighbours import decayed
 from tailwise.recmodels.retrieval.past import Past
 from tailwise.recmodels.settings.methods import DCRSettings
 from tailwise.recmodels.settings.model import ModelSettings
@@ -21,6 +20,9 @@ from tailwise.recmodels.settings.registry import resolve
 from tailwise.recmodels.settings.simple import ALSSettings
 from tailwise.recmodels.sources.als import ALS
 from tailwise.recmodels.sources.base import Excluded, finite, lists_of
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
 
 SEARCHED = 8192
 """Candidates come from so many items, those with most recent events. A rarer item has learned little of a vector."""
@@ -48,7 +50,10 @@ class _Matching(CandidateSource):
         nn.Module.register_load_state_dict_post_hook(self, _forget_tables)
 
     def fit(self, past: Past) -> None:
-        counts = np.bincount(past.events.values, 0.5 ** (past.ages / _HALF_LIFE), past.size)
+        counts = np.zeros(past.size)
+        for block in past.blocks():
+            counts += np.bincount(block.events.values, np.exp2(-block.ages / _HALF_LIFE), past.size)
+        counts = past.total(counts)
         searched = np.sort(np.argsort(-counts, kind="stable")[:SEARCHED])
         self.searched.copy_(torch.tensor(searched))
         self.shares.copy_(torch.tensor(counts[searched] / counts[searched].sum()))
@@ -89,17 +94,22 @@ class Factors(_Matching):
         self.als = ALS(ModelSettings(backbone="als", method="none", als=settings), 0, popularity)
 
     def fit(self, past: Past) -> None:
+        from scipy.sparse import vstack
+
         super().fit(past)
-        matrix = decayed(past)
-        sizes, weights = np.diff(matrix.indptr), np.asarray(matrix.sum(1)).ravel()
-        rows = np.argsort(-weights * (sizes > 1), kind="stable")[:_ALS_USERS]
-        self.als.solve(matrix[np.sort(rows)])
+        self.als.solve(past.picked(lambda block: _busiest(block.matrix()), lambda own: _busiest(vstack(own, "csr"))))
 
     def item_views(self) -> list[Tensor]:
         return [self.als.whitened]
 
     def user_views(self, visit: Visit) -> list[Tensor]:
         return [self.als.user_vectors(visit.recent, visit.weights * visit.recent.ranks**-0.5)]
+
+
+def _busiest(matrix: "csr_matrix") -> "csr_matrix":
+    """Keep the users from whom ALS learns."""
+    sizes, weights = np.diff(matrix.indptr), np.asarray(matrix.sum(1)).ravel()
+    return matrix[np.sort(np.argsort(-weights * (sizes > 1), kind="stable")[:_ALS_USERS])]
 
 
 class Sequential(_Matching):

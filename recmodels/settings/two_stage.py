@@ -6,7 +6,7 @@ from typing import Literal, get_args
 from tailwise.recmodels.settings.sections import Section, bounded
 
 TWO_STAGE = "two_stage"
-OptionalSource = Literal["dcr", "iid", "als", "follows", "neighbours", "history"]
+OptionalSource = Literal["dcr", "iid", "als", "lately", "follows", "neighbours", "history"]
 """The sources that a model can do without, the costliest first. The trend is always there, as it fills any list."""
 
 

@@ -122,7 +122,8 @@ def test_a_source_that_adds_nothing_is_dropped():
 
 def test_labels_come_from_the_span_after_each_cut_and_a_session_gives_its_second_half():
     events = Ragged(np.arange(100_000) % 7, np.array([0, 100_000]), np.arange(100_000))
-    for before, after in (cuts := cuts_of(events, np.full(100_000, True), 3600)):
+    for cut in (cuts := cuts_of(events, known := np.full(100_000, True), 3600)):
+        before, after = cut.marks(events, known)
         assert events.times[before].max() + 1 == events.times[after].min()
         assert after.sum() == 3600
     assert len(cuts) == 8
