@@ -6,13 +6,16 @@ The models are kept in WORK. Times are of one thread, and include encoding the u
 import argparse
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
 import torch
 
 from benchmarks.chooser.bench import heading, row
+from benchmarks.faiss_cells import KINDS, FaissCells
 from benchmarks.ours import epochs, trainer_of
 from tailwise.recmodels.compute.devices import use_threads
 from tailwise.recmodels.data.dataset import Shard
@@ -88,7 +91,7 @@ def blended(model: RankingModel, histories: Ragged) -> RankingModel:
     return blend.eval()
 
 
-def main(data: Path, work: Path, only: list[str]) -> None:
+def main(data: Path, work: Path, only: list[str], faiss: list[str]) -> None:
     use_threads(1)
     work.mkdir(parents=True, exist_ok=True)
     groups = (f"Recall: {name}" for name in GROUPS)
@@ -102,6 +105,11 @@ def main(data: Path, work: Path, only: list[str]) -> None:
         recommender = Recommender(Stored(model, 0, pa.array(np.arange(len(model.counts)).astype(str))))
         for knob in knobs:
             print(row(log, f"{name}, {knob}", *measured(recommender.at(knob), histories)), flush=True)
+            for kind in faiss:
+                with patch("tailwise.recmodels.index.index.cells_of", partial(FaissCells, kind)):
+                    print(
+                        row("", f"The same, by faiss: {kind}", *measured(recommender.at(knob), histories)), flush=True
+                    )
 
 
 def measured(recommender: Recommender, histories: Ragged) -> list[str]:
@@ -124,4 +132,5 @@ if __name__ == "__main__":
     parser.add_argument("work", type=Path, help="a folder for the models")
     cases = [f"{log}/{name}" for log in LOGS for name in (*MODELS, f"SASRec{_BLEND}")]
     parser.add_argument("--only", nargs="+", choices=cases, default=cases)
+    parser.add_argument("--faiss", nargs="+", choices=KINDS, default=[], help="also time these indexes of faiss")
     main(**vars(parser.parse_args()))

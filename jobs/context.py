@@ -27,6 +27,9 @@ R = TypeVar("R", bound=Mapping[str, Any])
 Results = Iterator[tuple[str, Any]]
 """Each job's name and result, as it finishes."""
 
+_PLAIN, _PACKING = (".csv", ".tsv", ".txt", ".dat", ".json", ".jsonl"), 6
+"""A log that is not plain text counts as so many times its size. Parquet can hold an event in under three bytes."""
+
 
 @dataclass(frozen=True)
 class Context:
@@ -44,7 +47,9 @@ class Context:
         from tailwise.jobs.lake.spark_tables import SparkTables
 
         paths = [self.lake.root / "events", *(incoming or [])]
-        size = sum(stamp.size for each in paths for stamp in listing(each).values())
+        size = sum(stamp.size for stamp in listing(paths[0]).values())
+        for each in paths[1:]:
+            size += sum(own.size for own in listing(each).values()) * (1 if each.suffix in _PLAIN else _PACKING)
         return SparkTables(self.engines.spark_for(size, *paths), self.lake)
 
     def events_version(self) -> int:

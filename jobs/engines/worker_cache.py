@@ -13,6 +13,7 @@ def cached(make: Callable[..., T], *arguments: Any) -> T:
     """Call ``make``, unless its last call in this process had equal arguments."""
     with _lock:
         if make not in _kept or _kept[make][0] != arguments:
+            _kept.pop(make, None)  # or two models would be held at once
             _kept[make] = arguments, make(*arguments)
         return cast(T, _kept[make][1])
 

@@ -1,8 +1,8 @@
 """The evaluate job: every metric of a stored model, on validation and on test."""
 
 import math
-from collections.abc import Mapping
-from typing import Any, cast
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, cast
 
 from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.collapse import warnings
@@ -11,14 +11,17 @@ from tailwise.jobs.evaluation.like_figures import like_overview, like_rows, with
 from tailwise.jobs.evaluation.results import EvaluateResult, MetricRow, Overview
 from tailwise.jobs.evaluation.shipping import Shipping, list_settings
 from tailwise.jobs.lake import LakeStore, ids, runs
-from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.lake.list_settings import written_settings
-from tailwise.jobs.lake.parts import commit_parts
+from tailwise.jobs.lake.parts import Written, commit_parts
 from tailwise.jobs.training import lookup
 from tailwise.recmodels.data.dataset import Part
 
-_ENOUGH_EVENTS = 400_000
-"""Of the test part. The default model is measured on as many users as have so many."""
+if TYPE_CHECKING:
+    from tailwise.jobs.evaluation.measuring import PartResults
+    from tailwise.jobs.serving.parts import LakeUsers
+
+_FEW_SHARDS, _ENOUGH_USERS = 4, 20_000
+"""Of more shards, the default model is measured on as many as have so many users in each part."""
 
 
 def evaluate(context: Context, run_id: str | None = None, as_listed: bool = True) -> EvaluateResult:
@@ -74,27 +77,34 @@ def figure(
     return next((row["value"] for row in result["metrics"] if wanted.items() <= row.items()), None)
 
 
-def _enough_shards(context: Context, run: RunInputs) -> int:
-    """Say on how many shards a run is measured. Each is a random sample of the users."""
-    if not run.config.model.ranks_candidates or run.config.evaluate.user_share < 1:
-        return run.shards
-    sizes = context.popularity_of(run.dataset_id)
-    return min(run.shards, math.ceil(run.shards * _ENOUGH_EVENTS / max(sizes["test"], 1)))
+def _measured(users: "LakeUsers", shaped: bool) -> Iterator[tuple[dict[str, "PartResults"], list[Written]]]:
+    """Measure all shards, or as many as the first shows to be enough. Each is a random sample of the users."""
+    from tailwise.jobs.evaluation.worker import evaluate_shard
+
+    run = users.data
+    if not run.config.model.ranks_candidates or run.config.evaluate.user_share < 1 or run.shards <= _FEW_SHARDS:
+        yield from users.each_shard(evaluate_shard, shaped)
+        return
+    (first,) = users.each(evaluate_shard, shaped, only=0)
+    yield first
+    needed = math.ceil(_ENOUGH_USERS / max(min(own.users()["evaluated"] for own in first[0].values()), 1))
+    if others := range(1, min(needed, run.shards)):
+        yield from users.each(evaluate_shard, shaped, only=others)
 
 
 def _evaluate(context: Context, shipping: Shipping) -> Overview:
-    run, shaped, shards = shipping.run, bool(shipping.settings), _enough_shards(context, shipping.run)
+    run, shaped = shipping.run, bool(shipping.settings)
     with (
-        context.terminal.bar("evaluate", shards) as advance,
+        context.terminal.bar("evaluate", run.shards) as advance,
         shipping.users(context, run.run_id, Part.VALIDATION, Part.TEST) as users,
     ):
-        from tailwise.jobs.evaluation.measuring import PartResults, headline_k, metric_rows, overview
-        from tailwise.jobs.evaluation.worker import evaluate_shard, likes_of_shard
+        from tailwise.jobs.evaluation.measuring import headline_k, metric_rows, overview
+        from tailwise.jobs.evaluation.worker import likes_of_shard
         from tailwise.recmodels.evaluation.likes import LikeMeasurement
 
         by_split: dict[str, PartResults] = {}
         files = []
-        for done, (own, written) in enumerate(users.each_shard(evaluate_shard, shaped, first=shards), start=1):
+        for done, (own, written) in enumerate(_measured(users, shaped), start=1):
             by_split = {split: by_split[split] + more for split, more in own.items()} if by_split else own
             files += written
             advance(done, "")

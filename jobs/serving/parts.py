@@ -67,16 +67,16 @@ class LakeUsers:
     listing: Listing
     parts: int
 
-    def each(self, work: Callable[..., T], *arguments: Any, only: int | None = None) -> Iterator[T]:
-        count = self.parts if only is None else 1
-        return self.engines.map_shards(_on_part, self.data, self.listing, only, work, *arguments, count=count)
+    def each(self, work: Callable[..., T], *arguments: Any, only: int | range | None = None) -> Iterator[T]:
+        some = range(self.parts) if only is None else range(only, only + 1) if isinstance(only, int) else only
+        return self.engines.map_shards(_on_part, self.data, self.listing, some.start, work, *arguments, count=len(some))
 
     def before(self, part: Part) -> "LakeUsers":
         return replace(self, listing=replace(self.listing, before=part))
 
-    def each_shard(self, work: Callable[..., T], *arguments: Any, first: int | None = None) -> Iterator[T]:
-        """Do as ``each``, without the parts of newcomers, and perhaps on only the ``first`` so many shards."""
-        return replace(self, parts=first or self.data.shards).each(work, *arguments)
+    def each_shard(self, work: Callable[..., T], *arguments: Any) -> Iterator[T]:
+        """Do as ``each``, without the parts of newcomers."""
+        return replace(self, parts=self.data.shards).each(work, *arguments)
 
 
 @contextmanager
@@ -203,8 +203,6 @@ def _index(file: Path) -> Index:
     return Index.from_bytes(file.read_bytes())
 
 
-def _on_part(
-    data: RunInputs, index: int, listing: Listing, only: int | None, work: Callable[..., T], *arguments: Any
-) -> T:
+def _on_part(data: RunInputs, index: int, listing: Listing, first: int, work: Callable[..., T], *arguments: Any) -> T:
     use_threads(1)
-    return work(LakePart(data, listing, index if only is None else only), *arguments)
+    return work(LakePart(data, listing, first + index), *arguments)

@@ -174,3 +174,19 @@ def test_the_report_of_a_default_run_says_what_sold_and_shows_groups_against_the
         assert words in page
     assert "<script" not in page
     assert context.lake.records("nights")[0]["items_hit"] == sold
+
+
+@pytest.mark.slow
+def test_a_lake_of_many_shards_is_fitted_in_pieces_and_measured_on_enough_of_them(context_of, tmp_path, monkeypatch):
+    monkeypatch.setattr("tailwise.recmodels.fitting.log.AT_ONCE", len(GIVEN) // 2)
+    monkeypatch.setattr("tailwise.jobs.evaluation.evaluate._ENOUGH_USERS", 300)
+    GIVEN.to_csv(log := tmp_path / "log.csv", index=False)
+    found = {}
+    for shards in (1, 8):
+        context = context_of(tmp_path / f"lake-{shards}").updated(PRICED | {"shards.at_least": shards})
+        evaluated = dict(run(context, str(log)))["evaluate"]["users"]["test"]["evaluated"]
+        lists = context.lake.read("recommendations").to_pandas()
+        assert set(lists.user_id) == set(GIVEN.user)
+        found[shards] = evaluated, len(hits(lists))
+    assert 250 < found[8][0] < 0.6 * found[1][0]
+    assert found[8][1] > 0.93 * found[1][1]
