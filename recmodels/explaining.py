@@ -85,7 +85,7 @@ class Explainer:
             return odds, by_trend
         users, own = np.flatnonzero(items.count(known)), items.keep(known)
         rows, own = torch.as_tensor(query.rows[users], device=model.costs.device), own.take(users)
-        scores = model.scores(rows, self._retriever.known(query.histories.take(users)))
+        scores = model.ranked(rows, self._retriever.known(query.histories.take(users)))
         odds[known] = scores.at(own)
         loses = odds[known] - scores.without_trend().at(own) > _LEAST_LOSS
         by_trend[known] = loses & self._trending[own.values]

@@ -54,6 +54,8 @@ def propensity_settings(config: Config) -> Tree:
 def run_id(config: Config, dataset: str) -> str:
     settings = chosen(config, "seed", "exclude_seen", "popularity", "propensity", "model", "train", "evaluate")
     train = {key: value for key, value in settings.pop("train", {}).items() if key != "refit"}  # which comes after
+    if train.get("warm_start") is False:  # which stored configs have in place of today's default
+        del train["warm_start"]
     settings |= {"train": train} if train else {}
     rules = {key: value for key, value in settings.pop("evaluate", {}).items() if key in _VALIDATION_RULES}
     # The sections of other methods decide nothing, so all methods share one base run.

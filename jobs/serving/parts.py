@@ -33,6 +33,7 @@ from tailwise.recmodels.models.store import load_users
 from tailwise.recmodels.placements.sales import Sales, load_sales
 from tailwise.recmodels.policy.allocation import Pool
 from tailwise.recmodels.policy.policy import Policy, load_policy
+from tailwise.recmodels.ranking.remembering import remembering
 from tailwise.recmodels.recommender import Recommender
 
 T = TypeVar("T")
@@ -205,4 +206,5 @@ def _index(file: Path) -> Index:
 
 def _on_part(data: RunInputs, index: int, listing: Listing, first: int, work: Callable[..., T], *arguments: Any) -> T:
     use_threads(1)
-    return work(LakePart(data, listing, first + index), *arguments)
+    with remembering():
+        return work(LakePart(data, listing, first + index), *arguments)

@@ -33,6 +33,8 @@ def describe_choice(result: AutoResult) -> Iterator[str]:
 
 def describe_fit(account: Account) -> Iterator[str]:
     """Say what a two-stage model learned from, what each source added, and what spreading cost."""
+    if account.get("topped_up"):
+        yield "  few events are new, so only the trends were counted again; the rest is of the last full fit"
     rankers = (f"{kind} for {job}, from {account['labels'][job]:,} hits" for job, kind in account["rankers"].items())
     yield f"  rankers, from {account['cuts']} cuts: {'; '.join(rankers)}"
     yield f"  what each source adds to NDCG@10 on items new to the user, by {account['users']:,} users:"

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -71,8 +72,9 @@ class Learning:
         shards: Shards,
         run_epochs: Callable[[Trainer], None],
         first_stage: Fitted | None = None,
+        earlier: Fitted | None = None,
     ) -> Fitted:
-        """Fit a new model. ``run_epochs`` takes a trainer to its end."""
+        """Fit a new model. ``run_epochs`` takes a trainer to its end. A two-stage model tops up an ``earlier`` one."""
         config, account = data.config, None
         chosen = self._evaluated[: best_epoch(self._evaluated).epoch] if self._evaluated else []
         scored, further = (first_stage.stored.users, first_stage.stored.further_ids) if first_stage else (None, None)
@@ -85,6 +87,9 @@ class Learning:
             run_epochs(trainer)
             model.load_state_dict(trainer.best_weights)
             curve = trainer.curve
+        elif earlier:
+            epoch, account = self._top_up(data, model, shards, first_stage, earlier)
+            curve = [epoch]
         else:
             epoch, account = self.solve(data, model, shards, first_stage)
             curve = [epoch]
@@ -123,6 +128,20 @@ class Learning:
             held_out = judges_of(held_out, shards, settings)[0]
         validation = Validation(held_out, settings.select, settings.guard)
         return validation.epoch(model, shards, 1, None, started), account
+
+    def _top_up(
+        self, data: RunData, model: RankingModel, shards: Shards, first_stage: Fitted | None, earlier: Fitted
+    ) -> tuple[Epoch, Account]:
+        """Bring the sources or the prices of an earlier fit up to date. What validation chose then still stands."""
+        started, theirs = time.perf_counter(), earlier.stored.model
+        items = earlier.stored.indices_of(data.known_items()["item_id"])
+        if first_stage is None:
+            self._two_stage.top_up(cast(TwoStage, model.head), cast(TwoStage, theirs.head), items, shards)
+        else:
+            model.take_over(first_stage.stored.model, first_stage.stored.knob)
+            cast(ItemPrices, model.costs).take_over(cast(ItemPrices, theirs.costs), items)
+        assert earlier.account is not None
+        return replace(earlier.curve[0], seconds=time.perf_counter() - started), {**earlier.account, "topped_up": True}
 
 
 def untrained(data: RunData, own_users: bool = False) -> RankingModel:

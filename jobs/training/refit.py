@@ -47,9 +47,10 @@ def _whole(context: Context, run_id: str | None) -> tuple[str, Context]:
         raise InputError(f"run {parent.run_id} held nothing out, so there is nothing to refit it on")
     row, learner = runs.finished_run(lake, parent.run_id, ""), runs.first_stage(lake, parent.run_id)
     start = runs.starts(lake).get(learner["run_id"], False)
-    settings: Tree = {"split.hold_out": False, "train.refit": False, "train.warm_start": start}
+    settings: Tree = {"split.hold_out": False, "train.refit": False}
     settings |= {} if start else {"train.replay": None}
-    settings |= {} if config.model.ranks_candidates else {"train.epochs": learner["best_epoch"]}
+    if not config.model.ranks_candidates:
+        settings |= {"train.warm_start": start, "train.epochs": learner["best_epoch"]}
     for model, chosen in ((config.model, row), (config.before_reranking().model, learner)):
         if model.knob:
             settings[f"model.{model.knob}"] = [chosen["knob"]]

@@ -1,19 +1,27 @@
 """Which earlier run a training starts from. It must not have learned from what this one holds out."""
 
+import math
+
 from tailwise.jobs.context import Context
-from tailwise.jobs.lake import LakeStore, runs
+from tailwise.jobs.lake import LakeStore, ids, runs
 from tailwise.jobs.lake.datasets import PopularityResult, datasets
 from tailwise.jobs.lake.deliveries import EVENTS, STREAMS
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.lake.releases import STANDING, releases
 from tailwise.pipelines.errors import InputError
+from tailwise.recmodels.settings.two_stage import LARGE_LOG
 
 _RANDOM_SPLITS = ("per_item", "intervened")
 _SHAPE = ("backbone", "method", "matching", "width", "user_width", "max_len", "blocks", "heads", "time_gaps")
+_MORE_EVENTS, _STALE = 0.025, 0.25
+"""A two-stage model is fitted in full again once the log has grown by this share, or by so much of a live span."""
 
 
 def start_of(context: Context, run: RunInputs) -> str | None:
     """Give the run that a training starts from, if any. It is chosen once, so that a resumed one has the same start."""
+    if run.config.model.ranks_candidates:
+        full = _full_fit(context.lake, run)
+        return full and context.once("start", run.run_id, {}, lambda: {"from": full})["from"]
     if not run.config.train.warm_start or not run.config.model.learns:
         return None
     if run.config.train.replay is not None and run.config.split.kind_for(EVENTS.timed(context.lake)) != "time":
@@ -43,6 +51,36 @@ def _choose(context: Context, run: RunInputs) -> str | None:
     if not earlier:
         context.terminal.say("train: the lake has no earlier model to start from, so this one starts afresh")
     return max(earlier, key=lambda row: (row["events_version"], row["updated_at"]))["run_id"] if earlier else None
+
+
+def _full_fit(lake: LakeStore, run: RunInputs) -> str | None:
+    """Find a run of the same two-stage model that was fitted in full, to nearly all of these events and to no other."""
+    config, known = run.config, datasets(lake)
+    now = before = known[run.dataset_id]
+    if not (now["events"] > LARGE_LOG if config.train.warm_start is None else config.train.warm_start):
+        return None
+    spoilt, starts = _spoilt(lake), runs.starts(lake)
+    spoilt |= {starts[key] for key in spoilt & starts.keys()}  # a top-up that was refused is not tried again
+    done = {row["run_id"] for row in runs.run_rows(lake, status="done")} - spoilt
+    while (before := known.get(before.get("extends", ""), {})) and _is_recent(before, now, config.train.live_hours):
+        found = ids.run_id(config, before["dataset_id"])
+        if found not in done or starts.get(found):
+            continue
+        if not config.model.takes_over:
+            return found
+        ours, theirs = (ids.run_id(config.before_reranking(), own["dataset_id"]) for own in (now, before))
+        if config.model.parts.reranker == "prices" and not config.model.blend.in_use and starts.get(ours) == theirs:
+            return found
+    return None
+
+
+def _is_recent(before: PopularityResult, now: PopularityResult, live_hours: float | None) -> bool:
+    """Tell whether little has come since an earlier dataset, and no held-out part has grown into its past."""
+    dates = [(before.get(key), now.get(key)) for key in ("validation_from", "test_from") if now["split"] == "time"]
+    if any(theirs != ours and (theirs is None or ours is None or theirs > ours) for theirs, ours in dates):
+        return False
+    hours = ((now["last_time"] or 0) - (before["last_time"] or 0)) / 3600
+    return now["events"] <= (1 + _MORE_EVENTS) * before["events"] and hours <= _STALE * (live_hours or math.inf)
 
 
 def _spoilt(lake: LakeStore) -> set[str]:

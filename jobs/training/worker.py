@@ -111,7 +111,7 @@ def fit(run: RunInputs, device: torch.device, progress: Path, alone: bool) -> Tr
         checkpoints = FolderCheckpoints(checkpoints_of(data, alone))
         run_epochs = partial(_run_epochs, checkpoints, progress / run.run_id if data is run else None)
         try:
-            fitted = learning.fit(data, model, shards, run_epochs, _first_stage(data, model))
+            fitted = learning.fit(data, model, shards, run_epochs, _first_stage(data, model), _topped_up(data))
         except NotFiniteError as error:
             return Failed(str(error))
         user_rows = whole_user_table(model) if model.own_parameters else None
@@ -135,6 +135,16 @@ def _first_stage(run: RunInputs, model: RankingModel) -> Fitted | None:
     folder = run.model_folder(ids.run_id(run.config.before_reranking(), run.dataset_id))
     scored = load_users(folder) if isinstance(model.head, Given) else None
     return Fitted(replace(load_model(folder), users=scored), stored_curve(folder), stored_account(folder))
+
+
+def _topped_up(run: RunInputs) -> Fitted | None:
+    """Load the same fit of the earlier run that a two-stage model tops up, if it does and that has one."""
+    if not (run.starts_from and run.config.model.ranks_candidates):
+        return None
+    folder = run.model_folder(run.starts_from)
+    if not (folder / "model.json").exists():
+        return None
+    return Fitted(load_model(folder), stored_curve(folder), stored_account(folder))
 
 
 def _run_epochs(checkpoints: FolderCheckpoints, progress: Path | None, trainer: Trainer) -> None:

@@ -15,6 +15,7 @@ ExcludeSeen = bool | Literal["mostly"]
 K = 10
 """The length of the lists by which the default model is fitted and judged."""
 REPEATS_IN_TEN = 3
+JOBS = DISCOVERIES, REPEATS = "discoveries", "repeats"
 LAST_PAGE = 25
 """A page costs as much as all pages up to it."""
 USER_BLOCK = 256

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailwise.recmodels.data.dataset import Shard
+from tailwise.recmodels.data.query import JOBS
 from tailwise.recmodels.data.ragged import Floats, Ints
 from tailwise.recmodels.evaluation.accuracy import by_knob
 from tailwise.recmodels.evaluation.cases import Cases, HeldOut
@@ -17,8 +18,6 @@ from tailwise.recmodels.evaluation.likes import count_smoothed_likes
 from tailwise.recmodels.evaluation.metric_table import MetricTable
 from tailwise.recmodels.evaluation.subjects import Answer, Listed, Scored, Subject
 from tailwise.recmodels.settings.evaluation import MetricWeighting, Selection
-
-JOBS = DISCOVERIES, REPEATS = "discoveries", "repeats"
 
 
 @dataclass(frozen=True)

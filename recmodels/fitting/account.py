@@ -43,6 +43,8 @@ class Account(TypedDict):
     """Each job's: ``linear`` or ``network``."""
     sources: list[Contribution]
     spreading: NotRequired[Spreading]
+    topped_up: NotRequired[bool]
+    """Whether only the trends are of this fit. All else, and these figures, are then of an earlier one."""
 
 
 def stored_account(folder: Path) -> Account | None:

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailwise.recmodels.data.query import user_blocks
+from tailwise.recmodels.data.query import DISCOVERIES, JOBS, REPEATS, user_blocks
 from tailwise.recmodels.data.ragged import Bools, Floats, Ints, Ragged, best_first, offsets_of
 from tailwise.recmodels.evaluation.intervals import Estimate, ratio_of
-from tailwise.recmodels.evaluation.measure import DISCOVERIES, JOBS, REPEATS
 from tailwise.recmodels.fitting.cuts import Questions
-from tailwise.recmodels.ranking.two_stage import BITS, Ranked, TwoStage, columns_of
+from tailwise.recmodels.ranking.ranked import Ranked
+from tailwise.recmodels.ranking.two_stage import BITS, TwoStage, columns_of
 from tailwise.recmodels.sources.base import Excluded
 
 _DRAWN = 4
@@ -99,7 +99,7 @@ def examples_of(model: TwoStage, questions: Questions, counts: Floats, rng: np.r
     closed = torch.as_tensor(counts == 0, device=device)
     for block in user_blocks(np.arange(len(questions.weights)), questions.histories):
         histories, targets = questions.histories.take(block), questions.targets.take(block)
-        scores = model.scores(torch.full((len(block),), -1, device=device), histories)
+        scores = model.ranked(torch.full((len(block),), -1, device=device), histories)
         nothing, refused = histories.tail(0), questions.refused.take(block)
         drawn = Ragged(rng.choice(there, _DRAWN * len(block)), _DRAWN * np.arange(len(block) + 1)).without(histories)
         named = {BITS[name]: own for name, own in scores.nominated(Excluded(nothing, closed), 1).items()}

@@ -7,9 +7,13 @@ import numpy as np
 
 from tailwise.recmodels.compute import group
 from tailwise.recmodels.data.dataset import Part, Shard, Shards
-from tailwise.recmodels.data.ragged import Bools, Ragged
+from tailwise.recmodels.data.ragged import Bools, Ints, Ragged
+from tailwise.recmodels.fitting.cuts import Cut, span_share
+from tailwise.recmodels.fitting.like_rates import known_dislikes
+from tailwise.recmodels.retrieval.past import Past
+from tailwise.recmodels.settings.two_stage import LARGE_LOG
 
-AT_ONCE = 4_000_000
+AT_ONCE = LARGE_LOG
 """About the most events of a group."""
 
 
@@ -43,7 +47,19 @@ class Users:
         )
 
 
-def own_users(shards: Shards, each: int) -> Iterator[Users]:
+def _own_users(shards: Shards, each: int) -> Iterator[Users]:
     """Give this worker's share of all users, in groups of so many shards."""
     own = range(group.rank(), len(shards), group.size())
     return (Users.of([shards[index] for index in own[start : start + each]]) for start in range(0, len(own), each))
+
+
+def past_of(shards: Shards, first: int, sample: Users, cut: Cut, size: int, seconds: float | None) -> Past:
+    """Give all training events before a cut. The ``sample`` is of the ``first`` so many shards."""
+
+    def before(users: Users) -> tuple[Ragged, Ints]:
+        events = users.events.keep(cut.marks(users.events, users.known)[0])
+        return events, known_dislikes(users.dislikes, events, size).values
+
+    events, against = before(sample)
+    blocks = map(before, _own_users(shards, first)) if first < len(shards) else None
+    return Past(events, size, span_share(events, seconds), against, blocks)

@@ -12,7 +12,7 @@ from tailwise.recmodels.data.ragged import Ints, Ragged
 from tailwise.recmodels.data.sampling import fixed_uniform
 from tailwise.recmodels.evaluation.cases import HeldOut
 from tailwise.recmodels.retrieval.past import Past
-from tailwise.recmodels.retrieval.vectors import Sequential
+from tailwise.recmodels.retrieval.vectors import ITEM_TABLE, Sequential
 from tailwise.recmodels.settings.training import TrainSettings
 from tailwise.recmodels.settings.two_stage import TwoStageSettings
 from tailwise.recmodels.training.trainer import Trainer, seeded_model
@@ -34,7 +34,6 @@ _TAIL = 201
 _POSITIONS, _RATE = 2000, 0.008
 _SETTLING = 0.4
 """The share of that rate in the first cut's last epoch, and at later cuts."""
-_ITEM_TABLE = "tables.items.weight"
 
 
 class SequentialTraining:
@@ -89,7 +88,7 @@ class SequentialTraining:
     @torch.no_grad()
     def _go_on(self, parameters: dict[str, torch.nn.Parameter], items: Ints) -> None:
         for name, weights in self._weights.items():
-            if name == _ITEM_TABLE:
+            if name == ITEM_TABLE:
                 _, ours, theirs = np.intersect1d(items, self._items, return_indices=True)
                 parameters[name][ours] = weights[theirs]
             else:

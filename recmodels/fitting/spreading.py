@@ -6,12 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from tailwise.recmodels.data.dataset import Shards
-from tailwise.recmodels.data.query import K
+from tailwise.recmodels.data.query import JOBS, K
 from tailwise.recmodels.evaluation.cases import HeldOut
 from tailwise.recmodels.evaluation.hits import hit_metrics
 from tailwise.recmodels.evaluation.intervals import z_score
 from tailwise.recmodels.evaluation.jobs import Jobs, measure_jobs
-from tailwise.recmodels.evaluation.measure import JOBS
 from tailwise.recmodels.evaluation.subjects import Scored
 from tailwise.recmodels.fitting.account import Spreading
 from tailwise.recmodels.fitting.cuts import newcomer_weight

@@ -4,16 +4,16 @@ import numpy as np
 import torch
 
 from tailwise.recmodels.data.dataset import Popularity, Shards
+from tailwise.recmodels.data.query import DISCOVERIES, JOBS
 from tailwise.recmodels.data.ragged import Bools, Ints, Ragged
 from tailwise.recmodels.evaluation.cases import HeldOut
-from tailwise.recmodels.evaluation.measure import DISCOVERIES, JOBS
 from tailwise.recmodels.fitting.account import Account, Contribution
 from tailwise.recmodels.fitting.choosing import Rankers
-from tailwise.recmodels.fitting.cuts import USERS, Cut, Questions, cuts_of, span_share, units_of
+from tailwise.recmodels.fitting.cuts import USERS, Cut, Questions, cuts_of, units_of
 from tailwise.recmodels.fitting.examples import Examples, examples_of
 from tailwise.recmodels.fitting.launches import keen_length
-from tailwise.recmodels.fitting.like_rates import dislikes_among, known_dislikes
-from tailwise.recmodels.fitting.log import Users, first_shards, own_users
+from tailwise.recmodels.fitting.like_rates import dislikes_among
+from tailwise.recmodels.fitting.log import Users, first_shards, past_of
 from tailwise.recmodels.fitting.rankers import calibrated
 from tailwise.recmodels.fitting.sequential import FEWEST_EVENTS, SequentialTraining
 from tailwise.recmodels.ranking.two_stage import OF_USERS, SOURCES, TwoStage, prior_of
@@ -59,15 +59,9 @@ class TwoStageFit:
             cuts = cuts_of(whole, known, self._seconds, sampled)
             self._start(whole.keep(known), popularity, later, len(cuts))
 
-        def before(cut: Cut, users: Users) -> tuple[Ragged, Ints]:
-            events = users.events.keep(cut.marks(users.events, users.known)[0])
-            return events, known_dislikes(users.dislikes, events, model.size).values
-
         def labels_after(cut: Cut, after: Bools, most: int) -> _Labels | None:
             """Fit the sources to all events before a cut, and set their candidates against some later ones."""
-            events, against = before(cut, sample)
-            blocks = (before(cut, users) for users in own_users(shards, len(first))) if sampled else None
-            past = Past(events, model.size, span_share(events, self._seconds), against, blocks)
+            past = past_of(shards, len(first), sample, cut, model.size, self._seconds)
             self._fit_sources(model, past, popularity, items)
             questions = Questions.of(whole, cut.marks(whole, known)[0], after, model.size, len(self._labels), most)
             questions = questions.answered(
@@ -91,6 +85,18 @@ class TwoStageFit:
             ranker = rankers.trained(examples, self._names, job, kind == "network")
             model.rankers[job] = calibrated(ranker, examples).eval()
         self._labels += [self._narrowed(self._noted(following), tried)] if following else []
+
+    def top_up(self, model: TwoStage, earlier: TwoStage, items: Ints, shards: Shards) -> None:
+        """Count a model's trends, and give it all else of a slightly earlier fit, in whose numbers ``items`` are."""
+        first = first_shards(shards)
+        past = past_of(shards, len(first), Users.of(first), Cut(), model.size, self._seconds)
+        torch.manual_seed(self._seed)
+        model.hold([*earlier.names, *["history"] * ("repeats" in earlier.rankers)])
+        model.rankers.load_state_dict(earlier.rankers.state_dict())
+        model.clock.copy_(torch.tensor([past.now, *earlier.clock[1:3], past.last], dtype=torch.float64))
+        model.keen.copy_(earlier.keen)
+        for name in dict.fromkeys((*earlier.names, "neighbours")):
+            model.source(name).take_over(earlier.source(name), items, past)
 
     def _start(self, events: Ragged, popularity: Popularity, held_out: HeldOut, cuts: int) -> None:
         """Decide which sources are tried, and the units of time."""

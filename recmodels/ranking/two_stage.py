@@ -1,8 +1,7 @@
 """The two-stage model: sources retrieve a few candidates each, and a small ranker gives the chance of each."""
 
-import copy
 from collections.abc import Collection
-from functools import reduce
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -12,13 +11,15 @@ from torch import Tensor, nn
 from tailwise.recmodels.data.dataset import Popularity
 from tailwise.recmodels.data.ragged import Floats, Ragged
 from tailwise.recmodels.ranking.chance import Chance
-from tailwise.recmodels.retrieval.base import RECENT, CandidateSource, Evidence, Visit
+from tailwise.recmodels.ranking.ranked import Ranked
+from tailwise.recmodels.ranking.remembering import remembered
+from tailwise.recmodels.retrieval.base import RECENT, CandidateSource, Visit
 from tailwise.recmodels.retrieval.neighbours import Follows, Lately, Neighbours
 from tailwise.recmodels.retrieval.own_items import OwnItems
-from tailwise.recmodels.retrieval.trend import Counts, Trend
+from tailwise.recmodels.retrieval.trend import Trend
 from tailwise.recmodels.retrieval.vectors import Factors, WithDCR, WithIID
 from tailwise.recmodels.settings.model import ModelSettings
-from tailwise.recmodels.sources.base import ALL, Excluded, Items, Rows, Scores, Source, finite
+from tailwise.recmodels.sources.base import Scores, Source
 from tailwise.recmodels.sources.history import History
 
 SOURCES: dict[str, type[CandidateSource]] = {
@@ -34,10 +35,6 @@ SOURCES: dict[str, type[CandidateSource]] = {
 BITS = {name: 1 << number for number, name in enumerate(["history", *SOURCES])}
 OF_USERS = 3
 """So many features of the user come first. Those of ``SOURCES`` follow, and for a repeat those of ``OwnItems``."""
-NEVER = -30.0
-"""The score of a repeat, where people do not repeat."""
-_PAIRS = 1 << 13
-"""Scored at once, so that their features stay in the cache."""
 
 
 class TwoStage(Source):
@@ -82,8 +79,12 @@ class TwoStage(Source):
     def trend(self) -> Trend:
         return cast(Trend, self.sources["trend"])
 
-    def scores(self, users: Tensor, histories: Ragged, lazy: bool = False) -> "Ranked":
-        return Ranked(self, self._visit(users, histories))
+    def scores(self, users: Tensor, histories: Ragged, lazy: bool = False) -> Scores:
+        return remembered(self, histories, partial(self.ranked, users, histories))
+
+    def ranked(self, users: Tensor, histories: Ragged) -> Ranked:
+        sources = {name: self.source(name) for name in self.names}
+        return Ranked(self._visit(users, histories), self.size, sources, self.rankers)
 
     def selling_now(self) -> Tensor:
         return self.trend.selling
@@ -118,60 +119,6 @@ def _as_stored(model: TwoStage, state: dict[str, Tensor], prefix: str, *_: Any) 
     names = [name for name in SOURCES if BITS[name] & int(state[f"{prefix}held"])]
     with torch.random.fork_rng([]):
         model.hold([*names, *["history"] * (f"{prefix}rankers.repeats.mean" in state)])
-
-
-class Ranked(Scores):
-    """The two-stage model's scores of one block of users."""
-
-    shortlists = True
-
-    def __init__(self, model: TwoStage, visit: Visit) -> None:
-        super().__init__(visit.events.users, model.size, visit.ages.device)
-        self._rankers, self._histories, events = model.rankers, visit.histories, visit.events
-        self.own = OwnItems(visit, model.size)
-        self.evidence: dict[str, Evidence] = {name: model.source(name).evidence(visit) for name in model.names}
-        taken, distinct = events.total(torch.ones_like(visit.ages)), events.total(self.own.newest)
-        self._of_users = torch.stack((distinct, taken / distinct, visit.idle + 0.02), 1).log()
-
-    def without_trend(self) -> "Ranked":
-        """Give the scores that the items would have if none sold better than the median one."""
-        other = copy.copy(self)
-        other.evidence = self.evidence | {"trend": cast(Counts, self.evidence["trend"]).levelled()}
-        return other
-
-    def nominated(self, excluded: Excluded, n: int) -> dict[str, Ragged]:
-        """Give each source's candidates that are new to their user."""
-        unseen = Excluded(excluded.own.joined(self._histories), excluded.closed)
-        return {name: own.nominees(unseen, n) for name, own in self.evidence.items()}
-
-    def shortlist(self, excluded: Excluded, n: int) -> Ragged:
-        return reduce(Ragged.joined, self.nominated(excluded, n).values(), self.own.nominees(excluded, n)).distinct()
-
-    def features(self, rows: Tensor, items: Tensor, repeats: bool) -> Tensor:
-        parts = [*self.evidence.values(), *[self.own] * repeats]
-        return torch.cat([self._of_users[rows], *(own.features(rows, items) for own in parts)], 1)
-
-    def of(self, items: Items, rows: Rows = ALL) -> Tensor:
-        users = self.users if isinstance(rows, slice) else len(rows)
-        return self.pairs(torch.arange(self.size, device=self.device)[items].expand(users, -1), rows)
-
-    def pairs(self, items: Tensor, rows: Rows = ALL) -> Tensor:
-        owners = torch.arange(self.users, device=self.device)[rows][:, None].expand_as(items).flatten()
-        wanted = items.flatten()
-        if torch.compiler.is_exporting():
-            again, new = (self._chances(owners, wanted, repeats) for repeats in (True, False))
-            return torch.where(self.own.had(owners, wanted), again, new)[None]
-        had, found = self.own.had(owners, wanted), self._of_users.new_empty(len(wanted))
-        for repeats in (True, False):
-            for some in (had == repeats).nonzero()[:, 0].split(_PAIRS):
-                found[some] = self._chances(owners[some], wanted[some], repeats)
-        return finite(found).view(items.shape)
-
-    def _chances(self, rows: Tensor, items: Tensor, repeats: bool) -> Tensor:
-        if repeats and "repeats" not in self._rankers:
-            return torch.full_like(items, NEVER, dtype=torch.float32)
-        found: Tensor = self._rankers["repeats" if repeats else "discoveries"](self.features(rows, items, repeats))
-        return found
 
 
 def prior_of(names: Collection[str], repeats: bool) -> Floats:

@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from torch import Tensor, nn
 
 from tailwise.recmodels.data.dataset import Popularity
-from tailwise.recmodels.data.ragged import Ragged
+from tailwise.recmodels.data.ragged import Ints, Ragged
 from tailwise.recmodels.retrieval.past import Past
 from tailwise.recmodels.sources.base import Excluded
 from tailwise.recmodels.sources.history import History
@@ -59,6 +59,10 @@ class CandidateSource(nn.Module, ABC):
     @abstractmethod
     def fit(self, past: Past) -> None:
         """Learn from the events before a cut."""
+
+    @abstractmethod
+    def take_over(self, earlier: Self, items: Ints, past: Past) -> None:
+        """Keep what is costly to learn from a fit to a little less of the past. ``items`` are in its numbers, or -1."""
 
     @abstractmethod
     def evidence(self, visit: Visit) -> Evidence:

@@ -1,7 +1,7 @@
 """The sparse sources: the items that go with a user's own, that follow them, and that sell near them now."""
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import torch
@@ -9,12 +9,11 @@ from torch import Tensor
 
 from tailwise.recmodels.compute import group
 from tailwise.recmodels.data.dataset import Popularity
-from tailwise.recmodels.data.ragged import Floats, Ragged, offsets_of, spans
+from tailwise.recmodels.data.ragged import Floats, Ints, Ragged, offsets_of, spans
 from tailwise.recmodels.retrieval.base import CandidateSource, Evidence, Visit
 from tailwise.recmodels.retrieval.links import Links, best_products, best_shares
-from tailwise.recmodels.retrieval.pair_sums import PairSums
 from tailwise.recmodels.retrieval.past import Block, Past, faded
-from tailwise.recmodels.sources.base import Excluded
+from tailwise.recmodels.retrieval.votes import CompiledVotes, PlainVotes
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
@@ -54,12 +53,20 @@ class _Linked(CandidateSource):
         recent, says = visit.recent, self.says(visit.recent.ranks) * visit.weights[:, None]
         totals = torch.stack([recent.total(column) for column in says.unbind(1)], 1)
         rows, items, says = recent.rows, recent.items, says / totals[recent.rows]
+        kind: type[PlainVotes | CompiledVotes] = PlainVotes
         if not torch.compiler.is_exporting():
             heard = says.any(1)
             rows, items, says = rows[heard], items[heard], says[heard]
-        votes = (self.weights[items][:, :, None] * says[:, None]).flatten(0, 1)
-        pairs = rows[:, None].expand(-1, self.links).flatten(), self.others[items].flatten().long()
-        return _Votes(PairSums(recent.users, len(self.others), *pairs, votes), self.nominated)
+            kind = CompiledVotes if says.device.type == "cpu" else PlainVotes
+        return kind(recent.users, rows, items, says, self.others, self.weights, self.nominated)
+
+    def take_over(self, earlier: Self, items: Ints, past: Past) -> None:
+        known, places = torch.tensor(items >= 0), torch.full((earlier.size,), -1, dtype=torch.int32)
+        rows = torch.tensor(items)[known]
+        places[rows] = known.nonzero()[:, 0].int()
+        others = places[earlier.others[rows]]
+        self.others[known] = others.clamp(min=0).to(self.others)
+        self.weights[known] = (earlier.weights[rows] * (others >= 0)).to(self.weights)
 
     def similarities(self, items: Tensor) -> Tensor:
         """Give the (items, catalogue) weights of these items' links."""
@@ -159,16 +166,3 @@ def _damped(matrix: "csr_matrix") -> Floats:
     """Give the cells, each divided by the root of how many its user has."""
     lengths = np.diff(matrix.indptr)
     return np.asarray(matrix.data / np.repeat(np.sqrt(lengths, dtype=np.float32), lengths))
-
-
-class _Votes(Evidence):
-    def __init__(self, sums: PairSums, nominated: int) -> None:
-        self._sums, self._nominated = sums, nominated
-
-    def nominees(self, excluded: Excluded, n: int) -> Ragged:
-        return self._sums.best(excluded, max(n, self._nominated))
-
-    def features(self, rows: Tensor, items: Tensor) -> Tensor:
-        """Each vote by itself, and as a share of the user's greatest."""
-        votes = self._sums.at(rows, items)
-        return torch.cat((500 * votes, 10 * votes / (self._sums.greatest[rows] + 1e-9)), 1).add(1).log()

@@ -18,6 +18,8 @@ T = TypeVar("T")
 
 HALF_LIFE = 6.0
 """In live spans, of an event that tells which items go together."""
+_RECENT = 3.0
+"""Likewise, of an event in an item's recent count."""
 _LEAST_WEIGHT = 0.02
 """Even the oldest event places its item."""
 _LONGEST = 1000
@@ -79,15 +81,17 @@ class Past:
         """In Unix seconds, or 0 for a log without times."""
         self._ticks = np.arange(0) if sample.times is None else np.sort(trusted_times(sample))
         self._horizon = np.inf if sample.times is None else horizon(sample)
-        self._blocks, counts, disliked, last = Shelf[Block](self.shared), np.zeros(size), np.zeros(size), 0
+        self._blocks, (counts, recent, disliked), last = Shelf[Block](self.shared), np.zeros((3, size)), 0
         for events, against in [(sample, dislikes)] if blocks is None else blocks:
             counts += np.bincount(events.values, minlength=size)
             disliked += np.bincount(against, minlength=size)
             if events.times is not None:
                 last = events.times.max(initial=last, where=events.times <= self._horizon)
             if len(events.values):
-                self._blocks.put(self._block(events))
+                self._blocks.put(block := self._block(events))
+                recent += np.bincount(events.values, np.exp2(-block.ages / _RECENT), size)
         self.counts, self.dislikes = self.total(counts), self.total(disliked)
+        self.recent_counts = self.total(recent)
         self.last = int(max(self.everyones(last)))
         """The time of the last event whose clock can be trusted."""
 

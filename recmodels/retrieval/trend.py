@@ -1,7 +1,7 @@
 """What sells now, at several time scales, with the other plain counts of items and users."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -68,6 +68,11 @@ class Trend(CandidateSource):
         self.table.copy_(torch.tensor(np.column_stack((*columns, *map(np.log, others)))))
         self.sell_by(None)
         self._order = None
+
+    def take_over(self, earlier: Self, items: Ints, past: Past) -> None:
+        """Count anew, and keep only the time scale that stands for what sells now."""
+        self.fit(past)
+        self.sell_by(int((earlier.table[:, :SCALES] == earlier.selling[:, None]).sum(0).argmax()))
 
     def sell_by(self, scale: int | None) -> None:
         """Say which time scale stands for what sells now. By default it is one live span."""

@@ -1,7 +1,7 @@
 """The sources that match vectors: ALS, and sequential models that are trained with DCR or IID."""
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from tailwise.recmodels.compute.topk import largest
 from tailwise.recmodels.data.dataset import Popularity
-from tailwise.recmodels.data.ragged import Ragged
+from tailwise.recmodels.data.ragged import Ints, Ragged
 from tailwise.recmodels.debiasing.heads.base import Encoded, Learner
 from tailwise.recmodels.retrieval.base import CandidateSource, Evidence, Visit
 from tailwise.recmodels.retrieval.past import Past
@@ -26,12 +26,11 @@ if TYPE_CHECKING:
 
 SEARCHED = 8192
 """Candidates come from so many items, those with most recent events. A rarer item has learned little of a vector."""
-_HALF_LIFE = 3.0
-"""In live spans, of an event in that count."""
 _NOMINATED = 40
 _ALS_USERS = 60_000
 """ALS learns from so many users, those with most recent events. Each costs it as much as dozens of events."""
 _WIDTH = 48
+ITEM_TABLE = "tables.items.weight"
 
 
 class _Matching(CandidateSource):
@@ -50,10 +49,7 @@ class _Matching(CandidateSource):
         nn.Module.register_load_state_dict_post_hook(self, _forget_tables)
 
     def fit(self, past: Past) -> None:
-        counts = np.zeros(past.size)
-        for block in past.blocks():
-            counts += np.bincount(block.events.values, np.exp2(-block.ages / _HALF_LIFE), past.size)
-        counts = past.total(counts)
+        counts = past.recent_counts
         searched = np.sort(np.argsort(-counts, kind="stable")[:SEARCHED])
         self.searched.copy_(torch.tensor(searched))
         self.shares.copy_(torch.tensor(counts[searched] / counts[searched].sum()))
@@ -83,6 +79,10 @@ def _forget_tables(source: _Matching, *_: Any) -> None:
     source._tables = None
 
 
+def _copy_rows(ours: Tensor, theirs: Tensor, items: Ints) -> None:
+    ours[torch.tensor(np.flatnonzero(items >= 0))] = theirs[torch.tensor(items[items >= 0])].to(ours)
+
+
 class Factors(_Matching):
     """ALS. Old events count less."""
 
@@ -98,6 +98,11 @@ class Factors(_Matching):
 
         super().fit(past)
         self.als.solve(past.picked(lambda block: _busiest(block.matrix()), lambda own: _busiest(vstack(own, "csr"))))
+
+    def take_over(self, earlier: Self, items: Ints, past: Past) -> None:
+        super().fit(past)
+        _copy_rows(self.als.factors, earlier.als.factors, items)
+        _copy_rows(self.als.whitened, earlier.als.whitened, items)
 
     def item_views(self) -> list[Tensor]:
         return [self.als.whitened]
@@ -121,6 +126,15 @@ class Sequential(_Matching):
         super().__init__(popularity)
         self.head: Learner = resolve(self.settings.parts.head)(self.settings, 1, popularity)
         self._items = Encoded(torch.zeros(0), torch.zeros(0))
+
+    def take_over(self, earlier: Self, items: Ints, past: Past) -> None:
+        self.fit(past)
+        theirs = earlier.head.state_dict()
+        for name, ours in self.head.state_dict().items():
+            if name == ITEM_TABLE:
+                _copy_rows(ours, theirs[name], items)
+            else:
+                ours.copy_(theirs[name])
 
     def item_views(self) -> list[Tensor]:
         with torch.no_grad():

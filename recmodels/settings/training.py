@@ -37,8 +37,8 @@ class TrainSettings(Section):
     """``rows`` updates and exchanges only the table rows that a step touches. ``auto``: for large tables."""
     validation_share: float = bounded(1.0, gt=0, le=1)
     """After each epoch, validate on a fixed sample of this share of the evaluated users."""
-    warm_start: bool | str = False
-    """Start from the weights of the last like model of earlier events, or of the run with this id."""
+    warm_start: bool | str | None = None
+    """Go on from the last like model, or from the run with this id. The default model does so on a large log."""
     refit: bool | None = None
     """Train again on all events, and serve that. By default it is part of the run; if true, a run of its own."""
     live_hours: float | None = bounded(None, gt=0)

@@ -6,6 +6,8 @@ from typing import Literal, get_args
 from tailwise.recmodels.settings.sections import Section, bounded
 
 TWO_STAGE = "two_stage"
+LARGE_LOG = 4_000_000
+"""More events are read in groups of shards, and later nights top up the fit."""
 OptionalSource = Literal["dcr", "iid", "als", "lately", "follows", "neighbours", "history"]
 """The sources that a model can do without, the costliest first. The trend is always there, as it fills any list."""
 

@@ -13,8 +13,9 @@ from tailwise.recmodels.fitting.examples import Examples
 from tailwise.recmodels.fitting.like_rates import dislikes_among
 from tailwise.recmodels.fitting.rankers import calibrated, scores_of
 from tailwise.recmodels.fitting.two_stage import TwoStageFit
+from tailwise.recmodels.ranking.ranked import Ranked
 from tailwise.recmodels.ranking.ranker import Ranker
-from tailwise.recmodels.ranking.two_stage import Ranked, TwoStage, prior_of
+from tailwise.recmodels.ranking.two_stage import TwoStage, prior_of
 from tailwise.recmodels.retrieval.pair_sums import PairSums
 from tailwise.recmodels.retrieval.past import Past
 from tailwise.recmodels.retrieval.trend import SCALES, Trend

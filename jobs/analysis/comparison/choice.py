@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from tailwise.jobs.analysis.comparison.sweeps import Setting
 from tailwise.jobs.config.analysis import HIGHER_IS_FAIRER, CompareSettings
-from tailwise.recmodels.evaluation.measure import JOBS
+from tailwise.recmodels.data.query import JOBS
 from tailwise.recmodels.selection.select import Aim, Guard, select
 
 _TRIFLE = 0.01

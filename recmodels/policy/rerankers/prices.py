@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -32,6 +33,12 @@ class ItemPrices(ItemCosts):
 
     def observe(self, ranker: Ranker, knob: float, shards: Shards) -> None:
         """Leave the prices to ``fitting.prices``, as they depend on which repeats the lists may hold."""
+
+    def take_over(self, earlier: "ItemPrices", items: Ints) -> None:
+        """Keep the prices of a fit to a few events less. ``items`` are in its numbers, or -1 for new ones."""
+        self.costs.copy_(earlier.costs[torch.tensor(items)] * torch.tensor(items >= 0))
+        liked = np.flatnonzero(np.isin(items, earlier.liked.numpy()) & (items >= 0))
+        self.liked[: len(liked)] = torch.tensor(liked)
 
 
 class _WithLiked(Scaled):
