@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from tailwise.jobs.evaluation.measuring import PartResults
     from tailwise.jobs.serving.parts import LakeUsers
 
-_FEW_SHARDS, _ENOUGH_USERS = 4, 20_000
+_FEW_SHARDS, _ENOUGH_USERS = 4, 10_000
 """Of more shards, the default model is measured on as many as have so many users in each part."""
 
 
