@@ -1,12 +1,14 @@
 """A `run` with no settings on copies of a real log: ``python -m benchmarks.night DATA FOLDER LOG COPIES [--next]``.
 
 Each copy has users and items of its own, like a market of a large firm. So the lists should be as good as those of one
-copy alone, by the hidden tenth. With ``--next``, a night with 1% more events follows, which writes no lists.
+copy alone, by the hidden tenth. With ``--next``, a night with 1% more events follows, which is timed without its lists.
+``--rebuild`` then also fits that night's model in full, and judges both models' lists by the rest of the hidden tenth.
 """
 
 import argparse
 import json
 from collections import Counter
+from operator import itemgetter
 from pathlib import Path
 
 import pandas as pd
@@ -22,6 +24,8 @@ from tailwise.recmodels.training.progress import stored_curve
 
 _JUDGED = 10
 """So many of the copies are scored."""
+_LATER = ("Next night", []), ("Rebuilt", ["--set=seed=1"])
+"""No run with another seed has been fitted in full, so none can be topped up."""
 
 
 def copied(events: pd.DataFrame, copy: int) -> pd.DataFrame:
@@ -47,6 +51,11 @@ def recorded(lake: LakeStore) -> Counter[str]:
     return seconds
 
 
+def listed(lake: Path) -> list[str]:
+    """Give the runs that have lists, oldest first."""
+    return [step["key"] for step in sorted(LakeStore.at(lake).step_rows("recommend"), key=itemgetter("finished_at"))]
+
+
 def night(lake: Path, saved: Path, *commands: list[str]) -> dict[str, float]:
     """Time some commands, unless that has been done."""
     if not saved.exists():
@@ -57,10 +66,11 @@ def night(lake: Path, saved: Path, *commands: list[str]) -> dict[str, float]:
     return json.loads(saved.read_text())
 
 
-def accuracy(lake: Path, given: pd.DataFrame, hidden: pd.DataFrame, copies: int) -> dict[str, float]:
-    """Score the run's lists on all hidden events and on the repeats, and its lists of discoveries on the others."""
+def accuracy(lake: Path, given: pd.DataFrame, hidden: pd.DataFrame, copies: int, run_id: str) -> dict[str, float]:
+    """Score a run's lists on all hidden events and on the repeats, and its lists of discoveries on the others."""
     given, hidden = (pd.concat(copied(own, n) for n in range(min(copies, _JUDGED))) for own in (given, hidden))
     asked, names = pc.field("user_id").isin(hidden.user.unique().tolist()), {"user_id": "user", "item_id": "item"}
+    asked &= pc.field("run_id") == run_id
     lists, new = (
         DeltaTable(lake / table).to_pyarrow_dataset().to_table(filter=wanted).to_pandas().rename(columns=names)
         for table, wanted in (("recommendations", asked), ("placements", asked & (pc.field("placement") == "discover")))
@@ -71,16 +81,20 @@ def accuracy(lake: Path, given: pd.DataFrame, hidden: pd.DataFrame, copies: int)
     return found | {"items hit in a copy": score.hits(lists, hidden).item.nunique() / min(copies, _JUDGED)}
 
 
-def main(data: Path, folder: Path, name: str, copies: int, goes_on: bool) -> None:
+def main(data: Path, folder: Path, name: str, copies: int, goes_on: bool, rebuilds: bool) -> None:
     given, hidden = LOGS[name].cut(LOGS[name].read(data))
     columns = {}
     for count in (1, copies):
         own = folder / f"{name}-{count}"
         found = night(own / "lake", own / "first.json", ["run", str(written(given, count, own / "log"))])
-        columns[f"{count} in all"] = found | accuracy(own / "lake", given, hidden, count)
-    if goes_on:
-        more = written(hidden[: len(given) // 100], copies, own / "more")
-        columns["Next night"] = night(own / "lake", own / "next.json", ["prepare", str(more)], ["train"], ["evaluate"])
+        columns[f"{count} in all"] = found | accuracy(own / "lake", given, hidden, count, listed(own / "lake")[0])
+    if goes_on or rebuilds:
+        lake, new = own / "lake", hidden[: len(given) // 100]
+        more, later = written(new, copies, own / "more"), (pd.concat((given, new)), hidden[len(new) :])
+        columns["Next night"] = night(lake, own / "next.json", ["prepare", str(more)], ["train"], ["evaluate"])
+    for number, (name, settings) in enumerate(_LATER if rebuilds else (), start=1):
+        night(lake, own / f"{name}.json", ["train", *settings], ["recommend", *settings])
+        columns[name] = columns.get(name, {}) | accuracy(lake, *later, copies, listed(lake)[number])
     print(heading("Copies", *columns))
     for figure in dict.fromkeys(figure for own in columns.values() for figure in own):
         print(row(figure, *(f"{own[figure]:,.4g}" if figure in own else "" for own in columns.values())))
@@ -93,5 +107,6 @@ if __name__ == "__main__":
     parser.add_argument("log", choices=LOGS)
     parser.add_argument("copies", type=int)
     parser.add_argument("--next", action="store_true", help="also time the next night")
+    parser.add_argument("--rebuild", action="store_true", help="also set its lists against those of a full fit")
     options = parser.parse_args()
-    main(options.data, options.folder.resolve(), options.log, options.copies, options.next)
+    main(options.data, options.folder.resolve(), options.log, options.copies, options.next, options.rebuild)

@@ -19,13 +19,14 @@ MEMORY = "--set=spark.memory=6g"
 
 
 def watched(command: list[str]) -> tuple[float, float]:
-    """The command's seconds, and the most gigabytes that it and its children held at once."""
+    """The command's seconds, and the most gigabytes that it and its children held at once. Shared pages count once."""
     started, peak = time.perf_counter(), 0
     process = psutil.Popen(command)
     while process.poll() is None:
         with suppress(psutil.Error):
-            peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
-        time.sleep(0.5)
+            peak = max(peak, sum(each.memory_full_info().pss for each in [process, *process.children(recursive=True)]))
+        with suppress(psutil.TimeoutExpired):
+            process.wait(2)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
     return time.perf_counter() - started, peak / 1e9

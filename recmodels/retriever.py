@@ -20,6 +20,7 @@ from tailwise.recmodels.policy.allocation import LikeliestUsers, Pricing
 from tailwise.recmodels.policy.candidates import Candidates
 from tailwise.recmodels.policy.filter import Filter
 from tailwise.recmodels.policy.launching import Launching, launched
+from tailwise.recmodels.policy.rerankers.prices import PricedRanker
 from tailwise.recmodels.ranking.two_stage import TwoStage
 from tailwise.recmodels.retrieval.trend import moved_on
 from tailwise.recmodels.sources.base import ALL, Excluded, Finder, Scores
@@ -226,7 +227,9 @@ class Retriever:
         """Cut users into blocks whose scores fit in memory, and say of each whether the model can score its users."""
         modelled, size = self.modelled(query)[rows], len(self._catalogue)
         width, room, new = size, self.ranker.room, size - self.ranker.size
-        if lazy:
+        if isinstance(self.ranker, PricedRanker):  # which scores only its candidates, and any new items
+            width = max(new, 1)
+        elif lazy:
             width, room = (new, 1) if new else (1, self.ranker.source.searched_at_once)
         yield from ((block, False) for block in user_blocks(rows[~modelled], query.histories, size))
         yield from ((block, True) for block in user_blocks(rows[modelled], query.histories, width, room))

@@ -21,7 +21,7 @@ from tailwise.jobs.lake.inputs import LakeShards, RunInputs
 from tailwise.jobs.serving.policies import staged
 from tailwise.pipelines.storage import write_whole
 from tailwise.recmodels.bulk import BulkRequest, UserPart
-from tailwise.recmodels.compute.devices import available, use_threads
+from tailwise.recmodels.compute.devices import available, release_memory, use_threads
 from tailwise.recmodels.data.attributes import indices_in
 from tailwise.recmodels.data.dataset import FRESH, Part, Shard
 from tailwise.recmodels.data.dislikes import standing
@@ -197,7 +197,9 @@ class _LoadedFresh(Loaded):
 
 def _sales(*folders: Path) -> Sales:
     """Read the sales that are staged with the policy, or else those that the model has already."""
-    return next(filter(None, map(load_sales, folders)))
+    found = next(filter(None, map(load_sales, folders)))
+    release_memory(len(found.item_ids))
+    return found
 
 
 def _index(file: Path) -> Index:

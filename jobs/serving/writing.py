@@ -19,7 +19,7 @@ from tailwise.jobs.serving.results import ListCounts, ListRows
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import write_whole
 from tailwise.recmodels.bulk import prepare
-from tailwise.recmodels.compute.devices import use_threads
+from tailwise.recmodels.compute.devices import release_memory, use_threads
 from tailwise.recmodels.data.features import Features
 from tailwise.recmodels.placements.sales import counted_from
 from tailwise.recmodels.policy.exposure import spread
@@ -94,7 +94,10 @@ def _sales(data: RunInputs, _: int) -> bytes:
 
     use_threads(1)
     events, item_ids = data.open_shards().sample(_SALES_EVENTS), data.items("item_popularity")["item_id"]
-    return fit_sales(events, item_ids.combine_chunks(), data.config.seed).to_bytes(data.dataset_id)
+    found = fit_sales(events, item_ids.combine_chunks(), data.config.seed).to_bytes(data.dataset_id)
+    del events
+    release_memory(len(item_ids))
+    return found
 
 
 def _with_lifts(context: Context, data: RunInputs, policy: Policy) -> Policy:

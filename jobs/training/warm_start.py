@@ -76,8 +76,8 @@ def _full_fit(lake: LakeStore, run: RunInputs) -> str | None:
 
 def _is_recent(before: PopularityResult, now: PopularityResult, live_hours: float | None) -> bool:
     """Tell whether little has come since an earlier dataset, and no held-out part has grown into its past."""
-    dates = [(before.get(key), now.get(key)) for key in ("validation_from", "test_from") if now["split"] == "time"]
-    if any(theirs != ours and (theirs is None or ours is None or theirs > ours) for theirs, ours in dates):
+    dates = (before["validation_from"], now["validation_from"]), (before["test_from"], now["test_from"])
+    if now["split"] == "time" and any((theirs or math.inf) > (ours or math.inf) for theirs, ours in dates):
         return False
     hours = ((now["last_time"] or 0) - (before["last_time"] or 0)) / 3600
     return now["events"] <= (1 + _MORE_EVENTS) * before["events"] and hours <= _STALE * (live_hours or math.inf)

@@ -19,7 +19,7 @@ from tailwise.jobs.training.learning import Fitted, Learning, fits_of, untrained
 from tailwise.jobs.training.progress import Failed, Trained
 from tailwise.pipelines.storage import in_store, make_folder, remove_folder, write_whole
 from tailwise.recmodels.compute import group
-from tailwise.recmodels.compute.devices import out_of_memory, use_threads
+from tailwise.recmodels.compute.devices import out_of_memory, release_memory, use_threads
 from tailwise.recmodels.compute.errors import NotFiniteError
 from tailwise.recmodels.fitting.account import stored_account
 from tailwise.recmodels.models.model import RankingModel
@@ -122,6 +122,9 @@ def fit(run: RunInputs, device: torch.device, progress: Path, alone: bool) -> Tr
         else:
             deque(user_rows or (), maxlen=0)
         curves.append(fitted.curve)
+        items = len(model.counts)
+        del model, fitted, shards, user_rows
+        release_memory(items)
     if group.rank() == 0 and unfinished != folder:
         unfinished.rename(folder)
     best = best_epoch(curves[0])

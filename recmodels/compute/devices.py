@@ -1,17 +1,21 @@
 """What differs between a CPU and a GPU."""
 
+import ctypes
+import gc
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any, TypeVar
 
+import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 T = TypeVar("T")
+_MANY_ITEMS = 50_000
 
 
 def to_device(array: NDArray[Any], device: torch.device) -> Tensor:
@@ -72,6 +76,16 @@ def room(device: torch.device) -> int:
 def out_of_memory(error: BaseException) -> bool:
     """Torch's allocator for a CPU raises a plain RuntimeError."""
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+
+
+def release_memory(items: int) -> None:
+    """After work on so many items, hand back what is free. Workers have glibc keep it, which suits only small steps."""
+    if items < _MANY_ITEMS:
+        return
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+    pa.default_memory_pool().release_unused()
 
 
 def prefetched(batches: Iterable[T], device: torch.device) -> Iterator[T]:

@@ -14,6 +14,7 @@ from tailwise.recmodels.fitting.rankers import linear_ranker, network_ranker
 from tailwise.recmodels.placements.baskets import by_basket, starts_basket
 from tailwise.recmodels.placements.sales import HALF_LIVES, PRIOR, UNSOLD, Sales
 from tailwise.recmodels.ranking.chance import Chance
+from tailwise.recmodels.retrieval.links import best_of_product
 from tailwise.recmodels.retrieval.past import Past
 from tailwise.recmodels.retrieval.trend import quietened
 
@@ -76,6 +77,7 @@ def fit_sales(events: Ragged, item_ids: pa.Array, seed: int) -> Sales:
             earlier = baskets.counted(_NEWEST, Chance(len(PRIOR)))
             blocks = np.array_split(newest, -(-len(newest) // USER_BLOCK))
             examples = Examples.concat([_examples(baskets, some, earlier, rng).thinned(rng) for some in blocks])
+            del earlier
         ranker = linear_ranker(examples, np.array(PRIOR), cpu)
         if len(examples.weights) >= _FOR_A_NETWORK:
             ranker = network_ranker(examples, ranker, seed)
@@ -84,20 +86,18 @@ def fit_sales(events: Ragged, item_ids: pa.Array, seed: int) -> Sales:
 
 def _links(baskets: Ragged, weights: Floats, counts: Floats) -> Ragged:
     """Keep for each item the others that share most baskets with it, where a bestseller's share counts less."""
-    from implicit.nearest_neighbours import all_pairs_knn
     from scipy.sparse import csr_matrix
 
-    damped, several = (counts + 1) ** -0.25, baskets.keep(baskets.lengths[baskets.rows] > 1)
-    cells = np.sqrt(weights[several.rows]) * damped[several.values]
-    matrix = csr_matrix(
-        (cells, several.values.astype(np.int32), several.offsets.astype(np.int32)), (len(several), len(counts))
-    )
-    found = all_pairs_knn(matrix, _LINKS + 1, num_threads=torch.get_num_threads(), show_progress=False).tocsr()
-    links = Ragged(found.indices.astype(np.int64), found.indptr.astype(np.int64))
-    links = replace(
-        links, worth=(found.data / damped[links.rows] / damped[links.values]).astype(np.float32).astype(float)
-    )
-    return links.keep((links.values != links.rows) & (found.data > 0))
+    damped, several = ((counts + 1) ** -0.25).astype(np.float32), baskets.keep(baskets.lengths[baskets.rows] > 1)
+    cells = np.sqrt(weights).astype(np.float32)[several.rows] * damped[several.values]
+    places = several.values.astype(np.int32), several.offsets.astype(np.int32)
+    matrix = csr_matrix((cells, *places), (len(several), len(counts)))
+    found = best_of_product(matrix.T.tocsr(), matrix, _LINKS + 1)
+    rows = np.repeat(np.arange(len(counts), dtype=np.int32), np.diff(found.indptr))
+    found.data *= found.indices != rows
+    found.data /= damped[rows] * damped[found.indices]
+    found.eliminate_zeros()
+    return Ragged(found.indices, found.indptr.astype(np.int64), worth=found.data)
 
 
 def _examples(baskets: _Baskets, chosen: Ints, sales: Sales, rng: np.random.Generator) -> Examples:

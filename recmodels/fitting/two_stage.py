@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from tailwise.recmodels.compute.devices import release_memory
 from tailwise.recmodels.data.dataset import Popularity, Shards
 from tailwise.recmodels.data.query import DISCOVERIES, JOBS
 from tailwise.recmodels.data.ragged import Bools, Ints, Ragged
@@ -115,6 +116,7 @@ class TwoStageFit:
             if isinstance(source := model.source(name), Sequential):
                 self._sequential[name].fit(source, past, popularity, items)
             source.fit(past)
+            release_memory(past.size)
 
     def _choose(self, rankers: Rankers, judged: _Labels | None, earlier: list[_Labels]) -> Account:
         """Choose the kinds of ranker and the sources: by rankers of the ``earlier`` labels, on the ``judged`` ones."""

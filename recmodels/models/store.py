@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, fields, is_dataclass
 from pathlib import Path
@@ -10,9 +11,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from safetensors.torch import load, load_file, save
+from safetensors.torch import load, load_file, save, save_file
 from torch import Tensor
 
+from tailwise.recmodels.compute.devices import release_memory
 from tailwise.recmodels.data.attributes import indices_in
 from tailwise.recmodels.data.dataset import FINAL, Popularity
 from tailwise.recmodels.data.ragged import Ints
@@ -61,10 +63,14 @@ def save_model(
     model = stored.model
     if isinstance(folder, Path):
         folder.mkdir(parents=True)
-    with (folder / "weights.safetensors").open("wb") as file:
-        file.writelines([save(model.state_dict())] if user_rows is None else _with_user_rows(model, user_rows))
     with (folder / "items.parquet").open("wb") as file:
         pq.write_table(pa.table({"item_id": stored.item_ids} | asdict(model.popularity)), file)
+    if isinstance(folder, Path) and user_rows is None:  # which makes no copy of the weights in memory
+        save_file(model.state_dict(), folder / "weights.safetensors")
+        shutil.copymode(folder / "items.parquet", folder / "weights.safetensors")
+    else:
+        with (folder / "weights.safetensors").open("wb") as file:
+            file.writelines([save(model.state_dict())] if user_rows is None else _with_user_rows(model, user_rows))
     if stored.further_ids is not None:
         with (folder / _FURTHER).open("wb") as file:
             pq.write_table(pa.table({"item_id": stored.further_ids}), file)
@@ -110,6 +116,7 @@ def load_model(folder: Path) -> Stored:
         if many_users:
             model.users, model.get_parameter(USER_TABLE).data = card["users"], weights[USER_TABLE]
         model.load_state_dict(weights, assign=True)
+        release_memory(len(items))
     else:
         model.load_state_dict(load((folder / "weights.safetensors").read_bytes()))
     further = _table(folder / _FURTHER)["item_id"].combine_chunks() if (folder / _FURTHER).exists() else None

@@ -40,7 +40,7 @@ class Sales:
     baskets: Floats
     """The weight of the baskets that hold the item. Three baskets of a usual weight count 1."""
     links: Ragged
-    """The items that share most with each, with the weight of the shared baskets as their worth."""
+    """The items that share most with each, with the weight of the shared baskets as their worth. Both in 32 bits."""
     ranker: Chance
 
     @cached_property
@@ -49,6 +49,8 @@ class Sales:
 
     def of(self, item_ids: pa.Array) -> "Sales":
         """Give the same for these items, in their order. One that is not here has not sold."""
+        if item_ids.equals(self.item_ids):
+            return replace(self, item_ids=item_ids)
         rows = indices_in(item_ids, self.item_ids)
         links = self.links.take(np.maximum(rows, 0))
         links = links.keep(rows[links.rows] >= 0).renumbered(indices_in(self.item_ids, item_ids))
@@ -82,7 +84,7 @@ class Sales:
             np.maximum.at(found := np.zeros(len(keys)), linked, values)
             return found
 
-        shared = np.asarray(links.worth)
+        shared = np.asarray(links.worth, float)
         of_giver, of_item = self.baskets[baskets.values[links.rows]] + 1, self.baskets[links.values] + 1
         shares = shared / of_giver, shared / np.sqrt(of_giver * of_item), shared / of_item
         means, habit = [mean(each) for each in shares], np.asarray(np.bincount(had, weights, len(keys)), float)
@@ -159,7 +161,7 @@ def load_sales(folder: Path) -> Sales | None:
         np.column_stack([rows[f"trend_{number}"].to_numpy() for number in range(len(HALF_LIVES))]),
         rows["is_new"].to_numpy(),
         rows["baskets"].to_numpy(),
-        Ragged(np.asarray(links.values, np.int64), np.asarray(links.offsets), worth=np.asarray(shared.values, float)),
+        Ragged(np.asarray(links.values), np.asarray(links.offsets), worth=np.asarray(shared.values)),
         ranker,
     )
 

@@ -41,7 +41,7 @@ def best_products(past: Past, factors: Callable[[Block], tuple["csr_matrix", "cs
         for number in range(len(ranges)):
             columns = vstack([piece for each in past.everyones(list(right.read(number))) for piece in each], "csr")
             if own:
-                best.append(_best(rows, columns, n))
+                best.append(best_of_product(rows, columns, n))
                 best = [zip_sp_matmul_topn(n, best)] if number else best
         if own:
             yield own, best[0]
@@ -63,10 +63,11 @@ def best_shares(past: Past, pairs: Callable[[Block], "csr_matrix"], terms: int, 
         if own:
             totals = sum(np.asarray(piece.sum(1)).ravel() for piece in pieces)
             shares = hstack([diags(1 / (totals + shrinkage), dtype=np.float32)] * len(pieces), "csr")
-            yield own, _best(shares, vstack(pieces, "csr"), n)
+            yield own, best_of_product(shares, vstack(pieces, "csr"), n)
 
 
-def _best(left: "csr_matrix", right: "csr_matrix", n: int) -> "csr_matrix":
+def best_of_product(left: "csr_matrix", right: "csr_matrix", n: int) -> "csr_matrix":
+    """Give the ``n`` greatest of each row of a product, the greatest first."""
     from sparse_dot_topn import sp_matmul_topn
 
     return sp_matmul_topn(left, right, n, threshold=0.0, sort=True, n_threads=torch.get_num_threads())
