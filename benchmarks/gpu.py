@@ -8,6 +8,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
 import torch
@@ -23,7 +24,7 @@ from tailwise.recmodels.settings.evaluation import Selection
 from tailwise.recmodels.settings.methods import DCRSettings
 from tailwise.recmodels.settings.model import ModelSettings
 from tailwise.recmodels.settings.training import TrainSettings
-from tests.recmodels.gpu_checks import CHECKS, name_of
+from tests.recmodels.gpu_checks import CHECKS, OF_THE_DEFAULT, name_of
 
 _WIDTH, _HEADS, _WINDOW, _BATCH, _ITEMS, _MEAN_LENGTH = 256, 4, 200, 1024, 50_000, 40
 
@@ -100,6 +101,8 @@ def main(device: str = "cuda", users: str = "100000") -> int:
         except Exception:
             traceback.print_exc()
             failed.append(name_of(check))
+    if missing := [name for name in OF_THE_DEFAULT if not find_spec(name)]:
+        print(f"The default model was not fitted, as that needs {', '.join(missing)}")
     print(f"{len(checks) - len(failed)} of {len(checks)} checks passed", *failed, sep="\nfailed: ", flush=True)
     training(device, int(users))
     top_lists(device, int(users))

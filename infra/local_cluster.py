@@ -5,6 +5,7 @@
 Needs SeaweedFS's ``weed`` on the PATH or in WEED, and the jars for S3 in the cache (`make test-slow` fetches them).
 """
 
+import json
 import os
 import subprocess
 import sys
@@ -31,6 +32,7 @@ SETTINGS += [
     "spark.conf.spark.ui.enabled=false",
     "gate.popular_loss=null",
 ]  # so few epochs do not reach the bestsellers
+_OF_A_MODEL = ("model.", "train.epochs", "train.refit")
 STUDIES = ["train.workers=1", "train.epochs=2", "compare.methods=[dcr]", "compare.seeds=1", "tune.trials=2"]
 CLUSTERS = [f"--set=spark.master={SPARK}", f"--set=ray.address={RAY}"]
 SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "RAY_AUTH_TOKEN")
@@ -52,8 +54,14 @@ Fault = tuple[Callable[[], object], Callable[[], object]]
 """What to wait for while a command runs, and what to do then."""
 
 
-def call(title: str, program: list[str], *arguments: str, faults: Sequence[Fault] = (), code: int = 0) -> None:
-    started, options = time.monotonic(), [f"--set={setting}" for setting in SETTINGS]
+def call(
+    title: str, program: list[str], *arguments: str, faults: Sequence[Fault] = (), code: int = 0, named: bool = True
+) -> None:
+    """Run a command, with the ``named`` model or else with the default."""
+    started, options = (
+        time.monotonic(),
+        [f"--set={own}" for own in SETTINGS if named or not own.startswith(_OF_A_MODEL)],
+    )
     with Path("output.log").open("a") as log:
         command = subprocess.Popen([*program, arguments[0], *options, *arguments[1:]], stdout=log, stderr=log)
     for moment, fault in faults:
@@ -127,6 +135,17 @@ def check_alike(embedded: LakeStore, clustered: LakeStore) -> None:
         raise SystemExit("the weights differ")
 
 
+def default_model(driver: list[str]) -> None:
+    """Fit the default model on two workers of the cluster, to the events that the lake has."""
+    options = f"--lake={LAKE}", *CLUSTERS, "--set=auto.minutes=0.02"
+    call("clusters, the default model", driver, "run", *options, named=False)
+    lake = LakeStore.at(LAKE)
+    run = max(lake.records("runs", status="done"), key=lambda row: row["updated_at"])
+    users = lake.read("recommendations", run_id=run["run_id"])["user_id"].unique()
+    if json.loads(run["config"])["model"]["backbone"] != "two_stage" or len(users) < len(lake.read("users")):
+        raise SystemExit("the default model gave some users no list")
+
+
 def leaks(folders: list[Path]) -> list[str]:
     secrets = [os.environ[name].encode() for name in SECRETS]
     files = [file for folder in folders for file in listing(folder)]
@@ -158,6 +177,7 @@ def main(folder: Path) -> None:
         for study in ("compare", "tune"):
             options = [*CLUSTERS, *(f"--set={setting}" for setting in STUDIES)]
             call("clusters", [*on_head, str(BIN / "tailwise")], study, f"--lake={LAKE}", *options)
+        default_model([*on_head, str(BIN / "tailwise")])
         outputs = [*folder.glob("servers/worker-*/app-*"), *folder.glob("machines/*/scratch/ray/session_2*/logs")]
         if found := leaks([driver, LakeStore.at(LAKE).root, *outputs]):
             raise SystemExit(f"a credential stands in {', '.join(found)}")

@@ -4,6 +4,7 @@ import math
 import os
 import tempfile
 from functools import partial
+from importlib.util import find_spec
 from unittest.mock import patch
 
 import numpy as np
@@ -11,10 +12,17 @@ import torch
 
 from tailwise.recmodels.compute.layers import lookup
 from tailwise.recmodels.data.ragged import Ragged
+from tailwise.recmodels.fitting.choosing import Rankers
+from tailwise.recmodels.fitting.examples import Examples
+from tailwise.recmodels.fitting.rankers import calibrated, scores_of
+from tailwise.recmodels.ranking.ranker import Ranker
+from tailwise.recmodels.ranking.two_stage import prior_of
 from tailwise.recmodels.settings.model import ModelSettings
 from tailwise.recmodels.settings.registry import BACKBONES, METHODS
+from tailwise.recmodels.settings.two_stage import TwoStageSettings
 from tailwise.recmodels.training.trainer import in_parallel
 from tests.recmodels import toys
+from tests.recmodels.markets import fitted, share_of_hot
 
 
 def follows_the_cpu(device, backbone, method, updates="auto"):
@@ -31,6 +39,36 @@ def lists_equal_the_cpus(device, method):
         ranker = model.to(each).ranker()
         scores.append(ranker.top(ranker.encode(np.arange(3), histories), histories, 2, 1.0).scores)
     np.testing.assert_allclose(*scores, rtol=1e-3, atol=1e-5)
+
+
+def the_default_model_follows_the_cpu(device):
+    """Its fit on the device finds the markets' trends, and its lists there are those that a CPU makes of that fit."""
+    model, whole = fitted(TwoStageSettings(minutes=0.01), device)
+    histories, found = whole.train.take(np.arange(200)), []
+    for each in (device, "cpu"):
+        ranker = Ranker(model.to(each))
+        found.append(ranker.top(ranker.encode(np.full(200, -1), histories), histories, 3, 0.0).scores)
+        assert share_of_hot(model, whole) > 0.7
+    assert np.isclose(*found, atol=1e-3).mean() > 0.99
+
+
+def a_ranker_learns_as_on_a_cpu(device):
+    rng, names = np.random.default_rng(0), ["trend", "als"]
+    x, rows, ones = rng.normal(size=(20_000, len(prior_of(names, False)))), np.arange(20_000) // 40, np.ones(20_000)
+    hits = rng.random(len(x)) < 1 / (1 + np.exp(3 - x[:, 4] - x[:, 5] * x[:, 6]))
+    examples = Examples(
+        rows,
+        torch.tensor(x).half(),
+        hits * ones,
+        ones.astype(int),
+        ones,
+        ones[:500],
+        np.bincount(rows, hits).astype(int),
+    )
+    trained = (Rankers(torch.device(each), 0).trained(examples, names, "discoveries", True) for each in ("cpu", device))
+    cpu, gpu = (scores_of(calibrated(ranker, examples), examples) for ranker in trained)
+    assert np.corrcoef(cpu, gpu)[0, 1] > 0.99
+    assert abs(cpu.mean() - gpu.mean()) < 0.05
 
 
 def a_bestsellers_gradient_is_whole(device):
@@ -85,6 +123,8 @@ def _loopback():
     return patch.dict(os.environ, NCCL_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo")
 
 
+OF_THE_DEFAULT = ("scipy", "implicit", "sparse_dot_topn", "numba")
+"""Without these, the default model cannot be fitted, and only its ranker is checked."""
 _MAIN = ("none", "dcr", "iid")
 _LEARNERS = [name for name in METHODS if ModelSettings(method=name).learns and not METHODS[name].needs_skipped]
 CHECKS = [
@@ -93,6 +133,8 @@ CHECKS = [
     *(partial(follows_the_cpu, backbone="mf", method=method, updates="rows") for method in _MAIN),
     *(partial(check, method=method) for check in (lists_equal_the_cpus, repeats_itself_when_asked) for method in _MAIN),
     *(partial(a_step_never_waits, method=method, updates=each) for method in _MAIN for each in ("dense", "rows")),
+    partial(a_ranker_learns_as_on_a_cpu),
+    *[partial(the_default_model_follows_the_cpu)] * all(map(find_spec, OF_THE_DEFAULT)),
     partial(a_bestsellers_gradient_is_whole),
     partial(a_group_of_one_changes_nothing),
 ]

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,32 +12,16 @@ import torch
 from tailwise.recmodels.compute import group
 from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.fitting import log
-from tailwise.recmodels.fitting.two_stage import TwoStageFit
 from tailwise.recmodels.policy.demand import Unseen
-from tailwise.recmodels.ranking.ranker import Ranker
-from tailwise.recmodels.ranking.two_stage import TwoStage
 from tailwise.recmodels.retrieval import links
 from tailwise.recmodels.retrieval.neighbours import Follows, Lately, Neighbours
 from tailwise.recmodels.retrieval.past import Past
 from tailwise.recmodels.retrieval.trend import Trend
-from tailwise.recmodels.settings.model import ModelSettings
-from tailwise.recmodels.settings.training import TrainSettings
 from tailwise.recmodels.settings.two_stage import TwoStageSettings
 from tests.recmodels import toys
+from tests.recmodels.markets import SIZE, USERS, fitted, markets, share_of_hot
 
-MARKETS, EACH, USERS, LENGTH = 60, 100, 9000, 12
-SIZE = MARKETS * EACH
 LINKED = (Neighbours, Follows, Lately)
-
-
-def markets():
-    """Users keep to one market. In its last third, five items of each take off. Item n is of market n % MARKETS."""
-    rng = np.random.default_rng(0)
-    times = np.sort(rng.integers(10**7, size=(USERS, LENGTH)), axis=1)
-    places = np.where((times > 7e6) & (rng.random(times.shape) < 0.5), rng.integers(5, size=times.shape), 0)
-    places = np.where(places > 0, places, rng.integers(5, EACH, size=times.shape))
-    items = places * MARKETS + np.arange(USERS)[:, None] % MARKETS
-    return Ragged(items.ravel(), LENGTH * np.arange(USERS + 1), times.ravel())
 
 
 def tables(kinds, shared):
@@ -50,24 +33,6 @@ def tables(kinds, shared):
     for source in sources:
         source.fit(past)
     return [source.state_dict() for source in sources]
-
-
-def fitted(settings):
-    events = markets()
-    parts = np.searchsorted([8e6, 9e6], events.times).reshape(USERS, LENGTH)
-    whole = replace(toys.shard(events.values.reshape(USERS, LENGTH).tolist(), parts.tolist()), times=events.times)
-    shards = [whole.take(rows) for rows in np.array_split(np.arange(USERS), 9)]
-    popularity = toys.popularity(np.bincount(whole.train.values, minlength=SIZE))
-    model = TwoStage(ModelSettings(), 0, popularity)
-    TwoStageFit(settings, TrainSettings(), 0).fit(model, popularity, shards, np.arange(SIZE), toys.protocol(items=SIZE))
-    return model, whole
-
-
-def share_of_hot(model, whole):
-    """How many of the top threes' places go to the items that have taken off in their user's own market."""
-    histories, ranker = whole.train.take(np.arange(USERS - 300, USERS)), Ranker(model)
-    lists = ranker.top(ranker.encode(np.full(300, -1), histories), histories, 3, 0.0).items
-    return np.mean((lists.values < 5 * MARKETS) & (lists.values % MARKETS == lists.rows % MARKETS))
 
 
 def in_pieces(patch):
