@@ -60,20 +60,18 @@ def rerank(
     source = scores_source(context, scores)
     afterwards = stamps_of(find_log(later, context.config.input)) if later else None
     with in_step_with_the_lake(context):
-        yield from described(context, items, users)
-        yield from _reranked(context, log, source, later, afterwards, publishes, out)
+        yield from described(context, items, users, lambda: iter([("ingest", ingest(context, log))]))
+        yield from _reranked(context, source, later, afterwards, publishes, out)
 
 
 def _reranked(
     context: Context,
-    log: str,
     source: LogSource,
     later: str | None,
     afterwards: dict[str, str] | None,
     publishes: bool,
     out: Path | None,
 ) -> Results:
-    yield "ingest", ingest(context, log)
     held: list[str] = []
     if later and afterwards:
         yield "later", ingest(context, later)

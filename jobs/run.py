@@ -1,6 +1,6 @@
 """Every job in order."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypedDict
@@ -10,7 +10,7 @@ from tailwise.jobs.errors import JobError
 from tailwise.jobs.evaluation.evaluate import evaluate
 from tailwise.jobs.evaluation.placements import evaluate_placements
 from tailwise.jobs.evaluation.results import EvaluateResult
-from tailwise.jobs.lake.attributes import attributes
+from tailwise.jobs.lake.attributes import Role, attributes
 from tailwise.jobs.lake.datasets import PopularityResult, PropensitiesResult, ShardsResult
 from tailwise.jobs.lake.list_settings import written_settings
 from tailwise.jobs.operations.erasing import erase_overdue
@@ -18,13 +18,14 @@ from tailwise.jobs.operations.forget import finish_forgetting
 from tailwise.jobs.operations.nights import check_prometheus, record_night
 from tailwise.jobs.operations.publish import PublishResult, publish
 from tailwise.jobs.operations.recommend import lists_of_run
-from tailwise.jobs.preparation.attributes import AttributesResult, describe
+from tailwise.jobs.preparation.attribute_rows import NoIdColumnError
+from tailwise.jobs.preparation.attributes import AttributesResult, describe, join_to_first_log, tried
 from tailwise.jobs.preparation.collecting import JournalResult, collect_unless_begun
-from tailwise.jobs.preparation.ingest import IngestResult
+from tailwise.jobs.preparation.ingest import IngestResult, ingest
 from tailwise.jobs.preparation.prepare import prepare
 from tailwise.jobs.serving.asking import item_lists
 from tailwise.jobs.serving.live import overlay, refresh
-from tailwise.jobs.serving.policies import check_rules
+from tailwise.jobs.serving.policies import check_reach, check_rules
 from tailwise.jobs.serving.results import RecommendResult
 from tailwise.jobs.training.lookup import finished_base
 from tailwise.jobs.training.preconditions import check_resources
@@ -32,6 +33,7 @@ from tailwise.jobs.training.refit import RefitResult, refit, served
 from tailwise.jobs.training.searching import AutoResult
 from tailwise.jobs.training.train import TrainResult, choose, train
 from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.logs.files import find_log
 from tailwise.recmodels.settings.registry import RERANKERS
 
 if TYPE_CHECKING:
@@ -82,8 +84,8 @@ def run(
         raise InputError("--with-base needs a debiasing method to set beside the base")
 
     with in_step_with_the_lake(context):
-        yield from described(context, items, users)
-        yield from _night(context, log, with_base, publishes, impressions, random)
+        yield from described(context, items, users, lambda: _ingested(context, log, impressions, random))
+        yield from _night(context, with_base, publishes, impressions, random)
 
 
 @contextmanager
@@ -100,11 +102,16 @@ def in_step_with_the_lake(context: Context) -> Iterator[None]:
     refresh(context)
 
 
-def _night(
-    context: Context, log: str | None, with_base: bool, publishes: bool, impressions: str | None, random: str | None
-) -> Results:
+def _ingested(context: Context, log: str | None, *shown: str | None) -> Results:
     context.engines.expect_training()
-    yield from prepare(context, log, impressions, random, collect_unless_begun)
+    for path in filter(None, shown):
+        find_log(path, context.config.input)
+    if log is not None:
+        yield "ingest", ingest(context, log)
+
+
+def _night(context: Context, with_base: bool, publishes: bool, impressions: str | None, random: str | None) -> Results:
+    yield from prepare(context, None, impressions, random, collect_unless_begun)
     context, choice = choose(context)
     if choice:
         yield "auto", choice
@@ -131,15 +138,23 @@ def _night(
     record_night(context, evaluation["run_id"])
 
 
-def described(context: Context, items: str | None, users: str | None) -> Results:
-    """Add the tables of attributes, and check the rules against them before any long job."""
+def described(context: Context, items: str | None, users: str | None, ingested: Callable[[], Results]) -> Results:
+    """Add the tables of attributes and the log, and check the rules against them before any long job.
+
+    Stock must hold even if the log is refused, so the tables come first. A lake's first log must tell their ids.
+    """
+    lake, config = context.lake, context.config
+    tables: dict[Role, str | None] = {"item": items, "user": users}
+    if first := lake.version("items") is None:
+        with suppress(NoIdColumnError):  # which the log may answer
+            check_rules(config, *(tried(attributes(lake, role), path, role, config) for role, path in tables.items()))
+        yield from ingested()
+    yield from ((f"{role}s", describe(context, path, role)) for role, path in tables.items() if path)
     if items is not None:
-        yield "items", describe(context, items, "item")
-    if users is not None:
-        yield "users", describe(context, users, "user")
-    if items is not None:
-        overlay(context.lake)
-    check_rules(context.config, attributes(context.lake, "item"), attributes(context.lake, "user"))
+        overlay(lake)
+    join_to_first_log(lake)
+    check_reach(config, attributes(lake, "item"), attributes(lake, "user"))
+    yield from () if first else ingested()
 
 
 def choose_and_train(context: Context) -> Results:

@@ -39,7 +39,9 @@ def drop_duplicates(rows: DataFrame, earlier: DataFrame | None, ordered: bool) -
         hashed = rows.withColumn("hash", F.xxhash64(*_VALUES))
         shared = materialize(repeated(hashed, F.col("hash")))
         if not shared.isEmpty():
-            nth = F.row_number().over(Window.partitionBy(*_VALUES, "event_type").orderBy("position"))
+            nth = F.row_number().over(
+                Window.partitionBy(*_VALUES, "event_type", _is_return("weight")).orderBy("position")
+            )
             later = hashed.join(shared, "hash", "left_semi").withColumn("nth", nth).where(F.col("nth") > 1)
             rows = rows.join(materialize(later.select("position")), "position", "left_anti")
     if earlier is None:
@@ -72,9 +74,15 @@ def _less(rows: DataFrame, earlier: DataFrame, keys: list[str]) -> DataFrame:
 
 
 def _alike(keys: list[str]) -> list[Column]:
-    """An event that was stored without its type stands for one of any type."""
+    """An event that was stored without its type or its weight stands for one with any."""
     same_type = F.col("old.event_type").isNull() | F.col("old.event_type").eqNullSafe(F.col("new.event_type"))
-    return [*(F.col(f"new.{key}").eqNullSafe(F.col(f"old.{key}")) for key in keys), same_type]
+    same_way = F.col("old.weight").isNull() | (_is_return("old.weight") == _is_return("new.weight"))
+    return [*(F.col(f"new.{key}").eqNullSafe(F.col(f"old.{key}")) for key in keys), same_type, same_way]
+
+
+def _is_return(weight: str) -> Column:
+    """A return can bear its purchase's time, and is no duplicate of it."""
+    return F.coalesce(F.col(weight) < 0, F.lit(False))
 
 
 def less_logged(posted: DataFrame, logged: DataFrame) -> DataFrame:

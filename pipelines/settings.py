@@ -14,6 +14,8 @@ OptionalColumn = ColumnName | Literal[False] | None
 ROLES = ("user", "item", "time", "rating", "label", "sequence", "event_type", "weight", "basket", "list_id")
 IMPRESSION_ROLES = ("rank", "propensity")
 
+LOOSE_NUMBER = r"^0*(\d+?)(\.0+)?$"
+"""An id that is a whole number, whatever zeros a spreadsheet or a float has taken off it or added."""
 SHARED_INPUT = ("missing_ids", "max_rejected", "damage", "max_line_length", "max_id_length", "whole_ids")
 """The input settings that also hold for tables other than the log."""
 

@@ -22,7 +22,6 @@ from tailwise.jobs.analysis.reporting.outcome import outcome
 from tailwise.jobs.analysis.reporting.subject import stored, subject
 from tailwise.jobs.analysis.reporting.summary import summary
 from tailwise.jobs.config.analysis import CompareSettings
-from tailwise.jobs.config.catalogue import ItemSettings
 from tailwise.jobs.context import Context
 from tailwise.jobs.evaluation.evaluate import figure
 from tailwise.jobs.evaluation.results import Overview
@@ -31,10 +30,12 @@ from tailwise.jobs.lake.attributes import attributes
 from tailwise.jobs.lake.inputs import RunInputs
 from tailwise.jobs.lake.list_settings import last_listed
 from tailwise.jobs.lake.nights import night_grid, nights
-from tailwise.jobs.preparation.attribute_files import attributes_of, read_table
+from tailwise.jobs.preparation.attribute_rows import read_attributes
+from tailwise.jobs.preparation.joining import logged_ids
 from tailwise.jobs.serving.results import ListCounts
 from tailwise.jobs.training import lookup
 from tailwise.pipelines.errors import InputError
+from tailwise.recmodels.data.attributes import Attributes
 from tailwise.recmodels.data.groups import GROUPS, popularity_groups
 from tailwise.recmodels.fitting.account import stored_account
 from tailwise.recmodels.policy.policy import Policy
@@ -59,7 +60,7 @@ def report(
 ) -> ReportResult:
     """Write the page of a comparison, or of one run beside its base. ``items`` has titles, as the catalogue may."""
     check_out(out)
-    titles = _titles(items, context.config.items) if items else attributes(context.lake, "item").titles()
+    titles = _titles(context, items) if items else attributes(context.lake, "item").titles()
     result = subject(context, run_id, comparison_id)
     with context.terminal.bar("report"):
         templates = jinja2.PackageLoader("tailwise.jobs.analysis.reporting", ".")
@@ -70,9 +71,9 @@ def report(
     return {"file": str(out), "verdict": result["verdict"]}
 
 
-def _titles(file: Path, settings: ItemSettings) -> dict[str, str]:
+def _titles(context: Context, file: Path) -> dict[str, str]:
     """Map ids to titles. The file is read as a catalogue is."""
-    items = attributes_of(read_table(str(file), "item", settings), "item", settings, {})
+    items = read_attributes(file, "item", context.config, Attributes(), logged_ids(context.lake, "item")).attributes
     if not (titles := items.titles()):
         raise InputError(f"--items: no column among {', '.join(items.columns)} looks like the title")
     return titles

@@ -16,10 +16,11 @@ from tailwise.jobs.config.scopes import check_in_memory
 from tailwise.jobs.engines.ray import local_cores
 from tailwise.jobs.lake.attributes import Role
 from tailwise.jobs.memory import MemoryWorkspace
-from tailwise.jobs.preparation.frames import as_frame, read_events
+from tailwise.jobs.preparation.frames import Events, read_events
 from tailwise.jobs.preparation.in_memory import dataset_of
 from tailwise.jobs.preparation.score_frames import read_scores, scores_per_user, with_later
-from tailwise.jobs.serving.policies import check_rules
+from tailwise.jobs.preparation.tables import as_frame
+from tailwise.jobs.serving.policies import check_reach
 from tailwise.jobs.training.preconditions import check_resources
 from tailwise.jobs.training.resolving import chosen_config
 from tailwise.jobs.training.searching import AutoResult
@@ -47,8 +48,8 @@ def fit(
     given, events = config_from(preset, config, settings), as_frame(frame)
     check_in_memory(given, "fit", "run(frame)")
     check_resources(given)
-    data = dataset_of(read_events(events, given.input), given)
-    workspace = MemoryWorkspace(replace(data, described=_attributes(given, items, users)))
+    read = read_events(events, given.input, first=True)
+    workspace = MemoryWorkspace(replace(dataset_of(read, given), described=_attributes(given, read, items, users)))
     with own_torch_state(local_cores(given.ray)):
         found = search_model(workspace, given) if given.automatic else None
         chosen = chosen_config(given, found["settings"]) if found else given
@@ -77,11 +78,12 @@ def rerank(
     asked, events = config_from(None, config, settings), as_frame(frame)
     check_request(asked, later is not None)
     check_in_memory(asked, "rerank", "rerank(frame, scores)")
-    given, read = read_scores(as_frame(scores), asked), read_events(events, asked.input)
+    read = read_events(events, asked.input, first=True)
+    given = read_scores(as_frame(scores), asked, read)
     if later is not None:
         read = with_later(read, read_events(as_frame(later), asked.input), given["user_id"])
     base = base_config(asked, "frame", scores_per_user(given), ["frame"] * (later is not None))
-    data = replace(dataset_of(read, base), described=_attributes(asked, items, users), scores=given)
+    data = replace(dataset_of(read, base), described=_attributes(asked, read, items, users), scores=given)
     workspace = MemoryWorkspace(data)
     with own_torch_state(local_cores(asked.ray)):
         field = candidates(base, controls=())
@@ -103,8 +105,11 @@ def _model(
     return fitted_model(workspace.fitted(run).stored, run, card)
 
 
-def _attributes(config: Config, items: object, users: object) -> dict[Role, Attributes]:
+def _attributes(config: Config, log: Events, items: object, users: object) -> dict[Role, Attributes]:
     """Read the frames of attributes, and check the rules against them."""
-    found = described(Attributes(), items, "item", config), described(Attributes(), users, "user", config)
-    check_rules(config, *found)
+    found = (
+        described(Attributes(), items, "item", config, log.items.texts),
+        described(Attributes(), users, "user", config, log.users.texts),
+    )
+    check_reach(config, *found)
     return {"item": found[0], "user": found[1]}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, cast
 
 import pyarrow as pa
 
@@ -38,8 +38,9 @@ from tailwise.jobs.preparation.attributes import AttributesResult
 from tailwise.jobs.preparation.collecting import collect
 from tailwise.jobs.preparation.dataset import Dataset
 from tailwise.jobs.preparation.ingest import IngestResult, ingest
-from tailwise.jobs.preparation.inspection import InspectResult, LayoutResult, inspect
+from tailwise.jobs.preparation.inspection import InspectResult, LayoutResult, inspect, inspect_table
 from tailwise.jobs.preparation.prepare import prepare
+from tailwise.jobs.preparation.scores import GivenResult
 from tailwise.jobs.preparation.simulate import SimulateResult, simulate
 from tailwise.jobs.progress import Progress
 from tailwise.jobs.rerank import RerankResults, rerank
@@ -161,6 +162,11 @@ class Lake:
         """Tell how a log would be read, and what it holds."""
         with self._job(log, writes=False) as (context, (events,)):
             return cast(Inspection, dict(inspect(context, events)))
+
+    def inspect_table(self, table: Log, kind: Literal["items", "users", "scores"]) -> AttributesResult | GivenResult:
+        """Tell how a catalogue, users' attributes or scores would be read, and store nothing."""
+        with self._job(tables=[table], writes=False) as (context, (path,)):
+            return cast(AttributesResult | GivenResult, next(inspect_table(context, path, kind))[1])
 
     def ingest(self, log: Log, *, impressions: bool = False, random: bool = False) -> IngestResult:
         """Add what is new in a log to the lake."""

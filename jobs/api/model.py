@@ -4,6 +4,7 @@ import json
 import math
 import tempfile
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -24,8 +25,9 @@ from tailwise.jobs.lake.attributes import Role
 from tailwise.jobs.lake.catalogue import SCHEMAS
 from tailwise.jobs.preparation.attributes import merged
 from tailwise.jobs.preparation.event_rules import baskets_of, dislikes, positives, top_rating, worth_of
-from tailwise.jobs.preparation.frames import Ids, as_frame, id_column, read_events
+from tailwise.jobs.preparation.frames import Ids, id_column, read_events, trimmed_ids
 from tailwise.jobs.preparation.in_memory import MemoryData, in_order
+from tailwise.jobs.preparation.tables import as_frame
 from tailwise.jobs.serving.policies import request_of, write_policy
 from tailwise.pipelines.errors import InputError
 from tailwise.recmodels.audiences import audiences
@@ -120,7 +122,15 @@ class Model:
     def with_items(self, items: object) -> "Model":
         """Give the same model with new items, or with changes to its catalogue. Nothing is trained."""
         policy = self._recommender.policy
-        return self._under(replace(policy, items=described(policy.items, items, "item", self._config)))
+        after = described(policy.items, items, "item", self._config, self._stored.item_ids)
+        new = after.ids.filter(self._items.numbers_of(after.ids) < 0)
+        if len(new) and _typed_like(new, self._items).type != self._items.given.type:
+            odd = next(own for own in new if _typed_like(pa.array([own]), self._items).type != self._items.given.type)
+            raise InputError(
+                f"the model's item ids are {self._items.given.type}, which {odd.as_py()!r} is not; "
+                "fit it to ids as text, or leave that item out"
+            )
+        return self._under(replace(policy, items=after))
 
     def recommend_histories(self, histories: object, k: int | None = None, **options: Unpack[ListOptions]) -> Frame:
         """List items for histories that replace those that the model has, or are of users whom it has never met.
@@ -128,7 +138,10 @@ class Model:
         They are a frame of events like the one that it was fitted to, or a dict from users to items, oldest first.
         """
         if isinstance(histories, Mapping):
-            users, lists = _distinct(list(histories), self._users.ids), list(map(id_texts, histories.values()))
+            users, lists = (
+                _keys(list(histories), self._users.ids, self._config),
+                list(map(id_texts, histories.values())),
+            )
             items = self._recommender.catalogue.numbers([item for own in lists for item in own])
             events = Ragged(items, offsets_of(np.array(list(map(len, lists)), dtype=np.int64)))
             disliked = self._of(users, self._users.disliked)
@@ -334,9 +347,14 @@ def fitted_model(stored: Stored, data: MemoryData, card: Card) -> Model:
     return model._under(policy) if config.recommend.allocates else model
 
 
-def described(before: Attributes, frame: object, role: Role, config: Config) -> Attributes:
-    """Update attributes by a frame."""
-    return before if frame is None else merged(before, as_frame(frame).to_arrow(), role, config)
+def described(before: Attributes, table: object, role: Role, config: Config, logged: pa.Array) -> Attributes:
+    """Update attributes by a frame or a path, and say in warnings what the command would note."""
+    if table is None:
+        return before
+    after, read = merged(before, table, role, config, logged)
+    for note in read.notes:
+        warnings.warn(f"{role}s: {note}", stacklevel=4 - bool(before.columns))
+    return after
 
 
 def load(folder: str | Path) -> Model:
@@ -381,6 +399,16 @@ def _distinct(users: Iterable[Id] | Id, known: Ids) -> Ids:
     """Give the users of a request, in the type of the model's own if that can hold them, and otherwise as text."""
     texts = pa.array(id_texts(users), pa.string())
     return Ids.of(texts, _typed_like(texts, known))[0]
+
+
+def _keys(users: list[Id], known: Ids, config: Config) -> Ids:
+    """Give the keys of a dict of histories as they were given."""
+    found = _distinct(users, known)
+    if len(found.texts) < len(users):
+        twice = Counter(id_texts(users)).most_common(1)[0][0]
+        raise InputError(f"two keys stand for the user {twice!r}; give each user one history")
+    trimmed_ids(found.texts, config.input)
+    return Ids(found.texts, pa.array(users)) if users and all(isinstance(own, str) for own in users) else found
 
 
 def _with_new(known: Ids, texts: pa.Array) -> Ids:

@@ -7,7 +7,10 @@ from typing import Any, cast
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tailwise.jobs.preparation.frames import as_frame, id_column, role_columns
+from tailwise.jobs.preparation.frame_times import microseconds
+from tailwise.jobs.preparation.frames import id_column, layout_of
+from tailwise.jobs.preparation.tables import as_frame, frame_table
+from tailwise.pipelines.logs.notes import check_time
 from tailwise.pipelines.settings import InputSettings
 from tailwise.pipelines.storage import for_spark, make_folder
 
@@ -29,11 +32,17 @@ def staged(log: object, folder: Path, settings: InputSettings | None) -> str:
         return str(folder)
     frame = as_frame(log)
     if settings is None:
-        table = frame.to_arrow()
+        table = frame_table(frame)
     else:
+        layout = layout_of(frame, settings)
+        check_time(layout)
         columns = dict.fromkeys(frame.columns, pa.nulls(len(frame), pa.string()))  # which keeps the columns' numbers
-        for role, (name, values) in role_columns(frame, settings).items():
-            columns[name] = id_column(name, values) if role in ("user", "item", "basket") else values
+        for role, name in layout.columns.items():
+            values = frame_table(frame.select(top := layout.steps(name)[0]))[0].combine_chunks()
+            plain_id = role in ("user", "item", "basket") and not pa.types.is_nested(values.type)
+            columns[top] = id_column(name, values) if plain_id else values
+            if role == "time" and layout.dated:  # as in a file, text says by no type that it holds times
+                columns[top] = microseconds(values, None, settings).cast(pa.timestamp("us", "UTC"))
         table = pa.table(columns)
     make_folder(folder)
     with (folder / "frame.parquet").open("wb") as file:

@@ -1,7 +1,7 @@
 """The commands that release a model and look after a lake."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -44,7 +44,7 @@ def block(
     """Keep items out of every list until that is lifted."""
     from tailwise.jobs.serving.live import block
 
-    return Task(lambda context: [("block", block(context, _ids(items, listed), lift))], lake)
+    return Task(lambda context: [("block", block(context, _ids(items, listed, "item"), lift))], lake)
 
 
 def serve(lake: Lake, file: File = None, sets: Set = None) -> None:
@@ -83,7 +83,7 @@ def forget(
     """Remove users from every table and model."""
     from tailwise.jobs.operations.forget import forget
 
-    return Task(lambda context: [("forget", forget(context, _ids(users, listed)))], lake)
+    return Task(lambda context: [("forget", forget(context, _ids(users, listed, "user")))], lake)
 
 
 def withdraw(
@@ -118,7 +118,7 @@ def doctor(
     return Task(lambda context: [("doctor", doctor(context))], lake, writes=False)
 
 
-def _ids(named: list[str] | None, file: str | None) -> list[str]:
+def _ids(named: list[str] | None, file: str | None, role: Literal["item", "user"]) -> list[str]:
     from tailwise.jobs.serving.asking import read_ids
 
-    return [*(named or ()), *(read_ids("--file", file) if file else ())]
+    return [*(named or ()), *(read_ids("--file", file, role) if file else ())]

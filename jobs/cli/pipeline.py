@@ -14,6 +14,8 @@ Shown = Annotated[str | None, typer.Option("--impressions", metavar="LOG", help=
 Random = Annotated[str | None, typer.Option("--random", metavar="LOG", help="What was shown at random, with labels.")]
 Items = Annotated[str | None, typer.Option("--items", metavar="TABLE", help="The catalogue, or changes to it.")]
 Users = Annotated[str | None, typer.Option("--users", metavar="TABLE", help="Users' attributes, or changes to them.")]
+AreItems = Annotated[bool, typer.Option("--items", help="It is the catalogue, or changes to it.")]
+AreUsers = Annotated[bool, typer.Option("--users", help="It is a table of users' attributes.")]
 Publish = Annotated[bool, typer.Option("--publish", help="Then make it current, if the gate passes.")]
 Full = Annotated[bool, typer.Option("--full", help="Print the table of all metrics.")]
 Base = Annotated[bool, typer.Option("--with-base", help="Also train with no debiasing, and show both.")]
@@ -54,10 +56,20 @@ def rerank(
     return Task(lambda context: rerank(context, log, scores, later, publish, out, items, users), lake)
 
 
-def inspect(log: Log) -> Task:
-    """Show how a log will be read and what it holds."""
-    from tailwise.jobs.preparation.inspection import inspect
+def inspect(
+    log: Log,
+    items: AreItems = False,
+    users: AreUsers = False,
+    scores: Annotated[bool, typer.Option("--scores", help="It holds another system's scores.")] = False,
+    lake: Annotated[str, typer.Option(metavar="DIR", help="Match a table's ids against this lake's log.")] = ".",
+) -> Task:
+    """Show how a log, a catalogue or scores will be read."""
+    from tailwise.jobs.preparation.inspection import inspect, inspect_table
 
+    if items + users + scores > 1:
+        raise typer.BadParameter("give only one of --items, --users and --scores")
+    if kind := "items" * items + "users" * users + "scores" * scores:
+        return Task(lambda context: inspect_table(context, log, kind), lake, writes=False)
     return Task(lambda context: inspect(context, log), ".", writes=False)
 
 
@@ -66,8 +78,8 @@ def ingest(
     lake: Lake,
     impressions: Annotated[bool, typer.Option("--impressions", help="The log is of what was shown.")] = False,
     random: Annotated[bool, typer.Option("--random", help="The log is of what was shown at random.")] = False,
-    items: Annotated[bool, typer.Option("--items", help="It is the catalogue, or changes to it.")] = False,
-    users: Annotated[bool, typer.Option("--users", help="It is a table of users' attributes.")] = False,
+    items: AreItems = False,
+    users: AreUsers = False,
 ) -> Task:
     """Add what is new in a log to the lake."""
     from tailwise.jobs.preparation.ingest import ingest
@@ -165,4 +177,4 @@ def demo(
     from tailwise.jobs.demo import demo
 
     task = Task(lambda context: demo(context, folder), str(folder / "lake"), full=full)
-    raise typer.Exit(execute(task, Common("demo-two-workers", file, sets, json)))
+    raise typer.Exit(execute(task, Common("demo", file, sets, json)))

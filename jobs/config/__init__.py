@@ -214,13 +214,29 @@ def _list_of_one(error: ErrorDetails) -> tuple[str, list[Any]] | None:
     return (key, [value]) if lone and key in config_keys() else None
 
 
+def _instead(key: str) -> str:
+    """Name the key that a wrong one may stand for, or else those that its section has."""
+    known, (section, _, name) = list(config_keys()), key.rpartition(".")
+    beside = {
+        own.removeprefix(section and f"{section}."): own for own in known if own.startswith(section and f"{section}.")
+    }
+    misspelt = [beside[own] for own in difflib.get_close_matches(name, beside, 1, 0.75)]
+    misplaced = [own for own in known if own.rpartition(".")[2] == name]
+    alike = difflib.get_close_matches(key, misplaced, 3, 0) or (
+        [] if beside else difflib.get_close_matches(key, known, 1, 0.85)
+    )
+    if meant := misspelt or alike:
+        return f"did you mean {' or '.join(meant)}?"
+    names = dict.fromkeys(own.partition(".")[0] for own in beside or known)
+    return f"{section if beside and section else 'the config'} has {', '.join(names)}"
+
+
 def _explain(error: ErrorDetails) -> str:
     key = ".".join(map(str, error["loc"]))
     if error["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
         if isinstance(error["input"], dict) and error["input"]:  # a misspelt section
             key = next(config_keys(error["input"], f"{key}."))
-        nearest = difflib.get_close_matches(key, list(config_keys()), n=1, cutoff=0)[0]
-        return f"unknown config key {key}; did you mean {nearest}?"
+        return f"unknown config key {key}; {_instead(key)}"
     if error["type"] == "value_error":
         return f"{key}: {error['msg'].removeprefix('Value error, ')}"
     if (above := key.rpartition(".")[0]) in config_keys() and error["loc"][-1] in ("bool", "int", "float", "str"):

@@ -13,8 +13,8 @@ class AttributeSettings(ConfigSection):
     """The column of ids, where its name is not a usual one."""
     encoding: str = "utf-8"
     """Of text and JSON, by any name that Python knows."""
-    separator: str | None = Field(default=None, min_length=1, max_length=1)
-    """Of delimited text. Default: the commonest of tab, semicolon, bar and comma in the first line."""
+    separator: str | None = Field(default=None, min_length=1)
+    """Of delimited text. By default it is found as a log's is."""
     names: tuple[str, ...] | None = Field(default=None, min_length=2)
     """The names of the first columns, for text with no header. Any others are left out."""
     kinds: dict[str, Kind] = Field(default_factory=dict)

@@ -8,7 +8,6 @@ from tailwise.jobs.config.trees import flattened
 from tailwise.pipelines.errors import InputError
 
 _NEEDS_A_LAKE = (
-    *("input.time_format", "input.clock", "input.whole_ids", "input.max_id_length", "input.list_"),
     *("popularity.", "traffic.", "model.given.", "track.", "ray.address"),
     *("train.workers", "train.warm_start", "train.replay", "train.evidence"),
     *("recommend.users", "recommend.allow", "recommend.block"),
@@ -30,8 +29,6 @@ def check_in_memory(config: Config, call: str, on_a_lake: str) -> None:
     keys = [key for key in _changed(config) if key.startswith(_NEEDS_A_LAKE)]
     if config.split.kind not in ("auto", "time", "leave_one_out"):
         keys.append(f"split.kind={config.split.kind}")
-    if config.input.time_unit == "spreadsheet":
-        keys.append("input.time_unit=spreadsheet")
     if config.model.needs_traffic or config.model.parts.needs_skipped:
         keys.append(f"the method {config.model.name}")
     if keys:

@@ -14,8 +14,8 @@ from tailwise.jobs.lake.releases import all_live, challenger_of, newest, release
 from tailwise.jobs.lake.timeline import record_live
 from tailwise.pipelines.storage import read_whole, write_whole
 from tailwise.recmodels.data.ids import user_hash
-from tailwise.recmodels.policy.filter import is_available
 from tailwise.recmodels.policy.overlay import LIVE, UNFINISHED
+from tailwise.recmodels.policy.stock import in_stock
 
 _CHANGES_ROWS = ("recommend", "forget")
 
@@ -80,6 +80,6 @@ def from_the_tables(lake: LakeStore, earlier: Announcement | None = None) -> Ann
     return found
 
 
-def _sold_out(lake: LakeStore, column: str) -> list[str]:
+def _sold_out(lake: LakeStore, rule: str) -> list[str]:
     items = attributes(lake, "item")
-    return list(items.ids.filter(~is_available(items.columns[column])).to_pylist())
+    return list(items.ids.filter(~in_stock(items, rule)).to_pylist())

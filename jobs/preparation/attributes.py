@@ -1,140 +1,157 @@
 """The jobs that add a catalogue, or users' attributes, to a lake."""
 
-import importlib.util
-from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NotRequired, TypedDict
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.context import Context
-from tailwise.jobs.errors import JobError, first_line
 from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.lake.attributes import Role, attributes
 from tailwise.jobs.lake.forgotten import forgotten
-from tailwise.jobs.preparation.attribute_files import attributes_of, read_table, uneven_vectors
+from tailwise.jobs.lake.releases import all_live
+from tailwise.jobs.preparation.attribute_columns import STOCK_NAMES
+from tailwise.jobs.preparation.attribute_rows import Reading, read_attributes
+from tailwise.jobs.preparation.joining import Match, logged_ids, respelt
+from tailwise.jobs.preparation.text_vectors import with_text_vectors
 from tailwise.pipelines.errors import InputError
-from tailwise.recmodels.data.attributes import FLOATS, Attributes, Column, indices_in
+from tailwise.pipelines.logs.columns import plain_name
+from tailwise.pipelines.logs.notes import on_charges
+from tailwise.recmodels.data.attributes import Attributes, Column, indices_in
 from tailwise.recmodels.data.ids import user_hash
+from tailwise.recmodels.policy.stock import commonest, is_available, is_understood
 
-if TYPE_CHECKING:
-    from sentence_transformers import SentenceTransformer
-
-_EMBEDDED = "text by "
-"""With a model's name, the column that holds its vectors of the items' text."""
+_TABLES = {"item": "the catalogue", "user": "the table of users"}
 
 
 class AttributesResult(TypedDict):
-    """What a table of attributes has added to the lake."""
+    """What a table of attributes has added to the lake, or would add."""
 
     rows: int
+    id: str
+    """The column of ids."""
+    matched: NotRequired[int]
+    """How many of its ``ids`` the log has, if there is one yet."""
+    ids: int
     new: int
     """Ids that the lake had no attributes of."""
     total: int
     kinds: dict[str, str]
     """What each column means as a feature."""
+    examples: dict[str, list[str]]
+    """One id's values in each column of this table. Those of users are given only by ``inspect``."""
+    notes: list[str]
     version: int | None
     forgotten: int
 
 
-def describe(context: Context, path: str, role: Role) -> AttributesResult:
+def describe(context: Context, path: str, role: Role, stores: bool = True) -> AttributesResult:
     """Add a table's values. They replace those of the same ids and columns, and all others stay."""
-    lake, table = context.lake, f"{role}_attributes"
-    before = attributes(lake, role)
-    rows = read_table(path, role, context.config.items if role == "item" else context.config.users)
-    after, left_out = merged(before, rows, role, context.config), 0
+    lake, config, logged = context.lake, context.config, logged_ids(context.lake, role)
+    stored = before = attributes(lake, role)
+    if lake.version("runs") is None and Match.of(role, stored.ids, logged).poor:  # it came before the log
+        before = Attributes()
+    rules = [config.rules.available, *(live.config.rules.available for live in all_live(lake))]
+    after, read = merged(before, path, role, config, logged, rules, embeds=stores)
+    left_out = 0
     if role == "user" and (kept := _remembered(lake, after.ids)) is not None:
         after, left_out = after.of(kept), len(after) - len(kept)
-    if not (stored := after.rows()).equals(before.rows()):
-        lake.create()
-        lake.replace(table, [stored.rename_columns({"id": f"{role}_id"})])
-    return AttributesResult(
-        rows=len(rows),
+    if stores:
+        _store(lake, role, stored, after)
+    own, dropped = read.attributes, len(stored) - len(before)
+    result = AttributesResult(
+        rows=read.rows,
+        id=read.key,
+        ids=len(own),
         new=len(after) - len(before),
         total=len(after),
         kinds={name: column.kind for name, column in after.columns.items()},
-        version=lake.data_version(table),
+        examples={name: _example(column) * (role == "item" or not stores) for name, column in own.columns.items()},
+        notes=read.notes + [f"it replaces {dropped:,} earlier ids, which did not match the log"] * bool(dropped),
+        version=lake.data_version(f"{role}_attributes"),
         forgotten=left_out,
     )
+    return {**result, "matched": Match.of(role, own.ids, logged).both} if len(logged) else result
 
 
-def merged(before: Attributes, rows: pa.Table, role: Role, config: Config) -> Attributes:
-    """Update attributes by the rows of a table."""
-    settings = config.items if role == "item" else config.users
-    known = {name: column.kind for name, column in before.columns.items() if column.lengths.any()}
-    after = before.updated(attributes_of(rows, role, settings, known))
-    for problem in uneven_vectors(after):
-        raise InputError(problem)
-    earlier = next((name.removeprefix(_EMBEDDED) for name in before.columns if name.startswith(_EMBEDDED)), None)
-    same = earlier and config.items.text_model == earlier.rpartition("@")[0]
-    model = earlier if same else config.items.text_model or earlier
-    return _embedded(after, before, model) if role == "item" and model else after
+def tried(before: Attributes, path: str | None, role: Role, config: Config) -> Attributes:
+    """Give the attributes as a table would leave them, for all that can be told without the log."""
+    return merged(before, path, role, config, before.ids[:0], embeds=False)[0] if path else before
+
+
+def join_to_first_log(lake: LakeStore) -> None:
+    """Check the attributes that a lake got before its log, as later ones are checked when they come."""
+    roles: Sequence[Role] = ("item", "user") if lake.version("runs") is None else ()
+    for role in (role for role in roles if lake.version(f"{role}_attributes") is not None):
+        stored, logged = attributes(lake, role), logged_ids(lake, role)
+        ids = respelt(stored.ids, logged)
+        Match.of(role, ids, logged).check(_TABLES[role], f"name another column with {role}s.id, and give it again")
+        _store(lake, role, stored, Attributes().updated(replace(stored, ids=ids)))
+
+
+def merged(
+    before: Attributes,
+    source: object,
+    role: Role,
+    config: Config,
+    logged: pa.Array,
+    stock_rules: Sequence[str | None] = (),
+    embeds: bool = True,
+) -> tuple[Attributes, Reading]:
+    """Update attributes by a path or a frame, if it matches the ``logged`` ids and the rules can read its stock."""
+    read = read_attributes(source, role, config, before, logged)
+    ids, after = read.attributes.ids, before.updated(read.attributes)
+    few_more = np.count_nonzero(indices_in(ids, before.ids) < 0) <= len(before) / 2
+    if not few_more and Match.of(role, ids, pa.concat_arrays([logged, before.ids]).unique()).poor:
+        Match.of(role, ids, logged).check(
+            f"column {read.key} of {_TABLES[role]}",
+            f"name another column with {role}s.id. If they are all new, add the log's {role}s to the table",
+        )
+    for name, column in after.columns.items():
+        if column.kind == "vector" and len(sizes := np.setdiff1d(column.lengths, 0)) > 1:
+            raise InputError(f"the vectors of column {name} differ in length: {sizes[0]} and {sizes[-1]}")
+    if role == "user":
+        return after, read
+    for rule in (*stock_rules, config.rules.available):
+        check_stock_words(after, rule)
+    if not before.columns:
+        read = replace(read, notes=[*read.notes, *_pointers(after, any((*stock_rules, config.rules.available)))])
+    return with_text_vectors(after, before, config.items.text_model) if embeds else after, read
+
+
+def check_stock_words(items: Attributes, rule: str | None) -> None:
+    """Refuse a column of ``rules.available`` whose words are not known to say yes or no."""
+    if rule and rule in items.columns and not is_understood(column := items.columns[rule]):
+        raise InputError(
+            f"rules.available cannot tell what is available by the column {rule!r}, which has {commonest(column)}; "
+            f"name the values that are, as in --set 'rules.available={rule}=VALUE|OTHER'"
+        )
+
+
+def _pointers(items: Attributes, has_rule: bool) -> Iterator[str]:
+    """Point to stock that no rule uses, and to items that are no goods."""
+    for name, column in () if has_rule else items.columns.items():
+        is_stock = STOCK_NAMES.search(plain_name(name)) and column.kind != "vector" and is_understood(column)
+        if is_stock and 0 < (gone := np.count_nonzero(~is_available(column) & (column.lengths > 0))) < len(items):
+            yield f"{gone:,} items are out of stock, and are listed until you --set 'rules.available={name}'"
+    if titles := items.titles():
+        yield from on_charges(pa.array(list(titles)), pa.array(list(titles.values())))
+
+
+def _example(column: Column) -> list[str]:
+    return [str(value)[:60] for value in column.lists[int((column.lengths > 0).argmax())].as_py()[:5]]
+
+
+def _store(lake: LakeStore, role: Role, before: Attributes, after: Attributes) -> None:
+    if not (rows := after.rows()).equals(before.rows()):
+        lake.create()
+        lake.replace(f"{role}_attributes", [rows.rename_columns({"id": f"{role}_id"})])
 
 
 def _remembered(lake: LakeStore, ids: pa.Array) -> pa.Array | None:
     """Leave out the users who have been forgotten, if any have."""
     gone = forgotten(lake)
     return ids.filter([user_hash(user) not in gone for user in ids.to_pylist()]) if gone else None
-
-
-def _embedded(items: Attributes, before: Attributes, model: str) -> Attributes:
-    """Give each item the model's vector of its text. Only text that has changed is read again."""
-    texts, old = _texts(items), before.of(items.ids)
-    if not any(texts):
-        raise InputError("items.text_model needs a column of text; name one with --set 'items.kinds={COLUMN: text}'")
-    model = model if _EMBEDDED + model in old.columns else _pinned(model)
-    name = _EMBEDDED + model
-    fresh = [row for row, (text, was) in enumerate(zip(texts, _texts(old), strict=True)) if text != was]
-    fresh = fresh if name in old.columns else list(range(len(texts)))
-    filled = [row for row in fresh if texts[row]]
-    vectors = Column("vector", pa.array(list(_encode(model, [texts[row] for row in filled])), FLOATS))
-    changed = vectors.take(indices_in(pa.array(fresh, pa.int64()), pa.array(filled, pa.int64())))
-    others = {key: column for key, column in items.columns.items() if key == name or not key.startswith(_EMBEDDED)}
-    return Attributes(items.ids, others).updated(Attributes(items.ids.take(np.array(fresh, int)), {name: changed}))
-
-
-def _texts(items: Attributes) -> list[str]:
-    """Join each item's text, and after it its tags."""
-    columns = [each for kind in ("text", "tags") for each in items.columns.values() if each.kind == kind]
-    if not any(column.kind == "text" for column in columns):
-        return [""] * len(items)
-    parts = [pc.binary_join(column.lists, ", ").to_pylist() for column in columns]
-    return [". ".join(filter(None, own)) for own in zip(*parts, strict=True)]
-
-
-def _pinned(model: str) -> str:
-    """Add the hub's present revision to a model's name, so that later text gets vectors of the same weights."""
-    if Path(model).exists():
-        return model
-    config, (name, revision) = _encoder(model).config, _split(model)
-    from huggingface_hub import try_to_load_from_cache
-
-    file = config and try_to_load_from_cache(config.name_or_path or name, "config.json", revision=revision)
-    return f"{name}@{Path(file).parent.name}" if isinstance(file, str) else model
-
-
-def _split(model: str) -> tuple[str, str | None]:
-    """Split ``NAME@REVISION``. A folder has no revision."""
-    name, _, revision = (model, "", "") if Path(model).exists() else model.partition("@")
-    return name, revision or None
-
-
-def _encode(model: str, texts: list[str]) -> np.ndarray:
-    if not texts:
-        return np.zeros((0, 0), np.float32)
-    return np.asarray(_encoder(model).encode(texts, show_progress_bar=False), dtype=np.float32)
-
-
-def _encoder(model: str) -> "SentenceTransformer":
-    if not importlib.util.find_spec("sentence_transformers"):
-        raise JobError("items.text_model needs sentence-transformers: install Tailwise with its extra `text`")
-    from sentence_transformers import SentenceTransformer
-
-    name, revision = _split(model)
-    try:
-        encoder: SentenceTransformer = SentenceTransformer(name, revision=revision)
-    except (OSError, ValueError) as error:
-        raise InputError(f"items.text_model: cannot load {model}: {first_line(error)}") from error
-    return encoder

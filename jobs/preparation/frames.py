@@ -1,5 +1,6 @@
-"""Reading a pandas, Polars or Arrow frame of events, whose columns have their types already."""
+"""Reading a pandas, Polars or Arrow frame of events, by the rules by which the command reads a file."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,16 +12,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailwise.jobs.preparation.frame_times import microseconds
+from tailwise.jobs.preparation.tables import frame_table
 from tailwise.pipelines.errors import InputError
-from tailwise.pipelines.logs.columns import named_roles
-from tailwise.pipelines.logs.plausibility import MOST_RATING, time_advice, time_limits
+from tailwise.pipelines.logs.columnar import spark_type
+from tailwise.pipelines.logs.columns import are_times
+from tailwise.pipelines.logs.fields import Steps, is_list
+from tailwise.pipelines.logs.layout import SAMPLE_LINES, LogLayout, schema_layout
+from tailwise.pipelines.logs.notes import check_time, on_charges, on_unused
+from tailwise.pipelines.logs.plausibility import CONTROL, MOST_RATING, SPREADSHEET_ID, time_advice, time_limits
 from tailwise.pipelines.settings import InputSettings
 from tailwise.recmodels.data.attributes import indices_in
-from tailwise.recmodels.data.ragged import Ints
+from tailwise.recmodels.data.ids import PADDING
+from tailwise.recmodels.data.ragged import Ints, Ragged, offsets_of
 
-_MICROSECONDS = {"s": 10**6, "ms": 10**3, "us": 1}
-_UNIT_FROM_SIZE = ((10**11, "s"), (10**14, "ms"), (10**17, "us"))
-"""1e11 is the year 5138 in seconds and 1973 in milliseconds."""
 _EXACT_FLOATS = {16: 2**11, 32: 2**24, 64: 2**53}
 
 
@@ -60,27 +65,40 @@ class Events:
         return "time" in self.rows.column_names
 
 
-def as_frame(frame: object) -> "nw.DataFrame[Any]":
-    """Wrap any eager frame, with its columns' names as text."""
-    found = nw.from_native(frame, eager_only=True, pass_through=True)
-    if not isinstance(found, nw.DataFrame):
-        kind = f"{type(frame).__module__.partition('.')[0]}.{type(frame).__name__}"
-        raise InputError(
-            f"give a pandas, Polars or Arrow frame, not a {kind}; collect a lazy one first, and for a path or a Spark "
-            "DataFrame use tailwise.open(lake).run(log)"
-        )
-    return found.rename({name: str(name) for name in found.columns})
+def layout_of(frame: "nw.DataFrame[Any]", settings: InputSettings) -> LogLayout:
+    """Find each role's column, by the frame's first rows."""
+    head = frame_table(frame.head(SAMPLE_LINES))
+    texts = (each.name for each in head.schema if spark_type(each.type) == pa.string())
+    dated = [name for name in texts if are_times(head[name].to_pylist())]
+    return schema_layout(head.schema, settings, dated=dated)
 
 
-def role_columns(frame: "nw.DataFrame[Any]", settings: InputSettings) -> dict[str, tuple[str, pa.Array]]:
-    """Find each role's column as the command does, and give its name and values. The others are never converted."""
-    found = {}
-    for role, index in named_roles(frame.columns, settings).items():
-        name = frame.columns[index]
-        with _naming(name, f"hold the {role}"):
-            values = frame.select(name).to_arrow().column(0).combine_chunks()
-        found[role] = name, values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
-    return found
+def role_columns(frame: "nw.DataFrame[Any]", layout: LogLayout) -> dict[str, pa.Array]:
+    """Give each role's values, with a row for each element of the lists, if ids come in lists."""
+    table = frame_table(frame.select(*dict.fromkeys(layout.steps(name)[0] for name in layout.columns.values())))
+    found = {role: _field(table, layout.steps(name)) for role, name in layout.columns.items()}
+    for role, separator in layout.cut.items():
+        inside = pc.replace_substring_regex(found[role].cast(pa.string()), r"""^\s*[\[{]|[\]}]\s*$|['"]""", "")
+        found[role] = pc.split_pattern_regex(inside, re.escape(separator) + "+" * (separator == " "))
+    if not (lists := {role: own for role, own in found.items() if is_list(own.type)}):
+        return found
+    lengths, *others = (np.asarray(own.value_lengths().fill_null(0), dtype=np.int64) for own in lists.values())
+    if any((own != lengths).any() for own in others):
+        raise InputError(f"a row's lists in {' and '.join(layout.columns[role] for role in lists)} differ in length")
+    rows = Ragged(np.arange(lengths.sum()), offsets_of(lengths))
+    found = {role: own.flatten() if role in lists else own.take(rows.rows) for role, own in found.items()}
+    return ({"sequence": pa.array(rows.places)} if "time" in found.keys() - lists.keys() else {}) | found
+
+
+def _field(table: pa.Table, steps: Steps) -> pa.Array:
+    values = table[steps[0]].combine_chunks()
+    for step in steps[1:]:
+        if is_list(values.type):
+            offsets = offsets_of(np.asarray(values.value_lengths().fill_null(0)))
+            values = pa.LargeListArray.from_arrays(offsets, pc.struct_field(values.flatten(), step))
+        else:
+            values = pc.struct_field(values, step)
+    return values
 
 
 def id_column(name: str, values: pa.Array) -> pa.Array:
@@ -95,24 +113,50 @@ def id_column(name: str, values: pa.Array) -> pa.Array:
         return values.cast(pa.string())
 
 
-def read_events(frame: "nw.DataFrame[Any]", settings: InputSettings) -> Events:
-    """Read a frame. A row that lacks an id or a time is left out with a warning, where the command rejects it."""
+def trimmed_ids(texts: pa.Array, settings: InputSettings) -> pa.Array:
+    """Trim ids, and blank the placeholders. Ids that the command would take for damage are refused, or blanked too."""
+    texts = pc.utf8_trim(texts, PADDING)
+    texts = pc.if_else(pc.is_in(texts, pa.array(["", *settings.missing_ids])), None, texts)
+    if settings.whole_ids:
+        texts = pc.replace_substring_regex(texts, r"^(-?\d+)\.0+$", r"\1")
+    damage = {
+        "is longer than input.max_id_length": pc.greater(pc.utf8_length(texts), settings.max_id_length),
+        "holds a control character": pc.match_substring_regex(texts, CONTROL),
+        "was rounded by a spreadsheet; export the ids as text": pc.match_substring_regex(texts, SPREADSHEET_ID),
+    }
+    for cause, marks in damage.items():
+        if settings.damage == "refuse" and pc.any(marks).as_py():
+            raise InputError(f"the id {texts.filter(marks)[0].as_py()[:60]!r} {cause}")
+        texts = pc.if_else(marks, None, texts)
+    return texts
+
+
+def read_events(frame: "nw.DataFrame[Any]", settings: InputSettings, first: bool = False) -> Events:
+    """Read a frame. A row that lacks an id or a time is left out with a warning, where the command rejects it.
+
+    Of the ``first`` frame of a model, what the command would note is said in warnings.
+    """
     if not len(frame):
         raise InputError("the frame has no rows")
-    columns = role_columns(frame, settings.model_copy(update={"list_id": False}))
-    typed = {role: _typed(role, name, values, settings) for role, (name, values) in columns.items()}
-    typed |= _plausible(typed, {role: name for role, (name, _) in columns.items()}, settings)
+    layout = layout_of(frame, settings.model_copy(update={"list_id": False}))
+    check_time(layout)
+    names, given = {"sequence": "a list"} | layout.columns, role_columns(frame, layout)
+    clock, count = given.pop("clock", None), len(given["user"])
+    typed = {role: _typed(role, names[role], values, clock, settings) for role, values in given.items()}
+    typed |= _plausible(typed, names, settings)
     needed = [role for role in typed if role not in ("rating", "event_type", "weight", "basket")]
     good = np.logical_and.reduce([np.asarray(typed[role].is_valid()) for role in needed])
-    if bad := len(frame) - int(good.sum()):
-        lacking = ", ".join(f"{typed[r].null_count:,} in {columns[r][0]}" for r in needed if typed[r].null_count)
-        words = f"{bad:,} of {len(frame):,} rows lack a value ({lacking})"
-        if not good.any() or bad > settings.max_rejected * len(frame):
+    if bad := count - int(good.sum()):
+        lacking = ", ".join(f"{typed[r].null_count:,} in {names[r]}" for r in needed if typed[r].null_count)
+        words = f"{bad:,} of {count:,} rows lack a value ({lacking})"
+        if not good.any() or bad > settings.max_rejected * count:
             raise InputError(f"{words}; drop them, or raise input.max_rejected")
         warnings.warn(f"{words}, and are left out", stacklevel=3)
     rows = {role: values.filter(good) for role, values in typed.items()}
-    users, rows["user"] = Ids.of(rows["user"], columns["user"][1].filter(good))
-    items, rows["item"] = Ids.of(rows["item"], columns["item"][1].filter(good))
+    users, rows["user"] = Ids.of(rows["user"], given["user"].filter(good))
+    items, rows["item"] = Ids.of(rows["item"], given["item"].filter(good))
+    for note in (*on_unused(layout, settings), *on_charges(items.texts)) if first else ():
+        warnings.warn(note, stacklevel=3)
     return Events(pa.table(rows), users, items)
 
 
@@ -124,30 +168,43 @@ def _plausible(typed: dict[str, pa.Array], names: dict[str, str], settings: Inpu
         return {}
     times, (first, last) = typed["time"], (int(moment.timestamp()) * 10**6 for moment in time_limits(settings))
     inside = pc.and_(pc.greater_equal(times, first), pc.less(times, last))
-    if pc.max(times).as_py() < first and settings.earliest is None:
-        warnings.warn(
-            f"column {names['time']} is no plausible time: {time_advice(pc.max(times).as_py())}", stacklevel=4
-        )
+    advice = time_advice(pc.max(times).as_py())
+    if pc.max(times).as_py() < first and settings.earliest is None and "time_format" not in advice:
+        warnings.warn(f"column {names['time']} is no plausible time: {advice}", stacklevel=4)
         return {}
     if pc.mean(inside).as_py() < 1 - settings.max_rejected:
         _refuse(names["time"], f"plausible times: {time_advice(times.filter(pc.invert(inside))[0].as_py())}")
     return {"time": pc.if_else(inside, times, None)}
 
 
-def _typed(role: str, name: str, values: pa.Array, settings: InputSettings) -> pa.Array:
+def _typed(role: str, name: str, values: pa.Array, clock: pa.Array | None, settings: InputSettings) -> pa.Array:
     if role in ("user", "item", "basket"):
-        texts = pc.utf8_trim(id_column(name, values), " \t\xa0")
-        return pc.if_else(pc.is_in(texts, pa.array(["", *settings.missing_ids])), None, texts)
+        return trimmed_ids(id_column(name, values), settings)
     if pa.types.is_floating(values.type):
         values = pc.if_else(pc.is_finite(values), values, None)
     with _naming(name, f"hold the {role.replace('_', ' ')}"):
         if role == "time":
-            return _microseconds(name, values, settings)
+            times = microseconds(values, clock, settings)
+            unread = values.filter(pc.and_(times.is_null(), values.is_valid()))
+            if len(unread) > settings.max_rejected * len(values) or len(unread) == len(values):
+                _refuse(name, f"times, not {unread[0].as_py()!r}; give input.time_format, such as dd/MM/yyyy")
+            return times
+        if spark_type(values.type) == pa.string():
+            values = pc.utf8_trim(values.cast(pa.string()), PADDING)
+            values = values if role == "event_type" else _numbers(values, role == "label", settings)
         if role == "label":
             return _labels(name, values.cast(pa.float64()))
         if role == "event_type":
             return values.cast(pa.string())
         return values if pa.types.is_integer(values.type) else values.cast(pa.float64())
+
+
+def _numbers(texts: pa.Array, truths: bool, settings: InputSettings) -> pa.Array:
+    """Read text as numbers, with a point or a comma, and perhaps the words for true and false as 1 and 0."""
+    texts = pc.if_else(pc.is_in(texts, pa.array(["", *settings.missing_ids])), None, texts)
+    for words, number in (("t|true|y|yes", "1"), ("f|false|n|no", "0")) if truths else ():
+        texts = pc.replace_substring_regex(texts, f"(?i)^({words})$", number)
+    return pc.replace_substring(texts, ",", ".").cast(pa.float64())
 
 
 def _labels(name: str, counts: pa.Array) -> pa.Array:
@@ -158,23 +215,6 @@ def _labels(name: str, counts: pa.Array) -> pa.Array:
 
 def _refuse(name: str, wanted: str) -> NoReturn:
     raise InputError(f"column {name} must hold {wanted}")
-
-
-def _microseconds(name: str, values: pa.Array, settings: InputSettings) -> pa.Array:
-    """Give times since 1970. One with no zone is UTC, and a number's unit goes by its size unless it is set."""
-    if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
-        return values.cast(pa.timestamp("us", getattr(values.type, "tz", None)), safe=False).cast(pa.int64())
-    if not (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
-        _refuse(name, "times or numbers, not text; convert it first, as pandas.to_datetime does")
-    numbers = values.cast(pa.int64() if pa.types.is_integer(values.type) else pa.float64()).fill_null(0).to_numpy()
-    in_unit = {unit: numbers * factor for unit, factor in _MICROSECONDS.items()} | {"ns": numbers // 1000}
-    small = [np.abs(numbers) < below for below, _ in _UNIT_FROM_SIZE]
-    micros = (
-        in_unit[settings.time_unit]
-        if settings.time_unit in in_unit
-        else np.select(small, [in_unit[unit] for _, unit in _UNIT_FROM_SIZE], in_unit["ns"])
-    )
-    return pa.array(micros.astype(np.int64), mask=np.asarray(values.is_null()))
 
 
 @contextmanager

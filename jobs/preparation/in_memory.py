@@ -114,7 +114,13 @@ def in_order(rows: pa.Table) -> pa.Table:
     placed = rows.append_column("position", pa.array(np.arange(len(rows))))
     if order:
         values = [name for name in rows.column_names if name not in ("weight", "basket", "later")]
-        placed = placed.take(placed.group_by(values).aggregate([("position", "min")])["position_min"])
+        keys = placed.select([*values, "position"])
+        if "weight" in rows.column_names:  # a return can bear its purchase's time
+            keys, values = (
+                keys.append_column("return", pc.less(rows["weight"], 0).fill_null(False)),
+                [*values, "return"],
+            )
+        placed = placed.take(keys.group_by(values).aggregate([("position", "min")])["position_min"])
     return placed.sort_by([(name, "ascending") for name in ("user", *order, "position")])
 
 

@@ -11,11 +11,12 @@ from tailwise.jobs.context import Context
 from tailwise.jobs.lake import ids
 from tailwise.jobs.lake.deliveries import EVENTS, IMPRESSIONS, RANDOM, Delivery, Stream
 from tailwise.jobs.preparation.delta_source import changes, commit_mark
+from tailwise.jobs.preparation.joining import logged_ids
 from tailwise.jobs.preparation.sources import Incoming, LogSource, layout_of, source_table
 from tailwise.pipelines.errors import EmptyLogError, InputError
 from tailwise.pipelines.logs.columns import EARLIER_TIMES, plain_name
 from tailwise.pipelines.logs.files import Log, find_log
-from tailwise.pipelines.logs.notes import on_columns
+from tailwise.pipelines.logs.notes import check_time, on_charges, on_columns
 from tailwise.pipelines.settings import ImpressionInput
 
 _COUNTS = ("rows", "events", "rejects", "duplicates", "forgotten", "removed")
@@ -86,7 +87,8 @@ def ingest(
     result = cast(IngestResult, counts | {"reasons": reasons, "files": len(stamps), "new_files": len(fresh)})
     if logged := sum(each.logged for each in known):
         result["logged"] = logged
-    if notes := notes or (known[-1].notes if known else []):
+    notes = notes or (known[-1].notes if known else [])
+    if notes := notes + (list(on_charges(logged_ids(lake, "item"))) if stream is EVENTS and not earlier else []):
         result["notes"] = notes
     return result
 
@@ -121,6 +123,8 @@ def _incoming(
     reading = context.config.input if stream is EVENTS else ImpressionInput.of(context.config.input)
     source, notes = _as_before(LogSource(str(log.root), reading, fresh, layout_of(fresh, reading)), earlier)
     timed = "time" in source.layout.roles
+    if stream is EVENTS and not earlier:
+        check_time(source.layout)
     if any(each.timed != timed for each in earlier.values()):
         has, lacks = (fresh.files[0], "the lake") if timed else ("the lake", fresh.files[0])
         advice = "--set input.time=false reads none" if timed else "input.time names their column"
@@ -153,7 +157,7 @@ def _incoming(
 def _as_before(source: LogSource, earlier: dict[str, Delivery]) -> tuple[LogSource, list[str]]:
     """Keep to the time that an earlier release guessed, where the lake has none, or holds these very files."""
     layout, files = source.layout, set(map(str, source.log.files))
-    old = [each for each in earlier.values() if each.as_before]
+    old = [each for each in earlier.values() if each.as_before or layout.dated]
     if source.settings.time is not None or "time" not in layout.roles:
         return source, []
     names = layout.names[: layout.width] if source.log.format in ("text", "json") else layout.names

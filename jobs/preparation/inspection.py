@@ -5,8 +5,10 @@ from typing import TypedDict, cast
 import numpy as np
 
 from tailwise.jobs.context import Context, Results
+from tailwise.jobs.preparation.attributes import describe
+from tailwise.jobs.preparation.scores import scores_source
 from tailwise.jobs.preparation.sources import LogSource
-from tailwise.pipelines.logs.notes import on_columns
+from tailwise.pipelines.logs.notes import check_time, on_columns
 from tailwise.pipelines.storage import listing
 from tailwise.recmodels.data.groups import gini
 from tailwise.recmodels.data.ragged import Ints, offsets_of
@@ -96,7 +98,21 @@ def inspect(context: Context, path: str) -> Results:
             values, items = statistics.histogram(events.groupBy("item_id").count())
             found |= {"items": int(items.sum()), "gini": gini(values, items), "curve": long_tail(values, items)}
     yield "inspect", cast(InspectResult, found)
+    check_time(layout)
     check(read, source, first=True)
+
+
+def inspect_table(context: Context, path: str, kind: str) -> Results:
+    """Tell how a table of ``items``, ``users`` or ``scores`` would be read, and joined to any log in the lake."""
+    if kind == "scores":
+        from tailwise.jobs.preparation.scores_spark import read_scores
+
+        source = scores_source(context, path)
+        with context.terminal.bar("inspect"):
+            found = read_scores(context, source, "inspected")[1]
+        yield "given", found
+    else:
+        yield kind, describe(context, path, "item" if kind == "items" else "user", stores=False)
 
 
 def long_tail(values: Ints, items: Ints) -> list[CurvePoint]:

@@ -1,26 +1,38 @@
 """The job that stores another system's scores in a lake."""
 
+import re
+from collections.abc import Callable
 from typing import NotRequired, TypedDict
 
+from tailwise.jobs.config import Config
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import ids
 from tailwise.jobs.preparation.ingest import stamps_of
+from tailwise.jobs.preparation.joining import Match
 from tailwise.jobs.preparation.sources import LogSource
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.logs.columns import plain_name
+from tailwise.pipelines.logs.layout import LogLayout
 from tailwise.pipelines.settings import SHARED_INPUT, ColumnName, InputSettings
 
-SCORE_NAMES = ("score", "prediction", "pred", "relevance", "probability", "rating")
-RANK_NAMES = ("rank", "position", "pos")
+_SCORES = re.compile(r"^(pred|est$|estimat|yhat|prob|relevance|similarity)|(score|prediction|probability)$")
+_ASCENDING = re.compile(r"^(rank|ranking|position|pos)$|^dist$|distance$")
+PADDING_IDS = ("-1", "0", "[PAD]", "<pad>")
+PADDING_FROM = 3e38
+"""Libraries fill short lists with such items, which no log has, or with scores of this size."""
 
 
 class GivenResult(TypedDict):
     """The scores that the lake holds."""
 
     scores_id: str
+    columns: NotRequired[dict[str, str]]
+    """Those of the ``user``, the ``item``, and the ``score`` or the ``rank``."""
+    matches: NotRequired[list[str]]
+    """How many of the users and of the items the log has."""
     rows: int
     unscored: int
-    """Rows whose score is missing."""
+    """Rows whose score is missing, or that only pad a list."""
     users: int
     per_user: int
     """The median number of a user's pairs."""
@@ -30,7 +42,7 @@ class GivenResult(TypedDict):
     """How many rows were of forgotten users."""
 
 
-class _Scored(InputSettings):
+class Scored(InputSettings):
     """A score is read as a weight is, and a rank as a sequence number."""
 
     @property
@@ -39,25 +51,43 @@ class _Scored(InputSettings):
         return {"user": self.user, "item": self.item} | own
 
     def key(self, role: str) -> str:
-        return "rerank.score" if role == "weight" else f"rerank.{role}"
+        return "rerank.score" if role in ("weight", "sequence") else f"rerank.{role}"
 
 
-def score_column(names: list[str], given: str | None) -> tuple[str, bool]:
-    """Find the column that orders a user's items, and whether it is a rank, of which less is better."""
-    for wanted in [plain_name(given)] if given else (*SCORE_NAMES, *RANK_NAMES):
-        for name in names:
-            if plain_name(name) == wanted:
-                return name, wanted in RANK_NAMES
-    raise InputError(f"no column among {', '.join(names)} looks like the score; name it with --set rerank.score=NAME")
+def scored(config: Config, layout_of: Callable[[Scored], LogLayout]) -> Scored:
+    """Find a table's score, of which more is better, and its rank or distance, of which less is. It may have both."""
+    shared, asked = config.input.model_dump(include={*SHARED_INPUT, "encoding"}), config.rerank
+    layout = layout_of(settings := Scored(**shared, user=asked.user, item=asked.item, header=True))
+    plain = {name: plain_name(layout.steps(name)[-1]) for name in layout.names if name not in layout.columns.values()}
+    if asked.score:
+        name = next((own for own in plain if plain_name(asked.score) in (plain[own], plain_name(own))), asked.score)
+        return settings.model_copy(update={"sequence" if _ASCENDING.search(plain.get(name, "")) else "weight": name})
+    scores, ranks = ([name for name, own in plain.items() if names.search(own)] for names in (_SCORES, _ASCENDING))
+    ranks = [name for name in ranks if "dist" not in plain[name]] or ranks
+    scores = scores or [name for name, own in plain.items() if own == "rating" and not ranks]
+    for rivals in (own for own in (scores, ranks) if len(own) > 1):
+        raise InputError(f"{' and '.join(rivals)} both look like the score; choose with --set rerank.score=NAME")
+    if not scores and not ranks:
+        raise InputError(f"no column among {', '.join(layout.names)} looks like the score; name it in rerank.score")
+    return settings.model_copy(update={"weight": next(iter(scores), None), "sequence": next(iter(ranks), None)})
+
+
+def check_order(settings: InputSettings, agreeing: int, opposed: int) -> None:
+    """Refuse a score and a rank if, for over a tenth of the users, the first rank has a lower score than the last."""
+    if opposed > 0.1 * (agreeing + opposed):
+        raise InputError(
+            f"{settings.weight} and {settings.sequence} order the items of {opposed:,} users in opposite ways; choose "
+            f"with --set rerank.score={settings.sequence}, where least is best, or rerank.score={settings.weight}"
+        )
+
+
+def check_match(match: Match) -> None:
+    match.check("the scores", f"name another column with rerank.{match.role}")
 
 
 def scores_source(context: Context, path: str) -> LogSource:
     """Look at a table of scores. Its header is checked before Spark starts."""
-    config, asked = context.config, context.config.rerank
-    shared = config.input.model_dump(include={*SHARED_INPUT, "encoding"})
-    settings = _Scored(**shared, user=asked.user, item=asked.item, header=True)
-    name, ranked = score_column(LogSource.at(path, settings).layout.names, asked.score)
-    return LogSource.at(path, settings.model_copy(update={"sequence" if ranked else "weight": name}))
+    return LogSource.at(path, scored(context.config, lambda settings: LogSource.at(path, settings).layout))
 
 
 def store_scores(context: Context, source: LogSource) -> GivenResult:
@@ -65,28 +95,11 @@ def store_scores(context: Context, source: LogSource) -> GivenResult:
     key = ids.digest(stamps_of(source.log), source.layout.columns)
 
     def work() -> GivenResult:
-        from tailwise.jobs.preparation.admission import admitted
-        from tailwise.jobs.preparation.reading import read_source
-        from tailwise.pipelines.materializing import materialize
-        from tailwise.pipelines.scores import given_scores, sizes
+        from tailwise.jobs.preparation.scores_spark import read_scores
 
         with context.terminal.bar("scores"):
-            tables = context.tables(source.log.files)
-            read = read_source(tables.spark, context.engines.scratch, source)
-            rows, _, forgotten = admitted(read.rows, read.counts, source.layout, context.lake, tables)
-            rows = given_scores(rows.where("reason IS NULL"), key, "sequence" in source.layout.roles)
-            pairs, users, per_user = sizes(rows := materialize(rows))
-            if not pairs:
-                raise InputError(f"no row of {source.path} has a score")
-            tables.overwrite("given_scores", rows, key)
-        found = GivenResult(
-            scores_id=key,
-            rows=pairs,
-            unscored=max(read.counts.good - forgotten - pairs, 0),
-            users=users,
-            per_user=per_user,
-            reasons=read.counts.reasons,
-        )
-        return {**found, "forgotten": forgotten} if forgotten else found
+            rows, found = read_scores(context, source, key)
+            context.tables().overwrite("given_scores", rows, key)
+        return found
 
     return context.once("given", "scores", {"scores_id": key}, work)

@@ -1,18 +1,27 @@
 """The settings of the lists that a command asks for."""
 
+import re
 from dataclasses import replace
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.config.trees import Tree, merged
 from tailwise.jobs.context import Context
 from tailwise.jobs.lake import ids
+from tailwise.jobs.lake.attributes import Role
 from tailwise.jobs.lake.inputs import IdLists
 from tailwise.jobs.lake.list_settings import SECTIONS, ListSettings
 from tailwise.jobs.preparation.dataset import Dataset
+from tailwise.jobs.preparation.frames import id_column, trimmed_ids
 from tailwise.jobs.preparation.prepare import everyone
+from tailwise.jobs.preparation.tables import open_table
 from tailwise.jobs.training.train import final_fit
 from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.logs.columns import USUAL_NAMES, plain_name
+from tailwise.pipelines.logs.files import format_of
+from tailwise.pipelines.logs.text import first_lines
+from tailwise.pipelines.settings import InputSettings
 from tailwise.pipelines.storage import path_of
+from tailwise.recmodels.data.ids import PADDING
 
 
 def by_config(context: Context, run_id: str, lists: IdLists | None = None) -> ListSettings:
@@ -88,11 +97,25 @@ def _ids(config: Config, key: str) -> tuple[str, ...] | None:
     return None if path is None else tuple(sorted(set(read_ids(f"recommend.{key}", path))))
 
 
-def read_ids(name: str, path: str) -> list[str]:
+def read_ids(name: str, path: str, role: Role = "item") -> list[str]:
+    """Read text with an id on each line, or a table's column of ids."""
+    usual, settings = {*USUAL_NAMES[role].split(), "id"}, InputSettings()
+
+    def id_names(names: list[str]) -> list[str]:
+        return [own for own in names if plain_name(own) in usual]
+
+    if not (file := path_of(path)).exists():
+        raise InputError(f"{name}: cannot read {path}: no such file")
     try:
-        lines = path_of(path).read_text(encoding="utf-8-sig").split("\n")
-    except OSError as error:
-        raise InputError(f"{name}: cannot read {path}: {error.strerror or 'no such file'}") from error
-    except UnicodeError as error:
-        raise InputError(f"{name}: {path} must be UTF-8 text with an id on each line") from error
-    return [line for raw in lines if (line := raw.strip(" \t\xa0\r"))]
+        if format_of(file) == "text" and not file.is_dir():
+            lines = [line.strip(PADDING) for line in first_lines(file, settings, None)]
+            if len(header := re.split(r"[\t;,|]", "".join(lines[:1]))) == 1 or not id_names(header):
+                return lines[len(id_names(header)) :]
+        table = open_table(path, settings, lambda cells: bool(id_names(cells)))
+        if len(columns := id_names(table.column_names) or table.column_names) > 1:
+            raise InputError(f"it must have one column of {role} ids, not {', '.join(columns)}")
+        return list(trimmed_ids(id_column(columns[0], table[columns[0]]), settings).drop_null().to_pylist())
+    except (InputError, OSError) as error:
+        raise InputError(
+            f"{name}: {path}: {str(error).partition('; ')[0]}; save it as UTF-8, an id on each line"
+        ) from error

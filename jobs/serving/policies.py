@@ -11,6 +11,7 @@ from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.lake.attributes import attributes, blocks
 from tailwise.jobs.lake.inputs import IdLists
 from tailwise.jobs.lake.run_data import RunData
+from tailwise.jobs.preparation.attributes import check_stock_words
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import remove_folder, write_whole
 from tailwise.recmodels.data.attributes import Attributes, indices_in
@@ -18,6 +19,7 @@ from tailwise.recmodels.data.groups import GROUPS
 from tailwise.recmodels.policy.conditions import Boost, Conditions
 from tailwise.recmodels.policy.filter import Filter
 from tailwise.recmodels.policy.policy import FOLDER, Policy
+from tailwise.recmodels.policy.stock import commonest, in_stock
 from tailwise.recmodels.policy.value import item_values
 from tailwise.recmodels.settings.placements import PlacementSettings
 
@@ -48,6 +50,7 @@ def check_rules(config: Config, items: Attributes, users: Attributes) -> None:
         item_values(rules, items)
     except ValueError as error:
         raise InputError(str(error)) from error
+    check_stock_words(items, rules.available)
     for name, own in config.own_placements.items():
         try:
             _check_placement(own, items)
@@ -63,6 +66,24 @@ def check_rules(config: Config, items: Attributes, users: Attributes) -> None:
             raise InputError(
                 f"recommend.floors and recommend.caps take {', '.join(GROUPS)}, new, or COLUMN or COLUMN=VALUE of the "
                 f"catalogue, which has {', '.join(items.columns) or 'no columns'}; {name!r} is none of these"
+            )
+
+
+def check_reach(config: Config, items: Attributes, users: Attributes) -> None:
+    """Do as ``check_rules``, and refuse a rule that would leave most lists empty."""
+    check_rules(config, items, users)
+    rules = config.rules
+    if rules.available and not in_stock(items, rules.available).any():
+        column = items.columns.get(rules.available) or items.columns[rules.available.partition("=")[0].strip()]
+        raise InputError(
+            f"rules.available={rules.available} leaves no item to list: the column has {commonest(column)}"
+        )
+    for name, attribute in rules.visible.items():
+        ours, theirs = items.columns[name], users.columns[attribute]
+        if ours.lengths.all() and theirs.holds(ours.coded()[1].to_pylist()).mean() < 0.5:
+            raise InputError(
+                f"rules.visible leaves most users no item: the catalogue's {name} has {commonest(ours)}, "
+                f"and the users' {attribute} has {commonest(theirs)}. Spell them alike"
             )
 
 

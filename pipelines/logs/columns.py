@@ -1,7 +1,7 @@
 """Which column is the user, the item, the time and so on. Needs no Spark."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.settings import ImpressionInput, InputSettings
@@ -26,6 +26,8 @@ USUAL_NAMES = {
     "arm": "arm variant",
 }
 
+ISO_TIME = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?"
+_OF_NO_EVENT = re.compile("birth|dob|release|signup|regist|join|publi|launch|expir")
 NUMBER_THEM = "number them, as in --set input.user=1 --set input.item=2"
 
 Roles = dict[str, int]
@@ -34,7 +36,7 @@ Roles = dict[str, int]
 
 def plain_name(name: str) -> str:
     """Strip a name of case, punctuation, or RecBole's type suffix."""
-    return re.sub(r":(token|float)$|[\W_]", "", name.strip().casefold())
+    return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.strip().casefold())
 
 
 def _columns_for(role: str, names: list[str], settings: InputSettings) -> list[int]:
@@ -44,7 +46,10 @@ def _columns_for(role: str, names: list[str], settings: InputSettings) -> list[i
     if given in names:
         return [index for index, name in enumerate(names) if name == given]
     wanted = USUAL_NAMES[role].split() if given is None else [plain_name(given)]
-    return [index for index, name in enumerate(names) if plain_name(name) in wanted]
+    found = [index for index, name in enumerate(names) if plain_name(name) in wanted]
+    if found or role != "item" or given is not None:
+        return found
+    return [index for index, name in enumerate(names) if plain_name(name.rpartition(".")[2]) in wanted]
 
 
 def names_columns(cells: list[str], settings: InputSettings, folders: Sequence[str] = ()) -> bool:
@@ -90,6 +95,21 @@ def named_roles(names: list[str], settings: InputSettings, folders: Sequence[str
         elif role in ("user", "item"):
             raise InputError(f"no column among {listed} looks like the {role}; name it with --set {key}=NAME")
     return roles
+
+
+def are_times(values: Iterable[object]) -> bool:
+    """Tell whether most of a column's first values are times in ISO text."""
+    marks = [isinstance(own, str) and bool(re.fullmatch(ISO_TIME, own.strip())) for own in values]
+    return 2 * sum(marks) > len(marks)
+
+
+def with_time(roles: Roles, names: list[str], dated: list[str], settings: InputSettings) -> tuple[Roles, list[str]]:
+    """Where nothing orders the events, take the only ``dated`` column for their time. Gives all that could be it."""
+    if {"time", "sequence"} & roles.keys() or settings.columns.get("time", "none") is not None:
+        return roles, []
+    free = (name for name in dated if name in names and names.index(name) not in roles.values())
+    dated = [name for name in free if not _OF_NO_EVENT.search(plain_name(name))]
+    return roles | ({"time": names.index(dated[0])} if len(dated) == 1 else {}), dated
 
 
 def further_roles(roles: Roles, names: dict[int, str], settings: InputSettings) -> Roles:

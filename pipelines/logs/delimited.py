@@ -2,53 +2,70 @@
 
 import csv
 import re
+from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from tailwise.pipelines.errors import InputError
-from tailwise.pipelines.logs.columns import NUMBER_THEM, names_both
+from tailwise.pipelines.logs.columns import NUMBER_THEM
 from tailwise.pipelines.logs.text import cells_of, quoted_rows
 from tailwise.pipelines.settings import InputSettings
 
+SEPARATORS = ("\t", "::", ";", ",", "|", " ")
 _TITLE_LINES = 10
-_DOUBLE_COLON = "\x1f"
+_CONTROL = re.compile(r"[\x01-\x08\x0b\x0c\x0e-\x19\x1c-\x1f]")
+"""Warehouses separate cells by such a character, as no text holds one."""
 
 
-def count_titles(lines: list[str], settings: InputSettings) -> int:
-    """Count the lines above a header: one that names the user and the item, and is as wide as a line below."""
-    if settings.header is not False:
-        for number, line in enumerate(lines[: _TITLE_LINES + 1]):
-            with suppress(InputError):
-                separator = settings.separator or separator_of(line)
-                names, below = cells_of(line, separator), lines[number + 1 : number + 4]
-                widths = {len(cells_of(row, separator)) for row in below}
-                if names_both(names, settings) and (len(names) in widths or separator == settings.list_separator):
-                    return number
+class Divided(NamedTuple):
+    """Delimited text, less the ``titles`` above its header, with a line for each of its ``rows``."""
+
+    titles: list[str]
+    separator: str
+    rows: list[str]
+    multiline: bool | None
+    """Whether quoted cells hold line breaks, or None if no quote spans lines."""
+
+
+def divided(
+    lines: list[str], settings: InputSettings, is_header: Callable[[list[str]], bool] | None, whole: bool = False
+) -> Divided:
+    """Divide a file's first lines, or all of them. Quotes span no lines if those between are mostly whole rows."""
+    titles = _count_titles(lines, settings, is_header) if is_header else 0
+    separator, body = settings.separator or _separator_of(lines[titles]), lines[titles:]
+    rows, broken = list[list[str]](), None
+    try:
+        rows.extend(quoted_rows(body, separator))
+    except csv.Error as error:  # a stray quote, or the sample's end
+        broken = error
+    spanning, width = [row for row in rows if len(row) > 1], len(cells_of(body[0], separator))
+    stray = (2 * sum(line.count(separator) + 1 == width for line in row) > len(row) for row in spanning)
+    multiline = settings.multiline or not all(stray)
+    if whole and broken and (multiline or "end of data" in str(broken)):
+        raise InputError(f"its quotes do not pair up ({broken}), so its rows cannot be told apart")
+    rows_found = (multiline and list(map(" ".join, rows))) or body
+    return Divided(lines[:titles], separator, rows_found, multiline or (False if spanning else None))
+
+
+def _count_titles(lines: list[str], settings: InputSettings, is_header: Callable[[list[str]], bool]) -> int:
+    """Count the lines above a header that is as wide as a line below it."""
+    for number, line in enumerate(lines[: _TITLE_LINES + 1]):
+        with suppress(InputError):
+            separator = settings.separator or _separator_of(line)
+            names, below = cells_of(line, separator), lines[number + 1 : number + 4]
+            widths = {len(cells_of(row, separator)) for row in below}
+            if is_header(names) and (len(names) in widths or separator == settings.list_separator):
+                return number
     return 0
 
 
-def separator_of(line: str) -> str:
-    sniffer = csv.Sniffer()
-    sniffer.preferred = ["\t", _DOUBLE_COLON, ";", ",", "|", " "]
-    try:
-        unquoted = re.sub(r'"[^"]*"|\'', "x", line.replace("::", _DOUBLE_COLON))
-        return sniffer.sniff(unquoted, "".join(sniffer.preferred)).delimiter.replace(_DOUBLE_COLON, "::")
-    except csv.Error:
-        raise InputError("the first line has no comma, tab, semicolon, |, space or ::; give input.separator") from None
-
-
-def sample_rows(lines: list[str], separator: str, settings: InputSettings) -> tuple[list[str], bool | None]:
-    """Give a line for each row, and whether quoted cells hold line breaks, or None if no quote spans lines.
-
-    They do not if the lines between such quotes are mostly whole rows: those quotes are inch marks, or were left open.
-    """
-    rows: list[list[str]] = []
-    with suppress(csv.Error):  # a stray quote, or the sample's end
-        rows.extend(quoted_rows(lines, separator))
-    spanning, width = [row for row in rows if len(row) > 1], len(cells_of(lines[0], separator))
-    whole = (2 * sum(line.count(separator) + 1 == width for line in row) > len(row) for row in spanning)
-    if settings.multiline or not all(whole):
-        return list(map(" ".join, rows)) or lines, True
-    return lines, False if spanning else None
+def _separator_of(line: str) -> str:
+    unquoted = re.sub(r'"[^"]*"', "", line)
+    if control := _CONTROL.search(unquoted):
+        return control[0]
+    for separator in (own for own in SEPARATORS if own in unquoted):
+        return separator
+    raise InputError("the first line has no comma, tab, semicolon, |, space or ::; give input.separator")
 
 
 def check_first_row(rows: list[list[str]], settings: InputSettings) -> None:

@@ -12,7 +12,7 @@ from tailwise.pipelines.settings import InputSettings
 from tailwise.pipelines.storage import Stamp, listing, path_of, resolved
 
 _FORMATS = {".parquet": "parquet", ".pq": "parquet", ".json": "json", ".jsonl": "json", ".ndjson": "json"}
-_FORMATS |= {".orc": "orc", ".arrow": "arrow", ".feather": "arrow"}
+_FORMATS |= {".orc": "orc", ".arrow": "arrow", ".feather": "arrow", ".xml": "xml"}
 COLUMNAR = ("parquet", "orc", "arrow")
 _UNREAD = dict.fromkeys((".xlsx", ".xls", ".ods"), "a workbook; save it as CSV")
 _UNREAD |= dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".bz2", ".xz", ".zst"), "packed; unpack it, or use gzip")
@@ -70,7 +70,7 @@ def find_log(path: str, settings: InputSettings) -> Log:
         raise InputError(f"no log at {path}: {why}")
 
     endings = {_ending(file.name.lower()): file for file in stamps}
-    formats = {_FORMATS.get(ending, "text"): file for ending, file in endings.items()}
+    formats = {format_of(file): file for file in endings.values()}
     if settings.format == "auto":
         for ending in endings.keys() & _UNREAD.keys():
             raise InputError(f"{endings[ending]} is {_UNREAD[ending]}")
@@ -78,6 +78,10 @@ def find_log(path: str, settings: InputSettings) -> Log:
             found = " and ".join(f"{kind} ({file.name})" for kind, file in formats.items())
             raise InputError(f"{path} mixes {found}; name one kind with a glob")
     return Log(next(iter(formats)) if settings.format == "auto" else settings.format, root, list(stamps), stamps)
+
+
+def format_of(file: Path) -> str:
+    return _FORMATS.get(_ending(file.name.lower()), "text")
 
 
 def _ending(name: str) -> str:

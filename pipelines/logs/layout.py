@@ -15,14 +15,23 @@ import pyarrow as pa
 
 from tailwise.pipelines.errors import EmptyLogError, InputError
 from tailwise.pipelines.logs.columnar import footer, spark_type
-from tailwise.pipelines.logs.columns import Roles, further_roles, named_roles, names_columns, placed_roles
-from tailwise.pipelines.logs.delimited import check_first_row, count_titles, sample_rows, separator_of
+from tailwise.pipelines.logs.columns import (
+    Roles,
+    are_times,
+    further_roles,
+    named_roles,
+    names_both,
+    names_columns,
+    placed_roles,
+    with_time,
+)
+from tailwise.pipelines.logs.delimited import check_first_row, divided
 from tailwise.pipelines.logs.fields import Leaf, Steps, nested_fields, record_leaves, schema_leaves
 from tailwise.pipelines.logs.files import COLUMNAR, Log
 from tailwise.pipelines.logs.text import cells_of, count_lines, first_lines, unended_line
 from tailwise.pipelines.settings import InputSettings
 
-_SAMPLE_LINES = 200
+SAMPLE_LINES = 200
 _OPEN_FILES = 8  # at once, since an object store takes long to answer
 _SCANNED = 1 << 30
 """The characters of a log that are checked before Spark starts. Spark makes the same checks on all of it."""
@@ -60,6 +69,8 @@ class LogLayout:
     """Spark cannot read some of those."""
     stray_quotes: set[Path] = field(default_factory=set)
     """The files whose lines are rows, whatever their quotes say."""
+    dated: list[str] = field(default_factory=list)
+    """Where no name tells the time, the columns that hold times. If there is one, it is the time."""
 
     @property
     def columns(self) -> dict[str, str]:
@@ -114,9 +125,11 @@ def find_layout(log: Log, settings: InputSettings) -> LogLayout:
 
 
 def _of_file(log: Log, settings: InputSettings, file: Path) -> LogLayout | None:
+    if log.format == "xml":
+        raise InputError("only a catalogue can be XML; save a log as CSV")
     if log.format in COLUMNAR:
         return _columnar(log, file, settings)
-    if not (first := first_lines(file, settings, _SAMPLE_LINES)):
+    if not (first := first_lines(file, settings, SAMPLE_LINES)):
         return None
     layout = (_text if log.format == "text" else _json)(log, file, first, settings)
     if settings.damage == "refuse":
@@ -152,15 +165,20 @@ def _shape(layout: LogLayout) -> object:
     return layout.columns | {role: layout.roles[role] for role in layout.own}, layout.separator, layout.width
 
 
-def schema_layout(schema: pa.Schema, settings: InputSettings, more: Iterable[str] = ()) -> LogLayout:
-    """Lay out a table. ``more`` are the columns that its folders hold."""
+def schema_layout(
+    schema: pa.Schema, settings: InputSettings, more: Iterable[str] = (), dated: Iterable[str] = ()
+) -> LogLayout:
+    """Lay out a table. ``more`` are the columns that its folders hold, and the ``dated`` ones hold times as text."""
     leaves = [leaf._replace(value=spark_type(leaf.value)) for leaf in schema_leaves(schema)]
     numeric = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
     numbers = {leaf.steps for leaf in leaves if any(test(leaf.value) for test in numeric)}
-    return _named(leaves, numbers, settings, more)
+    typed = [each.name for each in schema if pa.types.is_timestamp(each.type) or pa.types.is_date(each.type)]
+    return _named(leaves, numbers, [*typed, *dated], settings, more)
 
 
-def _named(leaves: list[Leaf], numbers: set[Steps], settings: InputSettings, more: Iterable[str]) -> LogLayout:
+def _named(
+    leaves: list[Leaf], numbers: set[Steps], dated: list[str], settings: InputSettings, more: Iterable[str]
+) -> LogLayout:
     by_name = {".".join(leaf.steps): leaf for leaf in sorted(leaves, key=lambda leaf: len(leaf.lists))}
     names = list(dict.fromkeys(".".join(leaf.steps) for leaf in leaves))
     folders = [name for name in more if name not in by_name]
@@ -168,6 +186,7 @@ def _named(leaves: list[Leaf], numbers: set[Steps], settings: InputSettings, mor
     if roles["item"] < len(names) and (lists := by_name[names[roles["item"]]].lists):  # its neighbours come next
         beside = {index: by_name[name].steps[-1] for index, name in enumerate(names) if by_name[name].lists == lists}
         roles = further_roles(roles, beside, settings)
+    roles, dated = with_time(roles, names, dated, settings)
     used = {role: by_name[names[index]] for role, index in roles.items() if index < len(names)}
     of_ids = any(used[role].lists for role in ("user", "item") if role in used)
     for role, leaf in list(used.items()):
@@ -183,6 +202,7 @@ def _named(leaves: list[Leaf], numbers: set[Steps], settings: InputSettings, mor
         folders={name: set() for name in folders},
         lists={role: leaf.lists[0] for role, leaf in used.items() if leaf.lists},
         cut=_cut(roles, settings),
+        dated=dated,
         numbers={role for role, leaf in used.items() if leaf.steps in numbers} | _whole(settings),
     )
 
@@ -212,15 +232,16 @@ def _columnar(log: Log, file: Path, settings: InputSettings) -> LogLayout:
 def _text(log: Log, file: Path, lines: list[str], settings: InputSettings) -> LogLayout:
     if settings.format == "auto" and _record(lines[0]):
         raise InputError("its lines are JSON; read them with --set input.format=json")
-    titles, folders = count_titles(lines, settings), log.folders(file)
-    separator = settings.separator or separator_of(lines[titles])
-    body, multiline = sample_rows(lines[titles:], separator, settings)
-    rows = [cells_of(line, separator) for line in body]
+    is_header = None if settings.header is False else partial(names_both, settings=settings)
+    (titles, separator, body, multiline), folders = divided(lines, settings, is_header), log.folders(file)
+    rows, dated = [cells_of(line, separator) for line in body], []
 
     if names_columns(rows[0], settings, list(folders)) if settings.header is None else settings.header:
         names, *rows = rows
         more = [name for name in folders if name not in names]
-        roles, headers = named_roles(names, settings, more), {*lines[:titles], body[0]}
+        roles, headers = named_roles(names, settings, more), {*titles, body[0]}
+        dated = [name for at, name in enumerate(names) if are_times(row[at] for row in rows if len(row) == len(names))]
+        roles, dated = with_time(roles, names, dated, settings)
     else:
         check_first_row(rows, settings)
         widths, numbered = [len(row) for row in rows], (n for n in settings.columns.values() if isinstance(n, int))
@@ -233,7 +254,8 @@ def _text(log: Log, file: Path, lines: list[str], settings: InputSettings) -> Lo
         roles,
         separator,
         headers,
-        titles,
+        len(titles),
+        dated=dated,
         multiline=bool(multiline),
         times=[row[time] for row in rows if time < len(row) == len(names) and row[time]],
         folders={name: {folders[name]} for name in more},
@@ -267,7 +289,9 @@ def _json(log: Log, file: Path, lines: list[str], settings: InputSettings) -> Lo
     parents = {leaf.steps[:depth] for leaf in leaves for depth in range(1, len(leaf.steps))}  # null in some rows
     leaves = [leaf for leaf in leaves if leaf.steps not in parents]
     numbers = {leaf.steps for leaf in leaves if type(leaf.value) in (int, float)}
-    return _in_folders(_named(leaves, numbers, settings, folders := log.folders(file)), folders)
+    tops = dict.fromkeys(leaf.steps for leaf in leaves if len(leaf.steps) == 1 and not leaf.lists)
+    dated = [top[0] for top in tops if are_times(leaf.value for leaf in leaves if leaf.steps == top)]
+    return _in_folders(_named(leaves, numbers, dated, settings, folders := log.folders(file)), folders)
 
 
 def _record(line: str) -> dict[str, Any] | None:

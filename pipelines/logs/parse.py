@@ -93,6 +93,7 @@ def id_checks(settings: InputSettings) -> list[tuple[Column, str]]:
         checks += [
             (text.isin(list(settings.missing_ids)), f"placeholder for the {role}"),
             (F.length(text) > settings.max_id_length, "id too long"),
+            (text.rlike(plausibility.CONTROL), plausibility.CONTROL_IN_ID),
             (text.contains("E+") & text.rlike(plausibility.SPREADSHEET_ID), "id rounded by a spreadsheet"),
         ]
     return checks

@@ -7,12 +7,15 @@ from datetime import UTC, date, datetime, time, timedelta
 import numpy as np
 
 from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.logs.columns import ISO_TIME
 from tailwise.pipelines.logs.layout import LogLayout
 from tailwise.pipelines.settings import InputSettings
 
 TOO_EARLY, TOO_LATE, HUGE_RATING = "time before input.earliest", "time after input.latest", "rating in the millions"
 MOST_RATING = 1e7
 SPREADSHEET_ID = r"^\d([.,]\d+)?E\+\d\d$"
+CONTROL = r"[\x00-\x08\x0b\x0c\x0e-\x1f]"
+CONTROL_IN_ID = "control character in an id"
 _EARLIEST = date(1980, 1, 1)
 """After 202503311230 milliseconds, which is a minute written as a number."""
 _DAY = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d"
@@ -23,7 +26,6 @@ _DATES_AS_NUMBERS = {
     _DAY + r"[0-2]\d[0-5]\d[0-5]\d": "time_format=yyyyMMddHHmmss",
     r"[34]\d{4}": "time_unit=spreadsheet",  # 1982 to 2036
 }
-_ISO_TIME = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?"
 _UNIX_TIME = r"(9|1[0-7])\d{8}(\d{3})?"
 _PRINTED_LIST = r"\[.*[, ].*\]|\d+([ ,|]\d+){2,}"
 _FEWEST_ROWS = 5
@@ -54,7 +56,7 @@ def check_items(items: Sequence[str], layout: LogLayout, settings: InputSettings
         return
     counted = layout.placed and "time" not in layout.roles and len(set(items)) >= _FEWEST_ROWS
     where, key = f"the item, {layout.columns['item']},", settings.key("item")
-    if _share(items, _ISO_TIME) > 0.5 or (counted and _share(items, _UNIX_TIME) == 1):
+    if _share(items, ISO_TIME) > 0.5 or (counted and _share(items, _UNIX_TIME) == 1):
         raise InputError(
             f"{where} holds times such as {items[0]!r}; give each column's name or number, with "
             f"--set {settings.key('user')}=… --set {key}=… --set input.time=…"

@@ -20,6 +20,7 @@ _DAMAGE = {
     "not UTF-8": WRONG_BYTES,
     "line too long": LONG_LINE,
     "id too long": "check which columns are read, or raise input.max_id_length",
+    plausibility.CONTROL_IN_ID: "if it separates the cells, name it in input.separator",
     "id rounded by a spreadsheet": _AS_TEXT,
     ROUNDED: _AS_TEXT,
 }

@@ -61,7 +61,7 @@ def lines_of(text: TextIO, settings: InputSettings) -> Iterator[str]:
         yield line
 
 
-def first_lines(file: Path, settings: InputSettings, count: int) -> list[str]:
+def first_lines(file: Path, settings: InputSettings, count: int | None) -> list[str]:
     with opened(file, settings) as text:
         lines = list(itertools.islice(filter(str.strip, lines_of(text, settings)), count))
     if lines and "\0" in lines[0]:
@@ -96,8 +96,15 @@ def unended_line(file: Path, settings: InputSettings) -> str:
 
 
 def cells_of(line: str, separator: str) -> list[str]:
-    tidy = re.sub(" +", " ", line.strip(" ")) if separator == " " else line
-    return [cell.replace(_ONE_CHARACTER, separator).strip() for cell in next(_reader([tidy], separator, False))]
+    """Cut a line into cells. A quote is doubled or follows a backslash; one that encloses no whole cell is text."""
+    line = re.sub(" +", " ", line.strip(" ")) if separator == " " else line
+    if '"' not in line:
+        return [cell.strip() for cell in line.split(separator)]
+    end = f"(?:{re.escape(separator)})"
+    cells = re.findall(rf' *"((?:[^"]|"")*)" *{end}| *"((?:[^"\\]|\\.)*)" *{end}|(.*?){end}', line + separator)
+    return [
+        (doubled.replace('""', '"') + escaped.replace('\\"', '"') + bare).strip() for doubled, escaped, bare in cells
+    ]
 
 
 def quoted_rows(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
@@ -107,9 +114,10 @@ def quoted_rows(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
     def taking() -> Iterator[str]:
         for line in lines:
             taken.append(line)
-            yield line
+            yield line.replace(separator, _ONE_CHARACTER)
 
-    for _ in _reader(taking(), separator, True):
+    csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
+    for _ in csv.reader(taking(), delimiter=_ONE_CHARACTER, skipinitialspace=True, strict=True):
         yield taken.copy()
         taken.clear()
 
@@ -134,12 +142,6 @@ def copy_plain(file: Path, copy: Path, settings: InputSettings, quoted_by: str |
     except InputError as error:
         raise InputError(f"{file}: {error}") from error
     return continued
-
-
-def _reader(lines: Iterable[str], separator: str, strict: bool) -> Iterator[list[str]]:
-    csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
-    marked = (line.replace(separator, _ONE_CHARACTER) for line in lines)
-    return csv.reader(marked, delimiter=_ONE_CHARACTER, skipinitialspace=True, strict=strict)
 
 
 def _too_long(settings: InputSettings) -> InputError:

@@ -1,5 +1,6 @@
 """Named columns of values for items or for users."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -15,7 +16,8 @@ Kind = Literal["category", "tags", "number", "text", "vector", "unused"]
 TEXTS, FLOATS = pa.list_(pa.string()), pa.list_(pa.float32())
 ROWS = pa.schema({"id": pa.string(), "attribute": pa.string(), "kind": pa.string(), "values": TEXTS, "vector": FLOATS})
 """How attributes are stored: a row for each id and column."""
-_TITLES = ("title", "name", "productname", "product_name", "description")
+_TITLES = ("title", "name", "(product|prod|item|display|movie|book|track|song)(name|title)", "description")
+"""The names of a column of titles, the likeliest first."""
 
 
 @dataclass(frozen=True)
@@ -101,10 +103,18 @@ class Attributes:
 
     def titles(self) -> dict[str, str]:
         """Map ids to titles, if a column has a usual name for those."""
-        named = {name.casefold(): column for name, column in self.columns.items()}
-        column = next((named[name] for name in _TITLES if name in named), None)
+        named = (own for title in _TITLES for name, own in self.columns.items() if _is_named(name, title))
+        column = next(named, None)
         pairs = zip(self.ids.to_pylist(), column.lists.to_pylist(), strict=True) if column else ()
         return {key: str(values[0]) for key, values in pairs if values}
+
+
+def is_title(name: str) -> bool:
+    return any(_is_named(name, title) for title in _TITLES[:-1])
+
+
+def _is_named(name: str, pattern: str) -> bool:
+    return bool(re.fullmatch(pattern, re.sub(r":token(_seq)?$|[\W_]", "", name.casefold())))
 
 
 def indices_in(ids: pa.Array | pa.ChunkedArray, among: pa.Array | pa.ChunkedArray) -> Ints:

@@ -9,14 +9,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tailwise.recmodels.data.attributes import Attributes, Column
+from tailwise.recmodels.data.numbers import as_numbers
 from tailwise.recmodels.data.ragged import Ints, Ragged, offsets_of
 
-NUMBER = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d{1,2})?$"
-_GROUPED = {
-    mark: rf"^-?\d{{1,3}}\{mark}\d{{3}}(\{mark}\d{{3}})*(\{mark}\d{{3}}|\{point}\d+)$"
-    for mark, point in ((",", "."), (".", ","))
-}
-"""A mark groups digits only where a second mark shows it. A lone one is the decimal mark."""
 _PLAIN_VALUES = (0, 1)
 """Significant digits, past the first, to which a number is cut: 1995 gives the tokens 1000 and 1900."""
 
@@ -55,15 +50,6 @@ class Features:
     @property
     def empty(self) -> bool:
         return not len(self.tokens.values) and not self.vectors.any()
-
-
-def as_numbers(texts: pa.Array) -> NDArray[np.float64]:
-    """Read numbers, with a point or a comma, and with any currency sign or grouping. Any other text is NaN."""
-    texts = pc.replace_substring_regex(texts, r"\p{Sc}|\p{Zs}", "")
-    for mark, grouped in _GROUPED.items():
-        texts = pc.if_else(pc.match_substring_regex(texts, grouped), pc.replace_substring(texts, mark, ""), texts)
-    readable = pc.if_else(pc.match_substring_regex(texts, NUMBER), pc.replace_substring(texts, ",", "."), None)
-    return np.asarray(readable.cast(pa.float64()).fill_null(np.nan))
 
 
 def _hashes(name: str, texts: pa.Array) -> Ints:

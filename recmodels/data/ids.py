@@ -8,6 +8,8 @@ from numbers import Real
 import pyarrow as pa
 
 Id = str | int
+PADDING = " \t\xa0"
+"""These are no part of an id at its ends."""
 _WHOLE = re.compile(r"(-?)(0|[1-9][0-9]{0,14})(\.0)?")
 
 
@@ -22,7 +24,7 @@ def id_text(one: object) -> str:
     """Give one id as a model holds it."""
     one = one.as_py() if isinstance(one, pa.Scalar) else one
     if isinstance(one, str):
-        return one
+        return one.strip(PADDING)
     if isinstance(one, Real) and not isinstance(one, bool) and one % 1 == 0:
         return str(int(one))  # type: ignore[call-overload]
     raise TypeError(f"an id must be text or a whole number, not {one!r}")

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailwise.recmodels.data.attributes import Attributes, Column
-from tailwise.recmodels.data.features import as_numbers
+from tailwise.recmodels.data.numbers import as_numbers
 from tailwise.recmodels.data.ragged import Bools, Floats, Ragged
-from tailwise.recmodels.policy.filter import is_available
+from tailwise.recmodels.policy.stock import is_available
 
 ItemFilter = Mapping[str, Any]
 """For each of some columns a value, a list of values, or a dict with any of ``min``, ``max`` and ``not``."""

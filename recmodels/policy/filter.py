@@ -8,19 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailwise.recmodels.data.attributes import Attributes, Column, indices_in
-from tailwise.recmodels.data.features import as_numbers
+from tailwise.recmodels.data.attributes import Attributes, indices_in
 from tailwise.recmodels.data.query import Query
 from tailwise.recmodels.data.ragged import Bools, Ints, Ragged, offsets_of, paired
+from tailwise.recmodels.policy.stock import in_stock
 from tailwise.recmodels.settings.rules import RuleSettings
-
-_YES = ("true", "t", "yes", "y", "available", "in stock", "in_stock", "instock")
-
-
-def is_available(column: Column) -> Bools:
-    """Mark the items that have true, yes or a number above 0 in a column."""
-    codes, texts = column.coded()
-    return np.asarray((codes.count((as_numbers(texts) > 0)[codes.values]) > 0) | column.holds(_YES))
 
 
 @dataclass(frozen=True)
@@ -44,13 +36,13 @@ class Filter:
 
     def __init__(self, settings: RuleSettings, items: Attributes, blocked: Bools | None = None) -> None:
         for name, key in settings.columns.items():
-            if name not in items.columns:
+            if name not in items.columns and (key != "available" or settings.available not in items.columns):
                 known = f"has only {', '.join(items.columns)}" if items.columns else "is missing; add one with --items"
                 raise ValueError(f"rules.{key} names the column {name!r}, but the catalogue {known}")
         self._size, columns = len(items), items.columns
         self._closed = np.zeros(self._size, dtype=bool) if blocked is None else blocked
         if settings.available:
-            self._closed = self._closed | ~is_available(columns[settings.available])
+            self._closed = self._closed | ~in_stock(items, settings.available)
         self._repeatable: Bools | None = None
         if settings.repeats:
             self._repeatable = np.any([columns[name].holds(own) for name, own in settings.repeats.items()], axis=0)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tailwise.recmodels.data.attributes import Attributes
-from tailwise.recmodels.data.features import as_numbers
+from tailwise.recmodels.data.numbers import as_numbers
 from tailwise.recmodels.data.ragged import Floats
 from tailwise.recmodels.settings.rules import RuleSettings
 
@@ -12,22 +12,21 @@ _LEAST = 0.01
 
 
 def item_values(rules: RuleSettings, items: Attributes) -> Floats | None:
-    """Read the column that ``rules.value`` names, if any. An item with an empty cell gets the median."""
+    """Read the column that ``rules.value`` names, if any. With variants it is their mean, and with none the median."""
     if rules.value is None:
         return None
     column = items.columns[rules.value]
     codes, texts = column.coded()
     numbers = as_numbers(texts)
-    if np.isnan(numbers).any() or column.lengths.max(initial=0) > 1:
+    if np.isnan(numbers).any() or (column.lengths.max(initial=0) > 1 and column.kind != "number"):
         odd = (
             repr(texts[int(np.isnan(numbers).argmax())].as_py()) if np.isnan(numbers).any() else "several for one item"
         )
         raise ValueError(f"rules.value needs one number for each item, but the column {rules.value!r} has {odd}")
     if not (numbers > 0).any():
         raise ValueError(f"rules.value names the column {rules.value!r}, which has no number above 0")
-    values = np.full(len(items), np.median(numbers[codes.values]))
-    values[codes.rows] = numbers[codes.values]
-    return values
+    means = np.bincount(codes.rows, numbers[codes.values], len(items)) / np.maximum(codes.lengths, 1)
+    return np.where(codes.lengths > 0, means, np.median(means[codes.lengths > 0]))
 
 
 def value_prices(values: Floats, weight: float) -> Floats:

@@ -10,7 +10,7 @@ class RuleSettings(Section):
     """The business rules that every list obeys, in terms of the catalogue's columns."""
 
     available: str | None = None
-    """A column of the catalogue. Only an item with true, yes or a number above 0 in it is listed."""
+    """A column in which a listed item must have a yes or a number above 0. ``status=live|ready`` names the values."""
     most_per: dict[str, int] = field(default_factory=dict, hash=False)
     """For a column, the most items of one list that may share a value of it."""
     visible: dict[str, str] = field(default_factory=dict, hash=False)
@@ -34,7 +34,8 @@ class RuleSettings(Section):
     def columns(self) -> dict[str, str]:
         """The catalogue's columns that are named, each with the key that names it."""
         named = {name: key for key in ("most_per", "visible", "repeats") for name in getattr(self, key)}
-        return named | {name: key for key in ("available", "value") if (name := getattr(self, key))}
+        single = {"available": (self.available or "").partition("=")[0].strip(), "value": self.value}
+        return named | {name: key for key, name in single.items() if name}
 
     @property
     def by_list(self) -> bool:

@@ -12,16 +12,17 @@ import pytest
 
 import tailwise
 from tailwise.jobs.config import load_config
-from tailwise.jobs.preparation.attribute_files import read_table
 from tailwise.jobs.preparation.attributes import merged
 from tailwise.recmodels.data.attributes import Attributes
-from tailwise.recmodels.data.features import Features, as_numbers
+from tailwise.recmodels.data.features import Features
+from tailwise.recmodels.data.numbers import as_numbers
 from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.policy.diversity import diversities
 from tailwise.recmodels.sources.content import Content
 from tests.jobs.store import KNN, RULES, SOLD, UNSOLD, as_lists, catalogue, check_rules, events, number, people
 
 NEW = [f"i{n}" for n in range(SOLD, SOLD + UNSOLD)]
+NO_LOG = pa.array([], pa.string())
 NEURAL = {"model.width": 16, "model.blocks": 1, "model.item_encoder": "features", "model.feature_rows": 512}
 NEURAL |= {"train.epochs": 8, "train.learning_rate": 0.02, "train.select.weighting": "none", "train.refit": False}
 CSV = "sku,title,genres,price,vector\n" + "".join(
@@ -31,7 +32,7 @@ CSV = "sku,title,genres,price,vector\n" + "".join(
 
 def read(file, before=None, **settings):
     config = load_config(settings={"items": settings})
-    return merged(before or Attributes(), read_table(str(file), "item", config.items), "item", config)
+    return merged(before or Attributes(), file, "item", config, NO_LOG)[0]
 
 
 def own_colour(lists):
@@ -207,7 +208,7 @@ def test_a_rule_or_a_limit_that_cannot_apply_is_refused(settings, cause):
 
 def test_diversity_is_measured_by_content_and_its_reranker_raises_it():
     items = catalogue().select("sku", colour=pl.col("title").str.extract(r"A (\w+)"))
-    described = merged(Attributes(), items.to_arrow(), "item", load_config()).of(items["sku"].to_arrow().cast("string"))
+    described = merged(Attributes(), items, "item", load_config(), NO_LOG)[0].of(items["sku"].to_arrow().cast("string"))
     content = Content(Features.of(described), np.ones(len(items)), len(items))
     assert diversities(Ragged.from_lists([[0, 4, 8], [0, 1, 5], [3]]), content) == pytest.approx([0, 2 / 3], abs=1e-6)
     plain, mixed = (

@@ -160,7 +160,7 @@ def test_a_saved_model_is_the_same_and_overwrites_nothing(model, tmp_path):
         (lambda frame: pl.from_pandas(frame).lazy(), {}, "collect a lazy one"),
         (lambda frame: frame[:0], {}, "no rows"),
         (lambda frame: frame.drop(columns="item"), {}, "input.item"),
-        (lambda frame: frame.astype({"time": str}), {}, "column time must hold times"),
+        (lambda frame: frame.assign(time="today"), {}, "column time must hold times"),
         (lambda frame: frame.assign(user=frame.user + 0.5), {}, "column user cannot hold ids"),
         (lambda frame: frame.assign(user=frame.user + 2.0**60), {}, "too large"),
         (lambda frame: frame.assign(item=frame.item.where(frame.index % 3 == 0)), {}, "rows lack a value"),

@@ -6,10 +6,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
-from pyarrow import csv
 
+from tailwise.jobs.preparation.attribute_columns import column_of, tidy
+from tailwise.jobs.preparation.frames import id_column, trimmed_ids
+from tailwise.jobs.preparation.joining import respelt
+from tailwise.jobs.preparation.tables import open_table
 from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.settings import InputSettings
+from tailwise.recmodels.data.numbers import as_numbers
 from tailwise.recmodels.data.ragged import Floats
 
 
@@ -18,17 +22,11 @@ def read_vectors(file: Path, popularity: Callable[[], pa.Table]) -> tuple[Floats
 
     Without a ``count`` column, the counts come from ``popularity``, in which an absent item has none.
     """
-    try:
-        if file.suffix == ".parquet":
-            table = pq.read_table(file)
-        else:
-            table = csv.read_csv(file, convert_options=csv.ConvertOptions(column_types={"item_id": pa.string()}))
-    except (OSError, pa.ArrowInvalid) as error:
-        raise InputError(f"cannot read {file} as Parquet or comma-separated text: {error}") from error
+    table = open_table(file, InputSettings(), lambda cells: "item_id" in cells)
     names = table.column_names
     if "item_id" not in names or len(set(names)) < len(names) or set(names) <= {"item_id", "count"}:
         raise InputError(f"{file} needs item_id and the vectors, in distinct columns; it has {', '.join(names)}")
-    ids = table["item_id"].cast(pa.string())
+    ids = trimmed_ids(id_column("item_id", table["item_id"].combine_chunks()), InputSettings())
     if pc.count_distinct(ids).as_py() < len(ids):
         raise InputError(f"{file} has an item_id that is missing or repeated")
     # pandas saves its row numbers under these names.
@@ -37,7 +35,7 @@ def read_vectors(file: Path, popularity: Callable[[], pa.Table]) -> tuple[Floats
         counts = columns.pop("count")[:, 0]
     else:
         known = popularity()
-        found = known["count"].take(pc.index_in(ids, known["item_id"]))
+        found = known["count"].take(pc.index_in(respelt(ids, known["item_id"].combine_chunks()), known["item_id"]))
         if found.null_count == len(ids):
             raise InputError(f"no item_id in {file} is in the dataset")
         counts = found.fill_null(0).to_numpy().astype(float)
@@ -45,10 +43,8 @@ def read_vectors(file: Path, popularity: Callable[[], pa.Table]) -> tuple[Floats
 
 
 def _numbers(table: pa.Table, name: str, file: Path) -> Floats:
-    try:
-        values = np.stack(table[name].to_numpy()).astype(float).reshape(len(table), -1)
-        return np.asarray_chkfinite(values)
-    except (ValueError, TypeError) as error:
-        raise InputError(
-            f"{file}: column {name} must hold a finite number, or as many of them, in every row"
-        ) from error
+    column = column_of(name, table[name].combine_chunks(), None, None)
+    values = as_numbers(tidy(column.lists.flatten()))
+    if column.lengths.min() < max(column.lengths.max(), 1) or np.isnan(values).any():
+        raise InputError(f"{file}: column {name} must hold a finite number, or as many of them, in every row")
+    return values.reshape(len(table), -1)

@@ -85,7 +85,7 @@ def delivery(r: IngestResult, title: str) -> Iterator[str]:
     yield from _notes(r)
 
 
-def _notes(r: LayoutResult | InspectResult | IngestResult) -> Iterator[str]:
+def _notes(r: LayoutResult | InspectResult | IngestResult | AttributesResult) -> Iterator[str]:
     return (f"  note: {printable(note)}" for note in r.get("notes", ()))
 
 
@@ -123,8 +123,12 @@ def _date(seconds: int) -> str:
 
 
 def attributes(r: AttributesResult, title: str) -> Iterator[str]:
-    yield f"{title}: {r['rows']:,} rows, of which {r['new']:,} are new ids; the lake has {r['total']:,}"
-    yield "  " + ", ".join(f"{printable(name)} ({kind})" for name, kind in r["kinds"].items())
+    yield f"{title}: {r['rows']:,} rows of {r['ids']:,} ids, of which {r['new']:,} are new; in all {r['total']:,}"
+    matched = f", of which the log has {r['matched']:,}" if "matched" in r else ""
+    yield f"  {printable(r['id'])}: the ids{matched}"
+    for name, values in r["examples"].items():
+        yield f"  {printable(name)}: {r['kinds'][name]}" + f", as in {', '.join(map(repr, values))}" * bool(values)
+    yield from _notes(r)
     yield from [f"  left out: {r['forgotten']:,} forgotten users"] if r["forgotten"] else []
 
 
@@ -136,6 +140,8 @@ def journal(r: JournalResult) -> Iterator[str]:
 
 def given(r: GivenResult) -> Iterator[str]:
     yield f"Scores: {r['rows']:,} pairs of {r['users']:,} users, usually {r['per_user']:,} each"
-    yield from [f"  left out, with no score: {r['unscored']:,}"] if r["unscored"] else []
+    yield from (f"  {role} = {printable(name)}" for role, name in r.get("columns", {}).items())
+    yield from (f"  {match}" for match in r.get("matches", ()))
+    yield from [f"  left out, as padding or with no score: {r['unscored']:,}"] if r["unscored"] else []
     yield from [f"  left out, of forgotten users: {r['forgotten']:,}"] if "forgotten" in r else []
     yield from (f"  rejected, {reason}: {count:,}" for reason, count in r["reasons"].items())

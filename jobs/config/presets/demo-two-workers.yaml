@@ -1,3 +1,3 @@
-# What `tailwise demo` runs. Two workers make it train through Ray Train, as a cluster would.
+# Two workers make the demo train through Ray Train, as a cluster would.
 extends: demo
 train: {workers: 2}

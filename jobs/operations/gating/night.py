@@ -18,7 +18,7 @@ from tailwise.jobs.lake.nights import nights
 from tailwise.jobs.lake.releases import ReleaseRow, newest, standing
 from tailwise.jobs.operations.gating.days import FEWEST_DAYS, Days, missing, spoilt
 from tailwise.jobs.operations.gating.decision import GateCheck
-from tailwise.recmodels.policy.filter import is_available
+from tailwise.recmodels.policy.stock import in_stock
 
 _SAMPLE_EVENTS = 5_000_000
 """Of a larger log, only some shards of its users are read."""
@@ -58,7 +58,7 @@ def of_stock(lake: LakeStore, listed: ListSettings, earlier: list[ReleaseRow]) -
     """Check that at least half as many items are in stock as were at the current release."""
     if (column := listed.config.rules.available) is None:
         return []
-    count, current = int(is_available(attributes(lake, "item").columns[column]).sum()), newest(earlier, "current")
+    count, current = int(in_stock(attributes(lake, "item"), column).sum()), newest(earlier, "current")
     checks: list[GateCheck] = json.loads(current["checks"]) if current else []
     then = next((check["value"] for check in checks if check.get("measures") == _IN_STOCK), 0)
     words = f"{count:,} items are in stock by the column {column!r}" + f", against {then:,} at the last release" * bool(

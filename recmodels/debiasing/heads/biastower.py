@@ -1,4 +1,7 @@
-"""BiasTower: a score from the item alone joins the match in training, and is left out at inference."""
+"""BiasTower: a score from the item alone joins the match in training, and is left out at inference.
+
+The MLP is our reading of one sentence, and is free of weight decay.
+"""
 
 from collections.abc import Iterable
 

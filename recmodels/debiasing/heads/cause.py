@@ -1,4 +1,7 @@
-"""CausE (Bonner and Vasile 2018), in the form of DICE's code, which both papers compare with."""
+"""CausE (Bonner and Vasile 2018), in the form of DICE's code, which both papers compare with.
+
+Logs have no random sample, so a hash picks one by 1/n, with at most half of any item's events.
+"""
 
 import numpy as np
 import torch

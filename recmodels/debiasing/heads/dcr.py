@@ -1,4 +1,19 @@
-"""DCR: disentangled counterfactual reasoning. Equation numbers are the paper's; docs/methods.md has our readings."""
+"""DCR: disentangled counterfactual reasoning. Equation numbers are the paper's.
+
+Our readings, where it is silent or misprinted:
+
+- Losses are means over positions, so that γ does not depend on the batch size. The minus before each sum covers both
+  terms.
+- The MLPs have one ReLU layer and a linear output. The two direct effects are linear. The encoders share no weights.
+- Without a user table, Eq. 28 is dropped. The overlap of Eq. 29 is the mean absolute cosine over the batch's
+  candidates.
+- θ⁺ counts an unseen item as seen once, and θ⁻ is at least 0.1. Otherwise Eq. 26 is infinite.
+- Another loss replaces Eq. 23, 26 and 27. Eq. 24 stays BCE with one uniform negative, which is what ties the item's
+  gate to popularity.
+- Under a softmax, the item networks soon add one large vector to all items and training stalls, so their mean comes
+  off.
+- c is swept at every validation, on a grid finer near zero than the paper's.
+"""
 
 from dataclasses import replace
 

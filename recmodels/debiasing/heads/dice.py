@@ -1,4 +1,8 @@
-"""DICE (Zheng et al. 2021): separate vectors for interest and conformity, told apart by who is more popular."""
+"""DICE (Zheng et al. 2021): separate vectors for interest and conformity, told apart by who is more popular.
+
+The distance correlation is taken over a sample of each worker's batch, and the sampler falls back to uniform when both
+pools are too small.
+"""
 
 from dataclasses import replace
 

@@ -1,4 +1,8 @@
-"""MACR (Wei et al. 2021): gates for the item and the user alone, whose direct effect is taken off at inference."""
+"""MACR (Wei et al. 2021): gates for the item and the user alone, whose direct effect is taken off at inference.
+
+The gates apply row by row. The released code pairs every score with every row's gates, and its α of 0.001 suits that
+form. With ours the item gate would then fall with popularity, so the default is 1.
+"""
 
 import torch
 from torch import Tensor

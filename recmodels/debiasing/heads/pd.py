@@ -1,4 +1,8 @@
-"""PD and PDA (Zhang et al. 2021): popularity at the time of each event explains its share, so the match need not."""
+"""PD and PDA (Zhang et al. 2021): popularity at the time of each event explains its share, so the match need not.
+
+Counts are divided by the stage's largest, with a floor of one event. Under any loss but BPR, γ·ln m is added to the
+score.
+"""
 
 import torch
 from torch import Tensor

@@ -1,4 +1,8 @@
-"""xQuAD for the long tail (Abdollahpouri, Burke and Mobasher 2019, Eq. 4)."""
+"""xQuAD for the long tail (Abdollahpouri, Burke and Mobasher 2019, Eq. 4).
+
+Scores are scaled to 0–1 within the pool. A group gains by the places that it is still owed, as the paper's product
+would pull every user towards half and half.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
