@@ -1,7 +1,4 @@
-"""Time to a first result: ``python -m benchmarks.overhead DATA PEERS_PYTHON``, in a checkout with its history.
-
-The first release is measured beside this one, from a copy of its commit.
-"""
+"""Time to a first result: ``python -m benchmarks.overhead DATA PEERS_PYTHON``."""
 
 import argparse
 import json
@@ -16,9 +13,8 @@ from typing import Any
 from benchmarks.scale import TAILWISE
 from benchmarks.workloads import seconds, spread
 
-_FIRST_RELEASE = "a70d5a6"
 _PRESET = "--preset=paper-protocol"
-"""One training of SASRec with DCR, as in the first release: no search, and no final fit."""
+"""One training of SASRec with DCR, and no final fit."""
 
 _READ = """
 import sys, pandas as pd
@@ -49,10 +45,10 @@ sys.meta_path.insert(0, Absent())
 """As if RecTools had been installed without its extra for neural models."""
 
 
-def run(log: Path, lake: str, *options: str, **how: Any) -> tuple[float, list[float], list[dict[str, Any]]]:
+def run(log: Path, lake: str, *options: str) -> tuple[float, list[float], list[dict[str, Any]]]:
     """Run the command. Give its seconds, the moment at which it showed each epoch, and its learning curve."""
     command, started = [TAILWISE, "run", str(log), "--lake", lake, *options], time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, **how) as process:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
         shown = [time.perf_counter() for line in process.stderr or () if ": epoch " in line]
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
@@ -60,11 +56,11 @@ def run(log: Path, lake: str, *options: str, **how: Any) -> tuple[float, list[fl
     return time.perf_counter() - started, shown, card["curve"]
 
 
-def timed(*command: object, **how: Any) -> float:
-    return seconds(lambda: subprocess.run(list(map(str, command)), check=True, capture_output=True, **how))
+def timed(*command: object) -> float:
+    return seconds(lambda: subprocess.run(list(map(str, command)), check=True, capture_output=True))
 
 
-def frame(options: argparse.Namespace, _: dict[str, Any]) -> None:
+def frame(options: argparse.Namespace) -> None:
     log, whole = options.data / "ml-100k/u.data", "assert len(lists) == 9430"
     sides = {"Tailwise": (sys.executable, _OURS), "RecTools": (options.peers, _RECTOOLS)}
     sides["RecTools without torch"] = options.peers, _NO_TORCH + _RECTOOLS
@@ -73,23 +69,20 @@ def frame(options: argparse.Namespace, _: dict[str, Any]) -> None:
         print(f"A frame to lists with ALS, {name}: {spread(times)} s")
 
 
-def command(options: argparse.Namespace, first_release: dict[str, Any]) -> None:
+def command(options: argparse.Namespace) -> None:
     print(f"--help: {spread([timed(TAILWISE, '--help') for _ in range(5)])} s")
-    log = options.data / "ml-100k/u.data"
-    for name, arguments, how in (("now", [_PRESET], {}), (_FIRST_RELEASE, [], first_release)):
-        with tempfile.TemporaryDirectory() as lake:
-            total, _, curve = run(log, lake, "--set=train.epochs=3", *arguments, **how)
-        print(f"ML-100K, all but the epochs, {name}: {total - sum(epoch['seconds'] for epoch in curve):.0f} s")
+    with tempfile.TemporaryDirectory() as lake:
+        total, _, curve = run(options.data / "ml-100k/u.data", lake, "--set=train.epochs=3", _PRESET)
+    print(f"ML-100K, all but the epochs: {total - sum(epoch['seconds'] for epoch in curve):.0f} s")
 
 
-def demo(_: argparse.Namespace, first_release: dict[str, Any]) -> None:
-    ways = ("now", [], {}), ("one worker", ["--set=train.workers=1"], {}), (_FIRST_RELEASE, [], first_release)
-    for name, arguments, how in ways:
+def demo(_: argparse.Namespace) -> None:
+    for workers in (1, 2):
         with tempfile.TemporaryDirectory() as folder:
-            print(f"The demo, {name}: {timed(TAILWISE, 'demo', folder, *arguments, **how):.0f} s")
+            print(f"The demo on {workers}: {timed(TAILWISE, 'demo', folder, f'--set=train.workers={workers}'):.0f} s")
 
 
-def epochs(options: argparse.Namespace, _: dict[str, Any]) -> None:
+def epochs(options: argparse.Namespace) -> None:
     settings = "--set=model.method=none", "--set=model.max_len=200", "--set=train.epochs=11"
     with tempfile.TemporaryDirectory() as lake:
         (_, shown, curve), (again, _, _) = (
@@ -110,10 +103,5 @@ if __name__ == "__main__":
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     given = parser.parse_args()
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
-    with tempfile.TemporaryDirectory() as copy:
-        subprocess.run(
-            ["tar", "-x"], input=subprocess.check_output(["git", "archive", _FIRST_RELEASE]), cwd=copy, check=True
-        )
-        subprocess.run([sys.executable, "-m", "compileall", "-q", copy], check=True)
-        for asked in given.parts:
-            parts[asked](given, {"cwd": copy, "env": os.environ | {"PYTHONPATH": copy}})
+    for asked in given.parts:
+        parts[asked](given)

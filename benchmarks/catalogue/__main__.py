@@ -1,4 +1,4 @@
-"""``python -m benchmarks.catalogue DATA`` prints the tables of rerank.md, exposure.md and catalogue.md in docs."""
+"""``python -m benchmarks.catalogue DATA`` prints the figures of re-ranking, floors and new items."""
 
 import argparse
 from pathlib import Path
@@ -10,7 +10,6 @@ PARTS = {
     "many-scores": scale.table,
     "allocation": allocation.table,
     "workers": lakes.workers,
-    "shop": lakes.shop,
     "december": new_items.december,
     "text": new_items.text,
 }

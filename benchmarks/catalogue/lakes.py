@@ -1,7 +1,5 @@
-"""The parts that run the command on a lake: the manual's worked example, and floors and caps on two workers."""
+"""Floors and caps in a lake, on one worker and on two."""
 
-import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -15,26 +13,12 @@ import tailwise
 from benchmarks.chooser.bench import heading, row
 
 TAILWISE = str(Path(sys.executable).with_name("tailwise"))
-_PAGE = Path(__file__).parents[2] / "docs" / "shop.md"
 _LIMITS = (
     "recommend.min_exposure=2",
     "recommend.max_exposure=300",
     "recommend.floors.tail=0.15",
     "recommend.caps.head=0.6",
 )
-
-
-def shop(data: Path, _: bool) -> Iterator[str]:
-    """Run each block of docs/shop.md, and give what it prints."""
-    path = os.environ | {"PATH": f"{Path(TAILWISE).parent}{os.pathsep}{os.environ['PATH']}"}
-    with tempfile.TemporaryDirectory() as folder:
-        (Path(folder) / "online_retail.csv.gz").symlink_to(data.resolve() / "online-retail/online_retail.csv.gz")
-        for language, code in re.findall(r"```(\w+)\n(.*?)```", _PAGE.read_text(), re.DOTALL):
-            if language == "yaml":
-                (Path(folder) / "shop.yaml").write_text(code)
-            else:
-                command = [sys.executable, "-c", code] if language == "python" else ["sh", "-ec", code]
-                yield subprocess.check_output(command, cwd=folder, env=path, text=True)
 
 
 def workers(data: Path, _: bool) -> Iterator[str]:

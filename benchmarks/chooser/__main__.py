@@ -1,4 +1,4 @@
-"""``python -m benchmarks.chooser DATA WORK`` prints the tables of docs/likes.md. The same command resumes it."""
+"""``python -m benchmarks.chooser DATA WORK`` prints the tables on random traffic. The same command resumes it."""
 
 import argparse
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The tables of docs/auto.md: ``python -m benchmarks.first_run DATA WORK PEERS_PYTHON``. The same command resumes."""
+"""The tables of docs/results.md: ``python -m benchmarks.first_run DATA WORK PEERS_PYTHON``. It resumes."""
 
 import argparse
 import subprocess
@@ -79,17 +79,14 @@ def against(cases: dict[str, Case], job: str, rivals: tuple[str, ...], lists: Ca
 
 
 def details(cases: dict[str, Case]) -> None:
-    headings("Log", "Events", "Live hours", "Repeats", "Gini, items listed", "Earlier", "Reported", "Seconds", "GB")
+    headings("Log", "Events", "Live hours", "Repeats", "Gini, items listed", "Reported", "Seconds", "GB")
     for name, case in cases.items():
         lists, results = shipped(case)
-        spreads = [
-            "" if own is None else f"{score.gini(own, case.given):.3f}, {own.item.nunique():,}"
-            for own in (lists, case.rival("earlier", "mixed"))
-        ]
+        spread = f"{score.gini(lists, case.given):.3f}, {lists.item.nunique():,}"
         hours, repeats = results["auto"]["settings"]["train"]["live_hours"], score.is_repeat(lists, case.given).mean()
         reported = results["evaluate"]["headline"]["test"]["model"]["accuracy"]
         cost = f"{results['seconds']:.0f}", f"{results['gigabytes']:.1f}"
-        row(name, f"{len(case.given):,}", f"{hours:,g}", f"{repeats:.0%}", *spreads, reported, *cost)
+        row(name, f"{len(case.given):,}", f"{hours:,g}", f"{repeats:.0%}", spread, reported, *cost)
     headings("Log", "Ranker", *SOURCES)
     for name, case in cases.items():
         account = shipped(case)[1]["train"]["account"]
@@ -116,12 +113,12 @@ def with_no_settings(cases: dict[str, Case]) -> None:
     against(cases, "new", RIVALS, lambda case: case.at(0, True))
     if repeated := {name: cases[name] for name in REPEATED_LOGS if name in cases}:
         against(repeated, "all", RIVALS, lambda case: case.at(0, False))
-    against(cases, "mixed", (*SIMPLE, "earlier"), lambda case: shipped(case)[0])
+    against(cases, "mixed", SIMPLE, lambda case: shipped(case)[0])
     details(cases)
 
 
 def with_spreading(cases: dict[str, Case]) -> None:
-    """Print the tables of docs/spreading.md: of the lists as shipped, and of discoveries alone."""
+    """Print the tables on spreading: of the lists as shipped, and of discoveries alone."""
     for alone in (False, True):
         headings("Log", "Strength", *spreading.HEADINGS)
         counted = []
@@ -160,16 +157,12 @@ if __name__ == "__main__":
     parser.add_argument("--logs", nargs="+", choices=LOGS, default=list(LOGS))
     parser.add_argument("--steps", nargs="+", choices=["rivals", *STEPS], default=["rivals", *STEPS])
     parser.add_argument("--prototype", type=Path, help="a script of another two-stage model; see plain_rivals.py")
-    parser.add_argument("--earlier", type=Path, help="the Python of an environment with an earlier Tailwise")
     options = parser.parse_args()
     if "rivals" in options.steps:
         command = [options.peers, "-m", "benchmarks.first_run.rivals", options.data, options.work, "--logs"]
         subprocess.run(
             [*command, *options.logs, *["--prototype", options.prototype] * bool(options.prototype)], check=True
         )
-        if options.earlier:
-            script = Path(__file__).with_name("earlier.py")
-            subprocess.run([options.earlier, script, options.data, options.work, *options.logs], check=True)
     cut = {name: Case(options.work / name, *LOGS[name].cut(LOGS[name].read(options.data))) for name in options.logs}
     for step in filter(STEPS.__contains__, options.steps):
         STEPS[step](cut)

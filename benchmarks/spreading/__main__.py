@@ -1,4 +1,4 @@
-"""The later tables of docs/spreading.md: ``python -m benchmarks.spreading DATA [TABLE ...] [--develop]``."""
+"""Further tables on spreading: ``python -m benchmarks.spreading DATA [TABLE ...] [--develop]``."""
 
 import argparse
 from pathlib import Path
