@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -24,7 +25,7 @@ _CATEGORY_NAMES = re.compile(r"(id|code|year|zip)$")
 _MONEY_NAMES = re.compile(r"price|cost|margin")
 _FEW_VALUES = 12
 """A column of numbers with no more distinct values than this is a category, unless they are money."""
-_MISSING = pa.array(["", *sorted(set(InputSettings().missing_ids) - {"NA"})])
+_MISSING = pa.array(["", "#DIV/0!", "#REF!", "#VALUE!", "#NAME?", *sorted(set(InputSettings().missing_ids) - {"NA"})])
 """NA is also Namibia and North America."""
 _PRINTED_LIST = r"""^(\[.*\]|\{[^:]*\}|\(['"].*\)|'.*', '.*')$"""
 _QUOTED = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|([^,\s[\]{}()][^,[\]{}]*)""")
@@ -52,8 +53,22 @@ def column_of(name: str, values: pa.Array, forced: Kind | None, earlier: Column 
 
 def tidy(values: pa.Array) -> pa.Array:
     """Give values as trimmed text, with null for a missing one. A whole number is its digits, however it was saved."""
-    texts = pc.replace_substring_regex(pc.utf8_trim_whitespace(values.cast(pa.string())), r"^(-?\d+)\.0+$", r"\1")
+    texts = pc.replace_substring(pc.utf8_normalize(values.cast(pa.string()), "NFC"), "\xa0", " ")
+    texts = pc.replace_substring_regex(pc.utf8_trim_whitespace(texts), r"^(-?\d+)\.0+$", r"\1")
     return pc.if_else(pc.is_in(texts, _MISSING), None, texts)
+
+
+def doubts(name: str, column: Column) -> Iterator[str]:
+    """Say where a column of numbers holds other text, or one of categories holds two spellings of a value."""
+    texts = column.lists.flatten().unique()
+    if column.kind == "number" and (unread := np.isnan(as_numbers(texts))).any():
+        yield f"{name} holds values that are no numbers, such as {texts[int(unread.argmax())].as_py()[:40]!r}"
+    if column.kind in ("category", "tags"):
+        loose = pc.utf8_rtrim(pc.utf8_lower(pc.utf8_normalize(texts, "NFKC")), ".")
+        counted = pc.value_counts(loose)
+        if len(twins := counted.field(0).filter(pc.greater(counted.field(1), 1))):
+            one, other, *_ = texts.filter(pc.equal(loose, twins[0])).to_pylist()
+            yield f"{name} holds both {one[:40]!r} and {other[:40]!r}, which count as two values"
 
 
 def _of_texts(name: str, texts: pa.Array, kind: Kind | None, forced: bool, earlier: Column | None) -> Column:
@@ -83,9 +98,10 @@ def _usual_kind(name: str, texts: pa.Array) -> Kind:
         return "unused"
     if plain in _TAG_NAMES or name.endswith(":token_seq") or _share(texts, r"\S\|\S") > 0.05:
         return "tags"
-    if len(texts) and np.isnan(as_numbers(texts)).mean() < 0.05 and not name.endswith(":token"):
-        if _MONEY_NAMES.search(plain) or _share(texts, CURRENCY) > 0.5 or name.endswith(":float"):
-            return "number"
+    unread = np.isnan(as_numbers(texts)).mean() if len(texts) and not name.endswith(":token") else 1
+    if unread < 0.5 and (_MONEY_NAMES.search(plain) or _share(texts, CURRENCY) > 0.5 or name.endswith(":float")):
+        return "number"
+    if unread < 0.05:
         return "number" if distinct > _FEW_VALUES and not _CATEGORY_NAMES.search(plain) else "category"
     wordy = distinct > max(len(texts) / 2, _FEW_VALUES) and pc.mean(pc.count_substring(texts, " ")).as_py() >= 2
     return "text" if wordy and not _recur(texts.unique(), "[,;|]", texts[:0]) else "category"

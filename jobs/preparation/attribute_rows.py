@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.lake.attributes import Role
-from tailwise.jobs.preparation.attribute_columns import STOCK_NAMES, column_of, tidy
+from tailwise.jobs.preparation.attribute_columns import STOCK_NAMES, column_of, doubts, tidy
 from tailwise.jobs.preparation.frames import id_column, trimmed_ids
 from tailwise.jobs.preparation.joining import Match, respelt
 from tailwise.jobs.preparation.tables import open_table
@@ -70,6 +70,7 @@ def read_attributes(source: object, role: Role, config: Config, before: Attribut
         old = before.columns[name] if name in before.columns and before.columns[name].lengths.any() else None
         column = _column(name, values, settings.kinds.get(name), old, notes)
         found[name] = _merged(name, column, own, len(distinct), variants, name in settings.kinds, notes)
+        notes += doubts(name, column)
         if old and own is not owners and old.lists.type == column.lists.type:
             found[name] = _or_else(found[name], np.bincount(own, minlength=len(distinct)) > 0, earlier[name])
     for name in settings.kinds.keys() - {*found, *before.columns}:
@@ -162,6 +163,7 @@ def _with_products_values(columns: dict[str, pa.Array], key: str) -> dict[str, p
 
 def _real_rows(ids: pa.Array, known: pa.Array, role: Role, key: str, notes: list[str]) -> Bools:
     """Mark the rows that have an id, but for a last one of totals."""
+    ids = pc.if_else(pc.or_(pc.is_in(ids, known), pc.invert(pc.match_substring_regex(ids, "^[-–—]+$"))), ids, None)
     kept, last = np.array(ids.is_valid(), dtype=bool), ids[-1].as_py()
     if 2 * kept.sum() < len(kept) and (not kept.any() or not pc.any(pc.is_in(ids, known)).as_py()):
         raise InputError(f"the table of {role}s has {ids.null_count:,} rows with no {key}; name another in {role}s.id")

@@ -22,6 +22,7 @@ def as_numbers(texts: pa.Array) -> Floats:
     A lone mark before three digits, as in 1,299, means what it does in the column's other numbers. If those do not
     tell, a comma groups, and so does a point in a price that is not in dollars or pounds.
     """
+    texts = pc.utf8_normalize(texts, "NFKC")
     bare = pc.replace_substring_regex(texts, CURRENCY, r"\1\2")
     priced = pc.and_(pc.not_equal(bare, texts), pc.invert(pc.match_substring_regex(texts, r"^[-+(]?[$£]|USD|GBP")))
     for pattern, plain in ((r"\p{Zs}|['’]|[.,][-–]$", ""), ("−", "-"), (r"^\((.*)\)$", r"-\1")):

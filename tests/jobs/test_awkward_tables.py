@@ -249,6 +249,15 @@ def test_a_missing_header_a_row_of_totals_and_a_charge_are_noticed(saved):
     assert len(Read(saved("sku,price\n1,4\nTotal,9\n"), ["1", "Total"]).items) == 2
 
 
+def test_typing_slips_are_mended_or_named(saved):
+    rows = "-,,EUR\n1,Mu\u0308ller,１２．５\n2,Müller,#DIV/0!\n3,MÜLLER.,about 5\n4,Oak\xa0Co,7\n"
+    read = Read(saved(f"sku,brand,price\n{rows}"))
+    assert read["brand"] == {"1": ["Müller"], "2": ["Müller"], "3": ["MÜLLER."], "4": ["Oak Co"]}
+    np.testing.assert_array_equal(as_numbers(read.items.columns["price"].lists.flatten()), [12.5, np.nan, 7])
+    assert "brand holds both 'Müller' and 'MÜLLER.'" in read.notes
+    assert "price holds values that are no numbers, such as 'about 5'" in read.notes
+
+
 def test_a_list_of_ids_is_lines_or_a_tables_column(saved, tmp_path):
     pd.DataFrame({"item_id": [7.0, 8.0]}).to_parquet(tmp_path / "ids.parquet")
     files = saved("\ufeff 7\r\n\r\n8", "a.txt"), saved("sku\n7\n8\n", "b.csv"), saved(gzip.compress(b"7\n8\n"), "c.gz")
