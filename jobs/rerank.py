@@ -16,7 +16,8 @@ from tailwise.jobs.operations.recommend import lists_of_run
 from tailwise.jobs.preparation.attributes import AttributesResult
 from tailwise.jobs.preparation.ingest import IngestResult, ingest, stamps_of
 from tailwise.jobs.preparation.prepare import prepare
-from tailwise.jobs.preparation.scores import GivenResult, scores_source, store_scores
+from tailwise.jobs.preparation.score_columns import GivenResult
+from tailwise.jobs.preparation.scores import scores_source, store_scores
 from tailwise.jobs.preparation.sources import LogSource
 from tailwise.jobs.run import described, in_step_with_the_lake
 from tailwise.jobs.serving.asking import item_lists

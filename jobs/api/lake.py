@@ -40,7 +40,7 @@ from tailwise.jobs.preparation.dataset import Dataset
 from tailwise.jobs.preparation.ingest import IngestResult, ingest
 from tailwise.jobs.preparation.inspection import InspectResult, LayoutResult, inspect, inspect_table
 from tailwise.jobs.preparation.prepare import prepare
-from tailwise.jobs.preparation.scores import GivenResult
+from tailwise.jobs.preparation.score_columns import GivenResult
 from tailwise.jobs.preparation.simulate import SimulateResult, simulate
 from tailwise.jobs.progress import Progress
 from tailwise.jobs.rerank import RerankResults, rerank

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from tailwise.jobs.config import Config
 from tailwise.jobs.preparation.frames import Events, Ids, layout_of, read_events
 from tailwise.jobs.preparation.joining import Match, respelt
-from tailwise.jobs.preparation.scores import PADDING_FROM, PADDING_IDS, check_match, check_order, scored
+from tailwise.jobs.preparation.score_columns import PADDING_FROM, PADDING_IDS, check_match, check_order, scored
 from tailwise.pipelines.errors import InputError
 
 

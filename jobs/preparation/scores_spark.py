@@ -7,7 +7,7 @@ from tailwise.jobs.lake.attributes import Role
 from tailwise.jobs.preparation.admission import admitted
 from tailwise.jobs.preparation.joining import Match
 from tailwise.jobs.preparation.reading import read_source
-from tailwise.jobs.preparation.scores import PADDING_FROM, PADDING_IDS, GivenResult, check_match, check_order
+from tailwise.jobs.preparation.score_columns import PADDING_FROM, PADDING_IDS, GivenResult, check_match, check_order
 from tailwise.jobs.preparation.sources import LogSource
 from tailwise.pipelines import scores
 from tailwise.pipelines.errors import InputError

@@ -19,7 +19,7 @@ if TYPE_CHECKING:  # every command imports the summaries, and should not wait fo
     from tailwise.jobs.preparation.collecting import JournalResult
     from tailwise.jobs.preparation.ingest import IngestResult
     from tailwise.jobs.preparation.inspection import InspectResult, LayoutResult
-    from tailwise.jobs.preparation.scores import GivenResult
+    from tailwise.jobs.preparation.score_columns import GivenResult
     from tailwise.jobs.preparation.simulate import SimulateResult
 
 _HELD_OUT: Final = ("validation", "test")
