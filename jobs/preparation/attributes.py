@@ -22,7 +22,7 @@ from tailwise.pipelines.logs.columns import plain_name
 from tailwise.pipelines.logs.notes import on_charges
 from tailwise.recmodels.data.attributes import Attributes, Column, indices_in
 from tailwise.recmodels.data.ids import user_hash
-from tailwise.recmodels.policy.stock import commonest, is_available, is_understood
+from tailwise.recmodels.policy.stock import check_stock_words, is_available, is_understood
 
 _TABLES = {"item": "the catalogue", "user": "the table of users"}
 
@@ -116,19 +116,13 @@ def merged(
     if role == "user":
         return after, read
     for rule in (*stock_rules, config.rules.available):
-        check_stock_words(after, rule)
+        try:
+            check_stock_words(after, rule)
+        except ValueError as error:
+            raise InputError(str(error)) from error
     if not before.columns:
         read = replace(read, notes=[*read.notes, *_pointers(after, any((*stock_rules, config.rules.available)))])
     return with_text_vectors(after, before, config.items.text_model) if embeds else after, read
-
-
-def check_stock_words(items: Attributes, rule: str | None) -> None:
-    """Refuse a column of ``rules.available`` whose words are not known to say yes or no."""
-    if rule and rule in items.columns and not is_understood(column := items.columns[rule]):
-        raise InputError(
-            f"rules.available cannot tell what is available by the column {rule!r}, which has {commonest(column)}; "
-            f"name the values that are, as in --set 'rules.available={rule}=VALUE|OTHER'"
-        )
 
 
 def _pointers(items: Attributes, has_rule: bool) -> Iterator[str]:

@@ -11,7 +11,6 @@ from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.lake.attributes import attributes, blocks
 from tailwise.jobs.lake.inputs import IdLists
 from tailwise.jobs.lake.run_data import RunData
-from tailwise.jobs.preparation.attributes import check_stock_words
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.storage import remove_folder, write_whole
 from tailwise.recmodels.data.attributes import Attributes, indices_in
@@ -19,7 +18,7 @@ from tailwise.recmodels.data.groups import GROUPS
 from tailwise.recmodels.policy.conditions import Boost, Conditions
 from tailwise.recmodels.policy.filter import Filter
 from tailwise.recmodels.policy.policy import FOLDER, Policy
-from tailwise.recmodels.policy.stock import commonest, in_stock
+from tailwise.recmodels.policy.stock import check_stock_words, commonest, in_stock
 from tailwise.recmodels.policy.value import item_values
 from tailwise.recmodels.settings.placements import PlacementSettings
 
@@ -48,9 +47,9 @@ def check_rules(config: Config, items: Attributes, users: Attributes) -> None:
     try:
         Filter(rules, items)
         item_values(rules, items)
+        check_stock_words(items, rules.available)
     except ValueError as error:
         raise InputError(str(error)) from error
-    check_stock_words(items, rules.available)
     for name, own in config.own_placements.items():
         try:
             _check_placement(own, items)

@@ -44,6 +44,15 @@ def is_understood(column: Column) -> bool:
     return bool(unknown <= available or available >= len(codes) / 4)
 
 
+def check_stock_words(items: Attributes, rule: str | None) -> None:
+    """Refuse a column of ``rules.available`` whose words are not known to say yes or no."""
+    if rule and rule in items.columns and not is_understood(column := items.columns[rule]):
+        raise ValueError(
+            f"rules.available cannot tell what is available by the column {rule!r}, which has {commonest(column)}; "
+            f"name the values that are, as in --set 'rules.available={rule}=VALUE|OTHER'"
+        )
+
+
 def commonest(column: Column) -> str:
     """List a column's commonest values, for a message."""
     codes, texts = column.coded()
