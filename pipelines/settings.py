@@ -2,7 +2,7 @@
 
 import codecs
 from datetime import UTC, date, datetime, timedelta
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, field_validator, model_validator
 
@@ -28,6 +28,9 @@ class ConfigSection(BaseModel):
 
 class InputSettings(ConfigSection):
     """How a log is read: its format, its columns, and which rows are rejected."""
+
+    finds_nested_item: ClassVar[bool] = False
+    """A log with nested items, such as GA4's, has several ids of the user too, so its columns are asked for."""
 
     format: Literal["auto", "text", "json", "parquet", "orc", "arrow", "delta"] = "auto"
     """``auto`` goes by the file name's ending."""

@@ -202,7 +202,8 @@ class Model:
     @property
     def settings(self) -> dict[str, Any]:
         """The settings that give this model again, for ``fit``, ``open`` or a config file."""
-        model, own = self._config.model, ids.non_default(self._config, *RUN_SECTIONS)
+        config = self._config.updated({"train": {"warm_start": self._config.train.warm_start or None}})
+        model, own = config.model, ids.non_default(config, *RUN_SECTIONS)
         return own | {"model": {"backbone": model.backbone, "method": model.method} | own.get("model", {})}
 
     @property

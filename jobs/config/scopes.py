@@ -8,7 +8,7 @@ from tailwise.jobs.config.trees import flattened
 from tailwise.pipelines.errors import InputError
 
 _NEEDS_A_LAKE = (
-    *("popularity.", "traffic.", "model.given.", "track.", "ray.address"),
+    *("input.list_id", "popularity.", "traffic.", "model.given.", "track.", "ray.address"),
     *("train.workers", "train.warm_start", "train.replay", "train.evidence"),
     *("recommend.users", "recommend.allow", "recommend.block"),
 )
@@ -57,5 +57,5 @@ def reranking_rule(config: Config) -> str:
 
 
 def _changed(config: Config) -> list[str]:
-    defaults = dict(flattened(Config().model_dump(mode="json")))
-    return [key for key, value in flattened(config.model_dump(mode="json")) if (key, value) not in defaults.items()]
+    idle = [*flattened(Config().model_dump(mode="json")), ("train.warm_start", False)]
+    return [key for key, value in flattened(config.model_dump(mode="json")) if (key, value) not in idle]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import NotRequired, TypedDict
+from typing import ClassVar, NotRequired, TypedDict
 
 from tailwise.jobs.config import Config
 from tailwise.jobs.preparation.joining import Match
@@ -40,6 +40,8 @@ class GivenResult(TypedDict):
 
 class Scored(InputSettings):
     """A score is read as a weight is, and a rank as a sequence number."""
+
+    finds_nested_item: ClassVar[bool] = True
 
     @property
     def columns(self) -> dict[str, ColumnName | None]:

@@ -47,7 +47,7 @@ def _columns_for(role: str, names: list[str], settings: InputSettings) -> list[i
         return [index for index, name in enumerate(names) if name == given]
     wanted = USUAL_NAMES[role].split() if given is None else [plain_name(given)]
     found = [index for index, name in enumerate(names) if plain_name(name) in wanted]
-    if found or role != "item" or given is not None:
+    if found or role != "item" or given is not None or not settings.finds_nested_item:
         return found
     return [index for index, name in enumerate(names) if plain_name(name.rpartition(".")[2]) in wanted]
 

@@ -14,7 +14,8 @@ from tailwise.pipelines.settings import InputSettings
 TOO_EARLY, TOO_LATE, HUGE_RATING = "time before input.earliest", "time after input.latest", "rating in the millions"
 MOST_RATING = 1e7
 SPREADSHEET_ID = r"^\d([.,]\d+)?E\+\d\d$"
-CONTROL = r"[\x00-\x08\x0b\x0c\x0e-\x1f]"
+CONTROL = r"[\x00-\x03\x1c-\x1f]"
+"""The control characters that separate cells, or that a wrong encoding leaves."""
 CONTROL_IN_ID = "control character in an id"
 _EARLIEST = date(1980, 1, 1)
 """After 202503311230 milliseconds, which is a minute written as a number."""

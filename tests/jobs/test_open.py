@@ -80,7 +80,8 @@ def test_attributes_come_from_frames_and_files_and_replace_only_their_own_values
         ("3", "country"): ["GH"],
     }
     with pytest.raises(tailwise.InputError, match=f"looks like the {role}"):
-        add(pd.DataFrame({"who": [1], "country": ["NO"]}))
+        add(pd.DataFrame({"who": [77], "country": ["NO"]}))
+    assert add(pd.DataFrame({"who": [1], "country": ["SE"]}))["id"] == "who"  # as it holds a known id
 
 
 def test_a_job_that_writes_needs_the_lakes_lock(tmp_path):

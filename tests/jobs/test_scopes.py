@@ -37,7 +37,7 @@ NO_BEARING_IN_MEMORY = OF_OTHER_JOBS | OF_A_LAKE | OF_FILES | OF_IMPRESSIONS
 
 OBEYED_BY_ALL = {"seed", "exclude_seen", "placements", "ray.cpus"} | keys(
     input="user item time rating label sequence event_type weight basket time_unit missing_ids max_rejected earliest "
-    "latest",
+    "latest time_format clock whole_ids max_id_length list_separator list_columns",
     items="id kinds text_model",
     users="id kinds",
     filter="min_rating min_weight event_types max_user_events repeats min_user_events min_item_events iterate",
@@ -66,7 +66,7 @@ OBEYED_BY_RERANK = below("model.penalty", "model.allocation", "model.xquad", "mo
     "least_gain",
 )
 OBEYED_BY_A_LAKE = below("popularity", "traffic", "track") | keys(
-    input="time_format clock whole_ids max_id_length list_separator list_columns list_id",
+    input="list_id",
     train="evidence",
     recommend="users allow block",
     ray="address",
@@ -111,6 +111,12 @@ def test_so_does_rerank_in_memory_and_in_a_lake():
     both = OBEYED_BY_ALL | OBEYED_BY_RERANK | OF_THE_SEARCH | NO_BEARING_IN_MEMORY
     assert taken(check_for_reranking, in_memory) == both
     assert taken(check_for_reranking) == both | OBEYED_BY_A_LAKE
+
+
+def test_fit_takes_a_config_that_turns_warm_starts_off():
+    in_memory(load_config(settings=["train.warm_start=false"]))
+    with pytest.raises(InputError, match="warm_start"):
+        in_memory(load_config(settings=["train.warm_start=true"]))
 
 
 def test_the_keys_of_a_rule_need_that_rule():
