@@ -16,6 +16,8 @@ IMPRESSION_ROLES = ("rank", "propensity")
 
 LOOSE_NUMBER = r"^0*(\d+?)(\.0+)?$"
 """An id that is a whole number, whatever zeros a spreadsheet or a float has taken off it or added."""
+WHOLE_AS_FLOAT = r"^(-?\d+)\.0+$"
+"""A whole number that was saved as a float. Its group is the number as an integer."""
 SHARED_INPUT = ("missing_ids", "max_rejected", "damage", "max_line_length", "max_id_length", "whole_ids")
 """The input settings that also hold for tables other than the log."""
 

@@ -40,6 +40,7 @@ from tailwise.recmodels.settings.placements import PlacementSettings
 from tailwise.recmodels.settings.registry import SIMPLE_BACKBONES, is_plugin, plugin
 from tailwise.recmodels.settings.rules import RuleSettings
 from tailwise.recmodels.settings.training import TrainSettings
+from tailwise.recmodels.settings.two_stage import TWO_STAGE
 
 RUN_SECTIONS = {"seed", "exclude_seen", "input", "filter", "split", "shards", "popularity", "propensity"}
 RUN_SECTIONS |= {"traffic", "model", "train", "evaluate", "recommend", "rules", "placements", "worth", "items", "users"}
@@ -157,8 +158,13 @@ def load_config(
 ) -> Config:
     """Make a config of ``base``, the preset, the file and each setting in turn, of which later ones win."""
     tree = merged(base or {}, given_tree(preset, file, settings))
+    if isinstance(model := tree.get("model"), dict) and TWO_STAGE in model and "backbone" not in model:
+        raise InputError(
+            f"model.{TWO_STAGE} needs model.backbone={TWO_STAGE}, as any model key leaves the default model; "
+            "that one takes auto.minutes and auto.sample_events"
+        )
     try:
-        if isinstance(model := tree.get("model"), dict) and str(model.get("backbone")) in SIMPLE_BACKBONES:
+        if isinstance(model, dict) and str(model.get("backbone")) in SIMPLE_BACKBONES:
             tree = merged({"model": {"method": "none"}}, tree)  # DCR, the default, needs a loss
         config = Config.model_validate(tree)
     except ValidationError as error:

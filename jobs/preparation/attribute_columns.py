@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from tailwise.pipelines.errors import InputError
 from tailwise.pipelines.logs.columns import plain_name
-from tailwise.pipelines.settings import InputSettings
+from tailwise.pipelines.settings import WHOLE_AS_FLOAT, InputSettings
 from tailwise.recmodels.data.attributes import FLOATS, TEXTS, Column, Kind
 from tailwise.recmodels.data.numbers import CURRENCY, NUMBER, as_numbers
 from tailwise.recmodels.data.ragged import offsets_of
@@ -54,7 +54,7 @@ def column_of(name: str, values: pa.Array, forced: Kind | None, earlier: Column 
 def tidy(values: pa.Array) -> pa.Array:
     """Give values as trimmed text, with null for a missing one. A whole number is its digits, however it was saved."""
     texts = pc.replace_substring(pc.utf8_normalize(values.cast(pa.string()), "NFC"), "\xa0", " ")
-    texts = pc.replace_substring_regex(pc.utf8_trim_whitespace(texts), r"^(-?\d+)\.0+$", r"\1")
+    texts = pc.replace_substring_regex(pc.utf8_trim_whitespace(texts), WHOLE_AS_FLOAT, r"\1")
     return pc.if_else(pc.is_in(texts, _MISSING), None, texts)
 
 

@@ -21,7 +21,7 @@ from tailwise.pipelines.logs.fields import Steps, is_list
 from tailwise.pipelines.logs.layout import SAMPLE_LINES, LogLayout, schema_layout
 from tailwise.pipelines.logs.notes import check_time, on_charges, on_unused
 from tailwise.pipelines.logs.plausibility import CONTROL, MOST_RATING, SPREADSHEET_ID, time_advice, time_limits
-from tailwise.pipelines.settings import InputSettings
+from tailwise.pipelines.settings import WHOLE_AS_FLOAT, InputSettings
 from tailwise.recmodels.data.attributes import indices_in
 from tailwise.recmodels.data.ids import PADDING
 from tailwise.recmodels.data.ragged import Ints, Ragged, offsets_of
@@ -118,7 +118,7 @@ def trimmed_ids(texts: pa.Array, settings: InputSettings) -> pa.Array:
     texts = pc.utf8_trim(texts, PADDING)
     texts = pc.if_else(pc.is_in(texts, pa.array(["", *settings.missing_ids])), None, texts)
     if settings.whole_ids:
-        texts = pc.replace_substring_regex(texts, r"^(-?\d+)\.0+$", r"\1")
+        texts = pc.replace_substring_regex(texts, WHOLE_AS_FLOAT, r"\1")
     damage = {
         "is longer than input.max_id_length": pc.greater(pc.utf8_length(texts), settings.max_id_length),
         "holds a control character": pc.match_substring_regex(texts, CONTROL),

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.lake.attributes import Role
 from tailwise.pipelines.errors import InputError
-from tailwise.pipelines.settings import LOOSE_NUMBER
+from tailwise.pipelines.settings import LOOSE_NUMBER, WHOLE_AS_FLOAT
 
 _POOR = {"item": 0.25, "user": 0.02}
 """A match is poor where it has less than this share of either side's ids. Many visitors have no profile."""
@@ -69,7 +69,7 @@ def respelt(ids: pa.Array, known: pa.Array) -> pa.Array:
     twins = twins.filter(pc.field("id_count") == 1)
     found = twins["id_min"].take(pc.index_in(_loose(ids), twins["key"])).combine_chunks()
     if not pc.any(pc.match_substring(known, ".")).as_py():
-        ids = pc.replace_substring_regex(ids, r"^(\d+)\.0+$", r"\1")
+        ids = pc.replace_substring_regex(ids, WHOLE_AS_FLOAT, r"\1")
     return pc.if_else(is_known, ids, pc.coalesce(found, ids))
 
 

@@ -63,7 +63,7 @@ def scored(config: Config, layout_of: Callable[[Scored], LogLayout]) -> Scored:
     scores, ranks = ([name for name, own in plain.items() if names.search(own)] for names in (_SCORES, _ASCENDING))
     ranks = [name for name in ranks if "dist" not in plain[name]] or ranks
     scores = scores or [name for name, own in plain.items() if own == "rating" and not ranks]
-    for rivals in (own for own in (scores, ranks) if len(own) > 1):
+    if len(rivals := scores if len(scores) > 1 else ranks) > 1:
         raise InputError(f"{' and '.join(rivals)} both look like the score; choose with --set rerank.score=NAME")
     if not scores and not ranks:
         raise InputError(f"no column among {', '.join(layout.names)} looks like the score; name it in rerank.score")

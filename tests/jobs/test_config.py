@@ -43,6 +43,7 @@ def test_later_sources_win(tmp_path):
         ("model.dcr.c=[]", "model.dcr.c"),
         ("train.learning_rate=.nan", "train.learning_rate"),
         ("train.epochs", "key=value"),
+        ("model.two_stage.sources=[als]", "needs model.backbone=two_stage"),
         ("filter.event_types=cart,buy", "write a list as"),
         ("train.warm_start=[1]", "train.warm_start: .* boolean"),
         ("popularity.as_of=31.03.2025", "popularity.as_of: write a date as 2025-03-31"),
