@@ -113,8 +113,9 @@ class Learning:
         rated = data.config.filter.min_rating is not None
         likes = LikeRates.of(shards, held_out.known_items, rated) if account else None
         sample = first_shards(shards) if account else shards
+        share = len(sample) / len(shards)
         if isinstance(model.costs, ItemPrices):
-            fit_prices(model, sample, len(sample) / len(shards), held_out.exclude_seen, likes)
+            fit_prices(model, sample, share, held_out.exclude_seen, likes)
         by_likes = held_out.traffic is not None and held_out.traffic.chooses
         if (
             account
@@ -122,7 +123,7 @@ class Learning:
             and not by_likes
             and model.ranker().source.selling_now() is not None
         ):
-            epoch, spreading = spread(model, sample, held_out, likes, settings, started)
+            epoch, spreading = spread(model, sample, share, held_out, likes, settings, started)
             return epoch, {**account, "spreading": spreading} if spreading else account
         if account and not first_stage:  # whose figure chooses nothing, but for `tune`
             held_out = judges_of(held_out, shards, settings)[0]

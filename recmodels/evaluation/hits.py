@@ -43,6 +43,10 @@ class Hits:
         influence = alone - self.users * alone.sum() / max(self.users.sum(), 1)
         return Estimate(float(np.count_nonzero(counts)), influence, bool(self.users.sum() > 1))
 
+    def lone_share(self) -> float:
+        """Give the share of the first knob's hits that are their item's only one."""
+        return float(np.count_nonzero(self.counts[0] == 1) / max(self.counts[0].sum(), 1))
+
 
 def hit_metrics(hits: Ints, groups: Ints) -> dict[str, float]:
     """Measure the spread of each item's hits. ``groups`` are of the known items, which come first."""

@@ -22,6 +22,9 @@ from tailwise.recmodels.training.progress import Epoch
 
 _USERS = 6000
 """About so many validation users judge."""
+_MOST_LONE_HITS = 0.25
+"""Where more of a sample's hits are their item's only one, its items hit count little but its hits. Among all users
+many of those items would be hit again, so the sample would choose too weak a knob."""
 
 
 def judges_of(held_out: HeldOut, shards: Shards, train: TrainSettings) -> tuple[HeldOut, float]:
@@ -37,6 +40,7 @@ def judges_of(held_out: HeldOut, shards: Shards, train: TrainSettings) -> tuple[
 def spread(
     model: RankingModel,
     shards: Shards,
+    share: float,
     held_out: HeldOut,
     likes: LikeRates | None,
     train: TrainSettings,
@@ -44,10 +48,12 @@ def spread(
 ) -> tuple[Epoch, Spreading | None]:
     """Choose the knob at which most items get a hit, of those that the guards allow, and among equals by Gini.
 
-    In a log of what was shown, a hit tells more of the system that showed it, so the strongest knob wins that keeps
-    the likes. With an unweighted ``select``, the most accurate does.
+    The shards hold this ``share`` of all users. If the judges are too few of those for the catalogue, the strongest
+    allowed knob wins. So it does in a log of what was shown, where a hit tells more of the system that showed it.
+    With an unweighted ``select``, the most accurate wins.
     """
     knobs, (held_out, newcomer) = sorted(model.settings.knobs, key=abs), judges_of(held_out, shards, train)
+    sampled = share * held_out.settings.user_share < 1
     found = measure_jobs(Scored(model.ranker(), knobs), held_out, shards, newcomer)
     epoch = Epoch(1, None, None, knobs[0], [], time.perf_counter() - started)
     if not found.lists.weights[0]:
@@ -57,7 +63,7 @@ def spread(
     aim = Aim[int](found.hits.items_hit, tie_break=lambda at: -curve[at]["gini"], errors=z_score())
     if train.select.weighting == "none":
         aim = Aim(found.lists.__getitem__)
-    elif likes and likes.of_shown:
+    elif (likes and likes.of_shown) or (sampled and found.hits.lone_share() > _MOST_LONE_HITS):
         aim = Aim(float)
     at = select(allowed, aim) or 0
     before, after = curve[0], curve[at]

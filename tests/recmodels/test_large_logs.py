@@ -12,11 +12,16 @@ import torch
 from tailwise.recmodels.compute import group
 from tailwise.recmodels.data.ragged import Ragged
 from tailwise.recmodels.fitting import log
+from tailwise.recmodels.fitting.prices import fit_prices
+from tailwise.recmodels.fitting.spreading import spread
+from tailwise.recmodels.models.model import RankingModel
 from tailwise.recmodels.policy.demand import Unseen
 from tailwise.recmodels.retrieval import links
 from tailwise.recmodels.retrieval.neighbours import Follows, Lately, Neighbours
 from tailwise.recmodels.retrieval.past import Past
 from tailwise.recmodels.retrieval.trend import Trend
+from tailwise.recmodels.settings.model import ModelSettings
+from tailwise.recmodels.settings.training import TrainSettings
 from tailwise.recmodels.settings.two_stage import TwoStageSettings
 from tests.recmodels import toys
 from tests.recmodels.markets import SIZE, USERS, fitted, markets, share_of_hot
@@ -101,6 +106,17 @@ def test_two_workers_divide_the_log_and_end_with_one_workers_model(tmp_path, mon
 def test_users_outside_the_sample_give_an_item_what_the_sample_gives_its_class():
     unseen = Unseen(9, torch.tensor([0, 0, 0, 1]))
     assert unseen.added(torch.tensor([3.0, 0, 0, 5])).tolist() == [12, 9, 9, 50]
+
+
+def test_a_few_judges_of_many_items_spread_as_far_as_the_guard_allows(monkeypatch):
+    head, whole = fitted(TwoStageSettings(sources=("lately",)))
+    settings = ModelSettings(backbone="two_stage", method="none", reranker="prices")
+    model = RankingModel(settings, 0, toys.popularity(np.bincount(whole.train.values, minlength=SIZE)))
+    model.head.load_state_dict(head.state_dict())
+    fit_prices(model.eval(), [whole], 1, True, None)
+    few, held_out, train = [whole.take(np.arange(300))], toys.protocol(items=SIZE), TrainSettings(guard=1)
+    knobs = [spread(model, few, share, held_out, None, train, 0)[0].knob for share in (1, 300 / USERS)]
+    assert knobs[0] < knobs[1] == max(settings.knobs)
 
 
 if __name__ == "__main__":
