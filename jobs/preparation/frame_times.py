@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailwise.pipelines.errors import InputError
+from tailwise.pipelines.logs.worded_dates import MONTHS, WORDED_DATE
 from tailwise.pipelines.settings import InputSettings
 
 _MICROSECONDS = {"s": 10**6, "ms": 10**3, "us": 1}
@@ -59,6 +60,9 @@ def _parsed(text: str, pattern: str | None) -> int | None:
         if pattern:
             time = datetime.strptime(text, pattern)
         else:
+            if worded := re.match(WORDED_DATE, text):
+                month = MONTHS.index((worded[2] or worded[3]).lower()) + 1
+                text = worded.expand(rf"\5-{month}-\1\4\6")
             text = re.sub(r"\b(\d)(?=[-: T]|$)(?<![.+]\d)", r"0\1", re.sub(r"^(\d{4})/(\d+)/", r"\1-\2-", text))
             time = datetime.fromisoformat(re.sub(r" ?(UTC|GMT)$| (?=[-+]\d\d)", "", text))
         return (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)

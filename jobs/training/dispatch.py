@@ -142,5 +142,7 @@ def _finish(run: RunInputs, outcome: Trained | Failed) -> None:
 
 def _words(run: RunInputs, outcome: Trained) -> str:
     epochs = f", epoch {outcome.best_epoch} of {outcome.epochs}" if run.config.model.learns else ""
-    figure = "" if outcome.validation is None else f", validation {outcome.validation:.4f}"
+    # A two-stage model's figure is plain where it was spread and weighted elsewhere, so two would not compare.
+    shown = outcome.validation is not None and not run.config.model.ranks_candidates
+    figure = f", validation {outcome.validation:.4f}" if shown else ""
     return f"{run.config.model.title}, seed {run.config.seed}{epochs}{figure}"

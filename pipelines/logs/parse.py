@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 from tailwise.pipelines.logs import plausibility
 from tailwise.pipelines.logs.cells import like_float
 from tailwise.pipelines.logs.columns import Roles
+from tailwise.pipelines.logs.worded_dates import MONTHS, WORDED_DATE
 from tailwise.pipelines.settings import IMPRESSION_ROLES, InputSettings
 
 _PER_MICROSECOND = {"s": "0.000001", "ms": "0.001", "us": "1", "ns": "1000"}
@@ -134,9 +135,15 @@ def _time(text: Column, settings: InputSettings) -> Column:
     from_text = F.when(text.rlike(r"^\d{4}-\d\d?-\d\d?"), text.try_cast("timestamp")).when(
         text.rlike(r"^\d{4}/"), F.regexp_replace(text, r"^(\d+)/(\d+)/", "$1-$2-").try_cast("timestamp")
     )
+    from_text = from_text.when(text.rlike(WORDED_DATE), _of_worded_date(text))
     time = F.when(count.isNotNull(), from_number).otherwise(from_text)
     if settings.time_unit != "auto":
         return time
     # Whole seconds and milliseconds of our age are most logs' times, and need no decimal arithmetic.
     usual = F.length(text).isin(10, 13) & (F.translate(text, "0123456789", "") == "") & ~text.startswith("0")
     return F.when(usual, F.timestamp_millis(F.rpad(text, 13, "0").try_cast("long"))).otherwise(time)
+
+
+def _of_worded_date(text: Column) -> Column:
+    year, month, rest = (F.regexp_replace(text, WORDED_DATE, groups) for groups in ("$5", "$2$3", "$1$4$6"))
+    return F.concat_ws("-", year, F.find_in_set(F.lower(month), F.lit(",".join(MONTHS))), rest).try_cast("timestamp")

@@ -2,14 +2,19 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from pyspark.sql import functions as F
 
 import tailwise
+from tailwise.jobs.preparation.frame_times import microseconds
 from tailwise.jobs.preparation.ingest import ingest
 from tailwise.jobs.preparation.inspection import inspect_table
 from tailwise.jobs.preparation.scores import scores_source
 from tailwise.jobs.preparation.scores_spark import read_scores
 from tailwise.jobs.run import described
+from tailwise.pipelines.logs.parse import _time
+from tailwise.pipelines.settings import InputSettings
 from tests.jobs.test_awkward_tables import AWKWARD, ITEMS
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -168,6 +173,27 @@ TIMES = {
 @pytest.mark.parametrize("case", TIMES)
 def test_a_frames_times_are_read_as_a_files_are(case):
     assert events_of(TIMES[case][0], **TIMES[case][1]) == events_of(LOG)
+
+
+WORDED = {
+    "3 Mar 2025": "2025-03-03",
+    "13-SEP-2025 9:05": "2025-09-13 09:05",
+    "June 4, 2025, 14:03:22": "2025-06-04 14:03:22",
+    "Sept. 4 2025": "2025-09-04",
+    "Thu, 13 Mar 2025 14:03:22 GMT": "2025-03-13 14:03:22",
+    "Thursday 13 November 2025 14:03:22 +0200": "2025-11-13 12:03:22",
+    "13 Mar 2025 2:03:00 PM": None,
+    "13 marraskuuta 2025": None,
+    "31 Feb 2025": None,
+    "13 Mar 25": None,
+}
+
+
+def test_a_date_that_names_its_month_is_read_alike_in_a_frame_and_in_a_file(spark):
+    expected = [time and pd.Timestamp(time).value // 1000 for time in WORDED.values()]
+    assert microseconds(pa.array(list(WORDED)), None, InputSettings()).to_pylist() == expected
+    texts = spark.createDataFrame(pa.table({"time": list(WORDED)}))
+    assert [row[0] for row in texts.select(F.unix_micros(_time(F.col("time"), InputSettings()))).collect()] == expected
 
 
 @pytest.mark.parametrize(
