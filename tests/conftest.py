@@ -5,11 +5,13 @@ import pytest
 
 from tailwise.jobs.config import load_config
 from tailwise.jobs.context import Context
+from tailwise.jobs.engines.environment import SHORT_SPINS
 from tailwise.jobs.engines.pool import Engines
 from tailwise.jobs.lake import LakeStore
 from tailwise.jobs.progress import Progress
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports onnxruntime
+os.environ.update(SHORT_SPINS)  # or torch
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,6 +1,7 @@
 """The ``tailwise`` command. Jobs are imported only when one is run, so that help answers at once."""
 
 import inspect
+import os
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -10,6 +11,7 @@ from typer.core import TyperGroup
 from tailwise import __version__
 from tailwise.jobs.cli import analysis, operations, pipeline
 from tailwise.jobs.cli.options import Common, Task
+from tailwise.jobs.engines.environment import SHORT_SPINS
 
 GROUPS = {
     "Start here": (pipeline, ("demo", "inspect", "run", "rerank")),
@@ -73,4 +75,5 @@ def _tailwise(
 
 
 def main() -> None:
+    os.environ.update(SHORT_SPINS | os.environ)
     app()

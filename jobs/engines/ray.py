@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tailwise.jobs.config.engines import RaySettings
+from tailwise.jobs.engines.environment import MALLOC, SHORT_SPINS
 from tailwise.jobs.engines.interrupts import environment, keeping_ctrl_c
 from tailwise.jobs.engines.listening import check_listening
 from tailwise.jobs.errors import JobError
@@ -33,10 +34,8 @@ _REQUIRED = _EVERYWHERE | {
     "NCCL_SOCKET_IFNAME": _LOOPBACK,
 }
 
-# Keeps glibc from handing each step's tensors back to the kernel, only to fault them in again.
-_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
-
-_PREFERRED = _MALLOC | {
+_OF_WORKERS = MALLOC | SHORT_SPINS
+_PREFERRED = _OF_WORKERS | {
     "RAY_worker_niceness": "0",  # at Ray's 15, workers starve on a busy machine
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # how soon the end of a training is seen
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a process that one machine does not need
@@ -85,7 +84,7 @@ def ray_cluster(address: str) -> Iterator[None]:
 
         try:
             with keeping_ctrl_c():
-                ray.init(address=address, runtime_env={"env_vars": _MALLOC})
+                ray.init(address=address, runtime_env={"env_vars": _OF_WORKERS})
         except (ConnectionError, RuntimeError) as error:
             raise JobError(f"cannot join the Ray cluster at {address} from this machine: {error}") from error
         try:
