@@ -1,19 +1,23 @@
-"""What each compiled kernel gains an epoch: ``python -m benchmarks.kernels DATA``.
+"""What each compiled kernel gains: ``python -m benchmarks.kernels DATA``.
 
-One kernel at a time gives way to its twin in torch. The two trainers take turns, and the median of three counts.
+One kernel at a time gives way to its twin in torch. The two sides take turns, and the median of three counts.
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import count, islice
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
+import pyarrow as pa
 
+import tailwise
 from benchmarks.chooser.bench import heading, row
 from benchmarks.ours import Work, random_shard, sasrec, trainer_of, whole_log
-from benchmarks.workloads import BPR, THREADS, seconds
+from benchmarks.workloads import BPR, LOGS, THREADS, seconds
 from tailwise.recmodels.compute.devices import use_threads
+from tailwise.recmodels.retrieval.votes import PlainVotes
 from tailwise.recmodels.settings.model import ModelSettings
 from tailwise.recmodels.settings.training import TrainSettings
 from tailwise.recmodels.training.optimiser import Adam
@@ -42,6 +46,20 @@ def _steps(trainer: Trainer, most: int) -> Work:
     return lambda: trainer.train(islice(trainer.stream.epoch(next(numbers), trainer.device), most))
 
 
+def _votes(data: Path) -> list[Work]:
+    """Give the default model's lists for the users of ML-1M, with the kernel and without it."""
+    users, items = LOGS["ml-1m"].read(data)
+    events = pa.table({"user": users, "item": items})
+    model = tailwise.fit(events, {"auto": {"minutes": 0.01}})
+    plain = patch("tailwise.recmodels.retrieval.neighbours.CompiledVotes", PlainVotes)
+    return [model.recommend_all, plain(model.recommend_all)]
+
+
+def _compared(sides: Sequence[Work], steps: int) -> list[str]:
+    on, off = 1000 / steps * np.median([list(map(seconds, sides)) for _ in range(4)][1:], axis=0)
+    return [f"{on:.1f}", f"{off:.1f}", f"{off / on:.2f}"]
+
+
 def main(data: Path) -> None:
     use_threads(THREADS)
     movies, games, wide = whole_log(data, "ml-1m"), whole_log(data, "games"), random_shard(60_000, 1_000_000, 20)
@@ -64,9 +82,8 @@ def main(data: Path) -> None:
         for name in names:
             make, most = models[name]
             turn_off(without := make())
-            sides = _steps(make(), most), _steps(without, most)
-            on, off = 1000 / most * np.median([list(map(seconds, sides)) for _ in range(4)][1:], axis=0)
-            print(row(kernel, name, f"{on:.1f}", f"{off:.1f}", f"{off / on:.2f}"), flush=True)
+            print(row(kernel, name, *_compared((_steps(make(), most), _steps(without, most)), most)), flush=True)
+    print(row("Votes", "The default model's lists, ML-1M", *_compared(_votes(data), 1)))
 
 
 if __name__ == "__main__":
