@@ -1,7 +1,5 @@
 """The Spark half of reading another system's scores."""
 
-from typing import get_args
-
 from pyspark.sql import DataFrame
 
 from tailwise.jobs.context import Context
@@ -22,7 +20,8 @@ def read_scores(context: Context, source: LogSource, key: str) -> tuple[DataFram
     read = read_source(tables.spark, context.engines.scratch, source)
     rows, _, forgotten = admitted(read.rows, read.counts, source.layout, context.lake, tables)
     rows = rows.where("reason IS NULL").select("user_id", "item_id", "weight", "sequence")
-    logged = {role: known for role in get_args(Role) if (known := tables.read_if_any(f"{role}s")) is not None}
+    roles: tuple[Role, ...] = ("user", "item")
+    logged = {role: known for role in roles if (known := tables.read_if_any(f"{role}s")) is not None}
     for role, known in logged.items():
         rows = scores.respelt(rows, known, f"{role}_id")
     padding = set(PADDING_IDS) - context.lake.holding("item_id", list(PADDING_IDS), "items")
