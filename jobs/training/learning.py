@@ -112,10 +112,8 @@ class Learning:
         account = first_stage.account if first_stage else self._two_stage.account
         rated = data.config.filter.min_rating is not None
         likes = LikeRates.of(shards, held_out.known_items, rated) if account else None
-        sample = first_shards(shards) if account else shards
-        share = len(sample) / len(shards)
         if isinstance(model.costs, ItemPrices):
-            fit_prices(model, sample, share, held_out.exclude_seen, likes)
+            fit_prices(model, shards, held_out.exclude_seen, likes)
         by_likes = held_out.traffic is not None and held_out.traffic.chooses
         if (
             account
@@ -123,7 +121,8 @@ class Learning:
             and not by_likes
             and model.ranker().source.selling_now() is not None
         ):
-            epoch, spreading = spread(model, sample, share, held_out, likes, settings, started)
+            sample = first_shards(shards)
+            epoch, spreading = spread(model, sample, len(sample) / len(shards), held_out, likes, settings, started)
             return epoch, {**account, "spreading": spreading} if spreading else account
         if account and not first_stage:  # whose figure chooses nothing, but for `tune`
             held_out = judges_of(held_out, shards, settings)[0]

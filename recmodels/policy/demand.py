@@ -8,7 +8,6 @@ mean the same on a log of any size.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -25,27 +24,12 @@ Block = tuple[MixedShortlist, Tensor]
 """Some users' candidates, and for how many users who come back each one stands."""
 
 
-@dataclass(frozen=True)
-class Unseen:
-    """The users of a large log whose lists are not looked at.
-
-    A sample says little of any one rare item, so they are taken to give each what the sample gives those of its class.
-    """
-
-    times: float
-    """How many they are for each user of the sample."""
-    classes: Tensor
-
-    def added(self, totals: Tensor) -> Tensor:
-        return totals + self.times * (self.classes.bincount(totals) / self.classes.bincount())[self.classes]
-
-
-def spreading_prices(blocks: Sequence[Block], given: Tensor, unseen: Unseen | None = None) -> Tensor:
+def spreading_prices(blocks: Sequence[Block], given: Tensor) -> Tensor:
     """Find each item's price, on top of a ``given`` one. The blocks give back only totals for each item.
 
     In each round the prices move towards those that the last lists call for, by ever smaller steps.
     """
-    slots, hits = _totals(blocks, given, unseen)
+    slots, hits = _totals(blocks, given)
     if not (unspread := float(hits.sum())):
         return given
     even_slots, even_hits = slots.mean().clamp(min=1), hits.mean().clamp(min=1)
@@ -53,17 +37,17 @@ def spreading_prices(blocks: Sequence[Block], given: Tensor, unseen: Unseen | No
     for done in range(_ROUNDS):
         slopes = torch.exp(-hits / even_hits) + even_slots / (even_slots + slots)
         prices.lerp_(given - torch.log1p(weight * slopes), 3 / (done + 4))
-        slots, hits = _totals(blocks, prices, unseen)
+        slots, hits = _totals(blocks, prices)
         lost = max(1 - float(hits.sum()) / unspread, LOSS / 8)
         weight = min(max(weight * (LOSS / lost) ** (0.5 * (1 - done / _ROUNDS)), _LEAST_WEIGHT), _MOST_WEIGHT)
     return prices
 
 
-def _totals(blocks: Sequence[Block], prices: Tensor, unseen: Unseen | None) -> tuple[Tensor, Tensor]:
+def _totals(blocks: Sequence[Block], prices: Tensor) -> tuple[Tensor, Tensor]:
     """Give each item's slots and its expected hits, in the lists at these prices."""
     slots, hits = torch.zeros_like(prices), torch.zeros_like(prices)
     for shortlist, weights in blocks:
         lists = shortlist.picked(K, prices)
         for totals, each in ((slots, lists.scores.isfinite()), (hits, lists.scores.sigmoid())):
             totals.index_add_(0, lists.items.flatten(), (weights[:, None] * each).flatten())
-    return (slots, hits) if unseen is None else (unseen.added(slots), unseen.added(hits))
+    return slots, hits

@@ -11,11 +11,10 @@ import torch
 
 from tailwise.recmodels.compute import group
 from tailwise.recmodels.data.ragged import Ragged
-from tailwise.recmodels.fitting import log
-from tailwise.recmodels.fitting.prices import fit_prices
+from tailwise.recmodels.fitting import log, prices
+from tailwise.recmodels.fitting.returning import return_chances
 from tailwise.recmodels.fitting.spreading import spread
 from tailwise.recmodels.models.model import RankingModel
-from tailwise.recmodels.policy.demand import Unseen
 from tailwise.recmodels.retrieval import links
 from tailwise.recmodels.retrieval.neighbours import Follows, Lately, Neighbours
 from tailwise.recmodels.retrieval.past import Past
@@ -103,9 +102,17 @@ def test_two_workers_divide_the_log_and_end_with_one_workers_model(tmp_path, mon
     assert first["hot"].item() == pytest.approx(share_of_hot(*fitted(TwoStageSettings(minutes=0.01))), abs=0.05)
 
 
-def test_users_outside_the_sample_give_an_item_what_the_sample_gives_its_class():
-    unseen = Unseen(9, torch.tensor([0, 0, 0, 1]))
-    assert unseen.added(torch.tensor([3.0, 0, 0, 5])).tolist() == [12, 9, 9, 50]
+@pytest.mark.parametrize(("items", "users"), [(10, 100), (3000, 300), (10**6, 600)])
+def test_prices_ask_more_users_for_more_items_and_those_stand_for_all(monkeypatch, items, users):
+    monkeypatch.setattr(log, "AT_ONCE", 10_000)
+    monkeypatch.setattr(prices, "_FEWEST_USERS", 100)
+    monkeypatch.setattr(prices, "_MOST_USERS", 600)
+    whole = fitted(TwoStageSettings(sources=()))[1]
+    shards, span = [whole.take(np.arange(at, USERS, 16)) for at in range(16)], np.ptp(whole.train.times) / 10
+    groups = [weights for _, weights in prices.returning_users(shards, items, span)]
+    assert max(map(len, groups)) < USERS / 4
+    assert np.count_nonzero(np.concatenate(groups)) == pytest.approx(users, rel=0.2)
+    assert np.concatenate(groups).sum() == pytest.approx(return_chances(whole.train, span).sum(), rel=0.25)
 
 
 def test_a_few_judges_of_many_items_spread_as_far_as_the_guard_allows(monkeypatch):
@@ -113,7 +120,7 @@ def test_a_few_judges_of_many_items_spread_as_far_as_the_guard_allows(monkeypatc
     settings = ModelSettings(backbone="two_stage", method="none", reranker="prices")
     model = RankingModel(settings, 0, toys.popularity(np.bincount(whole.train.values, minlength=SIZE)))
     model.head.load_state_dict(head.state_dict())
-    fit_prices(model.eval(), [whole], 1, True, None)
+    prices.fit_prices(model.eval(), [whole], True, None)
     few, held_out, train = [whole.take(np.arange(300))], toys.protocol(items=SIZE), TrainSettings(guard=1)
     knobs = [spread(model, few, share, held_out, None, train, 0)[0].knob for share in (1, 300 / USERS)]
     assert knobs[0] < knobs[1] == max(settings.knobs)
