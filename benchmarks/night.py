@@ -60,9 +60,10 @@ def night(lake: Path, saved: Path, *commands: list[str]) -> dict[str, float]:
     """Time some commands, unless that has been done."""
     if not saved.exists():
         before = recorded(LakeStore.at(lake)) if lake.exists() else Counter[str]()
-        seconds, peaks = zip(*(watched([TAILWISE, *each, f"--lake={lake}"]) for each in commands), strict=True)
+        seconds, *peaks = zip(*(watched([TAILWISE, *each, f"--lake={lake}"]) for each in commands), strict=True)
+        memory = dict(zip(("peak GB", "peak GB, mapped files aside"), map(max, peaks), strict=True))
         jobs = recorded(LakeStore.at(lake)) - before
-        saved.write_text(json.dumps(dict(jobs) | {"all": sum(seconds), "peak GB": max(peaks)}))
+        saved.write_text(json.dumps(dict(jobs) | {"all": sum(seconds)} | memory))
     return json.loads(saved.read_text())
 
 

@@ -7,7 +7,7 @@ import json
 import subprocess
 import sys
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,18 +18,27 @@ TAILWISE = str(Path(sys.executable).with_name("tailwise"))
 MEMORY = "--set=spark.memory=6g"
 
 
-def watched(command: list[str]) -> tuple[float, float]:
-    """The command's seconds, and the most gigabytes that it and its children held at once. Shared pages count once."""
-    started, peak = time.perf_counter(), 0
+def watched(command: list[str]) -> tuple[float, float, float]:
+    """Give a command's seconds, and the most gigabytes that it and its children held at once. Shared pages count once.
+
+    The second peak leaves out mapped files, whose pages Linux takes back when memory is short.
+    """
+    started, peak, unmapped = time.perf_counter(), 0, 0
     process = psutil.Popen(command)
     while process.poll() is None:
-        with suppress(psutil.Error):
-            peak = max(peak, sum(each.memory_full_info().pss for each in [process, *process.children(recursive=True)]))
+        with suppress(psutil.Error, OSError):
+            held = sum((_kibibytes(each.pid) for each in [process, *process.children(recursive=True)]), Counter[str]())
+            peak, unmapped = max(peak, held["Pss"]), max(unmapped, held["Pss"] - held["Pss_File"])
         with suppress(psutil.TimeoutExpired):
             process.wait(2)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
-    return time.perf_counter() - started, peak / 1e9
+    return time.perf_counter() - started, peak * 1024 / 1e9, unmapped * 1024 / 1e9
+
+
+def _kibibytes(pid: int) -> Counter[str]:
+    lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()[1:]
+    return Counter({name.rstrip(":"): int(size) for name, size, _ in map(str.split, lines)})
 
 
 def stages(folder: Path) -> dict[tuple[str, int], list[float]]:
@@ -60,7 +69,7 @@ def main(events: int, folder: Path) -> None:
         logs = folder / "spark" / job[0]
         logs.mkdir(parents=True)
         logged = ["--set=spark.conf.spark.eventLog.enabled=true", f"--set=spark.conf.spark.eventLog.dir={logs}"]
-        seconds, peak = watched([TAILWISE, *job, "--lake", str(folder / "lake"), MEMORY, *logged])
+        seconds, peak, _ = watched([TAILWISE, *job, "--lake", str(folder / "lake"), MEMORY, *logged])
         rows.append(f"| {job[0]} | {seconds:.0f} | {peak:.1f} | {max(map(max, stages(logs).values())):.0f} |")
     print("\n".join(rows), flush=True)
 
