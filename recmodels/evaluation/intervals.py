@@ -100,7 +100,10 @@ class Estimate:
             return UNDEFINED.copy()
         gain, size = self - base, abs(base.value)
         if not gain.has_interval or min(self.value, base.value) <= 0:
-            return Estimate(gain.value / size, gain.influence / size, gain.has_interval).interval(comparisons)
+            change = Estimate(gain.value / size, gain.influence / size, gain.has_interval).interval(comparisons)
+            if gain.has_interval and self.value == self.error == 0 < base.value:  # no more than all can be lost
+                change["low"] = -1.0
+            return change
         ratio, error = self.value / size, np.linalg.norm(self.influence / self.value - base.influence / size)
         reach = float(np.exp(z_score(comparisons) * error))
         return Interval(value=ratio - 1, low=ratio / reach - 1, high=ratio * reach - 1)

@@ -53,4 +53,6 @@ def test_seeds_are_averaged_by_user_and_several_comparisons_widen_an_interval():
 def test_what_cannot_be_known_is_none():
     assert mean_of(np.ones(3)).change_from(mean_of(np.zeros(3))) == {"value": None, "low": None, "high": None}
     assert mean_of(np.full(1, 2.0)).change_from(mean_of(np.ones(1))) == {"value": 1, "low": None, "high": None}
-    assert mean_of(np.zeros(9)).change_from(mean_of(np.eye(9)[0]))["high"] > 0  # one lost hit proves nothing
+    lost = mean_of(np.zeros(9)).change_from(mean_of(np.eye(9)[0]))
+    assert lost["low"] == lost["value"] == -1
+    assert lost["high"] > 0  # one lost hit proves nothing
