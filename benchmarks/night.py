@@ -3,6 +3,7 @@
 Each copy has users and items of its own, like a market of a large firm. So the lists should be as good as those of one
 copy alone, by the hidden tenth. With ``--next``, a night with 1% more events follows, which is timed without its lists.
 ``--rebuild`` then also fits that night's model in full, and judges both models' lists by the rest of the hidden tenth.
+``--workers N`` repeats the first night with so many training workers.
 """
 
 import argparse
@@ -82,13 +83,17 @@ def accuracy(lake: Path, given: pd.DataFrame, hidden: pd.DataFrame, copies: int,
     return found | {"items hit in a copy": score.hits(lists, hidden).item.nunique() / min(copies, _JUDGED)}
 
 
-def main(data: Path, folder: Path, name: str, copies: int, goes_on: bool, rebuilds: bool) -> None:
+def main(data: Path, folder: Path, name: str, copies: int, goes_on: bool, rebuilds: bool, workers: int) -> None:
     given, hidden = LOGS[name].cut(LOGS[name].read(data))
     columns = {}
     for count in (1, copies):
         own = folder / f"{name}-{count}"
         found = night(own / "lake", own / "first.json", ["run", str(written(given, count, own / "log"))])
         columns[f"{count} in all"] = found | accuracy(own / "lake", given, hidden, count, listed(own / "lake")[0])
+    if workers > 1:
+        lake, command = own / f"lake-{workers}", ["run", str(own / "log"), f"--set=train.workers={workers}"]
+        found = night(lake, own / f"first-{workers}.json", command)
+        columns[f"{workers} workers"] = found | accuracy(lake, given, hidden, copies, listed(lake)[0])
     if goes_on or rebuilds:
         lake, new = own / "lake", hidden[: len(given) // 100]
         more, later = written(new, copies, own / "more"), (pd.concat((given, new)), hidden[len(new) :])
@@ -109,5 +114,6 @@ if __name__ == "__main__":
     parser.add_argument("copies", type=int)
     parser.add_argument("--next", action="store_true", help="also time the next night")
     parser.add_argument("--rebuild", action="store_true", help="also set its lists against those of a full fit")
-    options = parser.parse_args()
-    main(options.data, options.folder.resolve(), options.log, options.copies, options.next, options.rebuild)
+    parser.add_argument("--workers", type=int, default=1, help="also run the first night with so many")
+    asked = parser.parse_args()
+    main(asked.data, asked.folder.resolve(), asked.log, asked.copies, asked.next, asked.rebuild, asked.workers)

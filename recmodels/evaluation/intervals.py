@@ -173,8 +173,10 @@ def effective_size(weights: Floats) -> float:
 
 
 def written(change: Interval) -> str:
-    """Write a relative change with its interval, in per cent."""
-    if change["value"] is None:
+    """Write a relative change with its interval: in per cent, or from tenfold on as a factor."""
+    value, low, high = change["value"], change.get("low"), change.get("high")
+    if value is None:
         return "undefined"
-    ends = "" if change.get("low") is None else f" ({change['low']:+.1%} to {change['high']:+.1%})"
-    return f"{change['value']:+.1%}{ends}"
+    lead, form, start = ("a factor of ", ",.1f", 1) if value >= 9 else ("", "+.1%", 0)
+    ends = "" if low is None or high is None else f" ({start + low:{form}} to {start + high:{form}})"
+    return f"{lead}{start + value:{form}}{ends}"

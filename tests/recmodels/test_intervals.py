@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tailwise.recmodels.evaluation.intervals import BUCKETS, Estimate, Means, ratio_of
+from tailwise.recmodels.evaluation.intervals import BUCKETS, Estimate, Means, ratio_of, written
 
 
 def mean_of(values, shards=3):
@@ -56,3 +56,8 @@ def test_what_cannot_be_known_is_none():
     lost = mean_of(np.zeros(9)).change_from(mean_of(np.eye(9)[0]))
     assert lost["low"] == lost["value"] == -1
     assert lost["high"] > 0  # one lost hit proves nothing
+
+
+def test_a_change_is_written_in_per_cent_and_a_vast_one_as_a_factor():
+    assert written({"value": 0.25, "low": -0.1, "high": 12.0}) == "+25.0% (-10.0% to +1200.0%)"
+    assert written({"value": 491.8, "low": 186.4, "high": 1295.0}) == "a factor of 492.8 (187.4 to 1,296.0)"
