@@ -59,7 +59,10 @@ def padded(histories: Ragged, device: str) -> Callable[[], float]:
 
 
 def like_the_cpu(device: str, method: str) -> None:
-    """Train on users who each keep to one of twenty tastes. A seed alone moves the figure by a few percent."""
+    """Train on users who each keep to one of twenty tastes, until the figure levels off.
+
+    A GPU draws other dropout masks. Those move the figure by a few percent then, but DCR's over twofold on the way.
+    """
     shard, items = random_shard(4000, 100, 12), 2000
     histories = Ragged(20 * shard.items.values + shard.items.rows % 20, shard.items.offsets)
     last = histories.places == histories.lengths[histories.rows] - 1
@@ -69,7 +72,7 @@ def like_the_cpu(device: str, method: str) -> None:
         trainer = trainer_of(
             shards, items, ModelSettings(method=method, width=32, max_len=20, dcr=DCRSettings(gamma=0.05)), train
         )
-        found.append([trainer.run_epoch().validation for _ in range(8)][-1])
+        found.append([trainer.run_epoch().validation for _ in range(32 if method == "dcr" else 8)][-1])
     print(f"{method}: NDCG@10 {found[0]:.4f} on the CPU, {found[1]:.4f} on {device}")
     assert found[0] > 0.05
     assert abs(found[1] / found[0] - 1) < 0.1

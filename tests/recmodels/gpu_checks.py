@@ -17,6 +17,7 @@ from tailwise.recmodels.fitting.examples import Examples
 from tailwise.recmodels.fitting.rankers import calibrated, scores_of
 from tailwise.recmodels.ranking.ranker import Ranker
 from tailwise.recmodels.ranking.two_stage import prior_of
+from tailwise.recmodels.settings.methods import DCRSettings
 from tailwise.recmodels.settings.model import ModelSettings
 from tailwise.recmodels.settings.registry import BACKBONES, METHODS
 from tailwise.recmodels.settings.two_stage import TwoStageSettings
@@ -26,10 +27,14 @@ from tests.recmodels.markets import fitted, share_of_hot
 
 
 def follows_the_cpu(device, backbone, method, updates="auto"):
-    """In bfloat16 on a CPU, each of these losses is within about 0.1% of float32's."""
-    models = (toys.model(backbone=backbone, method=method, dropout=0).to(each) for each in ("cpu", device))
-    cpu, gpu = (toys.trainer(model, updates=updates).run_epoch().loss for model in models)
-    assert math.isclose(gpu, cpu, rel_tol=0.01), (gpu, cpu)
+    """In float32, and in the device's own precision.
+
+    Rounding flips the sign of cosines near zero, and with it the gradient of DCR's overlap. So that weighs less there.
+    """
+    for precision, dcr, tolerance in (("float32", DCRSettings(), 0.001), ("auto", DCRSettings(gamma=0.05), 0.01)):
+        models = (toys.model(backbone=backbone, method=method, dropout=0, dcr=dcr).to(each) for each in ("cpu", device))
+        cpu, gpu = (toys.trainer(model, updates=updates, precision=precision).run_epoch().loss for model in models)
+        assert math.isclose(gpu, cpu, rel_tol=tolerance), (precision, gpu, cpu)
 
 
 def lists_equal_the_cpus(device, method):
