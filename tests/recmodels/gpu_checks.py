@@ -29,9 +29,11 @@ from tests.recmodels.markets import fitted, share_of_hot
 def follows_the_cpu(device, backbone, method, updates="auto"):
     """In float32, and in the device's own precision.
 
-    Rounding flips the sign of cosines near zero, and with it the gradient of DCR's overlap. So that weighs less there.
+    Rounding flips the sign of cosines near zero, and with it the gradient of DCR's overlap. On LightGCN that alone
+    moves the loss by over 1%, so there the overlap weighs less in the second comparison.
     """
-    for precision, dcr, tolerance in (("float32", DCRSettings(), 0.001), ("auto", DCRSettings(gamma=0.05), 0.01)):
+    rounded = DCRSettings(gamma=0.05) if backbone == "lightgcn" else DCRSettings()
+    for precision, dcr, tolerance in (("float32", DCRSettings(), 0.001), ("auto", rounded, 0.01)):
         models = (toys.model(backbone=backbone, method=method, dropout=0, dcr=dcr).to(each) for each in ("cpu", device))
         cpu, gpu = (toys.trainer(model, updates=updates, precision=precision).run_epoch().loss for model in models)
         assert math.isclose(gpu, cpu, rel_tol=tolerance), (precision, gpu, cpu)
